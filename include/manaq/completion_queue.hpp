@@ -1,0 +1,43 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "manaq/device.hpp"
+#include "manaq/handle.hpp"
+
+namespace manaq {
+
+namespace driver {
+class CompletionQueue;
+}
+
+/// Where the requests of any number of queue pairs complete.
+class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
+ public:
+  /// The queue cannot overflow if it has an entry for every receive and every UD send that can be
+  /// outstanding, and three for each RC queue pair.
+  CompletionQueue(const Context& context, std::uint32_t min_entries);
+
+  /// Fills the front of `completions` and returns how many it filled. Of a failed completion only
+  /// `wr_id`, `status`, `vendor_err` and `qp_num` are valid.
+  ///
+  /// The embedded software adapter has no core of its own and runs inside this call. Keep polling
+  /// for as long as a peer may send to, write to or read from this context.
+  [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
+
+  [[nodiscard]] std::uint32_t entries() const noexcept;
+
+  /// Whether the device wrote over completions that had not been polled. Every queue pair on this
+  /// queue is then in ERR, its requests fail, and the queue takes no new ones.
+  [[nodiscard]] bool overflowed() const noexcept;
+};
+
+/// A completion's status in words, with the device's code and the likely cause of a failure.
+[[nodiscard]] std::string describe(const ibv_wc& completion);
+
+}  // namespace manaq

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "manaq/address.hpp"
+
+namespace manaq {
+
+/// The device that the software adapter poses as.
+enum class Profile : std::uint8_t {
+  full,     ///< Everything that the adapter can do.
+  azure,    ///< What users report of real adapters: no extension, CQs of 2,048 entries at most.
+  minimal,  ///< `azure`, with the oldest message versions and one receive SGE.
+};
+
+enum class PortKind : std::uint8_t {
+  memif,  ///< Shared memory to another process.
+  dpdk,   ///< Any DPDK Ethernet device.
+  none,   ///< The adapter's queue pairs reach only each other.
+};
+
+enum class MemifRole : std::uint8_t { automatic, server, client };
+enum class LogLevel : std::uint8_t { debug, info, warning, error, off };
+
+/// [device]
+struct DeviceConfig {
+  std::string name = "soft";
+  /// In the order of their GID indices.
+  std::vector<IpAddress> addresses = {IpAddress::parse("192.0.2.1"),
+                                      IpAddress::parse("2001:db8::1")};
+  std::chrono::milliseconds command_timeout = std::chrono::seconds(10);
+};
+
+/// [adapter]: the software adapter.
+struct AdapterConfig {
+  Profile profile = Profile::full;
+  /// By default a DPDK port's own, or else one that follows from the first IP address.
+  std::optional<MacAddress> mac = {};
+  /// The largest IP packet. By default 4,200, or a DPDK port's own MTU.
+  std::optional<std::uint32_t> mtu = {};
+  /// The packets that one RC queue pair keeps in flight.
+  std::uint32_t window = 256;
+  /// A pcapng file for every frame sent and received. Empty for none.
+  std::string pcap = {};
+};
+
+/// [port]: where the software adapter's frames go.
+struct PortConfig {
+  PortKind kind = PortKind::memif;
+  /// memif: where the two ends meet. A path, or a name in the abstract socket namespace.
+  std::string socket = "manaq";
+  /// memif: with `automatic`, the end that comes first is the server.
+  MemifRole role = MemifRole::automatic;
+  /// dpdk: the name of a port that the EAL has, or the device arguments of one to add.
+  std::string device = {};
+  /// The frames that each of the port's rings holds; a power of two.
+  std::uint32_t ring = 512;
+  /// The 802.1Q tag of the link, or 0 for none.
+  std::uint16_t vlan = 0;
+};
+
+/// [faults]: the probability of each fault, for each frame that the software adapter sends.
+struct FaultConfig {
+  double loss = 0;
+  double reorder = 0;
+  double duplicate = 0;
+  double corrupt = 0;
+  std::uint64_t seed = 1;
+};
+
+/// [eal]
+struct EalConfig {
+  /// Empty lets manaq pick arguments that need no root and no hugepages.
+  std::vector<std::string> args = {};
+  /// The CPU to run on, when `args` is empty. By default the thread is not moved.
+  std::optional<std::uint32_t> cpu = {};
+};
+
+/// [log]
+struct LogConfig {
+  LogLevel level = LogLevel::warning;
+};
+
+/// Every setting of a manaq program. Each member is a table of the TOML configuration file.
+struct Config {
+  /// Overrides the settings that the file names. Throws Error, with the line, and then leaves the
+  /// configuration as it was.
+  void load(const std::string& path);
+  /// Overrides one setting, as in `set("faults.loss", "0.01")`. Throws Error.
+  void set(std::string_view key, std::string_view value);
+
+  DeviceConfig device = {};
+  /// [neighbours]: the MAC addresses of peers.
+  std::map<IpAddress, MacAddress> neighbours = {};
+  AdapterConfig adapter = {};
+  PortConfig port = {};
+  FaultConfig faults = {};
+  EalConfig eal = {};
+  LogConfig log = {};
+};
+
+}  // namespace manaq

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "manaq/address.hpp"
+#include "manaq/config.hpp"
+#include "manaq/handle.hpp"
+
+namespace manaq {
+
+namespace driver {
+class Context;
+class Device;
+}  // namespace driver
+
+/// What a device can do. Programs size themselves by this.
+struct Limits {
+  std::uint32_t max_qp = 0;
+  std::uint32_t max_qp_wr = 0;
+  std::uint32_t max_cq = 0;
+  std::uint32_t max_cqe = 0;
+  std::uint32_t max_mr = 0;
+  std::uint32_t max_pd = 0;
+  std::uint32_t max_send_sge = 0;
+  std::uint32_t max_recv_sge = 0;  ///< Of a receive, and of a READ.
+  std::uint32_t max_msg_sz = 0;
+  std::uint8_t max_qp_rd_atom = 0;       ///< READs in flight, as the responder.
+  std::uint8_t max_qp_init_rd_atom = 0;  ///< READs in flight, as the requester.
+  ibv_mtu active_mtu = IBV_MTU_1024;     ///< The largest path MTU, and the largest datagram.
+};
+
+constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }
+
+/// Something that happened outside any request.
+struct Event {
+  ibv_event_type type;
+  std::uint32_t qp_num = 0;  ///< With IBV_EVENT_QP_FATAL.
+};
+
+/// A device's counters by name; docs/counters.md lists them.
+using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+
+/// An open MANA function. It stays open until the last object made from it is gone.
+/// Any thread may use it.
+class Device : public detail::Handle<driver::Device> {
+ public:
+  /// Opens the device that `config` names, and starts the EAL first if nobody has. Throws Error.
+  explicit Device(const Config& config);
+  using Handle::Handle;
+
+  [[nodiscard]] const Limits& limits() const noexcept;
+  [[nodiscard]] MacAddress mac() const noexcept;
+  /// The GID table.
+  [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept;
+
+  /// Says which MAC address reaches `peer`, for connections and address handles made from now on.
+  void add_neighbour(const IpAddress& peer, const MacAddress& mac);
+
+  /// False while frames for other adapters would be lost, as before a memif peer has come.
+  [[nodiscard]] bool link_up() const noexcept;
+
+  /// Takes the oldest event, if one waits.
+  [[nodiscard]] std::optional<Event> next_event();
+  /// Readable for as long as an event waits.
+  [[nodiscard]] int event_fd() const noexcept;
+
+  /// Asks the device, with a command.
+  [[nodiscard]] Counters counters() const;
+};
+
+/// One lcore's way into a device: a doorbell page, and its share of the software adapter.
+///
+/// A context, its completion queues and their queue pairs take no lock, so only one thread at a
+/// time may use, create or destroy any of them. Give each lcore its own.
+class Context : public detail::Handle<driver::Context> {
+ public:
+  explicit Context(const Device& device);
+};
+
+}  // namespace manaq

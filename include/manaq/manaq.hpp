@@ -1,0 +1,14 @@
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "manaq/address.hpp"
+#include "manaq/address_handle.hpp"
+#include "manaq/completion_queue.hpp"
+#include "manaq/config.hpp"
+#include "manaq/device.hpp"
+#include "manaq/error.hpp"
+#include "manaq/memory.hpp"
+#include "manaq/queue_pair.hpp"
+#include "manaq/requests.hpp"
+#include "manaq/version.hpp"
+// IWYU pragma: end_exports

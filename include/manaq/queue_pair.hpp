@@ -1,0 +1,89 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "manaq/address.hpp"
+#include "manaq/completion_queue.hpp"
+#include "manaq/handle.hpp"
+#include "manaq/memory.hpp"
+#include "manaq/requests.hpp"
+
+namespace manaq {
+
+namespace driver {
+class QueuePair;
+}
+
+struct QueuePairOptions {
+  ibv_qp_type type = IBV_QPT_RC;  ///< RC or UD.
+  std::uint32_t max_send_wr = 128;
+  std::uint32_t max_recv_wr = 128;
+  std::uint32_t max_send_sge = 1;
+  std::uint32_t max_recv_sge = 1;
+  bool sq_sig_all = false;
+};
+
+/// The other end of an RC connection.
+struct Peer {
+  IpAddress address;
+  std::uint32_t qpn = 0;
+  std::uint32_t psn = 0;  ///< Its `ConnectOptions::psn`.
+};
+
+/// The attributes of an RC connection, with the names and units of `ibv_qp_attr`.
+struct ConnectOptions {
+  std::uint32_t psn = 0;  ///< Of the first packet that this end sends.
+  unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  /// The same at both ends. By default the device's `active_mtu`.
+  std::optional<ibv_mtu> path_mtu = {};
+  /// READs in flight each way. By default the device's limit.
+  std::optional<std::uint8_t> max_rd_atomic = {};
+  std::uint8_t timeout = 14;  ///< 4.096 µs × 2^timeout; 0 waits for ever.
+  std::uint8_t retry_cnt = 7;
+  std::uint8_t rnr_retry = 7;      ///< 7 retries for ever.
+  std::uint8_t min_rnr_timer = 1;  ///< 10 µs.
+};
+
+/// What the driver has done for a queue pair since it was created.
+struct QueuePairCounters {
+  std::uint64_t sends = 0;
+  std::uint64_t send_doorbells = 0;
+  std::uint64_t read_doorbells = 0;  ///< Of the queue that holds the scatter lists of READs.
+  std::uint64_t receives = 0;
+  std::uint64_t receive_doorbells = 0;
+};
+
+/// A send queue and a receive queue. Destroying it, or moving it to RESET, drops its outstanding
+/// requests with no completion; moving it to ERR completes each of them, as flushed.
+class QueuePair : public detail::Handle<driver::QueuePair> {
+ public:
+  /// Starts in RESET. The two completion queues may be the same, and belong to one context.
+  QueuePair(const ProtectionDomain& domain, const CompletionQueue& send_cq,
+            const CompletionQueue& recv_cq, const QueuePairOptions& options = {});
+
+  /// Takes an RC queue pair from RESET or INIT to RTS.
+  void connect(const Peer& peer, const ConnectOptions& options = {});
+  /// Takes a UD queue pair from RESET or INIT to RTS. It receives the datagrams that carry `qkey`.
+  void activate(std::uint32_t qkey);
+  /// One transition, as `ibv_modify_qp`. Throws Error and changes nothing if it is not legal.
+  void modify(const ibv_qp_attr& attributes, unsigned mask);
+
+  /// Posts the requests in order, up to the first that is refused, with one doorbell per queue.
+  /// Sends need RTS, and receives INIT or later. In ERR, both complete as flushed.
+  Posted post_send(std::span<const SendRequest> requests) noexcept;
+  Posted post_recv(std::span<const RecvRequest> requests) noexcept;
+  Posted post_send(const SendRequest& request) noexcept { return post_send({&request, 1}); }
+  Posted post_recv(const RecvRequest& request) noexcept { return post_recv({&request, 1}); }
+
+  [[nodiscard]] std::uint32_t number() const noexcept;
+  [[nodiscard]] ibv_qp_state state() const noexcept;
+  /// The true sizes, which are no smaller than those asked for.
+  [[nodiscard]] const QueuePairOptions& options() const noexcept;
+  [[nodiscard]] QueuePairCounters counters() const noexcept;
+};
+
+}  // namespace manaq

@@ -1,0 +1,32 @@
+project(
+  'manaq',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=c++20',
+    'optimization=2',
+    'debug=false',
+    'b_ndebug=true',
+    'warning_level=2',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion'),
+  '-DALLOW_EXPERIMENTAL_API',
+  language: 'cpp',
+)
+
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+verbs = dependency('libibverbs', include_type: 'system')
+fmt = dependency('fmt', include_type: 'system')
+spdlog = dependency('spdlog', include_type: 'system')
+isal = dependency('libisal', include_type: 'system')
+threads = dependency('threads')
+
+public_include = include_directories('include')
+
+subdir('src')

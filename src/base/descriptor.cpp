@@ -1,0 +1,31 @@
+#include "base/descriptor.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/fail.hpp"
+
+namespace manaq {
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+EventFd::EventFd() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!descriptor_) fail_with_errno("create an eventfd", "raise the limit with `ulimit -n`");
+}
+
+void EventFd::signal() const noexcept { eventfd_write(get(), 1); }
+
+bool EventFd::clear() const noexcept {
+  eventfd_t count = 0;
+  return eventfd_read(get(), &count) == 0;
+}
+
+bool EventFd::wait(std::chrono::milliseconds limit) const noexcept {
+  pollfd watched{.fd = get(), .events = POLLIN, .revents = 0};
+  return poll(&watched, 1, static_cast<int>(limit.count())) > 0;
+}
+
+}  // namespace manaq

@@ -1,0 +1,8 @@
+sources += files(
+  'address.cpp',
+  'descriptor.cpp',
+  'error.cpp',
+  'log.cpp',
+  'service_thread.cpp',
+  'version.cpp',
+)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+
+namespace manaq {
+
+// A background thread that takes none of the program's signals. Its body must return once `stop`
+// is readable; the destructor makes it so, and joins.
+class ServiceThread : Pinned {
+ public:
+  ServiceThread(const char* name, std::function<void(const EventFd& stop)> body);
+  ~ServiceThread();
+
+ private:
+  EventFd stop_;
+  std::thread thread_;
+};
+
+}  // namespace manaq

@@ -1,0 +1,24 @@
+sources = []
+subdir('base')
+
+private_include = include_directories('.')
+libraries = [dpdk, verbs, fmt, spdlog, isal, threads]
+
+libmanaq = static_library(
+  'manaq',
+  sources,
+  cpp_args: ['-DMANAQ_VERSION="@0@"'.format(meson.project_version())],
+  include_directories: [public_include, private_include],
+  dependencies: libraries,
+)
+
+# What a program sees, and what the tests see.
+manaq = declare_dependency(
+  link_with: libmanaq,
+  include_directories: public_include,
+  dependencies: [dpdk, verbs],
+)
+manaq_internals = declare_dependency(
+  include_directories: private_include,
+  dependencies: [manaq, libraries],
+)
