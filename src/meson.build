@@ -1,5 +1,6 @@
 sources = []
 subdir('base')
+subdir('runtime')
 
 private_include = include_directories('.')
 libraries = [dpdk, verbs, fmt, spdlog, isal, threads]

@@ -1,0 +1,128 @@
+#include "runtime/eal.hpp"
+
+#include <fmt/format.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <mutex>
+#include <optional>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "runtime/eal_log.hpp"
+
+namespace manaq::runtime {
+namespace {
+
+using Words = std::vector<std::string>;
+
+std::vector<std::uint32_t> allowed_cpus() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0) fail_with_errno("read the CPU affinity");
+  std::vector<std::uint32_t> cpus;
+  for (std::uint32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+std::vector<std::uint32_t> main_lcore_cpus(std::optional<std::uint32_t> wanted) {
+  auto allowed = allowed_cpus();
+  if (!wanted) return allowed;
+  if (!std::ranges::binary_search(allowed, *wanted)) {
+    fail_invalid({.action = fmt::format("run on CPU {}", *wanted),
+                  .cause = fmt::format("this thread may use only CPU {}", fmt::join(allowed, ", ")),
+                  .remedy = "set eal.cpu to one of those, or leave it out"});
+  }
+  return {*wanted};
+}
+
+// These need no privilege, and share nothing with another process.
+Words automatic_arguments(std::optional<std::uint32_t> cpu) {
+  return {"--no-huge",
+          "-m256",
+          "--iova-mode=va",
+          "--no-pci",
+          "--no-shconf",
+          "--no-telemetry",
+          fmt::format("--file-prefix=manaq-{}", getpid()),
+          fmt::format("--lcores=0@({})", fmt::join(main_lcore_cpus(cpu), ","))};
+}
+
+// The EAL makes PARENT/dpdk/PREFIX even if it has nothing to put there. rmdir spares what is in
+// use.
+void remove_runtime_directory() {
+  const std::string directory = rte_eal_get_runtime_dir();
+  if (rmdir(directory.c_str()) == 0) rmdir(directory.substr(0, directory.rfind('/')).c_str());
+}
+
+// Returns 0 or an errno.
+int initialize(const Words& arguments) {
+  // The EAL may reorder argv, and does not promise to copy it.
+  static Words words;
+  static std::vector<char*> argv;
+  words = arguments;
+  words.insert(words.begin(), program_invocation_short_name);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  rte_errno = 0;
+  if (rte_eal_init(static_cast<int>(words.size()), argv.data()) >= 0) return 0;
+  return rte_errno != 0 ? rte_errno : EIO;
+}
+
+Error explain_failure(const EalConfig& config, int number, const std::vector<LogLine>& lines) {
+  Words complaints;
+  for (const LogLine& line : lines) {
+    if (line.level == LogLevel::error) complaints.push_back(line.text);
+  }
+  if (complaints.empty()) complaints.emplace_back(rte_strerror(number));
+  const std::string cause = fmt::format("{}", fmt::join(complaints, "; "));
+  if (config.args.empty()) {
+    return {std::errc{number},
+            {.action = "start DPDK",
+             .cause = cause,
+             .remedy = "see that `ulimit -v` and `ulimit -f` leave room for 256 MiB of memory, "
+                       "or give EAL arguments of your own in eal.args"}};
+  }
+  return {std::errc{number},
+          {.action = fmt::format("start DPDK with `{}`", fmt::join(config.args, " ")),
+           .cause = cause,
+           .remedy = "correct the EAL arguments, or give none: manaq then picks some that need no "
+                     "root and no hugepages"}};
+}
+
+std::optional<Error> try_to_start(const EalConfig& config) {
+  const bool automatic = config.args.empty();
+  const Words arguments = automatic ? automatic_arguments(config.cpu) : config.args;
+  log::debug("starting DPDK with `{}`", fmt::join(arguments, " "));
+
+  hold_dpdk_log();
+  const int number = initialize(arguments);
+  const std::vector<LogLine> lines = release_dpdk_log();
+  if (automatic) remove_runtime_directory();
+  if (number != 0) return explain_failure(config, number, lines);
+
+  // If our own arguments work, DPDK's complaints are of things that we do not use, such as a
+  // runtime directory or VFIO.
+  const LogLevel ceiling = automatic ? LogLevel::info : LogLevel::error;
+  for (const LogLine& line : lines) log::write(std::min(line.level, ceiling), line.text);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void start_eal(const EalConfig& config) {
+  static std::mutex mutex;
+  static std::optional<Error> failure;
+  const std::scoped_lock lock(mutex);
+  // There are no lcores before rte_eal_init.
+  if (!failure && rte_lcore_count() == 0) failure = try_to_start(config);
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace manaq::runtime

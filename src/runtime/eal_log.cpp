@@ -1,0 +1,66 @@
+#include "runtime/eal_log.hpp"
+
+#include <rte_log.h>
+
+#include <cstdio>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+
+namespace manaq::runtime {
+namespace {
+
+struct Sink {
+  std::mutex mutex;
+  std::optional<std::vector<LogLine>> held;
+};
+
+// Never destroyed: DPDK logs from its destructors, too.
+Sink& sink() {
+  static Sink* const instance = new Sink;
+  return *instance;
+}
+
+LogLevel level_of_current_message() noexcept {
+  switch (rte_log_cur_msg_loglevel()) {
+    case RTE_LOG_DEBUG: return LogLevel::debug;
+    case RTE_LOG_INFO:
+    case RTE_LOG_NOTICE: return LogLevel::info;
+    case RTE_LOG_WARNING: return LogLevel::warning;
+    default: return LogLevel::error;
+  }
+}
+
+// DPDK flushes its stream after each message, on the thread that logs.
+ssize_t take_message(void* /*cookie*/, const char* bytes, std::size_t size) noexcept {
+  std::string_view text(bytes, size);
+  while (text.ends_with('\n')) text.remove_suffix(1);
+  const std::scoped_lock lock(sink().mutex);
+  if (auto& held = sink().held) {
+    held->push_back({.level = level_of_current_message(), .text = std::string(text)});
+  } else {
+    log::write(level_of_current_message(), text);
+  }
+  return static_cast<ssize_t>(size);
+}
+
+}  // namespace
+
+void hold_dpdk_log() {
+  FILE* stream = fopencookie(
+      nullptr, "w", {.read = nullptr, .write = take_message, .seek = nullptr, .close = nullptr});
+  if (stream == nullptr) fail_with_errno("open a stream for DPDK's log");
+  const std::scoped_lock lock(sink().mutex);
+  sink().held.emplace();
+  rte_openlog_stream(stream);
+}
+
+std::vector<LogLine> release_dpdk_log() {
+  const std::scoped_lock lock(sink().mutex);
+  return std::exchange(sink().held, std::nullopt).value_or(std::vector<LogLine>{});
+}
+
+}  // namespace manaq::runtime

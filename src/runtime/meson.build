@@ -1,0 +1,4 @@
+sources += files(
+  'eal.cpp',
+  'eal_log.cpp',
+)

@@ -1,0 +1,7 @@
+suites += {
+  'base': {
+    'sources': files(
+      'psn_test.cpp',
+    ),
+  },
+}

@@ -1,0 +1,7 @@
+suites += {
+  'runtime': {
+    'sources': files(
+      'eal_test.cpp',
+    ),
+  },
+}

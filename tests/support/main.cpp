@@ -1,0 +1,20 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "manaq/error.hpp"
+#include "runtime/eal.hpp"
+
+int main(int argc, char** argv) {
+  // Every run tries the same cases, unless the caller asks for others.
+  setenv("RC_PARAMS", "seed=1", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): no threads yet
+  testing::InitGoogleTest(&argc, argv);
+  try {
+    manaq::runtime::start_eal({});
+  } catch (const manaq::Error& error) {
+    std::cerr << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+  return RUN_ALL_TESTS();
+}

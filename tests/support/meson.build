@@ -1,0 +1,12 @@
+test_support = declare_dependency(
+  link_with: static_library(
+    'test_support',
+    files(
+      'main.cpp',
+    ),
+    dependencies: test_libraries,
+    override_options: quick_to_compile,
+    build_by_default: false,
+  ),
+  dependencies: test_libraries,
+)
