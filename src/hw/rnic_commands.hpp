@@ -1,0 +1,257 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "hw/addresses.hpp"
+#include "hw/counters.hpp"
+#include "hw/messages.hpp"
+
+// The commands of the RDMA device.
+namespace manaq::hw {
+
+inline constexpr std::uint64_t kFeatureErrorCqes = 1U << 4;
+
+struct GetCapabilities {
+  static constexpr Command kCommand{0x30001, "query the RDMA capabilities", 1, 4};
+  RequestHeader header = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint32_t highest_sq_id = 0;
+    std::uint32_t highest_rq_id = 0;
+    std::uint32_t highest_cq_id = 0;
+    std::uint32_t qps = 0;
+    std::uint32_t cqs = 0;
+    std::uint32_t mrs = 0;
+    std::uint32_t pds = 0;
+    std::uint32_t inbound_reads = 0;
+    std::uint32_t outbound_reads = 0;
+    std::uint32_t windows = 0;
+    std::uint32_t srqs = 0;
+    std::uint32_t send_ring_bytes = 0;
+    std::uint32_t respond_ring_bytes = 0;
+    std::uint32_t read_ring_bytes = 0;
+    std::uint32_t receive_ring_bytes = 0;
+    std::uint32_t send_sges = 0;
+    std::uint32_t receive_sges = 0;
+    std::uint32_t inline_bytes = 0;
+    std::uint64_t features = 0;  // version 4
+  };
+};
+static_assert(sizeof(GetCapabilities::Response) == 112 &&
+              offsetof(GetCapabilities::Response, send_ring_bytes) == 76 &&
+              offsetof(GetCapabilities::Response, features) == 104);
+
+struct CreateAdapter {
+  static constexpr Command kCommand{0x30002, "create the RDMA adapter", 2};
+  static constexpr std::uint64_t kWantErrorCqes = 1U << 1;
+  RequestHeader header = {};
+  QueueId error_eq = {};
+  std::uint32_t reserved = 0;
+  std::uint64_t wanted = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    AdapterHandle adapter = {};
+  };
+};
+static_assert(sizeof(CreateAdapter) == 56 && sizeof(CreateAdapter::Response) == 40);
+
+struct DestroyAdapter {
+  static constexpr Command kCommand{0x30003, "destroy the RDMA adapter"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+};
+static_assert(sizeof(DestroyAdapter) == 48);
+
+enum class AddressChange : std::uint32_t { add = 1, remove = 2 };
+inline constexpr std::size_t kMaxGids = 16;
+
+struct ConfigureIp {
+  static constexpr Command kCommand{0x30004, "configure an IP address"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  AddressChange change = AddressChange::add;
+  AddressFamily family = {};
+  std::array<std::uint8_t, 3> reserved = {};
+  Reversed<IpAddress> address = {};
+};
+static_assert(sizeof(ConfigureIp) == 72 && offsetof(ConfigureIp, address) == 56);
+
+struct ConfigureMac {
+  static constexpr Command kCommand{0x30005, "configure the MAC address"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  AddressChange change = AddressChange::add;
+  Reversed<MacAddress> address = {};
+  std::array<std::uint8_t, 6> reserved = {};
+};
+static_assert(sizeof(ConfigureMac) == 64 && offsetof(ConfigureMac, address) == 52);
+
+struct QpLimits {
+  std::uint32_t send_wrs = 0;
+  std::uint32_t recv_wrs = 0;
+  std::uint32_t send_sges = 0;
+  std::uint32_t recv_sges = 0;
+};
+
+// What the requests that create a QP start with.
+struct QpParents {
+  AdapterHandle adapter = {};
+  PdHandle pd = {};
+  CqHandle send_cq = {};
+  CqHandle recv_cq = {};
+};
+
+enum class DatagramType : std::uint32_t { gsi = 1, ud = 4 };
+
+struct CreateUdQp {
+  static constexpr Command kCommand{0x30006, "create a UD queue pair"};
+  RequestHeader header = {};
+  QpParents parents = {};
+  RegionHandle send_region = {};
+  RegionHandle receive_region = {};
+  DatagramType type = DatagramType::ud;
+  DoorbellPageId doorbell_page = {};
+  QpLimits limits = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    QpHandle qp = {};
+    QueueId send_id = {};
+    QueueId receive_id = {};
+  };
+};
+static_assert(sizeof(CreateUdQp) == 112 && offsetof(CreateUdQp, type) == 88 &&
+              sizeof(CreateUdQp::Response) == 48);
+
+struct DestroyUdQp {
+  static constexpr Command kCommand{0x30007, "destroy a UD queue pair"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  QpHandle qp = {};
+};
+static_assert(sizeof(DestroyUdQp) == 56);
+
+struct CreateCq {
+  static constexpr Command kCommand{0x30008, "create a completion queue"};
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  RegionHandle region = {};
+  QueueId eq = {};
+  DoorbellPageId doorbell_page = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    CqHandle cq = {};
+    QueueId id = {};
+    std::uint32_t reserved = 0;
+  };
+};
+static_assert(sizeof(CreateCq) == 64 && sizeof(CreateCq::Response) == 48);
+
+struct DestroyCq {
+  static constexpr Command kCommand{0x30009, "destroy a completion queue"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  CqHandle cq = {};
+};
+static_assert(sizeof(DestroyCq) == 56);
+
+struct CreateRcQp {
+  static constexpr Command kCommand{0x3000A, "create an RC queue pair"};
+  static constexpr std::uint64_t kNoMemoryQueue = 1U << 1;
+  RequestHeader header = {};
+  QpParents parents = {};
+  std::array<RegionHandle, rc_queues> regions = {};
+  std::array<std::uint64_t, 2> reserved0 = {};
+  std::uint64_t flags = kNoMemoryQueue;
+  DoorbellPageId doorbell_page = {};
+  QpLimits limits = {};
+  std::uint32_t reserved1 = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    QpHandle qp = {};
+    std::array<QueueId, rc_queues> ids = {};
+    std::uint32_t reserved = 0;
+  };
+};
+static_assert(sizeof(CreateRcQp) == 160 && offsetof(CreateRcQp, flags) == 128 &&
+              offsetof(CreateRcQp, limits) == 140 && sizeof(CreateRcQp::Response) == 64);
+
+struct DestroyRcQp {
+  static constexpr Command kCommand{0x3000B, "destroy an RC queue pair"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  QpHandle qp = {};
+};
+static_assert(sizeof(DestroyRcQp) == 56);
+
+struct PathAttributes {
+  Reversed<IpAddress> source = {};
+  Reversed<IpAddress> destination = {};
+  Reversed<MacAddress> source_mac = {};
+  Reversed<MacAddress> destination_mac = {};
+  AddressFamily source_family = {};
+  AddressFamily destination_family = {};
+  std::uint8_t hop_limit = 0;
+  std::uint8_t dscp = 0;
+  std::uint16_t udp_source_port = 0;
+  std::uint16_t udp_destination_port = kRocePort;
+  std::uint32_t flow_label = 0;
+  std::array<std::uint32_t, 2> reserved = {};
+};
+static_assert(sizeof(PathAttributes) == 64 && offsetof(PathAttributes, source_family) == 44);
+
+// The mask, the states, the access flags and the MTU have the values of verbs. A field outside the
+// mask may hold anything.
+struct SetQpState {
+  static constexpr Command kCommand{0x3000D, "modify a queue pair", 3};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  QpHandle qp = {};
+  std::uint64_t mask = 0;
+  std::uint32_t state = 0;
+  std::uint32_t path_mtu = 0;
+  std::uint32_t rq_psn = 0;
+  std::uint32_t sq_psn = 0;
+  std::uint32_t dest_qpn = 0;
+  std::uint32_t max_dest_rd_atomic = 0;
+  std::uint32_t retry_cnt = 0;
+  std::uint32_t rnr_retry = 0;
+  std::uint32_t min_rnr_timer = 0;
+  std::uint32_t rate_limit = 0;
+  PathAttributes path = {};
+  // Version 1 ends here, and has no flow label.
+  std::uint32_t qkey = 0;
+  std::uint32_t access = 0;
+  std::uint8_t timeout = 0;
+  std::uint8_t max_rd_atomic = 0;
+  std::array<std::uint8_t, 6> reserved = {};
+};
+static_assert(sizeof(SetQpState) == 184 && offsetof(SetQpState, path) == 104 &&
+              offsetof(SetQpState, qkey) == 168 && offsetof(SetQpState, timeout) == 176);
+
+struct QueryCounters {
+  static constexpr Command kCommand{0x30022, "read the counters", 1, 2};
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    std::array<std::uint64_t, raw(Counter::count)> values = {};
+  };
+};
+static_assert(sizeof(QueryCounters) == 48 && sizeof(QueryCounters::Response) == 304);
+
+}  // namespace manaq::hw
