@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+#include "bus/doorbell_page.hpp"
+#include "bus/pages.hpp"
+
+namespace manaq::bus {
+
+enum class DmaAccess : std::uint8_t { read, read_write };
+
+// A run of whole pages in the device's address space.
+struct Extent {
+  std::uint64_t address;
+  std::uint64_t bytes;
+};
+
+// Pages that the device can reach for as long as this lives. The extents follow the order of the
+// memory, and may lie anywhere in the device's address space.
+class DmaMapping : Pinned {
+ public:
+  virtual ~DmaMapping() = default;
+  [[nodiscard]] virtual std::span<const Extent> extents() const noexcept = 0;
+};
+
+// The way to one PCI function. Any thread may use it. It outlives all that it hands out, and when
+// it is destroyed the function stops all DMA.
+class Bus : Pinned {
+ public:
+  virtual ~Bus() = default;
+
+  // BAR0. The caller keeps within it.
+  [[nodiscard]] virtual std::uint64_t bar_bytes() const noexcept = 0;
+  [[nodiscard]] virtual std::uint32_t read32(std::uint64_t offset) noexcept = 0;
+  virtual void write32(std::uint64_t offset, std::uint32_t value) noexcept = 0;
+  [[nodiscard]] virtual DoorbellPage doorbell_page(std::uint64_t offset) = 0;
+
+  // Memory of the kind that this bus maps best.
+  [[nodiscard]] virtual Pages allocate(std::size_t bytes) = 0;
+  // `pages` starts and ends on page boundaries. Mappings may overlap.
+  [[nodiscard]] virtual std::unique_ptr<DmaMapping> map(std::span<std::byte> pages,
+                                                        DmaAccess access) = 0;
+
+  [[nodiscard]] virtual std::uint32_t vectors() const noexcept = 0;
+  [[nodiscard]] virtual const EventFd& interrupt(std::uint32_t vector) = 0;
+
+  // A function-level reset: when it returns, the function has dropped every object and does no DMA.
+  virtual void reset() noexcept = 0;
+};
+
+}  // namespace manaq::bus
