@@ -1,5 +1,7 @@
 sources = []
 subdir('base')
+subdir('bus')
+subdir('driver')
 subdir('runtime')
 
 private_include = include_directories('.')

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "driver/queues/entry_reader.hpp"
+#include "driver/queues/outstanding.hpp"
+#include "driver/queues/routes.hpp"
+
+namespace manaq::queues {
+
+class SendQueue;
+
+// The hot path of a CQ: reads CQEs, and has each one's queue turn it into completions.
+class CompletionQueue : Pinned {
+ public:
+  // After an overflow, `stop` must make the device stop a queue pair before it returns.
+  CompletionQueue(Ring ring, bus::DoorbellPage page, std::function<void(QueuePair&)> stop);
+
+  [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept {
+    reader_.page().lend();
+    if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
+      return drain_unusual(completions);
+    if (reader_.empty() && half_retired_ == nullptr) return 0;
+    return drain(completions);
+  }
+
+  void arm() noexcept { reader_.arm(); }
+
+  [[nodiscard]] std::uint32_t entries() const noexcept { return reader_.entries(); }
+  [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }
+
+ private:
+  friend class QueuePair;
+
+  // For one more queue pair, so that neither attaching it nor flushing it allocates.
+  void make_room();
+  void attach(QueuePair& qp, Side side) noexcept;
+  void detach(QueuePair& qp, Side side) noexcept;
+  // Drops all that is still to be reported about one side of a queue pair.
+  void forget(QueuePair& qp, Side side) noexcept;
+  void flush_later(QueuePair& qp, Side side) noexcept;
+  // Some queue pair has a report to act on. Any thread may say so.
+  void alert() noexcept;
+
+  std::size_t drain(std::span<ibv_wc> completions) noexcept;
+  std::size_t drain_unusual(std::span<ibv_wc> completions) noexcept;
+  static bool note_send_entry(QueuePair& qp, const hw::Cqe& cqe) noexcept;
+  [[gnu::cold]] static ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
+                                                Completions out) noexcept;
+  [[gnu::cold]] void on_overflow() noexcept;
+  ibv_wc* flush(Completions out) noexcept;
+
+  CqReader reader_;
+  // Whether a poll has more to do than read CQEs: a flush, an alert or an overflow.
+  std::atomic<bool> unusual_ = false;
+  std::atomic<bool> alerted_ = false;
+  bool overflowed_ = false;
+  SendQueue* half_retired_ = nullptr;  // its last CQE gave more than the caller had room for
+  Routes routes_;
+  std::array<std::vector<QueuePair*>, 2> to_flush_;  // by side
+  std::function<void(QueuePair&)> stop_;
+};
+
+}  // namespace manaq::queues

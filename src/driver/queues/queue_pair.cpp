@@ -1,0 +1,108 @@
+#include "driver/queues/queue_pair.hpp"
+
+#include <utility>
+
+#include "driver/queues/completion_queue.hpp"
+
+namespace manaq::queues {
+
+QueuePair::QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq,
+                     CompletionQueue& recv_cq)
+    : send_(layout),
+      receive_(layout),
+      send_cq_(send_cq),
+      recv_cq_(recv_cq),
+      // Linux's UD code would take a flush CQE for a datagram, so no device can be writing them.
+      device_flushes_(layout.transport == Transport::rc && layout.error_cqes) {
+  send_cq_.make_room();
+  recv_cq_.make_room();
+  send_cq_.attach(*this, Side::send);
+  recv_cq_.attach(*this, Side::receive);
+}
+
+QueuePair::~QueuePair() {
+  moved_to(IBV_QPS_RESET);
+  send_cq_.detach(*this, Side::send);
+  recv_cq_.detach(*this, Side::receive);
+}
+
+Posted QueuePair::post_send_unready(std::span<const SendRequest> requests) noexcept {
+  if (state_ != IBV_QPS_ERR)
+    return {0, requests.empty() ? PostStatus::ok : PostStatus::wrong_state};
+  send_cq_.flush_later(*this, Side::send);
+  return send_.requests().post_for_flush(requests);
+}
+
+Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexcept {
+  if (state_ != IBV_QPS_ERR)
+    return {0, requests.empty() ? PostStatus::ok : PostStatus::wrong_state};
+  recv_cq_.flush_later(*this, Side::receive);
+  return receive_.requests().post_for_flush(requests);
+}
+
+void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
+  const ibv_qp_state before = std::exchange(state_, state);
+  if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) send_.start(sq_psn);
+  if (state == IBV_QPS_ERR) flush_without_device();
+  if (state == IBV_QPS_RESET) {
+    send_cq_.forget(*this, Side::send);
+    recv_cq_.forget(*this, Side::receive);
+    send_.reset();
+    receive_.reset();
+    failure_reported_ = false;
+  }
+}
+
+void QueuePair::report_failure() noexcept {
+  failure_reported_ = true;
+  alert_completion_queues();
+}
+
+void QueuePair::report_device_lost() noexcept {
+  device_lost_ = true;
+  alert_completion_queues();
+}
+
+void QueuePair::alert_completion_queues() noexcept {
+  send_cq_.alert();
+  recv_cq_.alert();
+}
+
+void QueuePair::act_on_reports() noexcept {
+  if (device_lost_) {
+    flush_without_device();
+  } else if (failure_reported_) {
+    enter_error();
+  }
+}
+
+// Each side waits for its own error CQE, if one will come: it tells which requests succeeded.
+void QueuePair::enter_error() noexcept {
+  state_ = IBV_QPS_ERR;
+  if (!device_flushes_) {
+    send_.requests().device_stopped();
+    receive_.requests().device_stopped();
+  }
+  send_cq_.flush_later(*this, Side::send);
+  recv_cq_.flush_later(*this, Side::receive);
+}
+
+void QueuePair::flush_without_device() noexcept {
+  send_.requests().device_stopped();
+  receive_.requests().device_stopped();
+  enter_error();
+}
+
+ibv_qp_state QueuePair::state() const noexcept {
+  return failure_reported_ || device_lost_ ? IBV_QPS_ERR : state_;
+}
+
+QueuePairCounters QueuePair::counters() const noexcept {
+  return {.sends = send_.posted(),
+          .send_doorbells = send_.doorbells(),
+          .read_doorbells = send_.read_doorbells(),
+          .receives = receive_.posted(),
+          .receive_doorbells = receive_.doorbells()};
+}
+
+}  // namespace manaq::queues

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "base/pinned.hpp"
+#include "driver/queues/layout.hpp"
+#include "driver/queues/receive_queue.hpp"
+#include "driver/queues/send_queue.hpp"
+#include "manaq/queue_pair.hpp"
+
+namespace manaq::queues {
+
+class CompletionQueue;
+
+// The hot path of a queue pair: its two queues, and what its state allows of them.
+class QueuePair : Pinned {
+ public:
+  QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq, CompletionQueue& recv_cq);
+  // The device must be done with the QP.
+  ~QueuePair();
+
+  Posted post_send(std::span<const SendRequest> requests) noexcept {
+    if (state_ != IBV_QPS_RTS) [[unlikely]]
+      return post_send_unready(requests);
+    return send_.is_rc() ? send_.post_rc(requests) : send_.post_ud(requests);
+  }
+
+  Posted post_recv(std::span<const RecvRequest> requests) noexcept {
+    if (state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) [[unlikely]] {
+      return post_recv_unready(requests);
+    }
+    return receive_.post(requests);
+  }
+
+  void set_mtu(ibv_mtu mtu) noexcept { send_.set_mtu(mtu_bytes(mtu)); }
+  // The device has accepted this state. `sq_psn` counts on the way from RTR to RTS.
+  void moved_to(ibv_qp_state state, Psn sq_psn = {}) noexcept;
+
+  // The device has put the QP in ERR and says so by an event. Any thread may report it.
+  void report_failure() noexcept;
+  // The device does no more DMA and writes no more CQEs. Any thread may report it.
+  void report_device_lost() noexcept;
+
+  [[nodiscard]] ibv_qp_state state() const noexcept;
+  [[nodiscard]] std::uint32_t number() const noexcept { return raw(receive_.id()); }
+  [[nodiscard]] QueuePairCounters counters() const noexcept;
+
+ private:
+  friend class CompletionQueue;
+
+  Posted post_send_unready(std::span<const SendRequest> requests) noexcept;
+  Posted post_recv_unready(std::span<const RecvRequest> requests) noexcept;
+  void enter_error() noexcept;
+  void flush_without_device() noexcept;
+  void act_on_reports() noexcept;
+  void alert_completion_queues() noexcept;
+
+  ibv_qp_state state_ = IBV_QPS_RESET;
+  SendQueue send_;
+  ReceiveQueue receive_;
+  CompletionQueue& send_cq_;
+  CompletionQueue& recv_cq_;
+  bool device_flushes_;
+  std::array<bool, 2> flush_due_ = {};  // by side: whether its CQ has this on its list
+  std::atomic<bool> failure_reported_ = false;
+  std::atomic<bool> device_lost_ = false;
+};
+
+}  // namespace manaq::queues
