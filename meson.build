@@ -25,6 +25,7 @@ verbs = dependency('libibverbs', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 spdlog = dependency('spdlog', include_type: 'system')
 isal = dependency('libisal', include_type: 'system')
+toml = dependency('tomlplusplus', include_type: 'system')
 threads = dependency('threads')
 
 public_include = include_directories('include')

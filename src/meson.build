@@ -5,7 +5,7 @@ subdir('driver')
 subdir('runtime')
 
 private_include = include_directories('.')
-libraries = [dpdk, verbs, fmt, spdlog, isal, threads]
+libraries = [dpdk, verbs, fmt, spdlog, isal, toml, threads]
 
 libmanaq = static_library(
   'manaq',

@@ -1,4 +1,9 @@
 sources += files(
+  'config.cpp',
+  'config_forms.cpp',
+  'config_schema.cpp',
+  'config_toml.cpp',
+  'config_value.cpp',
   'eal.cpp',
   'eal_log.cpp',
 )

@@ -1,6 +1,8 @@
 suites += {
   'base': {
     'sources': files(
+      'address_test.cpp',
+      'error_test.cpp',
       'psn_test.cpp',
     ),
   },

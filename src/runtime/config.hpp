@@ -1,0 +1,10 @@
+#pragma once
+
+#include "manaq/config.hpp"
+
+namespace manaq::runtime {
+
+// Holds a configuration that code filled in to the same rules as a file. Throws Error.
+void validate(const Config& config);
+
+}  // namespace manaq::runtime

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "manaq/address.hpp"
+#include "runtime/config_value.hpp"
+
+// The forms that a setting can take. Each has `read`, which throws Refusal for a value that is not
+// of the form or not in its range, and the inverse, `write`, which checks nothing.
+namespace manaq::runtime::form {
+
+struct Integer {
+  [[nodiscard]] std::uint64_t read(const Value& value) const;
+  [[nodiscard]] static Value write(std::uint64_t number);
+
+  std::uint64_t min;
+  std::uint64_t max;
+};
+
+struct PowerOfTwo : Integer {
+  [[nodiscard]] std::uint64_t read(const Value& value) const;
+};
+
+struct Probability {
+  [[nodiscard]] static double read(const Value& value);
+  [[nodiscard]] static Value write(double probability);
+};
+
+struct Duration {
+  [[nodiscard]] std::chrono::milliseconds read(const Value& value) const;
+  [[nodiscard]] static Value write(std::chrono::milliseconds duration);
+
+  std::chrono::milliseconds min;
+  std::chrono::milliseconds max;
+};
+
+struct Text {
+  [[nodiscard]] static std::string read(const Value& value);
+  [[nodiscard]] static Value write(const std::string& text);
+};
+
+struct Name : Text {
+  [[nodiscard]] static std::string read(const Value& value);
+};
+
+struct Words {
+  [[nodiscard]] static std::vector<std::string> read(const Value& value);
+  [[nodiscard]] static Value write(const std::vector<std::string>& words);
+};
+
+struct Mac {
+  [[nodiscard]] static MacAddress read(const Value& value);
+  [[nodiscard]] static Value write(const MacAddress& mac);
+};
+
+struct Ip {
+  [[nodiscard]] static IpAddress read(const Value& value);
+};
+
+// At least one, and each of them once.
+struct IpList {
+  [[nodiscard]] std::vector<IpAddress> read(const Value& value) const;
+  [[nodiscard]] static Value write(const std::vector<IpAddress>& addresses);
+
+  std::size_t max_count;
+};
+
+// An enumerator.
+struct Choice {
+  [[nodiscard]] std::size_t read(const Value& value) const;
+  template <class Enum>
+  [[nodiscard]] Value write(Enum chosen) const {
+    return raw(chosen) < names.size() ? Text::write(names[raw(chosen)])
+                                      : Integer::write(raw(chosen));
+  }
+
+  std::vector<std::string> names;  // In the order of the enumerators.
+};
+
+// "auto" stands for an empty std::optional.
+template <class Form>
+struct OrAuto {
+  [[nodiscard]] auto read(const Value& value) const {
+    return fold(value.text) == "auto" ? std::nullopt : std::optional(form.read(value));
+  }
+  template <class T>
+  [[nodiscard]] Value write(const std::optional<T>& setting) const {
+    return setting ? form.write(*setting) : Text::write("auto");
+  }
+
+  Form form;
+};
+
+}  // namespace manaq::runtime::form

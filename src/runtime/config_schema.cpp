@@ -1,0 +1,64 @@
+#include "runtime/config_schema.hpp"
+
+#include <sched.h>
+
+#include <array>
+#include <limits>
+
+#include "runtime/config_forms.hpp"
+
+namespace manaq::runtime {
+namespace {
+
+template <class Table, class Member, class Form>
+Setting make_setting(std::string_view key, Table Config::* table, Member Table::* member,
+                     const Form& form) {
+  return {.key = key,
+          // The form's range keeps what it reads within the member's type.
+          .read = [=](const Value& value,
+                      Config& to) { to.*table.*member = static_cast<Member>(form.read(value)); },
+          .write = [=](const Config& from) { return form.write(from.*table.*member); }};
+}
+
+}  // namespace
+
+// A key is the name of its member, so that the two cannot differ.
+#define SETTING(table, member, ...) \
+  make_setting(#table "." #member, &Config::table, &decltype(Config::table)::member, __VA_ARGS__)
+
+std::span<const Setting> schema() {
+  using namespace form;
+  using namespace std::chrono_literals;
+  static const std::array settings{
+      SETTING(device, name, Name{}),
+      SETTING(device, addresses, IpList{.max_count = 16}),
+      SETTING(device, command_timeout, Duration{1ms, 1h}),
+
+      SETTING(adapter, profile, Choice{{"full", "azure", "minimal"}}),
+      SETTING(adapter, mac, OrAuto<Mac>{}),
+      SETTING(adapter, mtu, OrAuto<Integer>{{352, 9000}}),
+      SETTING(adapter, window, Integer{4, 4096}),
+      SETTING(adapter, pcap, Text{}),
+
+      SETTING(port, kind, Choice{{"memif", "dpdk", "none"}}),
+      SETTING(port, socket, Name{}),
+      SETTING(port, role, Choice{{"auto", "server", "client"}}),
+      SETTING(port, device, Text{}),
+      SETTING(port, ring, PowerOfTwo{{64, 16384}}),
+      SETTING(port, vlan, Integer{0, 4094}),
+
+      SETTING(faults, loss, Probability{}),
+      SETTING(faults, reorder, Probability{}),
+      SETTING(faults, duplicate, Probability{}),
+      SETTING(faults, corrupt, Probability{}),
+      SETTING(faults, seed, Integer{0, std::numeric_limits<std::uint64_t>::max()}),
+
+      SETTING(eal, args, Words{}),
+      SETTING(eal, cpu, OrAuto<Integer>{{0, CPU_SETSIZE - 1}}),
+
+      SETTING(log, level, Choice{{"debug", "info", "warning", "error", "off"}}),
+  };
+  return settings;
+}
+
+}  // namespace manaq::runtime

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "manaq/config.hpp"
+#include "runtime/config_value.hpp"
+
+namespace manaq::runtime {
+
+// How one member of Config is spelled, and what it may be.
+struct Setting {
+  std::string_view key;
+  std::function<void(const Value&, Config&)> read;  // Throws Refusal.
+  std::function<Value(const Config&)> write;
+};
+
+// Every setting but [neighbours], whose keys are addresses.
+[[nodiscard]] std::span<const Setting> schema();
+
+}  // namespace manaq::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/config_value.hpp"
+
+namespace manaq::runtime {
+
+struct Assignment {
+  std::string key;  // With the names of its tables, as in "faults.loss".
+  Value value;
+  std::uint32_t line;
+};
+
+// Each part is in the order of the file's lines.
+struct ConfigFile {
+  std::vector<Assignment> tables;  // The top-level ones, without their values.
+  std::vector<Assignment> settings;
+};
+
+// Throws Error.
+[[nodiscard]] ConfigFile read_toml_file(const std::string& path);
+
+// Reads `["a", "b"]`. Throws Refusal.
+[[nodiscard]] Value parse_toml_array(std::string_view text);
+
+}  // namespace manaq::runtime
