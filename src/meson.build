@@ -3,6 +3,8 @@ subdir('base')
 subdir('bus')
 subdir('driver')
 subdir('runtime')
+subdir('softnic/port')
+subdir('softnic/roce')
 
 private_include = include_directories('.')
 libraries = [dpdk, verbs, fmt, spdlog, isal, toml, threads]

@@ -17,6 +17,7 @@ subdir('support')
 suites = {}
 subdir('base')
 subdir('runtime')
+subdir('softnic/port')
 
 foreach name, suite : suites
   test(

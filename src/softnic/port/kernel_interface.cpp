@@ -1,0 +1,27 @@
+#include "softnic/port/kernel_interface.hpp"
+
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.hpp"
+#include "base/fail.hpp"
+
+namespace manaq::softnic {
+
+KernelInterface KernelInterface::named(const std::string& name) {
+  const Descriptor any_socket(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const auto ask = [&](unsigned long question) {
+    ifreq request{};
+    name.copy(request.ifr_name, sizeof request.ifr_name - 1);
+    if (ioctl(any_socket.get(), question, &request) != 0) {
+      fail_with_errno(fmt::format("use the network interface \"{}\"", name),
+                      "give iface= in port.device a name that `ip link` lists");
+    }
+    return request;
+  };
+  return {.mtu = static_cast<std::uint32_t>(ask(SIOCGIFMTU).ifr_mtu),
+          .promiscuous = (ask(SIOCGIFFLAGS).ifr_flags & IFF_PROMISC) != 0};
+}
+
+}  // namespace manaq::softnic

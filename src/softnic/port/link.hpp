@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "base/pinned.hpp"
+#include "manaq/address.hpp"
+#include "softnic/port/frame_pool.hpp"
+
+namespace manaq::softnic {
+
+using EthdevId = std::uint16_t;
+
+// What a link's own thread tells the thread that polls the port.
+struct LinkStatus {
+  enum class State : std::uint8_t {
+    down,
+    up,
+    // The peer has left. The polling thread takes its last frames, and then stores `down` as its
+    // promise to stay out of the device.
+    draining,
+  };
+  static constexpr std::uint32_t kAnyLength = std::numeric_limits<std::uint32_t>::max();
+
+  // Stored with release and loaded with acquire. The other members change only while it is `down`.
+  std::atomic<State> state = State::down;
+  EthdevId device = 0;
+  std::uint32_t peer_frame_bytes = kAnyLength;  // set if the peer takes less than we may send
+};
+
+// The control path of a port: it owns the frames and the device, and keeps a LinkStatus true.
+// By itself it is the link to nowhere.
+class Link : Pinned {
+ public:
+  // `ring` is the size of each ring that holds our mbufs, and `room` the MTU that those must fit.
+  Link(std::uint32_t mtu, std::uint32_t ring, std::uint32_t room)
+      : mtu_(mtu), pool_(2 * ring + kEngineFrames, room) {}
+  explicit Link(std::uint32_t mtu) : Link(mtu, 0, mtu) {}
+  virtual ~Link() = default;
+
+  [[nodiscard]] std::uint32_t mtu() const noexcept { return mtu_; }
+  [[nodiscard]] rte_mempool& pool() const noexcept { return pool_.get(); }
+  [[nodiscard]] virtual std::optional<MacAddress> mac() const noexcept { return std::nullopt; }
+
+ private:
+  // 4,096 in the engine's hands, and some in lcores' caches.
+  static constexpr std::uint32_t kEngineFrames = 4096 + 512;
+
+  std::uint32_t mtu_;
+  FramePool pool_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+
+#include "softnic/roce/icrc.hpp"
+
+// What the implementations of icrc() share. Each has its contract.
+namespace manaq::softnic {
+
+// The CRC starts with eight bytes of ones, which stand for InfiniBand's local route header.
+inline constexpr std::size_t kIcrcPrefixBytes = 8;
+
+// The start of what the CRC covers, as far as it holds fields that change on the way.
+struct IcrcMask {
+  alignas(16) std::array<std::uint8_t, 64> ones;  // to OR into the prefix and the headers
+  std::size_t bytes;                              // whole 16-byte blocks, which every packet has
+};
+
+constexpr IcrcMask icrc_mask(IpVersion version) noexcept {
+  const bool v4 = version == IpVersion::v4;
+  IcrcMask mask{.ones = {}, .bytes = v4 ? 48U : 64U};
+  const auto set = [&mask](std::size_t offset, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) mask.ones[offset + i] = 0xFF;
+  };
+  constexpr std::size_t ip = kIcrcPrefixBytes;
+  const std::size_t udp = ip + (v4 ? 20 : 40);
+  const std::size_t bth = udp + 8;
+  set(0, kIcrcPrefixBytes);
+  if (v4) {
+    set(ip + 1, 1);   // type of service
+    set(ip + 8, 1);   // time to live
+    set(ip + 10, 2);  // checksum
+  } else {
+    mask.ones[ip] = 0x0F;  // traffic class and flow label
+    set(ip + 1, 3);
+    set(ip + 7, 1);  // hop limit
+  }
+  set(udp + 6, 2);  // checksum
+  set(bth + 4, 1);  // FECN, BECN
+  return mask;
+}
+
+template <IpVersion Version>
+inline constexpr IcrcMask kIcrcMask = icrc_mask(Version);
+
+[[nodiscard]] std::uint32_t icrc_portable(std::span<const std::byte> packet,
+                                          IpVersion version) noexcept;
+
+#ifdef __x86_64__
+[[nodiscard]] inline bool has_pclmul() noexcept { return __builtin_cpu_supports("pclmul"); }
+[[nodiscard, gnu::target("pclmul")]] std::uint32_t icrc_pclmul(std::span<const std::byte> packet,
+                                                               IpVersion version) noexcept;
+#endif
+
+}  // namespace manaq::softnic

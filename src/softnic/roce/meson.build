@@ -1,0 +1,1 @@
+sources += files('icrc.cpp', 'icrc_pclmul.cpp')

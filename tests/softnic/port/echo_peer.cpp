@@ -1,0 +1,33 @@
+// echo_peer SOCKET automatic|server|client: returns every frame of a memif link, until killed.
+
+#include <rte_mbuf.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+
+#include "manaq/error.hpp"
+#include "runtime/eal.hpp"
+#include "softnic/port/port.hpp"
+
+int main(int argc, char** argv) try {
+  using namespace manaq;
+  if (argc != 3) return 2;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const std::string_view name = argv[2];
+  const MemifRole role = name == "server"   ? MemifRole::server
+                         : name == "client" ? MemifRole::client
+                                            : MemifRole::automatic;
+  runtime::start_eal({});
+  softnic::Port port({.socket = argv[1], .role = role}, 1500);
+  for (std::array<rte_mbuf*, 32> burst{};;) {
+    auto frames = std::span(burst).first(port.receive(burst));
+    if (frames.empty()) sched_yield();
+    while (!frames.empty()) frames = frames.subspan(port.transmit(frames));
+  }
+} catch (const manaq::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
