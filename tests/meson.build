@@ -7,13 +7,14 @@ test_libraries = declare_dependency(
 )
 
 subdir('support')
+subdir('scripts')
 
 # Each folder adds its suite, which becomes the program tests/NAME_tests:
 #
 #   suites += {'NAME': {'sources': files('a_test.cpp', 'b_test.cpp')}}
 #
 # An entry may also have 'dependencies', 'cpp_args', 'env' (a dictionary), and 'depends' (the
-# targets that its tests run).
+# targets that its tests run). `meson test` names the project's root in MANAQ_SOURCE_DIR.
 suites = {}
 subdir('base')
 subdir('runtime')
@@ -31,7 +32,8 @@ foreach name, suite : suites
       build_by_default: false,
     ),
     suite: name,
-    protocol: 'gtest',
+    # ./run test counts the cases in this report.
+    args: '--gtest_output=json:' + meson.current_build_dir() / name + '.results.json',
     env: suite.get('env', {}) + {'MANAQ_SOURCE_DIR': meson.project_source_root()},
     depends: suite.get('depends', []),
     timeout: 600,

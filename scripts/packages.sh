@@ -1,0 +1,69 @@
+# shellcheck shell=bash disable=SC2034  # ./run uses the lists.
+# The Debian 12 packages that each job needs.
+
+# libdpdk-dev brings the memif, ring, null and af_packet drivers, whose names change with the ABI.
+build_packages=(
+  meson ninja-build pkg-config g++ libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
+  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev
+)
+test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
+test_tools=(tshark strace)
+bench_libraries=(libbenchmark-dev)
+bench_tools=(valgrind sockperf ucx-utils)
+format_tools=(clang-format-19)
+lint_tools=(clang-19 clang-tidy-19 shellcheck mypy)
+
+# Prints those of its arguments that are not installed, one a line.
+missing_packages() {
+  local package
+  for package; do
+    dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
+      grep -x installed >/dev/null || echo "$package"
+  done
+}
+
+require_packages() {
+  if ! have dpkg-query || ! have apt-get; then
+    say "this system has no apt; going on as if it had the equivalents of: $*"
+    return
+  fi
+  local missing
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing the missing packages: ${missing[*]}"
+  local remedy="as root, run: apt-get update && apt-get install ${missing[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    if ! have sudo || ! sudo true; then
+      fail 'cannot install packages: this user is not root and cannot use sudo' "$remedy"
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  # One unreachable source fails the update, and need not hold any of these packages.
+  "${apt[@]}" update >&2 || say 'apt-get update failed; trying the lists that are here'
+  "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 ||
+    fail 'cannot install packages: apt-get failed, as it says above' "$remedy"
+}
+
+# Sets the array `ruff` to a command that runs it. Debian 12 has no package of it.
+find_ruff() {
+  local home=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/manaq/ruff
+  if have ruff; then
+    ruff=(ruff)
+    return
+  fi
+  if [[ ! -x $home/bin/ruff ]] && have micromamba; then
+    say "installing ruff in $home"
+    micromamba create --yes --quiet --prefix "$home" -c conda-forge ruff >&2 ||
+      say 'micromamba could not install ruff'
+  fi
+  if [[ -x $home/bin/ruff ]]; then
+    ruff=("$home/bin/ruff")
+  elif have pipx; then
+    ruff=(pipx run ruff)
+  else
+    fail 'cannot check Python: ruff is not on PATH, and Debian 12 has no package of it' \
+      'install ruff, or else pipx or micromamba, with which ./run fetches it'
+  fi
+}
