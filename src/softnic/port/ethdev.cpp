@@ -46,7 +46,7 @@ Ethdev::Ethdev(const std::string& device) : name_(device.substr(0, device.find('
                  .cause = result == 0 ? "it has no Ethernet port"
                                       : "no driver knows it, or its driver refused it",
                  .remedy = "check its arguments, that its driver (librte-net-*) is installed, and "
-                           "your privileges; log.level=debug shows DPDK's reason"});
+                           "your privileges"});
   }
   id_ = *id;
   probed_ = result == 0;

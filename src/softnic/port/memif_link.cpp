@@ -107,7 +107,7 @@ class MemifLink final : public Link {
       const bool from_peer = event == Event::peer;
       auto message = (from_peer ? peer : driver).receive();
       if (!message && from_peer) return false;
-      if (!message) fail("DPDK's driver gave up; log.level=debug shows why");
+      if (!message) fail("DPDK's driver rejects what the other end sent");
       const Type type = message->wire.type;
       if (type == Type::disconnect) {
         if (!from_peer) peer.send(*message);

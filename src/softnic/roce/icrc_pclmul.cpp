@@ -20,7 +20,7 @@ constexpr std::size_t kBlockBytes = 16;
 constexpr std::size_t kWordBytes = 4;
 constexpr std::size_t kWordsPerBlock = kBlockBytes / kWordBytes;
 // From here on ISA-L takes the payload: its set-up is repaid, and it has wider vectors.
-constexpr std::size_t kLongPacketBytes = 512;
+constexpr std::size_t kLongPacketBytes = 384;
 
 constexpr std::uint64_t kPolynomial = 0x1'DB71'0641;
 
@@ -70,13 +70,14 @@ __m128i load_block(const T* from) noexcept {
   return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
 }
 
-[[gnu::target("pclmul")]] inline __m128i weigh(__m128i block, const Factors& factors) noexcept {
+[[gnu::target("pclmul"), gnu::always_inline]] inline __m128i weigh(
+    __m128i block, const Factors& factors) noexcept {
   const __m128i both = load_block(&factors);
   return _mm_clmulepi64_si128(block, both, 0x00) ^ _mm_clmulepi64_si128(block, both, 0x11);
 }
 
 // From 96 bits to the finished CRC.
-[[gnu::target("pclmul")]] inline std::uint32_t reduce(__m128i sum) noexcept {
+[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t reduce(__m128i sum) noexcept {
   static constexpr Factors kBarrett{barrett_factor(), kPolynomial};
   const __m128i constants = load_block(&kBarrett);
   const __m128i quotient = _mm_clmulepi64_si128(sum, constants, 0x00);
@@ -85,7 +86,7 @@ __m128i load_block(const T* from) noexcept {
 }
 
 template <IpVersion Version>
-[[gnu::target("pclmul")]] inline std::uint32_t short_icrc(
+[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t short_icrc(
     std::span<const std::byte> packet) noexcept {
   constexpr const IcrcMask& mask = kIcrcMask<Version>;
   const std::byte* const start = packet.data() - kIcrcPrefixBytes;
@@ -111,13 +112,13 @@ template <IpVersion Version>
 }
 
 template <IpVersion Version>
-[[gnu::target("pclmul")]] inline std::uint32_t icrc_of(std::span<const std::byte> packet) noexcept {
+[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t icrc_of(
+    std::span<const std::byte> packet) noexcept {
   if (packet.size() < kLongPacketBytes) return short_icrc<Version>(packet);
 
-  // ISA-L is at its best on a multiple of 128 bytes, so the odd ones go with the headers.
   constexpr std::size_t headers = kIcrcMask<Version>.bytes - kIcrcPrefixBytes;
-  const auto rest = packet.last((packet.size() - headers) / 128 * 128);
-  return crc32_gzip_refl(short_icrc<Version>(packet.first(packet.size() - rest.size())),
+  const auto rest = packet.subspan(headers);
+  return crc32_gzip_refl(short_icrc<Version>(packet.first(headers)),
                          reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
 }
 

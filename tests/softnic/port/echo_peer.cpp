@@ -1,4 +1,7 @@
-// echo_peer SOCKET automatic|server|client: returns every frame of a memif link, until killed.
+// Returns every frame of a port, until killed.
+//
+//   echo_peer SOCKET automatic|server|client
+//   echo_peer DEVICE dpdk
 
 #include <rte_mbuf.h>
 #include <sched.h>
@@ -21,7 +24,8 @@ int main(int argc, char** argv) try {
                          : name == "client" ? MemifRole::client
                                             : MemifRole::automatic;
   runtime::start_eal({});
-  softnic::Port port({.socket = argv[1], .role = role}, 1500);
+  const PortKind kind = name == "dpdk" ? PortKind::dpdk : PortKind::memif;
+  softnic::Port port({.kind = kind, .socket = argv[1], .role = role, .device = argv[1]}, 1500);
   for (std::array<rte_mbuf*, 32> burst{};;) {
     auto frames = std::span(burst).first(port.receive(burst));
     if (frames.empty()) sched_yield();

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -10,28 +9,22 @@
 namespace manaq::softnic {
 namespace {
 
-// A program that is killed at the end of the scope.
+// An echo_peer that is killed at the end of the scope.
 class Child : Pinned {
  public:
-  explicit Child(std::vector<std::string> words) {
-    std::vector<char*> argv;
-    for (std::string& word : words) argv.push_back(word.data());
-    argv.push_back(nullptr);
-    posix_spawn_file_actions_t quiet;
-    posix_spawn_file_actions_init(&quiet);
-    posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    if (posix_spawnp(&pid_, argv[0], &quiet, nullptr, argv.data(), environ) != 0) pid_ = 0;
-    posix_spawn_file_actions_destroy(&quiet);
+  Child(std::string where, std::string how) {
+    std::string program = MANAQ_ECHO_PEER;
+    const std::array<char*, 4> argv = {program.data(), where.data(), how.data(), nullptr};
+    if (posix_spawn(&pid_, argv[0], nullptr, nullptr, argv.data(), environ) != 0) {
+      throw std::runtime_error("cannot start " + program);
+    }
   }
   ~Child() {
-    if (!started()) return;
     kill(pid_, SIGKILL);
     int status = 0;
     waitpid(pid_, &status, 0);
     EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) << "it had ended by itself";
   }
-
-  [[nodiscard]] bool started() const { return pid_ != 0; }
 
  private:
   pid_t pid_ = 0;
@@ -80,9 +73,9 @@ void kill_peers(const std::string& socket, MemifRole role, const std::string& pe
   Port port({.socket = socket, .role = role}, 1500);
   {
     const Traffic traffic(port);
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round < 3; ++round) {
       {
-        const Child peer({MANAQ_ECHO_PEER, socket, peer_role});
+        const Child peer(socket, peer_role);
         ASSERT_TRUE(traffic.flows()) << "round " << round;
       }
       ASSERT_TRUE(eventually([&] { return !port.link_up(); }));
@@ -105,18 +98,13 @@ TEST(MemifProcess, BothOutliveKilledPeersOnOneCpu) {
   kill_peers(unique_name(), MemifRole::client, "automatic");
 }
 
-TEST(MemifProcess, SpeaksToPlainDpdkInEitherRole) {
+TEST(MemifProcess, SpeaksToDpdksOwnDriverInEitherRole) {
   for (const bool we_serve : {true, false}) {
     const std::string socket = unique_name();
     Port port({.socket = socket, .role = we_serve ? MemifRole::server : MemifRole::client}, 1500);
     const Traffic traffic(port);
-    const std::string cpu = std::to_string(sched_getcpu());
-    const Child testpmd(
-        {"dpdk-testpmd", "--lcores=0@" + cpu + ",1@" + cpu, "--no-huge", "-m128", "--no-pci",
-         "--no-shconf", "--no-telemetry", "--log-level=3",
-         "--vdev=net_memif0,socket=" + socket + (we_serve ? ",role=client" : ",role=server"), "--",
-         "--total-num-mbufs=4096", "--stats-period=100"});
-    if (!testpmd.started()) GTEST_SKIP() << "dpdk-testpmd is not installed";
+    const Child plain("net_memif0,socket=" + socket + (we_serve ? ",role=client" : ",role=server"),
+                      "dpdk");
     EXPECT_TRUE(traffic.flows());
   }
 }

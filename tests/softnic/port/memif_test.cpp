@@ -1,6 +1,7 @@
 #include <poll.h>
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
+#include <sys/syscall.h>
 
 #include <fstream>
 
@@ -23,6 +24,14 @@ void expect_link(Port& a, Port& b) {
   const std::size_t longest = std::min(a.mtu(), b.mtu()) + 14;
   EXPECT_TRUE(crosses(a, b, numbered(1, longest)));
   EXPECT_TRUE(crosses(b, a, numbered(2, longest)));
+}
+
+std::string refusal_of(const std::optional<MemifChannel>& caller) {
+  if (!caller) return "no server";
+  pollfd readable{.fd = caller->get(), .events = POLLIN, .revents = 0};
+  poll(&readable, 1, 60'000);
+  const auto answer = caller->receive();
+  return answer ? answer->reason() : "no answer";
 }
 
 class Memif : public testing::Test {
@@ -81,17 +90,26 @@ TEST_F(Memif, AThirdEndIsRefusedUntilThereIsRoom) {
   auto client = open();
   expect_link(*server, *client);
 
-  const auto caller = connect_memif(socket_);
-  ASSERT_TRUE(caller);
-  pollfd answer{.fd = caller->get(), .events = POLLIN, .revents = 0};
-  ASSERT_EQ(poll(&answer, 1, 60'000), 1);
-  EXPECT_EQ(caller->receive().value().reason(), "its server has a peer already");
+  EXPECT_EQ(refusal_of(connect_memif(socket_)), "its server has a peer already");
 
   const auto third = open();
   expect_link(*server, *client);
   EXPECT_FALSE(third->link_up());
   client.reset();
   expect_link(*server, *third);
+}
+
+TEST_F(Memif, AnotherUserIsRefused) {
+  const auto server = open();
+  bool switched = false;
+  std::optional<MemifChannel> caller;
+  std::thread([&] {
+    switched = syscall(SYS_setresuid, -1, geteuid() + 1, -1) == 0;  // of this thread alone
+    if (switched) caller = connect_memif(socket_);
+  }).join();
+  if (!switched) GTEST_SKIP() << "acting as another user needs CAP_SETUID";
+  EXPECT_EQ(refusal_of(caller), "the two ends belong to different users");
+  expect_link(*server, *open());
 }
 
 TEST_F(Memif, ACallerThatTalksNonsenseDoesNoHarm) {
