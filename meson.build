@@ -33,7 +33,12 @@ public_include = include_directories('include')
 subdir('src')
 
 # The library and the programs build without the test packages.
-gtest = dependency('gmock', include_type: 'system', required: get_option('tests'))
+gtest = dependency(
+  'gmock',
+  method: 'pkg-config',
+  include_type: 'system',
+  required: get_option('tests'),
+)
 rapidcheck = cpp.find_library('rapidcheck', required: get_option('tests'))
 if gtest.found() and rapidcheck.found()
   subdir('tests')
