@@ -10,7 +10,7 @@
 #include "base/pinned.hpp"
 #include "softnic/port/link.hpp"
 
-struct rte_mbuf;
+struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
 struct rte_pcapng;
 
 namespace manaq::softnic {

@@ -84,7 +84,7 @@ void Ethdev::configure(std::uint32_t ring, std::optional<std::uint32_t> mtu) {
         "set up the transmit queue of");
 }
 
-void Ethdev::receive_into(rte_mempool& pool) {
+void Ethdev::receive_into(rte_mempool& pool) const {
   check(rte_eth_rx_queue_setup(id_, 0, receive_ring_, rte_eth_dev_socket_id(id_), nullptr, &pool),
         "set up the receive queue of");
 }

@@ -25,7 +25,7 @@ class Ethdev : Pinned {
   void claim();
   // One queue each way. Without an MTU the device keeps its default.
   void configure(std::uint32_t ring, std::optional<std::uint32_t> mtu);
-  void receive_into(rte_mempool& pool);
+  void receive_into(rte_mempool& pool) const;
   void start();
   void stop() noexcept;
 

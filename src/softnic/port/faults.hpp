@@ -8,7 +8,7 @@
 #include "base/pinned.hpp"
 #include "manaq/config.hpp"
 
-struct rte_mbuf;
+struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace manaq::softnic {
 

@@ -17,7 +17,7 @@ constexpr std::uint32_t kCachedFrames = 256;
 
 rte_mempool* create_pool(std::uint32_t frames, std::uint32_t mtu) {
   const std::string action = fmt::format("allocate {} frames for an MTU of {}", frames, mtu);
-  const std::uint64_t room = round_up<std::uint64_t>(
+  const auto room = round_up<std::uint64_t>(
       std::uint64_t{mtu} + frame_bytes(0) + RTE_PKTMBUF_HEADROOM + FramePool::kSlackBytes,
       RTE_CACHE_LINE_SIZE);
   if (room > std::numeric_limits<std::uint16_t>::max()) {

@@ -4,7 +4,7 @@
 
 #include "base/pinned.hpp"
 
-struct rte_mempool;
+struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace manaq::softnic {
 

@@ -22,14 +22,14 @@ bool is_path(const std::string& name) noexcept { return name.find('/') != std::s
 class Address {
  public:
   explicit Address(const std::string& name) {
-    constexpr std::size_t limit = sizeof address_.sun_path - 1;
-    if (name.empty() || name.size() > limit) {
+    constexpr std::size_t kLimit = sizeof address_.sun_path - 1;
+    if (name.empty() || name.size() > kLimit) {
       fail_invalid({.action = fmt::format("use the memif socket \"{}\"", name),
                     .cause = fmt::format("its name has {} characters", name.size()),
-                    .remedy = fmt::format("give port.socket 1 to {} characters", limit)});
+                    .remedy = fmt::format("give port.socket 1 to {} characters", kLimit)});
     }
     address_.sun_family = AF_UNIX;
-    name.copy(&address_.sun_path[is_path(name) ? 0 : 1], limit);
+    name.copy(&address_.sun_path[is_path(name) ? 0 : 1], kLimit);
     size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size() + 1);
   }
 

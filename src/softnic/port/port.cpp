@@ -69,7 +69,7 @@ inline bool Port::is_whole(const rte_mbuf& frame) const noexcept {
   return frame.nb_segs == 1 && frame.data_len <= frame_bytes_;
 }
 
-inline std::size_t Port::receive_burst(std::span<rte_mbuf*> frames) noexcept {
+inline std::size_t Port::receive_burst(std::span<rte_mbuf*> frames) const noexcept {
   return rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
 }
 

@@ -11,7 +11,7 @@
 #include "manaq/config.hpp"
 #include "softnic/port/link.hpp"
 
-struct rte_mbuf;
+struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace manaq::softnic {
 
@@ -44,7 +44,7 @@ class Port : Pinned {
   }
 
  private:
-  std::size_t receive_burst(std::span<rte_mbuf*> frames) noexcept;
+  [[nodiscard]] std::size_t receive_burst(std::span<rte_mbuf*> frames) const noexcept;
   std::size_t receive_last(std::span<rte_mbuf*> frames) noexcept;
   std::size_t keep_acceptable(std::span<rte_mbuf*> frames) noexcept;
   [[nodiscard]] bool is_whole(const rte_mbuf& frame) const noexcept;

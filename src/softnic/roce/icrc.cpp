@@ -11,12 +11,12 @@ namespace {
 
 template <IpVersion Version>
 std::uint32_t icrc_of(std::span<const std::byte> packet) noexcept {
-  constexpr const IcrcMask& mask = kIcrcMask<Version>;
-  std::array<std::uint8_t, mask.bytes> headers{};
+  constexpr const IcrcMask& kMask = kIcrcMask<Version>;
+  std::array<std::uint8_t, kMask.bytes> headers{};
   std::memcpy(headers.data(), packet.data() - kIcrcPrefixBytes, headers.size());
-  for (std::size_t i = 0; i < headers.size(); ++i) headers[i] |= mask.ones[i];
+  for (std::size_t i = 0; i < headers.size(); ++i) headers[i] |= kMask.ones[i];
 
-  const auto rest = packet.subspan(mask.bytes - kIcrcPrefixBytes);
+  const auto rest = packet.subspan(kMask.bytes - kIcrcPrefixBytes);
   return crc32_gzip_refl(crc32_gzip_refl(0, headers.data(), headers.size()),
                          reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
 }

@@ -52,10 +52,10 @@ struct alignas(kBlockBytes) Factors {
 
 // Indexed by the words, then the whole blocks, that follow a block: a packet reads one row.
 constexpr auto kFactors = [] {
-  constexpr std::size_t blocks = kLongPacketBytes / kBlockBytes + 1;
-  std::array<std::array<Factors, blocks>, kWordsPerBlock> table{};
+  constexpr std::size_t kBlocks = kLongPacketBytes / kBlockBytes + 1;
+  std::array<std::array<Factors, kBlocks>, kWordsPerBlock> table{};
   std::uint64_t power = times_x32(std::uint64_t{1} << 32);
-  for (std::size_t words = 0; words < blocks * kWordsPerBlock; ++words) {
+  for (std::size_t words = 0; words < kBlocks * kWordsPerBlock; ++words) {
     table[words % kWordsPerBlock][words / kWordsPerBlock] = {times_x32(times_x32(power)), power};
     power = times_x32(power);
   }
@@ -88,7 +88,7 @@ __m128i load_block(const T* from) noexcept {
 template <IpVersion Version>
 [[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t short_icrc(
     std::span<const std::byte> packet) noexcept {
-  constexpr const IcrcMask& mask = kIcrcMask<Version>;
+  constexpr const IcrcMask& kMask = kIcrcMask<Version>;
   const std::byte* const start = packet.data() - kIcrcPrefixBytes;
   const std::size_t bytes = packet.size() + kIcrcPrefixBytes;
   const std::size_t blocks = bytes / kBlockBytes;
@@ -98,14 +98,14 @@ template <IpVersion Version>
   const __m128i last = load_block(start + bytes - kBlockBytes) & load_block(&kKeepLast[last_words]);
   __m128i sum = weigh(last, kFactors[0][0]);
 
-  constexpr std::size_t masked_blocks = mask.bytes / kBlockBytes;
+  constexpr std::size_t kMaskedBlocks = kMask.bytes / kBlockBytes;
 #pragma GCC unroll 4
-  for (std::size_t i = 0; i < masked_blocks; ++i) {
-    __m128i block = load_block(start + i * kBlockBytes) | load_block(&mask.ones[i * kBlockBytes]);
+  for (std::size_t i = 0; i < kMaskedBlocks; ++i) {
+    __m128i block = load_block(start + i * kBlockBytes) | load_block(&kMask.ones[i * kBlockBytes]);
     if (i == 0) block ^= _mm_cvtsi32_si128(-1);  // the CRC register starts as ones
     sum ^= weigh(block, row[blocks - 1 - i]);
   }
-  for (std::size_t i = masked_blocks; i < blocks; ++i) {
+  for (std::size_t i = kMaskedBlocks; i < blocks; ++i) {
     sum ^= weigh(load_block(start + i * kBlockBytes), row[blocks - 1 - i]);
   }
   return reduce(sum);
@@ -116,9 +116,9 @@ template <IpVersion Version>
     std::span<const std::byte> packet) noexcept {
   if (packet.size() < kLongPacketBytes) return short_icrc<Version>(packet);
 
-  constexpr std::size_t headers = kIcrcMask<Version>.bytes - kIcrcPrefixBytes;
-  const auto rest = packet.subspan(headers);
-  return crc32_gzip_refl(short_icrc<Version>(packet.first(headers)),
+  constexpr std::size_t kHeaderBytes = kIcrcMask<Version>.bytes - kIcrcPrefixBytes;
+  const auto rest = packet.subspan(kHeaderBytes);
+  return crc32_gzip_refl(short_icrc<Version>(packet.first(kHeaderBytes)),
                          reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
 }
 

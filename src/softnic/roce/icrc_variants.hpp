@@ -22,18 +22,18 @@ constexpr IcrcMask icrc_mask(IpVersion version) noexcept {
   const auto set = [&mask](std::size_t offset, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) mask.ones[offset + i] = 0xFF;
   };
-  constexpr std::size_t ip = kIcrcPrefixBytes;
-  const std::size_t udp = ip + (v4 ? 20 : 40);
+  constexpr std::size_t kIp = kIcrcPrefixBytes;
+  const std::size_t udp = kIp + (v4 ? 20 : 40);
   const std::size_t bth = udp + 8;
   set(0, kIcrcPrefixBytes);
   if (v4) {
-    set(ip + 1, 1);   // type of service
-    set(ip + 8, 1);   // time to live
-    set(ip + 10, 2);  // checksum
+    set(kIp + 1, 1);   // type of service
+    set(kIp + 8, 1);   // time to live
+    set(kIp + 10, 2);  // checksum
   } else {
-    mask.ones[ip] = 0x0F;  // traffic class and flow label
-    set(ip + 1, 3);
-    set(ip + 7, 1);  // hop limit
+    mask.ones[kIp] = 0x0F;  // traffic class and flow label
+    set(kIp + 1, 3);
+    set(kIp + 7, 1);  // hop limit
   }
   set(udp + 6, 2);  // checksum
   set(bth + 4, 1);  // FECN, BECN
