@@ -8,18 +8,21 @@
 namespace manaq::queues {
 namespace {
 
-constexpr std::size_t kRoutesPerQp = 4;
+constexpr std::size_t kRoutesPerQp = hw::rc_queues;
 
 // The work queues whose CQEs belong to one side of a queue pair.
 template <class Visitor>
 void for_each_source(const SendQueue& send, const ReceiveQueue& receive, Side side, Visitor visit) {
+  const auto beside_send = [&](hw::RcQueue queue) {
+    return hw::from_send_queue(hw::QueueId{raw(send.id()) + hw::kIdInGroup[queue]});
+  };
   if (side == Side::send) {
     visit(hw::from_send_queue(send.id()));
     if (send.is_rc()) visit(hw::from_receive_queue(send.read_id()));
+    if (send.is_rc()) visit(beside_send(hw::rc_memory));
   } else {
     visit(hw::from_receive_queue(receive.id()));
-    const hw::QueueId respond{raw(send.id()) + hw::kIdInGroup[hw::rc_respond]};
-    if (send.is_rc()) visit(hw::from_send_queue(respond));
+    if (send.is_rc()) visit(beside_send(hw::rc_respond));
   }
 }
 
@@ -37,67 +40,77 @@ CompletionQueue::CompletionQueue(Ring ring, bus::DoorbellPage page,
                                  std::function<void(QueuePair&)> stop)
     : reader_(ring, page), stop_(std::move(stop)) {}
 
-// Returns whether the CQE said anything.
-inline bool CompletionQueue::note_send_entry(QueuePair& qp, const hw::Cqe& cqe) noexcept {
-  if (type_of(cqe) == hw::CqeType::acknowledged) [[likely]] {
-    qp.send_.note_acknowledged(cqe);
-    return true;
-  }
-  if (type_of(cqe) == hw::CqeType::ud) {
-    qp.send_.note_datagram_sent(cqe);
-  } else if (type_of(cqe) == hw::CqeType::error) {
-    qp.send_.note_error(cqe);
+[[gnu::always_inline]] inline void CompletionQueue::retire(QueuePair& qp,
+                                                           Completions& out) noexcept {
+  if (!qp.send_.retire(out)) {
+    half_retired_ = &qp;
+  } else if (qp.send_.has_failure()) [[unlikely]] {
+    out.next = on_send_error(qp, out);
   } else {
-    return false;
+    qp.send_.await_progress();
   }
-  if (qp.send_.has_failure()) [[unlikely]]
-    qp.enter_error();
-  return true;
-}
-
-ibv_wc* CompletionQueue::on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
-                                          Completions out) noexcept {
-  auto& requests = qp.receive_.requests();
-  if (requests.device_has_work()) requests.fail_oldest(fault_of(cqe), out);
-  qp.enter_error();
-  return out.next;
 }
 
 // A CQE that names no queue, or that its queue cannot place, is passed over.
 std::size_t CompletionQueue::drain(std::span<ibv_wc> completions) noexcept {
+  if (completions.empty()) return 0;
   Completions out{completions.data(), completions.data() + completions.size()};
-  SendQueue* retiring = std::exchange(half_retired_, nullptr);
-  for (;;) {
-    if (retiring != nullptr) {
-      if (!retiring->retire(out)) {
-        half_retired_ = retiring;
-        break;
-      }
-      retiring = nullptr;
-    }
-    if (out.full()) break;
+  if (half_retired_ != nullptr) retire(*std::exchange(half_retired_, nullptr), out);
+  while (!out.full()) {
     const hw::Cqe* cqe = reader_.peek();
     if (cqe == nullptr) {
       if (reader_.overflowed()) [[unlikely]]
         on_overflow();
+      // A failure that was just read is flushed in the same poll.
+      if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
+        out.next = flush(out);
       break;
     }
     const Routes::Route& route = routes_.find(source_of(*cqe));
     if (QueuePair* qp = route.qp; qp != nullptr) [[likely]] {
       if (route.side == Side::send) {
-        if (note_send_entry(*qp, *cqe)) retiring = &qp->send_;
-      } else if (type_of(*cqe) != hw::CqeType::error) [[likely]] {
-        qp->receive_.complete(*cqe, out);
-      } else {
-        out.next = on_receive_error(*qp, *cqe, out);
+        if (qp->send_.note(*cqe)) retire(*qp, out);
+      } else if (!qp->receive_.complete(*cqe, out)) [[unlikely]] {
+        if (type_of(*cqe) == hw::CqeType::error) out.next = on_receive_error(*qp, *cqe, out);
       }
     }
     reader_.pop();
   }
-  // A failure that was just read is flushed in the same poll.
-  if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
-    out.next = flush(out);
   return static_cast<std::size_t>(out.next - completions.data());
+}
+
+// Here and on the receive side, an error that belongs to no request is left to the device's event.
+ibv_wc* CompletionQueue::on_send_error(QueuePair& qp, Completions out) noexcept {
+  auto& requests = qp.send_.requests();
+  if (!requests.device_has_work()) {
+    qp.send_.take_failure();
+    qp.send_.await_progress();
+  } else if (out.full()) {
+    half_retired_ = &qp;
+  } else {
+    requests.fail_oldest(qp.send_.take_failure(), out);
+    fail(qp);
+  }
+  return out.next;
+}
+
+ibv_wc* CompletionQueue::on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
+                                          Completions out) noexcept {
+  if (auto& requests = qp.receive_.requests(); requests.device_has_work()) {
+    requests.fail_oldest(fault_of(cqe), out);
+    fail(qp);
+  }
+  return out.next;
+}
+
+void CompletionQueue::fail(QueuePair& qp) noexcept {
+  if (!qp.device_flushes_) stop(qp);
+  qp.enter_error();
+}
+
+void CompletionQueue::stop(QueuePair& qp) noexcept {
+  if (!qp.device_stopped_) stop_(qp);
+  qp.device_stopped_ = true;
 }
 
 std::size_t CompletionQueue::drain_unusual(std::span<ibv_wc> completions) noexcept {
@@ -109,20 +122,32 @@ std::size_t CompletionQueue::drain_unusual(std::span<ibv_wc> completions) noexce
   return static_cast<std::size_t>(flush({first, first + completions.size()}) - first);
 }
 
-// With room left in `out`, no CQE is waiting that could still report a success.
+// Whether the device has nothing more to say about this side's requests. No CQE is waiting.
+bool CompletionQueue::may_flush(QueuePair& qp, Side side) noexcept {
+  const bool device_has_work = side == Side::send ? qp.send_.requests().device_has_work()
+                                                  : qp.receive_.requests().device_has_work();
+  if (!device_has_work) return true;
+  if (std::uint32_t& patience = qp.flush_[raw(side)].patience; patience != 0) {
+    --patience;
+    return false;
+  }
+  if (qp.device_stopped_) return true;
+  stop(qp);  // the next poll reads what the device wrote meanwhile
+  return false;
+}
+
 ibv_wc* CompletionQueue::flush(Completions out) noexcept {
   const hw::Fault cause = overflowed_ ? kCqOverflow : hw::Fault::flushed_by_driver;
-  bool done = !overflowed_;
   for (const Side side : {Side::send, Side::receive}) {
     std::erase_if(to_flush_[raw(side)], [&](QueuePair* qp) {
+      if (!may_flush(*qp, side)) return false;
       const bool flushed = side == Side::send ? qp->send_.requests().flush(cause, out)
                                               : qp->receive_.requests().flush(cause, out);
-      qp->flush_due_[raw(side)] = !flushed;
-      done = done && flushed;
+      qp->flush_[raw(side)].listed = !flushed;
       return flushed;
     });
   }
-  if (done) {
+  if (!overflowed_ && std::ranges::all_of(to_flush_, std::ranges::empty)) {
     unusual_ = false;
     if (alerted_) unusual_ = true;  // an alert came in between
   }
@@ -135,7 +160,7 @@ void CompletionQueue::on_overflow() noexcept {
   unusual_ = true;
   routes_.for_each([this](const Routes::Route& route) {
     if (route.qp->state_ == IBV_QPS_RESET) return;
-    if (route.qp->state_ != IBV_QPS_ERR) stop_(*route.qp);
+    stop(*route.qp);
     route.qp->flush_without_device();
   });
 }
@@ -162,12 +187,12 @@ void CompletionQueue::forget(QueuePair& qp, Side side) noexcept {
     const Routes::Route& route = routes_.find(source_of(cqe));
     if (route.qp == &qp && route.side == side) cqe.kind = raw(hw::CqeType::nothing);
   });
-  if (half_retired_ == &qp.send_) half_retired_ = nullptr;
-  if (std::exchange(qp.flush_due_[raw(side)], false)) std::erase(to_flush_[raw(side)], &qp);
+  if (half_retired_ == &qp) half_retired_ = nullptr;
+  if (std::exchange(qp.flush_[raw(side)].listed, false)) std::erase(to_flush_[raw(side)], &qp);
 }
 
 void CompletionQueue::flush_later(QueuePair& qp, Side side) noexcept {
-  if (!std::exchange(qp.flush_due_[raw(side)], true)) to_flush_[raw(side)].push_back(&qp);
+  if (!std::exchange(qp.flush_[raw(side)].listed, true)) to_flush_[raw(side)].push_back(&qp);
   unusual_ = true;
 }
 

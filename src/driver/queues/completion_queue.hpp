@@ -16,12 +16,12 @@
 
 namespace manaq::queues {
 
-class SendQueue;
-
 // The hot path of a CQ: reads CQEs, and has each one's queue turn it into completions.
 class CompletionQueue : Pinned {
  public:
-  // After an overflow, `stop` must make the device stop a queue pair before it returns.
+  // `stop` must move a queue pair to ERR on the device before it returns. A poll calls it before it
+  // hands back buffers that the device has not given up: after an overflow, or a failure that the
+  // device does not flush.
   CompletionQueue(Ring ring, bus::DoorbellPage page, std::function<void(QueuePair&)> stop);
 
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept {
@@ -52,10 +52,14 @@ class CompletionQueue : Pinned {
 
   std::size_t drain(std::span<ibv_wc> completions) noexcept;
   std::size_t drain_unusual(std::span<ibv_wc> completions) noexcept;
-  static bool note_send_entry(QueuePair& qp, const hw::Cqe& cqe) noexcept;
-  [[gnu::cold]] static ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
-                                                Completions out) noexcept;
+  void retire(QueuePair& qp, Completions& out) noexcept;
+  [[gnu::cold]] ibv_wc* on_send_error(QueuePair& qp, Completions out) noexcept;
+  [[gnu::cold]] ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
+                                         Completions out) noexcept;
   [[gnu::cold]] void on_overflow() noexcept;
+  void fail(QueuePair& qp) noexcept;
+  void stop(QueuePair& qp) noexcept;
+  bool may_flush(QueuePair& qp, Side side) noexcept;
   ibv_wc* flush(Completions out) noexcept;
 
   CqReader reader_;
@@ -63,7 +67,7 @@ class CompletionQueue : Pinned {
   std::atomic<bool> unusual_ = false;
   std::atomic<bool> alerted_ = false;
   bool overflowed_ = false;
-  SendQueue* half_retired_ = nullptr;  // its last CQE gave more than the caller had room for
+  QueuePair* half_retired_ = nullptr;  // its last CQE gave more than the caller had room for
   Routes routes_;
   std::array<std::vector<QueuePair*>, 2> to_flush_;  // by side
   std::function<void(QueuePair&)> stop_;

@@ -61,21 +61,13 @@ class Outstanding {
     device_end_ = ++oldest_;
   }
 
-  // The device has stopped, and will say no more about its requests once the CQ is empty.
-  void device_stopped() noexcept { device_stopped_ = true; }
-
-  // For a queue pair in ERR whose CQ is empty. Returns whether nothing is left.
+  // Returns whether nothing is left.
   bool flush(hw::Fault cause, Completions& out) noexcept {
-    if (device_stopped_ || !device_has_work()) {
-      while (!empty() && !out.full()) fail_oldest(cause, out);
-    }
+    while (!empty() && !out.full()) fail_oldest(cause, out);
     return empty();
   }
 
-  void reset() noexcept {
-    oldest_ = end_ = device_end_ = 0;
-    device_stopped_ = false;
-  }
+  void reset() noexcept { oldest_ = end_ = device_end_ = 0; }
 
  private:
   std::vector<Request> slots_;
@@ -85,7 +77,6 @@ class Outstanding {
   std::uint32_t oldest_ = 0;
   std::uint32_t end_ = 0;
   std::uint32_t device_end_ = 0;
-  bool device_stopped_ = false;
 };
 
 }  // namespace manaq::queues

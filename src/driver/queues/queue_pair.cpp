@@ -41,9 +41,10 @@ Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexc
 }
 
 void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
+  device_stopped_ = state == IBV_QPS_ERR;
+  if (state == IBV_QPS_ERR) enter_error();
   const ibv_qp_state before = std::exchange(state_, state);
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) send_.start(sq_psn);
-  if (state == IBV_QPS_ERR) flush_without_device();
   if (state == IBV_QPS_RESET) {
     send_cq_.forget(*this, Side::send);
     recv_cq_.forget(*this, Side::receive);
@@ -72,25 +73,22 @@ void QueuePair::act_on_reports() noexcept {
   if (device_lost_) {
     flush_without_device();
   } else if (failure_reported_) {
+    device_stopped_ = true;
     enter_error();
   }
 }
 
-// Each side waits for its own error CQE, if one will come: it tells which requests succeeded.
 void QueuePair::enter_error() noexcept {
-  state_ = IBV_QPS_ERR;
-  if (!device_flushes_) {
-    send_.requests().device_stopped();
-    receive_.requests().device_stopped();
-  }
+  if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
+  for (Flush& side : flush_) side.patience = device_flushes_ ? kPollsForErrorCqe : 0;
   send_cq_.flush_later(*this, Side::send);
   recv_cq_.flush_later(*this, Side::receive);
 }
 
 void QueuePair::flush_without_device() noexcept {
-  send_.requests().device_stopped();
-  receive_.requests().device_stopped();
+  device_stopped_ = true;
   enter_error();
+  for (Flush& side : flush_) side.patience = 0;
 }
 
 ibv_qp_state QueuePair::state() const noexcept {

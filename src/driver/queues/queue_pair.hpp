@@ -19,6 +19,10 @@ class CompletionQueue;
 // The hot path of a queue pair: its two queues, and what its state allows of them.
 class QueuePair : Pinned {
  public:
+  // In ERR, each side waits for the device's error CQE, which tells which requests succeeded. If
+  // this many polls do not bring it, the driver stops the QP and flushes the side by itself.
+  static constexpr std::uint32_t kPollsForErrorCqe = 1000;
+
   QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq, CompletionQueue& recv_cq);
   // The device must be done with the QP.
   ~QueuePair();
@@ -52,6 +56,12 @@ class QueuePair : Pinned {
  private:
   friend class CompletionQueue;
 
+  // How far the flush of one side has come.
+  struct Flush {
+    bool listed = false;         // by its CQ
+    std::uint32_t patience = 0;  // the polls for which it still waits for its error CQE
+  };
+
   Posted post_send_unready(std::span<const SendRequest> requests) noexcept;
   Posted post_recv_unready(std::span<const RecvRequest> requests) noexcept;
   void enter_error() noexcept;
@@ -65,7 +75,8 @@ class QueuePair : Pinned {
   CompletionQueue& send_cq_;
   CompletionQueue& recv_cq_;
   bool device_flushes_;
-  std::array<bool, 2> flush_due_ = {};  // by side: whether its CQ has this on its list
+  bool device_stopped_ = false;      // it is known to do no more DMA for this QP
+  std::array<Flush, 2> flush_ = {};  // by side
   std::atomic<bool> failure_reported_ = false;
   std::atomic<bool> device_lost_ = false;
 };

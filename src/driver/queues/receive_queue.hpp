@@ -27,12 +27,12 @@ class ReceiveQueue {
 
   Posted post(std::span<const RecvRequest> requests) noexcept;
 
-  // Completes the oldest receive, unless the CQE is not about it. `out` has room.
-  void complete(const hw::Cqe& cqe, Completions& out) noexcept {
+  // Completes the oldest receive, if the CQE reports its success. `out` has room.
+  bool complete(const hw::Cqe& cqe, Completions& out) noexcept {
     const std::uint32_t kind = hw::cqe::Type::of(cqe.kind) - first_type_;
     if (kind >= types_.size() || round_down(cqe.position, hw::kUnitBytes) != start_ ||
         !requests_.device_has_work()) [[unlikely]] {
-      return;
+      return false;
     }
     const Request& request = requests_[requests_.oldest()];
     requests_.retired_up_to(requests_.oldest() + 1);
@@ -55,6 +55,7 @@ class ReceiveQueue {
         .sl = 0,
         .dlid_path_bits = 0,
     };
+    return true;
   }
 
   void reset() noexcept;

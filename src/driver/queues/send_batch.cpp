@@ -59,7 +59,7 @@ class SendQueue::Batch : Pinned {
       } else if (request.sges.size() == 1) [[likely]] {
         status = (this->*Append)(request, request.sges.first(1));
       } else if (request.sges.size() <= queue_.max_sges_) {
-        status = (this->*Append)(request, or_dummy(request.sges));
+        status = (this->*Append)(request, request.sges);
       }
       if (status != PostStatus::ok) [[unlikely]] {
         return {static_cast<std::size_t>(&request - requests.data()), status};
@@ -69,6 +69,7 @@ class SendQueue::Batch : Pinned {
   }
 
   PostStatus append_rc(const SendRequest& request, std::span<const ibv_sge> list) noexcept {
+    list = or_dummy(list);
     if (request.opcode == IBV_WR_SEND) return append<hw::Opcode::send>(request, list);
     if (request.opcode == IBV_WR_RDMA_WRITE) return append<hw::Opcode::write>(request, list);
     if (request.opcode == IBV_WR_RDMA_READ) return append<hw::Opcode::read>(request, list);
@@ -77,6 +78,7 @@ class SendQueue::Batch : Pinned {
     return append<hw::Opcode::write_imm>(request, list);
   }
 
+  // The address vector is an SGE, so an empty datagram needs no dummy.
   PostStatus append_ud(const SendRequest& request, std::span<const ibv_sge> list) noexcept {
     const bool immediate = request.opcode == IBV_WR_SEND_WITH_IMM;
     if (!immediate && request.opcode != IBV_WR_SEND) return PostStatus::bad_opcode;
@@ -86,6 +88,7 @@ class SendQueue::Batch : Pinned {
     if (length > queue_.mtu_) return PostStatus::message_too_long;
     const auto slots = static_cast<std::uint32_t>(1 + list.size());
     const std::uint32_t end = tail_ + hw::wqe_bytes(OobSize::large, slots);
+    if (end - tail_ > hw::kMaxSendWqeBytes) return PostStatus::too_many_sges;
     const WqeRing ring = queue_.ring_;
     if (!ring.holds(queue_.start_, end)) return PostStatus::queue_full;
 

@@ -27,7 +27,7 @@ void SendQueue::start(Psn first) noexcept {
   // Nobody checks a datagram's PSN, and the vendor's driver counts them from 0.
   if (!is_rc()) return;
   next_psn_ = undone_ = first;
-  arm(first);
+  await_progress();
 }
 
 void SendQueue::reset() noexcept {
@@ -36,12 +36,22 @@ void SendQueue::reset() noexcept {
   next_psn_ = undone_ = Psn();
   next_sequence_ = 1;
   failure_ = hw::Fault::none;
-  must_arm_ = false;
   if (is_rc()) *rollback_ = hw::Rollback();
 }
 
+bool SendQueue::note_other(const hw::Cqe& cqe) noexcept {
+  const auto type = static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind));
+  if (type == hw::CqeType::ud && !is_rc()) {
+    note_datagram_sent(cqe);
+    return true;
+  }
+  if (type != hw::CqeType::error) return false;
+  note_done_before(Psn(cqe.sequence));
+  failure_ = fault_of(cqe);
+  return true;
+}
+
 void SendQueue::note_datagram_sent(const hw::Cqe& cqe) noexcept {
-  if (is_rc()) return;
   const std::uint32_t position = round_down(cqe.value, hw::kUnitBytes);
   std::uint32_t start = start_;
   for (std::uint32_t index = requests_.oldest(); index != requests_.device_end(); ++index) {
@@ -53,11 +63,6 @@ void SendQueue::note_datagram_sent(const hw::Cqe& cqe) noexcept {
     }
     start = request.end;
   }
-}
-
-void SendQueue::note_error(const hw::Cqe& cqe) noexcept {
-  note_done_before(Psn(cqe.sequence));
-  failure_ = fault_of(cqe);
 }
 
 }  // namespace manaq::queues

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/psn.hpp"
 #include "driver/queues/layout.hpp"
@@ -18,7 +19,7 @@ namespace manaq::queues {
 // Writes send WQEs, and retires them as the device reports progress.
 //
 // The device reports no single request. A CQE says that everything through some PSN is done, and
-// the `note_` functions take that down; `retire` then hands out the completions, over as many polls
+// `note` takes that down; `retire` then hands out the completions, over as many polls
 // as it takes.
 class SendQueue {
  public:
@@ -41,16 +42,26 @@ class SendQueue {
   Posted post_rc(std::span<const SendRequest> requests) noexcept;
   Posted post_ud(std::span<const SendRequest> requests) noexcept;
 
-  void note_acknowledged(const hw::Cqe& cqe) noexcept {
+  // Returns whether the CQE is of a kind that this queue knows.
+  bool note(const hw::Cqe& cqe) noexcept {
+    if (hw::cqe::Type::of(cqe.kind) != raw(hw::CqeType::acknowledged)) return note_other(cqe);
     if (hw::cqe::NakKind::of(cqe.value) == 0) note_done_before(Psn(cqe.sequence) + 1);
-    must_arm_ = is_rc();
+    return true;
   }
-  void note_datagram_sent(const hw::Cqe& cqe) noexcept;
-  void note_error(const hw::Cqe& cqe) noexcept;
-  [[nodiscard]] bool has_failure() const noexcept { return failure_ != hw::Fault::none; }
 
-  // Returns false if `out` filled up first.
+  // Retires the requests that are done. Returns false if `out`, which has room, fills up first.
   bool retire(Completions& out) noexcept;
+
+  // Asks for the next CQE. Even an unsignalled request is waited for: only a CQE frees its space.
+  void await_progress() noexcept {
+    if (!is_rc()) return;
+    const Psn psn =
+        requests_.device_has_work() ? requests_[requests_.oldest()].last_psn : next_psn_;
+    page_.ring(hw::kPsnDoorbell, hw::psn_doorbell(read_ring_.id(), psn));
+  }
+
+  [[nodiscard]] bool has_failure() const noexcept { return failure_ != hw::Fault::none; }
+  hw::Fault take_failure() noexcept { return std::exchange(failure_, hw::Fault::none); }
 
   [[nodiscard]] bool is_rc() const noexcept { return rollback_ != nullptr; }
   [[nodiscard]] hw::QueueId id() const noexcept { return ring_.id(); }
@@ -67,9 +78,8 @@ class SendQueue {
   void note_done_before(Psn psn) noexcept {
     if (psn - undone_ <= next_psn_ - undone_) undone_ = psn;
   }
-  void arm(Psn psn) noexcept {
-    page_.ring(hw::kPsnDoorbell, hw::psn_doorbell(read_ring_.id(), psn));
-  }
+  bool note_other(const hw::Cqe& cqe) noexcept;
+  void note_datagram_sent(const hw::Cqe& cqe) noexcept;
 
   WqeRing ring_;
   std::uint32_t start_ = 0;  // of the oldest WQE that the device owns
@@ -84,7 +94,6 @@ class SendQueue {
   bus::DoorbellPage page_;
   hw::Rollback* rollback_;
   hw::Fault failure_ = hw::Fault::none;  // of the oldest request that is not done
-  bool must_arm_ = false;
   bool is_gsi_;
   std::uint32_t max_sges_;
   std::uint64_t posted_ = 0;
@@ -100,51 +109,35 @@ class SendQueue {
   std::uint64_t read_doorbells_ = 0;
 };
 
-inline bool SendQueue::retire(Completions& out) noexcept {
+[[gnu::always_inline]] inline bool SendQueue::retire(Completions& out) noexcept {
   const Psn undone = undone_;
   const std::uint32_t device_end = requests_.device_end();
   std::uint32_t index = requests_.oldest();
-  bool finished = true;
-  for (; index != device_end; ++index) {
-    const Request& request = requests_[index];
-    if (request.last_psn >= undone) break;
-    if (request.signalled == 0) continue;
-    if (out.full()) {
-      finished = false;
-      break;
-    }
+  const auto next_is_done = [&] {
+    return index != device_end && requests_[index].last_psn < undone;
+  };
+  if (!next_is_done()) return true;
+
+  const Request* request = nullptr;
+  do {
+    request = &requests_[index++];
+    if (request->signalled == 0) continue;
     ibv_wc& completion = *out.next++;
-    completion.wr_id = request.wr_id;
+    completion.wr_id = request->wr_id;
     completion.status = IBV_WC_SUCCESS;
-    completion.opcode = request.opcode;
+    completion.opcode = request->opcode;
     completion.vendor_err = 0;
-    completion.byte_len = request.length;
+    completion.byte_len = request->length;
     completion.qp_num = requests_.qp_number();
     completion.wc_flags = 0;
-  }
+    if (out.full()) break;
+  } while (next_is_done());
 
-  if (index != requests_.oldest()) {
-    const Request& last = requests_[index - 1];
-    requests_.retired_up_to(index);
-    start_ = last.end;
-    read_start_ = last.read_end;
-    if (is_rc()) rollback_->left = last.end / hw::kUnitBytes;
-  }
-  if (!finished) return false;
-  if (has_failure()) [[unlikely]] {
-    if (requests_.device_has_work()) {
-      if (out.full()) return false;
-      requests_.fail_oldest(failure_, out);
-    }
-    failure_ = hw::Fault::none;
-    return true;
-  }
-  if (must_arm_) {
-    // Even an unsignalled request is waited for: only a CQE frees its space.
-    must_arm_ = false;
-    arm(index != device_end ? requests_[index].last_psn : next_psn_);
-  }
-  return true;
+  requests_.retired_up_to(index);
+  start_ = request->end;
+  read_start_ = request->read_end;
+  if (is_rc()) rollback_->left = start_ / hw::kUnitBytes;
+  return !next_is_done();
 }
 
 }  // namespace manaq::queues
