@@ -26,12 +26,8 @@ void for_each_source(const SendQueue& send, const ReceiveQueue& receive, Side si
   }
 }
 
-hw::CqeSource source_of(const hw::Cqe& cqe) noexcept {
-  return hw::CqeSource{hw::cqe::Source::of(cqe.tag)};
-}
-
-hw::CqeType type_of(const hw::Cqe& cqe) noexcept {
-  return static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind));
+hw::CqeSource source_of(std::uint32_t tag) noexcept {
+  return hw::CqeSource{hw::cqe::Source::of(tag)};
 }
 
 }  // namespace
@@ -40,9 +36,9 @@ CompletionQueue::CompletionQueue(Ring ring, bus::DoorbellPage page,
                                  std::function<void(QueuePair&)> stop)
     : reader_(ring, page), stop_(std::move(stop)) {}
 
-[[gnu::always_inline]] inline void CompletionQueue::retire(QueuePair& qp,
-                                                           Completions& out) noexcept {
-  if (!qp.send_.retire(out)) {
+inline void CompletionQueue::after_retiring(QueuePair& qp, Completions& out) noexcept {
+  qp.send_.publish_retired();
+  if (qp.send_.has_more_to_retire()) {
     half_retired_ = &qp;
   } else if (qp.send_.has_failure()) [[unlikely]] {
     out.next = on_send_error(qp, out);
@@ -51,30 +47,64 @@ CompletionQueue::CompletionQueue(Ring ring, bus::DoorbellPage page,
   }
 }
 
+inline void CompletionQueue::read_sends(QueuePair& qp, CqReader::Run& run,
+                                        Completions& out) noexcept {
+  do {
+    qp.send_.note(run.entry());
+    qp.send_.retire(out);
+  } while (run.advance(!out.full() && !qp.send_.has_failure()));
+  after_retiring(qp, out);
+}
+
+inline void CompletionQueue::read_receives(QueuePair& qp, CqReader::Run& run,
+                                           Completions& out) noexcept {
+  do {
+    if (!qp.receive_.complete(run.entry(), out)) [[unlikely]]
+      out.next = on_receive_error(qp, run.entry(), out);
+  } while (run.advance(!out.full()));
+}
+
 // A CQE that names no queue, or that its queue cannot place, is passed over.
-std::size_t CompletionQueue::drain(std::span<ibv_wc> completions) noexcept {
-  if (completions.empty()) return 0;
-  Completions out{completions.data(), completions.data() + completions.size()};
-  if (half_retired_ != nullptr) retire(*std::exchange(half_retired_, nullptr), out);
+inline void CompletionQueue::drain(Completions& out) noexcept {
+  const auto read = [&](CqReader::Run& run) {
+    const Routes::Route* route = routes_.find(source_of(run.tag()));
+    if (route == nullptr) [[unlikely]] {
+      run.advance(false);
+    } else if (route->side == Side::send) {
+      read_sends(*route->qp, run, out);
+    } else {
+      read_receives(*route->qp, run, out);
+    }
+  };
+  if (half_retired_ != nullptr) {
+    QueuePair& qp = *std::exchange(half_retired_, nullptr);
+    qp.send_.retire(out);
+    after_retiring(qp, out);
+  }
   while (!out.full()) {
-    const hw::Cqe* cqe = reader_.peek();
-    if (cqe == nullptr) {
-      if (reader_.overflowed()) [[unlikely]]
-        on_overflow();
-      // A failure that was just read is flushed in the same poll.
-      if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
-        out.next = flush(out);
-      break;
-    }
-    const Routes::Route& route = routes_.find(source_of(*cqe));
-    if (QueuePair* qp = route.qp; qp != nullptr) [[likely]] {
-      if (route.side == Side::send) {
-        if (qp->send_.note(*cqe)) retire(*qp, out);
-      } else if (!qp->receive_.complete(*cqe, out)) [[unlikely]] {
-        if (type_of(*cqe) == hw::CqeType::error) out.next = on_receive_error(*qp, *cqe, out);
-      }
-    }
-    reader_.pop();
+    if (reader_.read_run(read)) continue;
+    if (reader_.overflowed()) [[unlikely]]
+      on_overflow();
+    // A failure that was just read is flushed in the same poll.
+    if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
+      out.next = flush(out);
+    break;
+  }
+}
+
+[[gnu::flatten]] std::size_t CompletionQueue::poll(std::span<ibv_wc> completions) noexcept {
+  reader_.page().lend();
+  const bool unusual = unusual_.load(std::memory_order_relaxed);
+  if (unusual) [[unlikely]] {
+    act_on_alerts();
+  } else if (reader_.empty() && half_retired_ == nullptr) {
+    return 0;
+  }
+  Completions out{completions.data(), completions.data() + completions.size()};
+  if (unusual && overflowed_) [[unlikely]] {
+    out.next = flush(out);
+  } else if (!out.full()) {
+    drain(out);
   }
   return static_cast<std::size_t>(out.next - completions.data());
 }
@@ -96,7 +126,8 @@ ibv_wc* CompletionQueue::on_send_error(QueuePair& qp, Completions out) noexcept 
 
 ibv_wc* CompletionQueue::on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
                                           Completions out) noexcept {
-  if (auto& requests = qp.receive_.requests(); requests.device_has_work()) {
+  auto& requests = qp.receive_.requests();
+  if (hw::cqe::Type::of(cqe.kind) == raw(hw::CqeType::error) && requests.device_has_work()) {
     requests.fail_oldest(fault_of(cqe), out);
     fail(qp);
   }
@@ -113,13 +144,10 @@ void CompletionQueue::stop(QueuePair& qp) noexcept {
   qp.device_stopped_ = true;
 }
 
-std::size_t CompletionQueue::drain_unusual(std::span<ibv_wc> completions) noexcept {
+void CompletionQueue::act_on_alerts() noexcept {
   if (alerted_.exchange(false)) {
     routes_.for_each([](const Routes::Route& route) { route.qp->act_on_reports(); });
   }
-  if (!overflowed_) return drain(completions);
-  ibv_wc* const first = completions.data();
-  return static_cast<std::size_t>(flush({first, first + completions.size()}) - first);
 }
 
 // Whether the device has nothing more to say about this side's requests. No CQE is waiting.
@@ -184,8 +212,10 @@ void CompletionQueue::detach(QueuePair& qp, Side side) noexcept {
 // Positions start again after RESET, and ids are used again, so an old CQE could pass for new.
 void CompletionQueue::forget(QueuePair& qp, Side side) noexcept {
   reader_.for_each_unread([&](hw::Cqe& cqe) {
-    const Routes::Route& route = routes_.find(source_of(cqe));
-    if (route.qp == &qp && route.side == side) cqe.kind = raw(hw::CqeType::nothing);
+    const Routes::Route* route = routes_.find(source_of(cqe.tag));
+    if (route == nullptr || route->qp != &qp || route->side != side) return;
+    cqe.kind = raw(hw::CqeType::nothing);
+    cqe.tag &= hw::Owner::kMask;  // no queue has the id 0
   });
   if (half_retired_ == &qp) half_retired_ = nullptr;
   if (std::exchange(qp.flush_[raw(side)].listed, false)) std::erase(to_flush_[raw(side)], &qp);

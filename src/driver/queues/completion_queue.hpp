@@ -24,13 +24,7 @@ class CompletionQueue : Pinned {
   // device does not flush.
   CompletionQueue(Ring ring, bus::DoorbellPage page, std::function<void(QueuePair&)> stop);
 
-  [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept {
-    reader_.page().lend();
-    if (unusual_.load(std::memory_order_relaxed)) [[unlikely]]
-      return drain_unusual(completions);
-    if (reader_.empty() && half_retired_ == nullptr) return 0;
-    return drain(completions);
-  }
+  [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
   void arm() noexcept { reader_.arm(); }
 
@@ -50,17 +44,19 @@ class CompletionQueue : Pinned {
   // Some queue pair has a report to act on. Any thread may say so.
   void alert() noexcept;
 
-  std::size_t drain(std::span<ibv_wc> completions) noexcept;
-  std::size_t drain_unusual(std::span<ibv_wc> completions) noexcept;
-  void retire(QueuePair& qp, Completions& out) noexcept;
-  [[gnu::cold]] ibv_wc* on_send_error(QueuePair& qp, Completions out) noexcept;
-  [[gnu::cold]] ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
-                                         Completions out) noexcept;
-  [[gnu::cold]] void on_overflow() noexcept;
+  void drain(Completions& out) noexcept;
+  [[gnu::cold, gnu::noinline]] void act_on_alerts() noexcept;
+  void read_sends(QueuePair& qp, CqReader::Run& run, Completions& out) noexcept;
+  void read_receives(QueuePair& qp, CqReader::Run& run, Completions& out) noexcept;
+  void after_retiring(QueuePair& qp, Completions& out) noexcept;
+  [[gnu::cold, gnu::noinline]] ibv_wc* on_send_error(QueuePair& qp, Completions out) noexcept;
+  [[gnu::cold, gnu::noinline]] ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
+                                                        Completions out) noexcept;
+  [[gnu::cold, gnu::noinline]] void on_overflow() noexcept;
   void fail(QueuePair& qp) noexcept;
   void stop(QueuePair& qp) noexcept;
   bool may_flush(QueuePair& qp, Side side) noexcept;
-  ibv_wc* flush(Completions out) noexcept;
+  [[gnu::noinline]] ibv_wc* flush(Completions out) noexcept;
 
   CqReader reader_;
   // Whether a poll has more to do than read CQEs: a flush, an alert or an overflow.

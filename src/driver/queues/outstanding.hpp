@@ -2,12 +2,11 @@
 
 #include <infiniband/verbs.h>
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "base/pinned.hpp"
 #include "driver/queues/status.hpp"
 #include "hw/faults.hpp"
 #include "manaq/requests.hpp"
@@ -23,42 +22,50 @@ struct Completions {
 };
 
 // The requests of one queue that have not completed, oldest first, and the rules by which they
-// complete once the queue pair has failed. `Request` has a `wr_id`.
+// complete once the queue pair has failed. `Request` has a `wr_id` and a `next`.
+//
+// The slots are linked in a ring, so that a step costs one load. One slot is spare: it keeps the
+// request that retired last, and so says where the device's part of the work queue starts.
 template <class Request>
-class Outstanding {
+class Outstanding : Pinned {
  public:
   Outstanding(std::uint32_t depth, std::uint32_t qp_number)
-      : slots_(std::bit_ceil(depth)),
-        mask_(std::bit_ceil(depth) - 1),
-        depth_(depth),
-        qp_number_(qp_number) {}
+      : slots_(std::size_t{depth} + 1), qp_number_(qp_number) {
+    for (std::size_t i = 0; i < slots_.size(); ++i)
+      slots_[i].next = &slots_[(i + 1) % slots_.size()];
+    reset();
+  }
 
-  // Indices run free, and are masked on use.
-  [[nodiscard]] std::uint32_t oldest() const noexcept { return oldest_; }
-  [[nodiscard]] std::uint32_t newest_end() const noexcept { return end_; }
+  [[nodiscard]] Request* retired() const noexcept { return retired_; }
+  [[nodiscard]] Request* oldest() const noexcept { return retired_->next; }
+  [[nodiscard]] Request* newest() const noexcept { return newest_; }
   // Requests that are posted in ERR lie beyond this: the device never hears of them.
-  [[nodiscard]] std::uint32_t device_end() const noexcept { return device_end_; }
-  [[nodiscard]] Request& operator[](std::uint32_t index) noexcept { return slots_[index & mask_]; }
+  [[nodiscard]] Request* device_newest() const noexcept { return device_newest_; }
 
   [[nodiscard]] std::uint32_t qp_number() const noexcept { return qp_number_; }
-  [[nodiscard]] std::uint32_t room() const noexcept { return depth_ - (end_ - oldest_); }
-  [[nodiscard]] bool empty() const noexcept { return oldest_ == end_; }
-  [[nodiscard]] bool device_has_work() const noexcept { return oldest_ != device_end_; }
+  [[nodiscard]] bool has_room_after(const Request* request) const noexcept {
+    return request->next != retired_;
+  }
+  [[nodiscard]] bool empty() const noexcept { return retired_ == newest_; }
+  [[nodiscard]] bool device_has_work() const noexcept { return retired_ != device_newest_; }
 
-  void posted_up_to(std::uint32_t end) noexcept { end_ = device_end_ = end; }
-  void retired_up_to(std::uint32_t oldest) noexcept { oldest_ = oldest; }
+  void posted_through(Request* request) noexcept { newest_ = device_newest_ = request; }
+  void retired_through(Request* request) noexcept { retired_ = request; }
 
   template <class Posting>
   Posted post_for_flush(std::span<const Posting> requests) noexcept {
-    const std::size_t fit = std::min<std::size_t>(requests.size(), room());
-    for (const Posting& request : requests.first(fit)) (*this)[end_++].wr_id = request.wr_id;
-    return {fit, fit == requests.size() ? PostStatus::ok : PostStatus::queue_full};
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      if (!has_room_after(newest_)) return {i, PostStatus::queue_full};
+      newest_ = newest_->next;
+      newest_->wr_id = requests[i].wr_id;
+    }
+    return {requests.size(), PostStatus::ok};
   }
 
   // Completes the oldest request with `fault`. The device is done with the rest.
   void fail_oldest(hw::Fault fault, Completions& out) noexcept {
-    *out.next++ = failure((*this)[oldest_].wr_id, qp_number_, fault);
-    device_end_ = ++oldest_;
+    device_newest_ = retired_ = oldest();
+    *out.next++ = failure(retired_->wr_id, qp_number_, fault);
   }
 
   // Returns whether nothing is left.
@@ -67,16 +74,17 @@ class Outstanding {
     return empty();
   }
 
-  void reset() noexcept { oldest_ = end_ = device_end_ = 0; }
+  void reset() noexcept {
+    retired_ = newest_ = device_newest_ = slots_.data();
+    *retired_ = Request{.next = retired_->next};
+  }
 
  private:
+  Request* device_newest_ = nullptr;
+  Request* retired_ = nullptr;
+  Request* newest_ = nullptr;
   std::vector<Request> slots_;
-  std::uint32_t mask_;
-  std::uint32_t depth_;
   std::uint32_t qp_number_;
-  std::uint32_t oldest_ = 0;
-  std::uint32_t end_ = 0;
-  std::uint32_t device_end_ = 0;
 };
 
 }  // namespace manaq::queues

@@ -51,6 +51,8 @@ void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
     send_.reset();
     receive_.reset();
     failure_reported_ = false;
+  } else if (send_cq_.overflowed() || recv_cq_.overflowed()) {
+    enter_error();  // it was in RESET at the time, and no CQE of its will be read
   }
 }
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "hw/doorbell.hpp"
-
 namespace manaq::queues {
 
 // From CqeType::send on.
@@ -28,69 +26,61 @@ ReceiveQueue::ReceiveQueue(const QueuePairLayout& layout)
   const bool rc = layout.transport == Transport::rc;
   types_ = rc ? std::span<const Type>(kRcTypes) : kUdTypes;
   first_type_ = raw(rc ? hw::CqeType::send : hw::CqeType::ud);
-  source_qp_mask_ = rc ? 0 : hw::cqe::Number::kMask;
   doorbell_count_mask_ = rc ? hw::kMaxWqesPerRqDoorbell : 0;
 }
 
-[[gnu::always_inline]] inline Posted ReceiveQueue::post_up_to_one_doorbell(
-    std::span<const RecvRequest> requests) noexcept {
-  const std::size_t fit = std::min<std::size_t>(requests.size(), requests_.room());
-  PostStatus status = fit == requests.size() ? PostStatus::ok : PostStatus::queue_full;
+Posted ReceiveQueue::post_and_ring(std::span<const RecvRequest> requests) noexcept {
   const WqeRing ring = ring_;
-  std::uint32_t index = requests_.newest_end();
-  std::uint32_t tail = tail_;
+  const std::uint32_t start = requests_.retired()->end;
+  Request* newest = requests_.newest();
+  std::uint32_t tail = newest->end;
 
   // Writes all of a WQE, or nothing. Inlined twice, so that one SGE takes no loop.
-  const auto append = [&](std::span<const ibv_sge> list) {
+  const auto append = [&](std::uint64_t wr_id, std::span<const ibv_sge> list) {
     const auto slots = static_cast<std::uint32_t>(list.size());
     const std::uint32_t end = tail + hw::wqe_bytes(hw::OobSize::small, slots);
-    if (!ring.holds(start_, end)) return PostStatus::queue_full;
+    if (!requests_.has_room_after(newest) || !ring.holds(start, end)) return PostStatus::queue_full;
+    newest = newest->next;
+    newest->wr_id = wr_id;
+    newest->end = end;
     ring.at<hw::RecvWqe>(tail) = {{0, hw::wqe_shape(hw::OobSize::small, slots)}, 0, 0};
     ring.write_list(tail + sizeof(hw::RecvWqe), list);
     tail = end;
     return PostStatus::ok;
   };
 
-  for (const RecvRequest& request : requests.first(fit)) {
-    PostStatus written = PostStatus::too_many_sges;
+  Posted posted;
+  for (const RecvRequest& request : requests) {
     if (request.sges.size() == 1) [[likely]] {
-      written = append(request.sges.first(1));
+      posted.status = append(request.wr_id, request.sges.first(1));
     } else if (request.sges.size() <= max_sges_) {
-      written = append(or_dummy(request.sges));
+      posted.status = append(request.wr_id, or_dummy(request.sges));
+    } else {
+      posted.status = PostStatus::too_many_sges;
     }
-    if (written != PostStatus::ok) [[unlikely]] {
-      status = written;
+    if (!posted) [[unlikely]]
       break;
-    }
-    requests_[index++] = {.wr_id = request.wr_id, .end = tail};
+    ++posted.count;
   }
 
-  const std::uint32_t count = index - requests_.newest_end();
-  if (count != 0) {
-    requests_.posted_up_to(index);
-    tail_ = tail;
-    posted_ += count;
+  if (posted.count != 0) {
+    requests_.posted_through(newest);
+    posted_ += posted.count;
     ++doorbells_;
-    page_.ring(hw::kRqDoorbell, hw::rq_doorbell(ring.id(), count & doorbell_count_mask_, tail));
+    const std::uint32_t count = static_cast<std::uint32_t>(posted.count) & doorbell_count_mask_;
+    page_.ring(hw::kRqDoorbell, hw::rq_doorbell(ring.id(), count, tail));
   }
-  return {count, status};
+  return posted;
 }
 
-Posted ReceiveQueue::post(std::span<const RecvRequest> requests) noexcept {
-  // An RC doorbell counts its WQEs in eight bits, so a larger batch takes several.
-  const std::size_t most = doorbell_count_mask_ != 0 ? doorbell_count_mask_ : requests.size();
-  std::size_t done = 0;
-  for (;;) {
-    const Posted part =
-        post_up_to_one_doorbell(requests.subspan(done, std::min(requests.size() - done, most)));
+// An RC doorbell counts its WQEs in eight bits, so a larger batch takes several.
+Posted ReceiveQueue::post_in_parts(std::span<const RecvRequest> requests) noexcept {
+  for (std::size_t done = 0;;) {
+    const auto size = std::min<std::size_t>(requests.size() - done, hw::kMaxWqesPerRqDoorbell);
+    const Posted part = post_and_ring(requests.subspan(done, size));
     done += part.count;
     if (!part || done == requests.size()) return {done, part.status};
   }
-}
-
-void ReceiveQueue::reset() noexcept {
-  requests_.reset();
-  start_ = tail_ = 0;
 }
 
 }  // namespace manaq::queues

@@ -10,6 +10,7 @@
 #include "driver/queues/layout.hpp"
 #include "driver/queues/outstanding.hpp"
 #include "driver/queues/wqe_ring.hpp"
+#include "hw/doorbell.hpp"
 #include "hw/entries.hpp"
 #include "manaq/requests.hpp"
 
@@ -19,46 +20,44 @@ namespace manaq::queues {
 class ReceiveQueue {
  public:
   struct Request {
-    std::uint64_t wr_id;
-    std::uint32_t end;  // of its WQE
+    Request* next = nullptr;
+    std::uint64_t wr_id = 0;
+    std::uint32_t end = 0;  // of its WQE
   };
 
   explicit ReceiveQueue(const QueuePairLayout& layout);
 
-  Posted post(std::span<const RecvRequest> requests) noexcept;
+  Posted post(std::span<const RecvRequest> requests) noexcept {
+    if (requests.size() > hw::kMaxWqesPerRqDoorbell && doorbell_count_mask_ != 0) [[unlikely]]
+      return post_in_parts(requests);
+    return post_and_ring(requests);
+  }
 
   // Completes the oldest receive, if the CQE reports its success. `out` has room.
   bool complete(const hw::Cqe& cqe, Completions& out) noexcept {
     const std::uint32_t kind = hw::cqe::Type::of(cqe.kind) - first_type_;
-    if (kind >= types_.size() || round_down(cqe.position, hw::kUnitBytes) != start_ ||
+    if (kind >= types_.size() ||
+        round_down(cqe.position, hw::kUnitBytes) != requests_.retired()->end ||
         !requests_.device_has_work()) [[unlikely]] {
       return false;
     }
-    const Request& request = requests_[requests_.oldest()];
-    requests_.retired_up_to(requests_.oldest() + 1);
-    start_ = request.end;
+    Request& request = *requests_.oldest();
+    requests_.retired_through(&request);
 
     const Type& type = types_[kind];
-    *out.next++ = {
-        .wr_id = request.wr_id,
-        .status = IBV_WC_SUCCESS,
-        .opcode = type.opcode,
-        .vendor_err = 0,
-        .byte_len = cqe.value,
-        // An invalidated key shares the field, and is in host order.
-        .imm_data = type.flags == IBV_WC_WITH_INV ? cqe.immediate : swap32(cqe.immediate),
-        .qp_num = requests_.qp_number(),
-        .src_qp = cqe.sequence & source_qp_mask_,
-        .wc_flags = type.flags,
-        .pkey_index = 0,
-        .slid = 0,
-        .sl = 0,
-        .dlid_path_bits = 0,
-    };
+    ibv_wc& completion = *out.next++;
+    completion.wr_id = request.wr_id;
+    completion.status = IBV_WC_SUCCESS;
+    completion.opcode = type.opcode;
+    completion.vendor_err = 0;
+    completion.byte_len = cqe.value;
+    completion.qp_num = requests_.qp_number();
+    completion.wc_flags = type.flags;
+    if (type.flags != 0) add_details(cqe, completion);
     return true;
   }
 
-  void reset() noexcept;
+  void reset() noexcept { requests_.reset(); }
 
   [[nodiscard]] hw::QueueId id() const noexcept { return ring_.id(); }
   [[nodiscard]] Outstanding<Request>& requests() noexcept { return requests_; }
@@ -74,19 +73,30 @@ class ReceiveQueue {
   static const std::array<Type, 4> kRcTypes;
   static const std::array<Type, 2> kUdTypes;
 
-  Posted post_up_to_one_doorbell(std::span<const RecvRequest> requests) noexcept;
+  // The fields that only a flag makes valid.
+  static void add_details(const hw::Cqe& cqe, ibv_wc& completion) noexcept {
+    // An invalidated key shares the field, and is in host order.
+    completion.imm_data =
+        completion.wc_flags == IBV_WC_WITH_INV ? cqe.immediate : swap32(cqe.immediate);
+    if ((completion.wc_flags & IBV_WC_GRH) == 0) return;
+    completion.src_qp = hw::cqe::Number::of(cqe.sequence);
+    completion.pkey_index = 0;
+    completion.slid = 0;
+    completion.sl = 0;
+    completion.dlid_path_bits = 0;
+  }
+
+  Posted post_and_ring(std::span<const RecvRequest> requests) noexcept;
+  Posted post_in_parts(std::span<const RecvRequest> requests) noexcept;
 
   WqeRing ring_;
-  std::uint32_t start_ = 0;  // of the oldest WQE that the device owns
-  std::uint32_t tail_ = 0;   // where the next WQE goes
+  std::uint64_t posted_ = 0;
   Outstanding<Request> requests_;
   bus::DoorbellPage page_;
   std::span<const Type> types_;
   std::uint32_t first_type_;
-  std::uint32_t source_qp_mask_;
   std::uint32_t doorbell_count_mask_;  // a UD doorbell counts no WQEs
   std::uint32_t max_sges_;
-  std::uint64_t posted_ = 0;
   std::uint64_t doorbells_ = 0;
 };
 

@@ -23,9 +23,10 @@ class Routes {
     Side side = Side::send;
   };
 
-  // Of an unknown source, the route has no `qp`.
-  [[nodiscard]] const Route& find(hw::CqeSource source) const noexcept {
-    return slots_[slot_of(source)];
+  // Null for an unknown source.
+  [[nodiscard]] const Route* find(hw::CqeSource source) const noexcept {
+    const Route& route = slots_[slot_of(source)];
+    return route.source == source ? &route : nullptr;
   }
 
   // After this, `more` routes can be added.
@@ -53,7 +54,8 @@ class Routes {
   }
   [[nodiscard]] std::size_t slot_of(hw::CqeSource source) const noexcept {
     std::size_t slot = home_of(source);
-    while (slots_[slot].source != source && slots_[slot].source != kFree) [[unlikely]] {
+    while (slots_[slot].source != source) [[unlikely]] {
+      if (slots_[slot].source == kFree) break;
       slot = after(slot);
     }
     return slot;

@@ -33,14 +33,12 @@ std::uint64_t total_length(std::span<const ibv_sge> sges) noexcept {
 class SendQueue::Batch : Pinned {
  public:
   explicit Batch(SendQueue& queue) noexcept
-      : queue_(queue), index_(queue.requests_.newest_end()), tail_(queue.tail_) {}
+      : queue_(queue), newest_(queue.requests_.newest()), tail_(newest_->end) {}
 
   ~Batch() {
-    const std::uint32_t count = index_ - queue_.requests_.newest_end();
-    if (count == 0) return;
-    queue_.requests_.posted_up_to(index_);
-    queue_.tail_ = tail_;
-    queue_.posted_ += count;
+    if (count_ == 0) return;
+    queue_.requests_.posted_through(newest_);
+    queue_.posted_ += count_;
     ++queue_.doorbells_;
     if (queue_.is_rc()) queue_.rollback_->right = last_start_ / hw::kUnitBytes;
     // A READ must find its scatter list.
@@ -51,21 +49,22 @@ class SendQueue::Batch : Pinned {
   // `Append` is inlined twice, so that one SGE takes no loop.
   template <PostStatus (Batch::*Append)(const SendRequest&, std::span<const ibv_sge>) noexcept>
   Posted append_all(std::span<const SendRequest> requests) noexcept {
-    const std::size_t fit = std::min<std::size_t>(requests.size(), queue_.requests_.room());
-    for (const SendRequest& request : requests.first(fit)) {
+    for (const SendRequest& request : requests) {
       PostStatus status = PostStatus::too_many_sges;
-      if ((request.flags & ~kKnownFlags) != 0) [[unlikely]] {
+      if (!queue_.requests_.has_room_after(newest_)) [[unlikely]] {
+        status = PostStatus::queue_full;
+      } else if ((request.flags & ~kKnownFlags) != 0) [[unlikely]] {
         status = PostStatus::bad_flags;
       } else if (request.sges.size() == 1) [[likely]] {
         status = (this->*Append)(request, request.sges.first(1));
       } else if (request.sges.size() <= queue_.max_sges_) {
         status = (this->*Append)(request, request.sges);
       }
-      if (status != PostStatus::ok) [[unlikely]] {
-        return {static_cast<std::size_t>(&request - requests.data()), status};
-      }
+      if (status != PostStatus::ok) [[unlikely]]
+        return {count_, status};
+      ++count_;
     }
-    return {fit, fit == requests.size() ? PostStatus::ok : PostStatus::queue_full};
+    return {count_, PostStatus::ok};
   }
 
   PostStatus append_rc(const SendRequest& request, std::span<const ibv_sge> list) noexcept {
@@ -90,7 +89,7 @@ class SendQueue::Batch : Pinned {
     const std::uint32_t end = tail_ + hw::wqe_bytes(OobSize::large, slots);
     if (end - tail_ > hw::kMaxSendWqeBytes) return PostStatus::too_many_sges;
     const WqeRing ring = queue_.ring_;
-    if (!ring.holds(queue_.start_, end)) return PostStatus::queue_full;
+    if (!ring.holds(retired().end, end)) return PostStatus::queue_full;
 
     const unsigned flags = request.flags | queue_.forced_flags_;
     ring.at<hw::SendWqe>(tail_) = {
@@ -132,7 +131,7 @@ class SendQueue::Batch : Pinned {
     const std::uint32_t slots = (bytes - hw::list_offset(kOob)) / hw::kSgeBytes;
     if (bytes > hw::kMaxSendWqeBytes) return PostStatus::too_many_sges;
     const WqeRing ring = queue_.ring_;
-    if (!ring.holds(queue_.start_, tail_ + bytes)) return PostStatus::queue_full;
+    if (!ring.holds(retired().end, tail_ + bytes)) return PostStatus::queue_full;
     if constexpr (Op == read) {
       if (const PostStatus status = append_scatter_list(list); status != PostStatus::ok)
         return status;
@@ -168,7 +167,7 @@ class SendQueue::Batch : Pinned {
     const WqeRing ring = queue_.read_ring_;
     const std::uint32_t start = queue_.read_tail_;
     const std::uint32_t end = start + hw::wqe_bytes(OobSize::small, slots);
-    if (!ring.holds(queue_.read_start_, end)) return PostStatus::queue_full;
+    if (!ring.holds(retired().read_end, end)) return PostStatus::queue_full;
 
     if (queue_.unannounced_reads_ == hw::kMaxWqesPerRqDoorbell) announce_reads(queue_);
     ring.at<hw::RecvWqe>(start) = {
@@ -194,14 +193,16 @@ class SendQueue::Batch : Pinned {
 
   // The earliest PSN that is still compared with later ones.
   [[nodiscard]] Psn oldest_psn() const noexcept {
-    const std::uint32_t oldest = queue_.requests_.oldest();
-    return oldest == index_ ? queue_.undone_
-                            : std::min(queue_.undone_, queue_.requests_[oldest].last_psn);
+    if (&retired() == newest_) return queue_.undone_;
+    return std::min(queue_.undone_, retired().next->last_psn);
   }
+
+  [[nodiscard]] const Request& retired() const noexcept { return *queue_.requests_.retired(); }
 
   void remember(const SendRequest& request, unsigned flags, ibv_wc_opcode opcode,
                 std::uint32_t length, std::uint32_t packets, std::uint32_t end) noexcept {
-    Request& entry = queue_.requests_[index_++];
+    newest_ = newest_->next;
+    Request& entry = *newest_;
     entry.wr_id = request.wr_id;
     entry.last_psn = queue_.next_psn_ + (packets - 1);
     entry.signalled = flags & IBV_SEND_SIGNALED;
@@ -214,7 +215,8 @@ class SendQueue::Batch : Pinned {
   }
 
   SendQueue& queue_;
-  std::uint32_t index_;
+  Request* newest_;
+  std::size_t count_ = 0;
   std::uint32_t tail_;
   std::uint32_t last_start_ = 0;
 };

@@ -32,36 +32,31 @@ void SendQueue::start(Psn first) noexcept {
 
 void SendQueue::reset() noexcept {
   requests_.reset();
-  start_ = tail_ = read_start_ = read_tail_ = 0;
+  read_tail_ = 0;
   next_psn_ = undone_ = Psn();
   next_sequence_ = 1;
   failure_ = hw::Fault::none;
   if (is_rc()) *rollback_ = hw::Rollback();
 }
 
-bool SendQueue::note_other(const hw::Cqe& cqe) noexcept {
+void SendQueue::note_other(const hw::Cqe& cqe) noexcept {
   const auto type = static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind));
   if (type == hw::CqeType::ud && !is_rc()) {
     note_datagram_sent(cqe);
-    return true;
+  } else if (type == hw::CqeType::error) {
+    note_done_before(Psn(cqe.sequence));
+    failure_ = fault_of(cqe);
   }
-  if (type != hw::CqeType::error) return false;
-  note_done_before(Psn(cqe.sequence));
-  failure_ = fault_of(cqe);
-  return true;
 }
 
 void SendQueue::note_datagram_sent(const hw::Cqe& cqe) noexcept {
   const std::uint32_t position = round_down(cqe.value, hw::kUnitBytes);
-  std::uint32_t start = start_;
-  for (std::uint32_t index = requests_.oldest(); index != requests_.device_end(); ++index) {
-    const Request& request = requests_[index];
-    if (start == position) {
-      failure_ = static_cast<hw::Fault>(hw::cqe::UdError::of(cqe.kind));
-      undone_ = request.last_psn + (has_failure() ? 0 : 1);
-      return;
-    }
-    start = request.end;
+  for (const Request* before = requests_.retired(); before != requests_.device_newest();
+       before = before->next) {
+    if (before->end != position) continue;
+    failure_ = static_cast<hw::Fault>(hw::cqe::UdError::of(cqe.kind));
+    undone_ = before->next->last_psn + (has_failure() ? 0 : 1);
+    return;
   }
 }
 
