@@ -29,6 +29,10 @@ static_assert(Reversed(MacAddress{{1, 2, 3, 4, 5, 6}}).bytes[0] == 6);
 
 enum class AddressFamily : std::uint8_t { ipv4 = 1, ipv6 = 2 };
 
+inline AddressFamily family_of(const IpAddress& address) noexcept {
+  return address.is_ipv4() ? AddressFamily::ipv4 : AddressFamily::ipv6;
+}
+
 inline constexpr std::uint16_t kRocePort = 4791;
 
 constexpr std::uint16_t udp_source_port(std::uint32_t flow_label) noexcept {

@@ -1,0 +1,34 @@
+#include "manaq/device.hpp"
+
+#include "driver/control/context.hpp"
+#include "driver/control/device.hpp"
+
+namespace manaq {
+
+const Limits& Device::limits() const noexcept { return object().limits(); }
+
+MacAddress Device::mac() const noexcept { return object().routing().mac(); }
+
+const std::vector<IpAddress>& Device::addresses() const noexcept {
+  return object().routing().addresses();
+}
+
+void Device::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
+  object().routing().add_neighbour(peer, mac);
+}
+
+bool Device::link_up() const noexcept {
+  object().monitor().catch_up();
+  return object().monitor().link_up();
+}
+
+std::optional<Event> Device::next_event() { return object().monitor().next_event(); }
+
+int Device::event_fd() const noexcept { return object().monitor().event_fd(); }
+
+Counters Device::counters() const { return object().counters(); }
+
+Context::Context(const Device& device)
+    : Handle(std::make_shared<driver::Context>(object_of(device))) {}
+
+}  // namespace manaq

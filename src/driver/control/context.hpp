@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+
+#include "base/pinned.hpp"
+#include "driver/control/device.hpp"
+
+namespace manaq::driver {
+
+// A doorbell page, the EQ of the completion queues that use it, and a list of their queue pairs.
+class Context : Pinned {
+ public:
+  explicit Context(std::shared_ptr<Device> device);
+
+  // Lists a queue pair for as long as this lives.
+  class Member : Pinned {
+   public:
+    // Throws Error if the device has given out the number twice.
+    Member(Context& context, std::uint32_t qp_number, hw::QpHandle handle);
+    ~Member() { context_.qps_.erase(number_); }
+
+   private:
+    Context& context_;
+    std::uint32_t number_;
+  };
+
+  // When this returns, the device no longer touches the queue pair's buffers.
+  void stop(std::uint32_t qp_number) noexcept;
+
+  [[nodiscard]] Device& device() const noexcept { return *device_; }
+  [[nodiscard]] hw::DoorbellPageId page_id() const noexcept { return held_->first; }
+  [[nodiscard]] const bus::DoorbellPage& page() const noexcept { return page_; }
+  [[nodiscard]] EventQueue& events() noexcept { return events_; }
+
+ private:
+  std::shared_ptr<Device> device_;
+  Held<hw::FreeResources> held_;
+  bus::DoorbellPage page_;
+  EventQueue events_;
+  std::unordered_map<std::uint32_t, hw::QpHandle> qps_;
+};
+
+}  // namespace manaq::driver

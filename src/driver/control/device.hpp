@@ -1,0 +1,73 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "base/pinned.hpp"
+#include "driver/control/event_queue.hpp"
+#include "driver/control/function.hpp"
+#include "driver/control/monitor.hpp"
+#include "driver/control/quota.hpp"
+#include "driver/control/routing.hpp"
+#include "driver/control/vector_pool.hpp"
+#include "hw/ethernet_commands.hpp"
+#include "hw/rnic_commands.hpp"
+#include "manaq/config.hpp"
+#include "manaq/device.hpp"
+
+namespace manaq::driver {
+
+// A function with its RDMA device up. The members are the steps of bring-up, in Linux's order, and
+// tear-down is their destruction.
+class Device : Pinned {
+ public:
+  struct Quotas {
+    Quota pds;
+    Quota mrs;
+    Quota cqs;
+    Quota qps;
+  };
+
+  Device(std::unique_ptr<bus::Bus> bus, const Config& config);
+
+  [[nodiscard]] Function& function() noexcept { return function_; }
+  [[nodiscard]] const Registration& rnic() const noexcept { return rnic_; }
+  [[nodiscard]] hw::AdapterHandle adapter() const noexcept { return adapter_->adapter; }
+  [[nodiscard]] const hw::GetCapabilities::Response& capabilities() const noexcept {
+    return capabilities_;
+  }
+  [[nodiscard]] bool has_error_cqes() const noexcept;
+  [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
+  [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }
+  [[nodiscard]] Routing& routing() noexcept { return routing_; }
+  [[nodiscard]] VectorPool& vectors() noexcept { return vectors_; }
+  [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
+
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  struct Link {
+    MacAddress mac;
+    std::uint32_t mtu;
+  };
+
+  [[nodiscard]] Link query_link() const;
+  [[nodiscard]] hw::AdapterHandle create_adapter() const;
+  void add_addresses();
+
+  Function function_;
+  Registration ethernet_;
+  Link link_;
+  Registration rnic_;
+  hw::GetCapabilities::Response capabilities_;
+  Limits limits_;
+  Quotas quotas_;
+  Routing routing_;
+  VectorPool vectors_;
+  EventQueue errors_;
+  Held<hw::DestroyAdapter> adapter_;
+  std::list<Held<hw::ConfigureIp>> addresses_;
+  Monitor monitor_;
+};
+
+}  // namespace manaq::driver

@@ -1,0 +1,47 @@
+#include "driver/control/function.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "hw/extensions.hpp"
+#include "manaq/version.hpp"
+
+namespace manaq::driver {
+
+Function::Function(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds command_timeout)
+    : bus_(std::move(bus)),
+      bar_(*bus_),
+      health_(*bus_),
+      channel_(*bus_, bar_, health_, command_timeout) {
+  agree_on_version();
+  devices_ = channel_.call(hw::ListDevices{});
+  vectors_ = std::clamp(channel_.call(hw::QueryResources{}).vectors, 1U, bus_->vectors());
+}
+
+void Function::agree_on_version() {
+  using Request = hw::VerifyVersion;
+  Request request{.driver_flags = {Request::kTimeoutCanChange | Request::kTakesLinkEvents |
+                                   Request::kSkipsDeviceListGaps | Request::kScatteredRings}};
+  fmt::format_to_n(request.strings[0].data(), request.strings[0].size() - 1, "manaq {}", version());
+  const Request::Response response = channel_.call(request);
+  if (response.protocol != Request::kProtocol) {
+    throw Error(std::errc::protocol_not_supported,
+                {.action = std::string(Request::kCommand.action),
+                 .cause = fmt::format("the device speaks version {}, and manaq version {}",
+                                      response.protocol, Request::kProtocol)});
+  }
+  has_extensions_ =
+      response.device_flags[hw::extension::kSignatureWord] == hw::extension::kSignature;
+}
+
+std::optional<hw::DeviceId> Function::find(hw::DeviceType type) const noexcept {
+  // The count leaves out the gaps, so it does not say where the list ends.
+  const auto* found = std::ranges::find(devices_.devices, type, &hw::DeviceId::type);
+  return found != devices_.devices.end() ? std::optional(*found) : std::nullopt;
+}
+
+Registration::Registration(Function& function, hw::DeviceId id)
+    : function_(function), id_(id), grant_(call(hw::RegisterDevice{})), held_(function, {}, id) {}
+
+}  // namespace manaq::driver

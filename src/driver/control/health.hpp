@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "base/pinned.hpp"
+#include "bus/bus.hpp"
+
+namespace manaq::driver {
+
+// Whether the function can still be trusted. Any thread may use it.
+//
+// A device that does not answer, or that refuses to give an object back, may go on writing to
+// memory that is about to be freed. So the driver resets it and gives it up for good.
+class Health : Pinned {
+ public:
+  explicit Health(bus::Bus& bus) noexcept : bus_(bus) {}
+
+  // `listener` is called once the function has stopped. An empty one ends that.
+  void on_loss(std::function<void()> listener);
+
+  // The first reason is the one that is kept.
+  void give_up(std::string_view reason) noexcept;
+
+  [[nodiscard]] bool lost() const noexcept { return lost_; }
+  void require_alive(std::string_view action) const;
+
+ private:
+  bus::Bus& bus_;
+  mutable std::mutex mutex_;
+  std::atomic<bool> lost_ = false;
+  std::string reason_;
+  std::function<void()> listener_;
+};
+
+}  // namespace manaq::driver

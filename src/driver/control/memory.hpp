@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "base/pinned.hpp"
+#include "driver/control/device.hpp"
+
+namespace manaq::driver {
+
+class ProtectionDomain : Pinned {
+ public:
+  explicit ProtectionDomain(std::shared_ptr<Device> device);
+
+  [[nodiscard]] Device& device() const noexcept { return *device_; }
+  [[nodiscard]] hw::PdHandle handle() const noexcept { return held_->pd; }
+
+  // A local key for every bus address, under which UD sends name their address vectors.
+  // It exists from the first call on.
+  [[nodiscard]] std::uint32_t bus_address_key();
+
+ private:
+  std::shared_ptr<Device> device_;
+  Quota::Share share_;
+  Held<hw::DestroyPd> held_;
+  std::mutex mutex_;
+  std::optional<Held<hw::DestroyMr>> bus_addresses_;
+  std::uint32_t bus_address_key_ = 0;
+};
+
+class MemoryRegion : Pinned {
+ public:
+  // `access` is a set of ibv_access_flags.
+  MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory,
+               unsigned access);
+  MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes, unsigned access);
+
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::uint32_t lkey() const noexcept { return created_.lkey; }
+  [[nodiscard]] std::uint32_t rkey() const noexcept { return created_.rkey; }
+
+ private:
+  [[nodiscard]] hw::CreateMr::Response create(unsigned access) const;
+
+  std::shared_ptr<ProtectionDomain> domain_;
+  Quota::Share share_{domain_->device().quotas().mrs};
+  DmaMemory memory_;
+  std::span<std::byte> bytes_;
+  hw::CreateMr::Response created_;
+  Held<hw::DestroyMr> held_{domain_->device().function(), {.mr = created_.mr}};
+};
+
+// Throws Error unless a region of this size and access can exist.
+void check_registration(std::size_t bytes, unsigned access);
+
+}  // namespace manaq::driver

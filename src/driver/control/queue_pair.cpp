@@ -1,0 +1,180 @@
+#include "driver/control/queue_pair.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "driver/control/attributes.hpp"
+#include "driver/control/region.hpp"
+
+namespace manaq::driver {
+namespace {
+
+constexpr const char* kCreate = "create a queue pair";
+
+// Returns the true size: a queue holds at least one request, of at least one SGE.
+std::uint32_t within(std::string_view name, std::uint32_t asked, std::uint32_t limit) {
+  if (asked > limit) {
+    fail_invalid({.action = kCreate,
+                  .cause = fmt::format("{} is {}; the device's limit is {}", name, asked, limit),
+                  .remedy = "size it by Device::limits()"});
+  }
+  return std::max(asked, 1U);
+}
+
+}  // namespace
+
+QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
+                     std::shared_ptr<CompletionQueue> send_cq,
+                     std::shared_ptr<CompletionQueue> recv_cq, const QueuePairOptions& options)
+    : domain_(std::move(domain)),
+      send_cq_(std::move(send_cq)),
+      recv_cq_(std::move(recv_cq)),
+      options_(checked(options)),
+      share_(device().quotas().qps),
+      rings_(device(), options_),
+      created_(create()),
+      member_(send_cq_->context(), raw(created_.ids[hw::rc_receive]), created_.handle),
+      queues_(layout(), send_cq_->queue(), recv_cq_->queue()),
+      watch_(device().monitor(), queues_) {
+  queues_.set_mtu(device().limits().active_mtu);
+}
+
+// The device goes first: only then are its CQEs and events all written, and can be dropped.
+QueuePair::~QueuePair() {
+  held_.emplace<std::monostate>();
+  device().monitor().catch_up();
+}
+
+QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
+  if (options.type != IBV_QPT_RC && options.type != IBV_QPT_UD) {
+    throw Error(std::errc::operation_not_supported,
+                {.action = kCreate,
+                 .cause = fmt::format("its type is {}, and there are only RC and UD",
+                                      static_cast<int>(options.type))});
+  }
+  if (&send_cq_->context() != &recv_cq_->context()) {
+    fail_invalid(
+        {.action = kCreate, .cause = "its completion queues belong to different contexts"});
+  }
+  if (&send_cq_->context().device() != &device()) {
+    fail_invalid({.action = kCreate,
+                  .cause = "its domain and its completion queues belong to different devices"});
+  }
+  require_working_cqs(kCreate);
+  const Limits& limits = device().limits();
+  options.max_send_wr = within("max_send_wr", options.max_send_wr, limits.max_qp_wr);
+  options.max_recv_wr = within("max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
+  options.max_send_sge = within("max_send_sge", options.max_send_sge, limits.max_send_sge);
+  options.max_recv_sge = within("max_recv_sge", options.max_recv_sge, limits.max_recv_sge);
+  return options;
+}
+
+void QueuePair::require_working_cqs(std::string_view action) const {
+  if (!send_cq_->queue().overflowed() && !recv_cq_->queue().overflowed()) return;
+  throw Error(std::errc::value_too_large, {.action = std::string(action),
+                                           .cause = "its completion queue has overflowed",
+                                           .remedy = "use a new, larger completion queue"});
+}
+
+QueuePair::Created QueuePair::create() {
+  const hw::QpParents parents{device().adapter(), domain_->handle(), send_cq_->handle(),
+                              recv_cq_->handle()};
+  const hw::QpLimits limits{options_.max_send_wr, options_.max_recv_wr, options_.max_send_sge,
+                            options_.max_recv_sge};
+  const Created created = is_rc() ? create_rc(parents, limits) : create_ud(parents, limits);
+  if (std::ranges::any_of(created.ids,
+                          [](hw::QueueId id) { return raw(id) > hw::doorbell::Queue::kMax; })) {
+    throw Error(std::errc::protocol_error,
+                {.action = kCreate, .cause = "the device gives a queue id of over 24 bits"});
+  }
+  return created;
+}
+
+QueuePair::Created QueuePair::create_rc(const hw::QpParents& parents, const hw::QpLimits& limits) {
+  constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
+  Function& function = device().function();
+  hw::CreateRcQp request{
+      .parents = parents, .doorbell_page = send_cq_->context().page_id(), .limits = limits};
+  std::array<std::optional<Region>, hw::rc_queues> regions;
+  for (const hw::RcQueue queue : kQueues) {
+    request.regions[queue] =
+        regions[queue]
+            .emplace(function, rings_.memory(), rings_.region(queue), Region::Use::ring)
+            .handle();
+  }
+  const auto response = device().rnic().call(request);
+  for (std::optional<Region>& region : regions) {
+    if (region) region->taken_over();
+  }
+  held_.emplace<Held<hw::DestroyRcQp>>(
+      function, hw::DestroyRcQp{.adapter = parents.adapter, .qp = response.qp},
+      device().rnic().id());
+  Created created{response.qp, response.ids};
+  created.ids[hw::rc_memory] = {};  // meaningless without that queue
+  return created;
+}
+
+QueuePair::Created QueuePair::create_ud(const hw::QpParents& parents, const hw::QpLimits& limits) {
+  Function& function = device().function();
+  Region send(function, rings_.memory(), rings_.region(hw::rc_send), Region::Use::ring);
+  Region receive(function, rings_.memory(), rings_.region(hw::rc_receive), Region::Use::ring);
+  const auto response =
+      device().rnic().call(hw::CreateUdQp{.parents = parents,
+                                          .send_region = send.handle(),
+                                          .receive_region = receive.handle(),
+                                          .doorbell_page = send_cq_->context().page_id(),
+                                          .limits = limits});
+  send.taken_over();
+  receive.taken_over();
+  held_.emplace<Held<hw::DestroyUdQp>>(
+      function, hw::DestroyUdQp{.adapter = parents.adapter, .qp = response.qp},
+      device().rnic().id());
+  Created created{response.qp, {}};
+  created.ids[hw::rc_send] = response.send_id;
+  created.ids[hw::rc_receive] = response.receive_id;
+  return created;
+}
+
+queues::QueuePairLayout QueuePair::layout() const {
+  const auto ring = [&](hw::RcQueue queue) {
+    return queues::Ring{rings_.ring(queue), created_.ids[queue]};
+  };
+  queues::QueuePairLayout layout{
+      .transport = is_rc() ? queues::Transport::rc : queues::Transport::ud,
+      .page = send_cq_->context().page(),
+      .send = ring(hw::rc_send),
+      .receive = ring(hw::rc_receive),
+      .max_send_wr = options_.max_send_wr,
+      .max_recv_wr = options_.max_recv_wr,
+      .max_send_sge = options_.max_send_sge,
+      .max_recv_sge = options_.max_recv_sge,
+      .signal_all = options_.sq_sig_all};
+  if (is_rc()) {
+    layout.read = ring(hw::rc_read);
+    layout.max_read_sge = device().limits().max_recv_sge;
+    layout.rollback = reinterpret_cast<hw::Rollback*>(
+        rings_.region(hw::rc_send).last(sizeof(hw::Rollback)).data());
+    layout.error_cqes = device().has_error_cqes();
+  } else {
+    layout.vector_key = domain_->bus_address_key();
+  }
+  return layout;
+}
+
+void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
+  const Modification change{queues_.number(), is_rc() ? hw::QpKind::rc : hw::QpKind::ud,
+                            queues_.state(), attributes, mask};
+  hw::SetQpState command = command_for(change, device());
+  command.qp = created_.handle;
+  if (change.to() == IBV_QPS_INIT) require_working_cqs(hw::SetQpState::kCommand.action);
+  device().rnic().call(command);
+
+  // A failure from before the RESET must not be taken for one after it.
+  if (change.to() == IBV_QPS_RESET) device().monitor().catch_up();
+  if (change.has(IBV_QP_PATH_MTU)) queues_.set_mtu(attributes.path_mtu);
+  queues_.moved_to(change.to(), Psn(command.sq_psn));
+}
+
+}  // namespace manaq::driver

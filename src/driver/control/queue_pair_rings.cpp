@@ -1,0 +1,51 @@
+#include "driver/control/queue_pair_rings.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace manaq::driver {
+namespace {
+
+std::size_t ring_for(std::uint32_t depth, hw::OobSize oob, std::uint32_t slots) noexcept {
+  return std::bit_ceil(std::max(depth * hw::wqe_bytes(oob, slots), hw::kMinRingBytes));
+}
+
+// Each region starts on a page.
+std::size_t space_for(std::span<const std::size_t> regions) noexcept {
+  return std::transform_reduce(regions.begin(), regions.end(), std::size_t{0}, std::plus(),
+                               [](std::size_t bytes) { return round_up(bytes, kPageBytes); });
+}
+
+}  // namespace
+
+QueuePairRings::QueuePairRings(Device& device, const QueuePairOptions& options)
+    : region_bytes_(sizes_for(options, device.limits())),
+      memory_(device.function().bus(), space_for(region_bytes_)) {}
+
+// Every ring holds a full queue of the largest WQEs, so only the queue's depth ever limits a post.
+QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,
+                                                const Limits& limits) noexcept {
+  Sizes sizes{};
+  // The further slot is a WRITE's immediate, or a datagram's address vector.
+  sizes[hw::rc_send] = ring_for(options.max_send_wr, hw::OobSize::large, options.max_send_sge + 1);
+  sizes[hw::rc_receive] = ring_for(options.max_recv_wr, hw::OobSize::small, options.max_recv_sge);
+  if (options.type == IBV_QPT_RC) {
+    sizes[hw::rc_send] += sizeof(hw::Rollback);
+    sizes[hw::rc_respond] = hw::kMinRingBytes;
+    sizes[hw::rc_read] = ring_for(options.max_send_wr, hw::OobSize::small,
+                                  std::min(options.max_send_sge, limits.max_recv_sge));
+  }
+  return sizes;
+}
+
+std::span<std::byte> QueuePairRings::region(hw::RcQueue queue) const noexcept {
+  return memory_.bytes().subspan(space_for(std::span(region_bytes_).first(queue)),
+                                 region_bytes_[queue]);
+}
+
+std::span<std::byte> QueuePairRings::ring(hw::RcQueue queue) const noexcept {
+  return region(queue).first(std::bit_floor(region_bytes_[queue]));
+}
+
+}  // namespace manaq::driver

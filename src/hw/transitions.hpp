@@ -1,0 +1,78 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <optional>
+
+// The QP state table of InfiniBand, without SQD and SQE. Masks are sets of `ibv_qp_attr_mask`.
+namespace manaq::hw {
+
+struct Transition {
+  unsigned required = 0;
+  unsigned optional = 0;
+
+  [[nodiscard]] constexpr unsigned missing(unsigned mask) const noexcept {
+    return required & ~mask;
+  }
+  [[nodiscard]] constexpr unsigned surplus(unsigned mask) const noexcept {
+    return mask & ~(required | optional | IBV_QP_STATE);
+  }
+};
+
+enum class QpKind : unsigned char { rc, ud, gsi };
+
+[[nodiscard]] constexpr std::optional<Transition> transition(QpKind kind, ibv_qp_state from,
+                                                             ibv_qp_state to) noexcept {
+  constexpr unsigned kRcInit = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  constexpr unsigned kGsiInit = IBV_QP_PKEY_INDEX | IBV_QP_QKEY;
+  constexpr unsigned kRcReady = IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS |
+                                IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+  constexpr unsigned kUdReady = IBV_QP_CUR_STATE | IBV_QP_QKEY;
+  struct Row {
+    ibv_qp_state from;
+    ibv_qp_state to;
+    std::array<Transition, 3> by_kind;
+  };
+  constexpr std::array<Row, 5> kRows{{
+      {IBV_QPS_RESET, IBV_QPS_INIT, {{{kRcInit}, {kGsiInit | IBV_QP_PORT}, {kGsiInit}}}},
+      {IBV_QPS_INIT, IBV_QPS_INIT, {{{0, kRcInit}, {0, kGsiInit | IBV_QP_PORT}, {0, kGsiInit}}}},
+      {IBV_QPS_INIT,
+       IBV_QPS_RTR,
+       {{{IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+              IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+          IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
+         {0, kGsiInit},
+         {0, kGsiInit}}}},
+      {IBV_QPS_RTR,
+       IBV_QPS_RTS,
+       {{{IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+              IBV_QP_MAX_QP_RD_ATOMIC,
+          kRcReady},
+         {IBV_QP_SQ_PSN, kUdReady},
+         {IBV_QP_SQ_PSN, kUdReady}}}},
+      {IBV_QPS_RTS, IBV_QPS_RTS, {{{0, kRcReady}, {0, kUdReady}, {0, kUdReady}}}},
+  }};
+
+  if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Transition{};
+  for (const Row& row : kRows) {
+    if (row.from == from && row.to == to) return row.by_kind[static_cast<unsigned>(kind)];
+  }
+  return std::nullopt;
+}
+static_assert(!transition(QpKind::rc, IBV_QPS_RESET, IBV_QPS_RTS));
+
+// The largest values of the attributes that are codes.
+inline constexpr unsigned kMaxTimerCode = 31;
+inline constexpr unsigned kMaxRetries = 7;
+inline constexpr unsigned kMaxFlowLabel = 0xF'FFFF;
+
+// The largest path MTU whose packets fit a link's: the headers and the ICRC take up to 96 bytes.
+[[nodiscard]] constexpr ibv_mtu path_mtu_for(unsigned link_mtu) noexcept {
+  unsigned mtu = IBV_MTU_4096;
+  while (mtu > IBV_MTU_256 && (128U << mtu) + 96 > link_mtu) --mtu;
+  return static_cast<ibv_mtu>(mtu);
+}
+static_assert(path_mtu_for(1500) == IBV_MTU_1024 && path_mtu_for(4200) == IBV_MTU_4096);
+
+}  // namespace manaq::hw
