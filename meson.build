@@ -31,6 +31,7 @@ threads = dependency('threads')
 public_include = include_directories('include')
 
 subdir('src')
+subdir('examples')
 
 # The library and the programs build without the test packages.
 gtest = dependency(

@@ -3,8 +3,7 @@ subdir('base')
 subdir('bus')
 subdir('driver')
 subdir('runtime')
-subdir('softnic/port')
-subdir('softnic/roce')
+subdir('softnic')
 
 private_include = include_directories('.')
 libraries = [dpdk, verbs, fmt, spdlog, isal, toml, threads]

@@ -1,1 +1,4 @@
-sources += files('pages.cpp')
+sources += files(
+  'address_allocator.cpp',
+  'pages.cpp',
+)

@@ -10,8 +10,6 @@
 namespace manaq::bus {
 namespace {
 
-constexpr std::size_t kHugePageBytes = 2U << 20;
-
 // Linux has it from 5.14 on.
 bool can_populate() noexcept {
   static const bool supported = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;

@@ -6,6 +6,8 @@
 
 namespace manaq::bus {
 
+inline constexpr std::size_t kHugePageBytes = 2U << 20;
+
 // Owns a memory mapping.
 class Pages {
  public:

@@ -30,16 +30,16 @@ enum class CqeType : std::uint8_t {
 };
 
 struct Cqe {
-  std::uint32_t kind;
+  std::uint32_t kind = 0;
   // Receive: the length. UD send: the WQE's position in bytes. Acknowledged: the AETH.
-  std::uint32_t value;
+  std::uint32_t value = 0;
   // Acknowledged: the last PSN that is done. Error: a PSN of the request that failed.
   // UD receive: the source QPN.
-  std::uint32_t sequence;
-  std::uint32_t immediate;
-  std::uint32_t position;  // of a receive WQE, in bytes
-  std::array<std::uint32_t, 10> rest;
-  std::uint32_t tag;
+  std::uint32_t sequence = 0;
+  std::uint32_t immediate = 0;
+  std::uint32_t position = 0;  // of a receive WQE, in bytes
+  std::array<std::uint32_t, 10> rest = {};
+  std::uint32_t tag = 0;
 };
 static_assert(sizeof(Cqe) == 64 && offsetof(Cqe, position) == 16 && offsetof(Cqe, tag) == 60);
 
@@ -81,9 +81,9 @@ enum class EqeType : std::uint8_t {
 };
 
 struct Eqe {
-  std::uint32_t value;
-  std::array<std::uint32_t, 2> rest;
-  std::uint32_t tag;
+  std::uint32_t value = 0;
+  std::array<std::uint32_t, 2> rest = {};
+  std::uint32_t tag = 0;
 };
 static_assert(sizeof(Eqe) == 16 && offsetof(Eqe, tag) == 12);
 

@@ -6,4 +6,5 @@ sources += files(
   'config_value.cpp',
   'eal.cpp',
   'eal_log.cpp',
+  'open_device.cpp',
 )

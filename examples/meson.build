@@ -1,0 +1,1 @@
+loopback_example = executable('loopback', 'loopback.cpp', dependencies: manaq)

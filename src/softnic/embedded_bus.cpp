@@ -1,0 +1,84 @@
+#include "softnic/embedded_bus.hpp"
+
+#include "base/fail.hpp"
+#include "softnic/function/function.hpp"
+
+namespace manaq::bus {
+
+class EmbeddedPage {
+ public:
+  softnic::Function* function;
+  hw::DoorbellPageId id;
+};
+
+void ring_embedded(EmbeddedPage& page, std::uint32_t offset, std::uint64_t value) noexcept {
+  page.function->ring(page.id, offset, value);
+}
+
+void lend_embedded(EmbeddedPage& page) noexcept { page.function->poll(page.id); }
+
+}  // namespace manaq::bus
+
+namespace manaq::softnic {
+namespace {
+
+// Address 0 and its neighbours stay unmapped, to catch a driver's slips.
+constexpr std::uint64_t kFirstAddress = std::uint64_t{1} << 32;
+
+// A link that is up is looked at seldom, since each look may preempt a worker.
+void watch_link(Function& function, const EventFd& stop) {
+  using namespace std::chrono_literals;
+  for (auto pause = 1ms; !stop.wait(pause);) {
+    pause = function.check_link() ? 250ms : std::min(pause + 1ms, 20ms);
+  }
+}
+
+}  // namespace
+
+class EmbeddedBus::Mapping final : public bus::DmaMapping {
+ public:
+  Mapping(EmbeddedBus& bus, std::span<std::byte> pages, bus::DmaAccess access)
+      : function_(bus.function()), range_(bus.addresses_, pages) {
+    if (function_.map(range_.extent().address, pages, access)) return;
+    fail_invalid({.action = "map memory for DMA", .cause = "it is not whole pages"});
+  }
+  ~Mapping() override { function_.unmap(range_.extent().address, range_.extent().bytes); }
+
+  [[nodiscard]] std::span<const bus::Extent> extents() const noexcept override { return {&range_.extent(), 1}; }
+
+ private:
+  Function& function_;
+  bus::AddressAllocator::Range range_;
+};
+
+EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, const Clock& clock)
+    : addresses_({kFirstAddress, DmaSpace::kBytes - kFirstAddress}),
+      function_(std::make_unique<Function>(
+          config, Function::Options{.traits = traits,
+                                    .threading = Threading::per_page,
+                                    .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
+                                    .clock = clock})),
+      link_watcher_("manaq-link", [this](const EventFd& stop) { watch_link(*function_, stop); }) {
+  for (std::uint32_t id = 0; id < kDoorbellPages; ++id) pages_.push_back({function_.get(), hw::DoorbellPageId{id}});
+}
+
+EmbeddedBus::~EmbeddedBus() = default;
+
+std::uint64_t EmbeddedBus::bar_bytes() const noexcept { return Function::kBarBytes; }
+
+std::uint32_t EmbeddedBus::read32(std::uint64_t offset) noexcept { return function_->read32(offset); }
+
+void EmbeddedBus::write32(std::uint64_t offset, std::uint32_t value) noexcept { function_->write32(offset, value); }
+
+bus::DoorbellPage EmbeddedBus::doorbell_page(std::uint64_t offset) {
+  return bus::DoorbellPage(pages_.at((offset - Function::kDoorbellsOffset) / kPageBytes));
+}
+
+std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages, bus::DmaAccess access) {
+  bus::populate(pages, access == bus::DmaAccess::read_write);
+  return std::make_unique<Mapping>(*this, pages, access);
+}
+
+void EmbeddedBus::reset() noexcept { function_->reset(); }
+
+}  // namespace manaq::softnic

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/service_thread.hpp"
+#include "bus/address_allocator.hpp"
+#include "bus/bus.hpp"
+#include "manaq/config.hpp"
+#include "softnic/clock.hpp"
+#include "softnic/traits.hpp"
+
+namespace manaq::softnic {
+
+class Function;
+
+// The software adapter in this process. A doorbell is a call into it, and it runs when a poll lends
+// it the lcore. Like an IOMMU, the bus gives out addresses of its own, and nothing else is reached.
+class EmbeddedBus final : public bus::Bus {
+ public:
+  EmbeddedBus(const Config& config, const Traits& traits, const Clock& clock = {});
+  ~EmbeddedBus() override;
+
+  [[nodiscard]] Function& function() const noexcept { return *function_; }
+
+  [[nodiscard]] std::uint64_t bar_bytes() const noexcept override;
+  [[nodiscard]] std::uint32_t read32(std::uint64_t offset) noexcept override;
+  void write32(std::uint64_t offset, std::uint32_t value) noexcept override;
+  [[nodiscard]] bus::DoorbellPage doorbell_page(std::uint64_t offset) override;
+  [[nodiscard]] bus::Pages allocate(std::size_t bytes) override { return bus::Pages::anonymous(bytes); }
+  [[nodiscard]] std::unique_ptr<bus::DmaMapping> map(std::span<std::byte> pages, bus::DmaAccess access) override;
+  [[nodiscard]] std::uint32_t vectors() const noexcept override { return kVectors; }
+  [[nodiscard]] const EventFd& interrupt(std::uint32_t vector) override { return interrupts_.at(vector); }
+  void reset() noexcept override;
+
+ private:
+  class Mapping;
+
+  std::array<EventFd, kVectors> interrupts_;
+  bus::AddressAllocator addresses_;
+  std::unique_ptr<Function> function_;
+  std::vector<bus::EmbeddedPage> pages_;
+  ServiceThread link_watcher_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "base/pinned.hpp"
+#include "hw/registers.hpp"
+#include "softnic/function/ethernet.hpp"
+#include "softnic/function/gdma.hpp"
+#include "softnic/function/rnic.hpp"
+
+namespace manaq::softnic {
+
+// An established hardware channel, and under it all that the driver has created.
+class Channel : Pinned {
+ public:
+  // Throws Refusal.
+  Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
+          const Interrupt& interrupt);
+
+  // A doorbell of the channel's own page, or of any EQ.
+  void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  void raise(hw::EqeType type, std::uint32_t value) const noexcept { events_->push(type, value); }
+  // Tells a driver that listens, if it does not know already.
+  void report_link() noexcept;
+
+  [[nodiscard]] std::size_t objects() const noexcept { return gdma_.objects() + rnic_.objects(); }
+
+ private:
+  void announce() const noexcept;
+  void serve_one() noexcept;
+  [[nodiscard]] std::uint32_t answer(const hw::Sge& request, const hw::Sge& response) noexcept;
+  [[nodiscard]] hw::Status execute(Message& message) noexcept;
+
+  Adapter& adapter_;
+  std::shared_ptr<EventQueue> events_;
+  CompletionQueue completions_;
+  WorkQueue requests_;
+  WorkQueue responses_;
+  bool link_reported_up_ = true;
+  Gdma gdma_;
+  Ethernet ethernet_;
+  Rnic rnic_;
+};
+
+}  // namespace manaq::softnic

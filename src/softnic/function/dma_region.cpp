@@ -1,0 +1,113 @@
+#include "softnic/function/dma_region.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "softnic/function/refusal.hpp"
+
+namespace manaq::softnic {
+
+DmaRegion::DmaRegion(DmaSpace& space, Pinners& pinners, const Shape& shape)
+    : space_(space), pinners_(pinners), shape_(shape) {}
+
+DmaRegion::~DmaRegion() {
+  unpin();
+  pinners_.erase(this);
+}
+
+std::uint64_t DmaRegion::pages_missing() const noexcept {
+  return round_up(shape_.first_page_offset + shape_.bytes, shape_.page_bytes) / shape_.page_bytes - pages_.size();
+}
+
+std::uint64_t DmaRegion::bus_address(std::uint64_t offset) const noexcept {
+  const std::uint64_t at = shape_.first_page_offset + offset;
+  return pages_[at >> std::countr_zero(shape_.page_bytes)] + (at & (shape_.page_bytes - 1));
+}
+
+// Cuts a range at multiples of `unit`. Calls `visit` with each piece's bus address, how far into
+// the range it is, and its length, for as long as that returns true.
+template <class Visitor>
+bool DmaRegion::for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit, Visitor visit) const {
+  for (std::uint64_t done = 0; done < bytes;) {
+    const std::uint64_t address = bus_address(offset + done);
+    const std::uint64_t piece = std::min(bytes - done, unit - (address & (unit - 1)));
+    if (!visit(address, done, piece)) return false;
+    done += piece;
+  }
+  return true;
+}
+
+void DmaRegion::open_as_ring(std::uint32_t bytes, DmaAccess access) {
+  require(pages_missing() == 0, "the region's page list is not whole");
+  require(shape_.first_page_offset % kPageBytes == 0, "a ring must start on a page");
+  std::vector<std::byte*> pages;
+  for (std::uint32_t offset = 0; offset < bytes; offset += kPageBytes) {
+    pages.push_back(space_.find(bus_address(offset), access));
+    require(pages.back() != nullptr, "a page of the ring is not mapped");
+  }
+  ring_pages_ = std::move(pages);
+  pin(bytes);
+}
+
+void DmaRegion::open_as_memory(DmaAccess access) {
+  require(pages_missing() == 0, "the region's page list is not whole");
+  std::byte* const first = space_.find(bus_address(0), access);
+  bool one_piece = true;
+  require(for_each_piece(0, shape_.bytes, kPageBytes,
+                         [&](std::uint64_t address, std::uint64_t done, std::uint64_t) {
+                           const std::byte* found = space_.find(address, access);
+                           one_piece = one_piece && address_of(found) == address_of(first) + done;
+                           return found != nullptr;
+                         }),
+          "a page of the memory is not mapped for that access");
+  if (!one_piece) return;
+  pin(shape_.bytes);
+  direct_ = first;
+}
+
+void DmaRegion::pin(std::uint64_t bytes) {
+  unpin();  // of a create that failed later on
+  pinners_.insert(this);
+  pinned_bytes_ = bytes;
+  for_each_piece(0, bytes, kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+    space_.pin(address);
+    return true;
+  });
+}
+
+void DmaRegion::unpin() noexcept {
+  for_each_piece(0, std::exchange(pinned_bytes_, 0), kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+    space_.unpin(address);
+    return true;
+  });
+  direct_ = nullptr;
+}
+
+bool DmaRegion::revoke_if_unmapped() noexcept {
+  if (for_each_piece(0, pinned_bytes_, kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+        return space_.find(address, DmaAccess::read) != nullptr;
+      })) {
+    return true;
+  }
+  unpin();
+  if (!ring_pages_.empty()) dead_page_.resize(kPageBytes);
+  std::ranges::fill(ring_pages_, dead_page_.data());
+  return false;
+}
+
+bool DmaRegion::read(std::uint64_t offset, std::span<std::byte> to) const noexcept {
+  return for_each_piece(offset, to.size(), shape_.page_bytes,
+                        [&](std::uint64_t address, std::uint64_t done, std::uint64_t piece) {
+                          return space_.read(address, to.subspan(done, piece));
+                        });
+}
+
+bool DmaRegion::write(std::uint64_t offset, std::span<const std::byte> from) const noexcept {
+  return for_each_piece(offset, from.size(), shape_.page_bytes,
+                        [&](std::uint64_t address, std::uint64_t done, std::uint64_t piece) {
+                          return space_.write(address, from.subspan(done, piece));
+                        });
+}
+
+}  // namespace manaq::softnic

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "softnic/function/dma_space.hpp"
+
+namespace manaq::softnic {
+
+// A list of pages from the driver, under a ring or an MR.
+//
+// It keeps pointers for the data path, which then needs no page-table walk. If the driver unmaps a
+// page that is still in use, they are revoked: an MR then faults, and a ring goes dead.
+class DmaRegion : Pinned {
+ public:
+  struct Shape {
+    std::uint64_t bytes;
+    std::uint64_t first_page_offset;
+    std::uint64_t page_bytes;
+  };
+  // The regions that keep pointers.
+  using Pinners = std::unordered_set<DmaRegion*>;
+
+  DmaRegion(DmaSpace& space, Pinners& pinners, const Shape& shape);
+  ~DmaRegion();
+
+  [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
+  [[nodiscard]] std::uint64_t pages_missing() const noexcept;
+  void add_page(std::uint64_t address) { pages_.push_back(address); }
+
+  // Both throw Refusal unless the list is whole and mapped for the access.
+  void open_as_ring(std::uint32_t bytes, DmaAccess access);
+  void open_as_memory(DmaAccess access);
+  // Returns false if it no longer pins anything.
+  bool revoke_if_unmapped() noexcept;
+
+  // Of a ring: one pointer for each 4 KiB.
+  [[nodiscard]] std::byte* const* ring_pages() const noexcept { return ring_pages_.data(); }
+  // Of memory, if it lies in one piece here; else null.
+  [[nodiscard]] std::byte* direct() const noexcept { return direct_; }
+
+  // The way for memory in any shape. False on a page that is not mapped.
+  [[nodiscard]] bool read(std::uint64_t offset, std::span<std::byte> to) const noexcept;
+  [[nodiscard]] bool write(std::uint64_t offset, std::span<const std::byte> from) const noexcept;
+
+ private:
+  [[nodiscard]] std::uint64_t bus_address(std::uint64_t offset) const noexcept;
+  template <class Visitor>
+  bool for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit, Visitor visit) const;
+  void pin(std::uint64_t bytes);
+  void unpin() noexcept;
+
+  std::byte* direct_ = nullptr;
+  DmaSpace& space_;
+  Pinners& pinners_;
+  Shape shape_;
+  std::uint64_t pinned_bytes_ = 0;
+  std::vector<std::uint64_t> pages_;
+  std::vector<std::byte*> ring_pages_;
+  std::vector<std::byte> dead_page_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,112 @@
+#include "softnic/function/function.hpp"
+
+#include <bit>
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+constexpr hw::Registers kRegisters{.micro_version = 1,
+                                   .major_version = 1,
+                                   .doorbells_offset = Function::kDoorbellsOffset,
+                                   .doorbell_page_bytes = kPageBytes,
+                                   .window_offset = Function::kWindowOffset,
+                                   .window_bytes = sizeof(hw::Window)};
+
+std::optional<std::size_t> window_word(std::uint64_t offset) noexcept {
+  const std::uint64_t at = offset - Function::kWindowOffset;
+  if (at >= sizeof(hw::Window) || at % sizeof(std::uint32_t) != 0) return std::nullopt;
+  return at / sizeof(std::uint32_t);
+}
+
+}  // namespace
+
+Function::Function(const Config& config, Options options)
+    : interrupt_(std::move(options.interrupt)),
+      adapter_(config, options.traits, options.clock),
+      pages_(adapter_, options.threading) {}
+
+Function::~Function() { reset(); }
+
+std::uint32_t Function::read32(std::uint64_t offset) noexcept {
+  if (offset <= sizeof kRegisters - sizeof(std::uint32_t)) return load<std::uint32_t>(&bytes_of(kRegisters)[offset]);
+  const std::scoped_lock lock(mutex_);
+  const std::optional<std::size_t> word = window_word(offset);
+  return word ? window_[*word] : 0;
+}
+
+void Function::write32(std::uint64_t offset, std::uint32_t value) noexcept {
+  namespace control = hw::control;
+  const std::optional<std::size_t> word = window_word(offset);
+  if (!word) return;
+  const std::scoped_lock lock(mutex_);
+  window_[*word] = value;
+  if (*word != hw::kControlWord) return;
+  const bool served = serve_window(static_cast<hw::WindowMessage>(control::Type::of(value)));
+  window_[*word] = (value & (control::Type::kMask | control::Version::kMask)) | control::IsResponse::kMask |
+                   control::Status::with(served ? 0 : 1);
+}
+
+bool Function::serve_window(hw::WindowMessage message) noexcept {
+  if (message == hw::WindowMessage::destroy) drop_channel();
+  if (message != hw::WindowMessage::establish) {
+    return message == hw::WindowMessage::destroy || message == hw::WindowMessage::report_slow;
+  }
+  try {
+    require(!channel_, "there is one");
+    channel_.emplace(std::bit_cast<hw::Establish>(window_), adapter_, pages_, pinners_, interrupt_);
+    return true;
+  } catch (const std::exception& refusal) {
+    log::warning("the software adapter refuses a hardware channel: {}", refusal.what());
+    return false;
+  }
+}
+
+void Function::ring_channel(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->ring(page, offset, value);
+}
+
+bool Function::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access) {
+  const std::scoped_lock lock(mutex_);
+  return adapter_.dma.map(address, memory, access);
+}
+
+void Function::unmap(std::uint64_t address, std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  adapter_.dma.unmap(address, bytes, [this] {
+    std::erase_if(pinners_, [](DmaRegion* region) { return !region->revoke_if_unmapped(); });
+  });
+}
+
+void Function::drop_channel() noexcept {
+  pages_.stop_all();
+  channel_.reset();
+  pages_.free_all();
+}
+
+void Function::reset() noexcept {
+  const std::scoped_lock lock(mutex_);
+  drop_channel();
+  window_ = {};
+}
+
+void Function::request_reset() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->raise(hw::EqeType::reset_request, 0);
+}
+
+bool Function::check_link() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->report_link();
+  return adapter_.port.link_up();
+}
+
+Function::Census Function::census() {
+  const std::scoped_lock lock(mutex_);
+  return {.objects = channel_ ? channel_->objects() : 0, .mapped_pages = adapter_.dma.mapped_pages()};
+}
+
+}  // namespace manaq::softnic

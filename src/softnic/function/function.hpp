@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "base/pinned.hpp"
+#include "hw/doorbell.hpp"
+#include "hw/registers.hpp"
+#include "softnic/function/channel.hpp"
+#include "softnic/function/pages.hpp"
+#include "softnic/roce/adapter.hpp"
+
+namespace manaq::softnic {
+
+// A MANA virtual function in software, as a bus sees it: registers, doorbells, DMA and interrupts.
+// Any thread may use it, but one at a time for each doorbell page.
+class Function : Pinned {
+ public:
+  static constexpr std::uint64_t kWindowOffset = sizeof(hw::Registers);
+  static constexpr std::uint64_t kDoorbellsOffset = kPageBytes;
+  static constexpr std::uint64_t kBarBytes = kDoorbellsOffset + kDoorbellPages * kPageBytes;
+
+  struct Options {
+    Traits traits;
+    Threading threading;
+    Interrupt interrupt;
+    Clock clock = {};
+  };
+
+  Function(const Config& config, Options options);
+  ~Function();
+
+  [[nodiscard]] std::uint32_t read32(std::uint64_t offset) noexcept;
+  void write32(std::uint64_t offset, std::uint32_t value) noexcept;
+
+  // `page` is below kDoorbellPages.
+  void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+    if (page == DoorbellPages::kChannelPage || offset == hw::kEqDoorbell) return ring_channel(page, offset, value);
+    pages_.ring(page, offset, value);
+  }
+  // Runs the page's engine for one turn.
+  void poll(hw::DoorbellPageId page) noexcept { pages_.poll(page); }
+
+  // False if the range is not whole, free pages.
+  [[nodiscard]] bool map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access);
+  // When this returns, the adapter no longer touches what was mapped there.
+  void unmap(std::uint64_t address, std::uint64_t bytes);
+
+  // Drops all that the driver has created. DMA mappings stay.
+  void reset() noexcept;
+  // Asks the driver to reset the function, as a host does before servicing it.
+  void request_reset() noexcept;
+  // Raises a link event if the port's link has changed. Returns whether it is up.
+  bool check_link() noexcept;
+
+  // How much the driver holds, to find leaks by.
+  struct Census {
+    std::size_t objects = 0;
+    std::uint64_t mapped_pages = 0;
+    friend bool operator==(const Census&, const Census&) = default;
+  };
+  [[nodiscard]] Census census();
+
+ private:
+  void ring_channel(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  [[nodiscard]] bool serve_window(hw::WindowMessage message) noexcept;
+  void drop_channel() noexcept;
+
+  Interrupt interrupt_;
+  Adapter adapter_;
+  DoorbellPages pages_;
+  std::mutex mutex_;  // for all but the data path
+  hw::Window window_{};
+  DmaRegion::Pinners pinners_;
+  std::optional<Channel> channel_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "hw/gdma_commands.hpp"
+#include "softnic/function/dma_region.hpp"
+#include "softnic/function/rings.hpp"
+
+namespace manaq::softnic {
+
+struct ProtectionDomain {
+  bool allows_bus_addresses;
+};
+
+struct MemoryRegion {
+  std::uint32_t key = 0;
+  std::uint32_t rights = 0;
+  std::uint64_t start = 0;
+  std::uint64_t bytes = 0;
+  std::shared_ptr<const ProtectionDomain> domain;
+  std::shared_ptr<DmaRegion> pages;  // null if its addresses are bus addresses
+};
+
+// The MRs by key. The data path reads it with no lock.
+//
+// Bits 23:8 of a key are its slot. The slot and the other bits are random, so that a key says
+// nothing about the next, and a stale one is unlikely to come back.
+class KeyTable : Pinned {
+ public:
+  // Sets the region's key.
+  void add(MemoryRegion& region);
+  // The region is in use until the turns under way are over.
+  void remove(const MemoryRegion& region) noexcept { slots_[slot_of(region.key)] = nullptr; }
+
+  [[nodiscard]] const MemoryRegion* find(std::uint32_t key) const noexcept {
+    const MemoryRegion* region = slots_[slot_of(key)].load(std::memory_order_acquire);
+    return region != nullptr && region->key == key ? region : nullptr;
+  }
+
+ private:
+  static constexpr std::size_t kSlots = 1U << 16;
+  static_assert(kMaxMrs < kSlots);
+  static std::size_t slot_of(std::uint32_t key) noexcept { return (key >> 8) % kSlots; }
+
+  std::vector<std::atomic<const MemoryRegion*>> slots_{kSlots};
+};
+
+enum class Denial : std::uint8_t { none, key, rights, range };
+
+// The memory that a queue pair can reach. Every access is checked anew, since an MR can go away in
+// the middle of a message. An SGE of no length is never checked.
+class Memory {
+ public:
+  Memory(const KeyTable& keys, const DmaSpace& space, std::shared_ptr<const ProtectionDomain> domain) noexcept
+      : keys_(keys), space_(space), domain_(std::move(domain)) {}
+
+  [[nodiscard]] Denial check(const hw::Sge& sge, hw::Right right) const noexcept {
+    const MemoryRegion* region = nullptr;
+    return sge.length == 0 ? Denial::none : find(sge, right, region);
+  }
+  [[nodiscard]] Denial check(const SgeList& list, hw::Right right) const noexcept;
+
+  // `Bytes` is a span: of const bytes to write them, and of mutable bytes to read into them. They
+  // lie within the SGE from `offset` on; all of the SGE is checked.
+  template <class Bytes>
+  [[nodiscard]] Denial copy(const hw::Sge& sge, hw::Right right, std::uint32_t offset, Bytes bytes) const noexcept {
+    if (bytes.empty()) return Denial::none;
+    const MemoryRegion* region = nullptr;
+    if (const Denial denial = find(sge, right, region); denial != Denial::none) return denial;
+    const std::uint64_t at = sge.address - region->start + offset;
+    std::byte* direct = region->pages != nullptr ? region->pages->direct() : nullptr;
+    if (direct == nullptr) [[unlikely]] return copy_by_page(*region, at, bytes) ? Denial::none : Denial::range;
+    if constexpr (std::is_const_v<typename Bytes::element_type>) {
+      std::memcpy(direct + at, bytes.data(), bytes.size());
+    } else {
+      std::memcpy(bytes.data(), direct + at, bytes.size());
+    }
+    return Denial::none;
+  }
+
+  // The same for the bytes of a list from `offset` on.
+  template <class Bytes>
+  [[nodiscard]] Denial copy(const SgeList& list, hw::Right right, std::uint32_t offset, Bytes bytes) const noexcept {
+    for (std::uint32_t i = 0; !bytes.empty(); ++i) {
+      if (i == list.count) [[unlikely]] return Denial::range;
+      const hw::Sge sge = list[i];
+      if (offset >= sge.length) {
+        offset -= sge.length;
+        continue;
+      }
+      const Bytes part = bytes.first(std::min<std::size_t>(bytes.size(), sge.length - offset));
+      if (const Denial denial = copy(sge, right, offset, part); denial != Denial::none) return denial;
+      bytes = bytes.subspan(part.size());
+      offset = 0;
+    }
+    return Denial::none;
+  }
+
+ private:
+  [[nodiscard]] Denial find(const hw::Sge& sge, hw::Right right, const MemoryRegion*& region) const noexcept {
+    region = keys_.find(sge.key);
+    if (region == nullptr || region->domain != domain_) [[unlikely]] return Denial::key;
+    if ((region->rights & right) == 0) [[unlikely]] return Denial::rights;
+    const std::uint64_t at = sge.address - region->start;
+    if (at > region->bytes || sge.length > region->bytes - at) [[unlikely]] return Denial::range;
+    return Denial::none;
+  }
+
+  [[nodiscard]] bool copy_by_page(const MemoryRegion& region, std::uint64_t at, std::span<std::byte> to) const noexcept;
+  [[nodiscard]] bool copy_by_page(const MemoryRegion& region, std::uint64_t at,
+                                  std::span<const std::byte> from) const noexcept;
+
+  const KeyTable& keys_;
+  const DmaSpace& space_;
+  std::shared_ptr<const ProtectionDomain> domain_;
+};
+
+}  // namespace manaq::softnic

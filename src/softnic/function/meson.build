@@ -1,0 +1,15 @@
+sources += files(
+  'channel.cpp',
+  'dma_region.cpp',
+  'dma_space.cpp',
+  'function.cpp',
+  'gdma.cpp',
+  'gdma_memory.cpp',
+  'keys.cpp',
+  'pages.cpp',
+  'rings.cpp',
+  'rnic.cpp',
+  'rnic_queues.cpp',
+  'rnic_states.cpp',
+  'turns.cpp',
+)

@@ -1,0 +1,94 @@
+#include "softnic/function/rnic.hpp"
+
+#include <algorithm>
+
+namespace manaq::softnic {
+namespace {
+
+constexpr hw::AdapterHandle kAdapter{0x0600'0000'0000'0001};
+
+}  // namespace
+
+void Rnic::execute(Message& message) {
+  using namespace hw;
+  message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac, QueryCounters, CreateCq,
+                   DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp, DestroyUdQp, SetQpState>(*this);
+  if ((adapter_.traits.features & extension::kDropCounters) != 0) message.dispatch<extension::QueryDrops>(*this);
+}
+
+void Rnic::require_adapter(hw::AdapterHandle handle) const {
+  require(opened_ && opened_->handle == handle, "no such adapter");
+}
+
+hw::GetCapabilities::Response Rnic::run(const hw::GetCapabilities& /*request*/) const {
+  const Traits& traits = adapter_.traits;
+  return {.highest_sq_id = 2 * kSendIdOffset - 1,
+          .highest_rq_id = kSendIdOffset - 1,
+          .highest_cq_id = Directory<CompletionQueue>::kSize - 1,
+          .qps = kMaxQps,
+          .cqs = kMaxCqs,
+          .mrs = kMaxMrs,
+          .pds = kMaxPds,
+          .inbound_reads = kMaxReadsInFlight,
+          .outbound_reads = kMaxReadsInFlight,
+          .send_ring_bytes = traits.max_depth * hw::kMaxSendWqeBytes,
+          .respond_ring_bytes = hw::kMinRingBytes,
+          .read_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
+          .receive_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
+          .send_sges = traits.send_sges,
+          .receive_sges = traits.receive_sges,
+          .features = traits.features};
+}
+
+hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
+  require(!opened_, "the adapter exists");
+  const bool wanted = (request.wanted & hw::CreateAdapter::kWantErrorCqes) != 0;
+  opened_ = {kAdapter, gdma_.event_queue(request.error_eq), wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0};
+  return {.adapter = kAdapter};
+}
+
+void Rnic::run(const hw::DestroyAdapter& request) {
+  require_adapter(request.adapter);
+  if (cqs_.size() != 0) pages_.stop_all();
+  qps_.clear();
+  cqs_.clear();
+  adapter_.gids.clear();
+  opened_.reset();
+}
+
+void Rnic::run(const hw::ConfigureIp& request) {
+  require_adapter(request.adapter);
+  const IpAddress address = request.address.get();
+  require(request.family == hw::family_of(address), "the address is not of its family");
+  if (request.change == hw::AddressChange::add) return adapter_.gids.add(address);
+  require(request.change == hw::AddressChange::remove, "neither add nor remove");
+  adapter_.gids.remove(address);
+}
+
+// A virtual function cannot pose as another.
+void Rnic::run(const hw::ConfigureMac& request) const {
+  require_adapter(request.adapter);
+  require(request.change == hw::AddressChange::add || request.change == hw::AddressChange::remove, "neither add nor remove");
+  require(request.address.get() == adapter_.mac, "the MAC address is not the port's");
+}
+
+hw::QueryCounters::Response Rnic::run(const hw::QueryCounters& request) const {
+  require_adapter(request.adapter);
+  Tally total;
+  pages_.add_tallies_to(total);
+  hw::QueryCounters::Response response;
+  std::ranges::copy(total.counters(), response.values.begin());
+  return response;
+}
+
+hw::extension::QueryDrops::Response Rnic::run(const hw::extension::QueryDrops& request) const {
+  require_adapter(request.adapter);
+  Tally total;
+  pages_.add_tallies_to(total);
+  total.add(Drop::port, adapter_.port.dropped());
+  hw::extension::QueryDrops::Response response;
+  std::ranges::copy(total.drops(), response.values.begin());
+  return response;
+}
+
+}  // namespace manaq::softnic

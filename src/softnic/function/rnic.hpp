@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/pinned.hpp"
+#include "hw/extensions.hpp"
+#include "hw/rnic_commands.hpp"
+#include "softnic/function/gdma.hpp"
+#include "softnic/roce/queue_pair.hpp"
+
+namespace manaq::softnic {
+
+// The commands of the RDMA device, and the objects that they create.
+//
+// A command on a CQ or a QP works on it directly. That is safe because it comes from the thread
+// that runs the object's engine, and so never during one of that engine's turns.
+class Rnic : Pinned {
+ public:
+  Rnic(Adapter& adapter, DoorbellPages& pages, Gdma& gdma) noexcept : adapter_(adapter), pages_(pages), gdma_(gdma) {}
+  ~Rnic() { adapter_.gids.clear(); }
+
+  void execute(Message& message);
+  [[nodiscard]] std::size_t objects() const noexcept { return cqs_.size() + qps_.size() + (opened_ ? 1 : 0); }
+
+  [[nodiscard]] hw::GetCapabilities::Response run(const hw::GetCapabilities& request) const;
+  hw::CreateAdapter::Response run(const hw::CreateAdapter& request);
+  void run(const hw::DestroyAdapter& request);
+  void run(const hw::ConfigureIp& request);
+  void run(const hw::ConfigureMac& request) const;
+  [[nodiscard]] hw::QueryCounters::Response run(const hw::QueryCounters& request) const;
+  [[nodiscard]] hw::extension::QueryDrops::Response run(const hw::extension::QueryDrops& request) const;
+  // rnic_queues.cpp
+  hw::CreateCq::Response run(const hw::CreateCq& request);
+  void run(const hw::DestroyCq& request);
+  hw::CreateRcQp::Response run(const hw::CreateRcQp& request);
+  void run(const hw::DestroyRcQp& request);
+  hw::CreateUdQp::Response run(const hw::CreateUdQp& request);
+  void run(const hw::DestroyUdQp& request);
+  // rnic_states.cpp
+  void run(const hw::SetQpState& request);
+
+ private:
+  struct Opened {
+    hw::AdapterHandle handle;
+    std::shared_ptr<EventQueue> errors;
+    bool error_cqes;
+  };
+
+  void require_adapter(hw::AdapterHandle handle) const;
+  [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents, hw::DoorbellPageId page,
+                                           const hw::QpLimits& limits);
+  [[nodiscard]] WorkQueue work_queue(hw::RegionHandle region, hw::CqeSource source) const;
+  hw::QpHandle add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch);
+  void destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc);
+
+  Adapter& adapter_;
+  DoorbellPages& pages_;
+  Gdma& gdma_;
+  std::optional<Opened> opened_;
+  Objects<hw::CqHandle, CompletionQueue> cqs_{"completion queue", kMaxCqs, 4};
+  Objects<hw::QpHandle, QueuePair> qps_{"queue pair", kMaxQps, 5};
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,134 @@
+// The commands that create and destroy CQs and QPs.
+#include <utility>
+
+#include "softnic/function/rnic.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+constexpr hw::QueueId kNoEventQueue{0xFFFF};
+
+// A CQ that its engine can find, and that keeps its doorbell page, for as long as it lives.
+class ListedCq : public CompletionQueue {
+ public:
+  ListedCq(std::shared_ptr<Engine> engine, RingMemory memory, Identity identity)
+      : CompletionQueue(std::move(memory), std::move(identity), false), engine_(std::move(engine)) {
+    engine_->adapter().cqs.add(raw(id()), *engine_, *this);
+  }
+  ~ListedCq() { engine_->adapter().cqs.remove(raw(id())); }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+// A QP with what it holds but never uses.
+struct HeldQp {
+  HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts, std::shared_ptr<DmaRegion> region)
+      : engine(std::move(page_engine)), scratch(std::move(region)), qp(*engine, std::move(parts)) {}
+
+  std::shared_ptr<Engine> engine;
+  std::shared_ptr<DmaRegion> scratch;
+  QueuePair qp;
+};
+
+hw::QueueId id_of(std::uint32_t qp_number, hw::RcQueue queue) noexcept {
+  const std::uint32_t space = queue < hw::rc_read ? kSendIdOffset : 0;
+  return hw::QueueId{space + round_down(qp_number, hw::kIdsPerQp) + hw::kIdInGroup[queue]};
+}
+
+}  // namespace
+
+hw::CreateCq::Response Rnic::run(const hw::CreateCq& request) {
+  require_adapter(request.adapter);
+  cqs_.require_room();
+  RingMemory memory = gdma_.ring(request.region, adapter_.traits.max_depth * sizeof(hw::Cqe), DmaAccess::read_write);
+  const hw::QueueId id{adapter_.cqs.free_number()};
+  CompletionQueue::Identity identity{id, request.doorbell_page,
+                                     request.eq == kNoEventQueue ? nullptr : gdma_.event_queue(request.eq)};
+  const hw::CqHandle handle =
+      cqs_.add(std::make_shared<ListedCq>(pages_.engine_of(request.doorbell_page), std::move(memory), std::move(identity)));
+  gdma_.take_over(request.region);
+  return {.cq = handle, .id = id};
+}
+
+void Rnic::run(const hw::DestroyCq& request) {
+  require_adapter(request.adapter);
+  cqs_.remove(request.cq);
+}
+
+QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents, hw::DoorbellPageId page,
+                                 const hw::QpLimits& limits) {
+  const Traits& traits = adapter_.traits;
+  require_adapter(parents.adapter);
+  qps_.require_room();
+  require(limits.send_wrs <= traits.max_depth && limits.recv_wrs <= traits.max_depth &&
+              limits.send_sges <= traits.send_sges && limits.recv_sges <= traits.receive_sges,
+          "a queue is too deep, or has too many SGEs");
+  for (const hw::CqHandle cq : {parents.send_cq, parents.recv_cq}) {
+    require(pages_.engine_of(cqs_[cq]->page()).get() == pages_.engine_of(page).get(),
+            "the completion queue is another thread's");
+  }
+  require(kind != hw::QpKind::gsi || adapter_.qps.owner(0) == nullptr, "the GSI queue pair exists");
+  return {.kind = kind,
+          .number = kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp,
+          .page = page,
+          .domain = gdma_.domain(parents.pd),
+          .send_cq = cqs_[parents.send_cq],
+          .receive_cq = cqs_[parents.recv_cq],
+          .sends = {},
+          .receives = {},
+          .errors = opened_->errors,
+          .error_cqes = opened_->error_cqes};
+}
+
+WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const {
+  const bool sends = hw::cqe::IsSendQueue::of(raw(source)) != 0;
+  const std::uint64_t largest_wqe = sends ? hw::kMaxSendWqeBytes : hw::kMaxRecvWqeBytes;
+  return {gdma_.ring(region, adapter_.traits.max_depth * largest_wqe, DmaAccess::read), source};
+}
+
+hw::QpHandle Rnic::add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch) {
+  std::shared_ptr<Engine> engine = pages_.engine_of(parts.page);
+  const auto held = std::make_shared<HeldQp>(std::move(engine), std::move(parts), std::move(scratch));
+  return qps_.add({held, &held->qp});
+}
+
+hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
+  require(request.flags == hw::CreateRcQp::kNoMemoryQueue, "the adapter has only plain RC queue pairs");
+  QueuePair::Parts parts = parts_for(hw::QpKind::rc, request.parents, request.doorbell_page, request.limits);
+  constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
+  hw::CreateRcQp::Response response;
+  for (const hw::RcQueue queue : kQueues) response.ids[queue] = id_of(parts.number, queue);
+
+  parts.sends = work_queue(request.regions[hw::rc_send], hw::from_send_queue(response.ids[hw::rc_send]));
+  parts.reads = work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
+  parts.receives = work_queue(request.regions[hw::rc_receive], hw::from_receive_queue(response.ids[hw::rc_receive]));
+  response.qp = add(std::move(parts), gdma_.unused_region(request.regions[hw::rc_respond]));
+  for (const hw::RcQueue queue : kQueues) gdma_.take_over(request.regions[queue]);
+  return response;
+}
+
+hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQp& request) {
+  require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi, "no such type of queue pair");
+  const hw::QpKind kind = request.type == hw::DatagramType::gsi ? hw::QpKind::gsi : hw::QpKind::ud;
+  QueuePair::Parts parts = parts_for(kind, request.parents, request.doorbell_page, request.limits);
+  hw::CreateUdQp::Response response{.send_id = id_of(parts.number, hw::rc_send), .receive_id = hw::QueueId{parts.number}};
+  parts.sends = work_queue(request.send_region, hw::from_send_queue(response.send_id));
+  parts.receives = work_queue(request.receive_region, hw::from_receive_queue(response.receive_id));
+  response.qp = add(std::move(parts), nullptr);
+  gdma_.take_over(request.send_region);
+  gdma_.take_over(request.receive_region);
+  return response;
+}
+
+void Rnic::destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc) {
+  require_adapter(adapter);
+  require((qps_[handle]->kind() == hw::QpKind::rc) == rc, "the queue pair is of another type");
+  qps_.remove(handle);
+}
+
+void Rnic::run(const hw::DestroyRcQp& request) { destroy(request.adapter, request.qp, true); }
+
+void Rnic::run(const hw::DestroyUdQp& request) { destroy(request.adapter, request.qp, false); }
+
+}  // namespace manaq::softnic

@@ -1,0 +1,7 @@
+sources += files(
+  'clock.cpp',
+  'embedded_bus.cpp',
+)
+subdir('function')
+subdir('port')
+subdir('roce')

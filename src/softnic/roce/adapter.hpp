@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "base/pinned.hpp"
+#include "hw/wqe.hpp"
+#include "manaq/config.hpp"
+#include "softnic/clock.hpp"
+#include "softnic/function/dma_space.hpp"
+#include "softnic/function/keys.hpp"
+#include "softnic/function/notifying_queues.hpp"
+#include "softnic/function/turns.hpp"
+#include "softnic/port/capture.hpp"
+#include "softnic/port/port.hpp"
+#include "softnic/roce/directory.hpp"
+#include "softnic/roce/gid_table.hpp"
+#include "softnic/traits.hpp"
+
+namespace manaq::softnic {
+
+class QueuePair;
+
+// A QP has one group number. Its receive queues' ids follow from it, and so does its QP number.
+// Group 0 is the GSI QP's; the next few are for the channel's and the Ethernet device's queues.
+inline constexpr std::uint32_t kFirstQpGroup = 64;
+inline constexpr std::uint32_t kFirstRdmaCq = 256;
+// Its send queues' ids lie this far above, so that a driver that mixes the two up fails.
+inline constexpr std::uint32_t kSendIdOffset = Directory<QueuePair>::kSize * hw::kIdsPerQp;
+
+// What the engines of an adapter share. They only read it, apart from the port.
+struct Adapter : Pinned {
+  Adapter(const Config& config, const Traits& device, const Clock& time);
+
+  Traits traits;
+  Clock clock;
+  FaultConfig faults;
+  std::uint32_t window;
+
+  Port port;
+  std::optional<Capture> capture;
+  MacAddress mac;
+  // With several engines, whichever comes by serves the port. None ever waits for it.
+  std::atomic<bool> port_is_shared = false;
+  alignas(64) std::atomic<bool> port_is_taken = false;
+
+  Turns turns;
+  DmaSpace dma{turns};
+  KeyTable keys;
+  GidTable gids;
+  Directory<QueuePair> qps{kFirstQpGroup};
+  Directory<CompletionQueue> cqs{kFirstRdmaCq};
+};
+
+// The use of the port for one scope, if nobody else has it.
+class PortClaim : Pinned {
+ public:
+  explicit PortClaim(Adapter& adapter) noexcept
+      : adapter_(adapter),
+        shared_(adapter.port_is_shared.load(std::memory_order_acquire)),
+        granted_(!shared_ || !adapter.port_is_taken.exchange(true, std::memory_order_acquire)) {}
+  ~PortClaim() {
+    if (shared_ && granted_) adapter_.port_is_taken.store(false, std::memory_order_release);
+  }
+
+  [[nodiscard]] bool shared() const noexcept { return shared_; }
+  explicit operator bool() const noexcept { return granted_; }
+
+ private:
+  Adapter& adapter_;
+  bool shared_;
+  bool granted_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/psn.hpp"
+#include "hw/addresses.hpp"
+#include "hw/faults.hpp"
+#include "softnic/function/rings.hpp"
+#include "softnic/roce/path.hpp"
+
+namespace manaq::softnic {
+
+class QueuePair;
+
+// The UD transport: one packet a message, done once it is sent.
+class Datagrams {
+ public:
+  explicit Datagrams(QueuePair& qp) noexcept : qp_(qp) {}
+
+  void reset() noexcept { vector_.reset(); }
+
+  // False if it ran out of room with more to send.
+  [[nodiscard]] bool transmit() noexcept;
+  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+
+  // Of the oldest send WQE, which there must be.
+  [[nodiscard]] Psn next_psn() const noexcept;
+
+ private:
+  [[nodiscard]] hw::Fault check(const hw::SendWqe& wqe, WqeExtent& extent) noexcept;
+  [[nodiscard]] hw::Fault follow(const hw::Sge& vector) noexcept;
+
+  QueuePair& qp_;
+  // The latest address vector and its headers: most datagrams go where the last one went.
+  std::optional<hw::AddressVector> vector_;
+  Path path_;
+};
+
+}  // namespace manaq::softnic

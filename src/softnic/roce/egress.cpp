@@ -1,0 +1,80 @@
+#include "softnic/roce/egress.hpp"
+
+#include <algorithm>
+
+#include "softnic/roce/engine.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+constexpr Time kLongestWait = std::chrono::milliseconds(200);
+
+}  // namespace
+
+Egress::Egress(Adapter& adapter, Engine& engine, Tally& tally, std::uint32_t fault_stream)
+    : pool_(&adapter.port.pool()),
+      tally_(tally),
+      adapter_(adapter),
+      engine_(engine),
+      plain_wire_(!adapter.capture && !Faults::any(adapter.faults)) {
+  if (!Faults::any(adapter.faults)) return;
+  for (const bool local : {false, true}) {
+    outlets_[local].faults = std::make_unique<Faults>(adapter.faults, 2 * fault_stream + (local ? 1 : 0));
+  }
+}
+
+Egress::~Egress() {
+  rte_pktmbuf_free(frame_);
+  for (Outlet& outlet : outlets_) discard(outlet);
+}
+
+void Egress::put_on_wire(Outlet& outlet) noexcept {
+  const std::span<rte_mbuf*> fresh = std::span(outlet.frames).subspan(outlet.on_wire, outlet.count - outlet.on_wire);
+  // While the outlet is stuck there may be no room for a frame that the faults hold back.
+  if (fresh.empty() && outlet.count != 0) return;
+  if (adapter_.capture) adapter_.capture->record(fresh, Capture::Direction::out);
+  if (outlet.faults == nullptr) return;
+
+  std::array<rte_mbuf*, kBurst> in{};
+  std::ranges::copy(fresh, in.begin());
+  const std::size_t out =
+      outlet.faults->apply(std::span(in).first(fresh.size()), std::span(outlet.frames).subspan(outlet.on_wire));
+  outlet.count = outlet.on_wire + static_cast<std::uint32_t>(out);
+  outlet.faults_hold_frames = outlet.faults->holds_frames();
+}
+
+void Egress::flush(bool local) noexcept {
+  Outlet& outlet = outlets_[local];
+  if (!plain_wire_) [[unlikely]] put_on_wire(outlet);
+
+  const std::span<rte_mbuf*> frames = std::span(outlet.frames).first(outlet.count);
+  std::size_t taken = 0;
+  if (local) {
+    taken = engine_.forward(frames);
+  } else if (const PortClaim claim(adapter_); claim) {
+    taken = adapter_.port.transmit(frames);
+  }
+  if (taken != 0) {
+    outlet.stuck_since.reset();
+    if (taken != frames.size()) std::ranges::copy(frames.subspan(taken), frames.begin());
+  }
+  outlet.on_wire = outlet.count -= static_cast<std::uint32_t>(taken);
+}
+
+void Egress::expire(Time now) noexcept {
+  for (Outlet& outlet : outlets_) {
+    if (outlet.count == 0) continue;
+    if (!outlet.stuck_since) outlet.stuck_since = now;
+    if (now - *outlet.stuck_since < kLongestWait) continue;
+    tally_.add(Drop::congested, outlet.count);
+    discard(outlet);
+  }
+}
+
+void Egress::discard(Outlet& outlet) noexcept {
+  rte_pktmbuf_free_bulk(outlet.frames.data(), outlet.count);
+  outlet.count = outlet.on_wire = 0;
+  outlet.stuck_since.reset();
+}
+
+}  // namespace manaq::softnic

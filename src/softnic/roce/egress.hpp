@@ -1,0 +1,123 @@
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "base/pinned.hpp"
+#include "softnic/port/faults.hpp"
+#include "softnic/roce/adapter.hpp"
+#include "softnic/roce/path.hpp"
+#include "softnic/tally.hpp"
+
+namespace manaq::softnic {
+
+inline constexpr std::uint32_t kBurst = 32;
+
+// What the BTH of a packet says.
+struct Heading {
+  wire::Opcode opcode;
+  std::uint32_t qp_number;
+  Psn psn;
+  bool wants_ack = false;
+  bool solicited = false;
+};
+
+// A packet whose extension headers and payload are still to be filled in.
+struct Draft {
+  std::byte* extensions;
+  std::span<std::byte> payload;
+};
+
+// Builds an engine's frames and sends them in bursts. A frame that finds no room is kept, and
+// while it is, the queue pairs get no room for more: the adapter never overruns its port.
+class Egress : Pinned {
+ public:
+  Egress(Adapter& adapter, Engine& engine, Tally& tally, std::uint32_t fault_stream);
+  ~Egress();
+
+  // How many more packets that way can be sent before a flush.
+  [[nodiscard]] std::uint32_t room(bool local) const noexcept {
+    const Outlet& outlet = outlets_[local];
+    return outlet.count < kBurst ? kBurst - outlet.count : 0;
+  }
+
+  // Starts a packet, for which there must be room. It is sent only if `send` comes before the next
+  // draft. There is none if the pool is empty.
+  [[nodiscard]] std::optional<Draft> draft(const Path& path, const Heading& heading, std::uint32_t payload_bytes) noexcept {
+    if (frame_ == nullptr) frame_ = rte_pktmbuf_alloc(pool_);
+    if (frame_ == nullptr) [[unlikely]] return std::nullopt;
+    const std::uint32_t extension_bytes = wire::kShapes[heading.opcode].extension_bytes;
+    const std::uint32_t pad = -payload_bytes % 4;
+    const std::uint32_t after_bth = extension_bytes + payload_bytes + pad;
+
+    auto* start = rte_pktmbuf_mtod(frame_, std::byte*);
+    std::byte* bth = path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
+    std::byte* extensions = bth + sizeof(wire::Bth);
+    store(extensions + after_bth - 4, std::uint32_t{0});  // the pad; the rest is written over
+    store(bth, wire::Bth{
+                   .opcode = heading.opcode,
+                   .flags = static_cast<std::uint8_t>((heading.solicited ? wire::kSolicited : 0) | pad << wire::kPadShift),
+                   .pkey = wire::kDefaultPkey,
+                   .destination = swap32(heading.qp_number),
+                   .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
+               });
+    frame_->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
+    frame_->data_len = static_cast<std::uint16_t>(frame_->pkt_len);
+    return Draft{extensions, {extensions + extension_bytes, payload_bytes}};
+  }
+
+  void send(const Path& path) noexcept {
+    rte_mbuf* frame = std::exchange(frame_, nullptr);
+    std::byte* ip = rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset;
+    const std::uint32_t covered = frame->pkt_len - wire::kIpOffset - wire::kIcrcBytes;
+    store(ip + covered, icrc({ip, covered}, path.version()));
+    Outlet& outlet = outlets_[path.is_local()];
+    outlet.frames[outlet.count++] = frame;
+    tally_.add(Counter::tx_packets);
+    tally_.add(Counter::tx_bytes, frame->pkt_len);
+  }
+
+  [[nodiscard]] bool idle() const noexcept { return outlets_[0].idle() && outlets_[1].idle(); }
+  void flush() noexcept {
+    for (const bool local : {false, true}) {
+      if (!outlets_[local].idle()) flush(local);
+    }
+  }
+  // Drops the frames that have found no room for a long time, as a switch would: behind them, other
+  // queue pairs could wait for ever with no timer running.
+  void expire(Time now) noexcept;
+
+ private:
+  // The frames for the port, or those for this adapter.
+  struct Outlet {
+    std::uint32_t count = 0;
+    std::uint32_t on_wire = 0;  // the first so many have been captured and have met their faults
+    bool faults_hold_frames = false;
+    std::optional<Time> stuck_since;
+    std::array<rte_mbuf*, Faults::output_bound(kBurst) + 1> frames{};
+    std::unique_ptr<Faults> faults;
+
+    [[nodiscard]] bool idle() const noexcept { return count == 0 && !faults_hold_frames; }
+  };
+
+  void flush(bool local) noexcept;
+  void put_on_wire(Outlet& outlet) noexcept;
+  static void discard(Outlet& outlet) noexcept;
+
+  rte_mbuf* frame_ = nullptr;  // of the draft
+  rte_mempool* pool_;
+  Tally& tally_;
+  Adapter& adapter_;
+  Engine& engine_;
+  bool plain_wire_;  // no capture and no faults
+  std::array<Outlet, 2> outlets_;
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "softnic/roce/adapter.hpp"
+#include "softnic/roce/egress.hpp"
+#include "softnic/roce/inbox.hpp"
+#include "softnic/tally.hpp"
+
+namespace manaq::softnic {
+
+class QueuePair;
+
+// One thread's share of the adapter: it moves the packets of the queue pairs on its doorbell pages.
+// Each call does a bounded amount of work.
+class Engine : Pinned {
+ public:
+  Engine(Adapter& adapter, std::uint32_t index);
+
+  // Receives a burst, runs the timers that are due, and transmits.
+  void poll() noexcept;
+  void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+
+  // For one more queue pair, so that the data path never allocates.
+  void make_room();
+  void attach(QueuePair& qp) noexcept;
+  void detach(QueuePair& qp) noexcept;
+
+  // The queue pair has something to send.
+  void schedule(QueuePair& qp) noexcept;
+  // The queue pair waits for an answer, or for a delay to pass.
+  void watch(QueuePair& qp) noexcept;
+
+  // Hands frames to the engines whose queue pairs they are for. Returns how many found room.
+  std::size_t forward(std::span<rte_mbuf* const> frames) noexcept;
+
+  [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
+  [[nodiscard]] Egress& egress() noexcept { return egress_; }
+  [[nodiscard]] Tally& tally() noexcept { return tally_; }
+
+ private:
+  void receive_from_port() noexcept;
+  void receive(std::span<rte_mbuf*> frames) noexcept;
+  [[nodiscard]] std::optional<Drop> receive(std::span<const std::byte> frame) noexcept;
+  [[nodiscard]] Engine& addressee_of(const rte_mbuf& frame) noexcept;
+  [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  void run_timers() noexcept;
+  void transmit() noexcept;
+
+  Adapter& adapter_;
+  // A round-robin list of the queue pairs with something to send, linked through themselves.
+  QueuePair* first_ready_ = nullptr;
+  QueuePair** ready_end_ = &first_ready_;
+  std::vector<QueuePair*> watched_;
+  std::size_t qps_ = 0;
+  std::uint32_t polls_ = 0;
+  Time next_timer_scan_{};
+  Tally tally_;
+  Egress egress_;
+  Inbox inbox_;
+};
+
+}  // namespace manaq::softnic

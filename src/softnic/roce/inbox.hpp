@@ -1,0 +1,42 @@
+#pragma once
+
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "base/pinned.hpp"
+
+namespace manaq::softnic {
+
+// Frames on their way to one engine: from its own adapter, or from the port by way of another.
+class Inbox : Pinned {
+ public:
+  Inbox() noexcept { rte_ring_init(ring(), "inbox", kSlots, RING_F_SC_DEQ); }
+  ~Inbox() {
+    for (std::array<rte_mbuf*, 1> frame{}; take(frame) != 0;) rte_pktmbuf_free(frame[0]);
+  }
+
+  // Any thread. Returns how many fitted.
+  [[nodiscard]] std::size_t put(std::span<rte_mbuf* const> frames) noexcept {
+    return rte_ring_mp_enqueue_burst(ring(), reinterpret_cast<void* const*>(frames.data()),
+                                     static_cast<unsigned>(frames.size()), nullptr);
+  }
+
+  [[nodiscard]] bool empty() noexcept { return rte_ring_empty(ring()) != 0; }
+  [[nodiscard]] std::size_t take(std::span<rte_mbuf*> frames) noexcept {
+    return rte_ring_sc_dequeue_burst(ring(), reinterpret_cast<void**>(frames.data()),
+                                     static_cast<unsigned>(frames.size()), nullptr);
+  }
+
+ private:
+  static constexpr unsigned kSlots = 512;
+
+  rte_ring* ring() noexcept { return reinterpret_cast<rte_ring*>(storage_.data()); }
+
+  alignas(rte_ring) std::array<std::byte, sizeof(rte_ring) + kSlots * sizeof(rte_mbuf*)> storage_{};
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/pinned.hpp"
+#include "hw/faults.hpp"
+#include "hw/transitions.hpp"
+#include "softnic/function/keys.hpp"
+#include "softnic/function/notifying_queues.hpp"
+#include "softnic/roce/datagrams.hpp"
+#include "softnic/roce/engine.hpp"
+#include "softnic/roce/requester.hpp"
+#include "softnic/roce/responder.hpp"
+
+namespace manaq::softnic {
+
+// What a driver has set with the command that changes a QP's state.
+struct Attributes {
+  Path path;
+  std::uint32_t peer = 0;  // its QP number
+  std::uint32_t mtu = 0;   // in bytes
+  std::uint32_t qkey = 0;
+  std::uint32_t access = 0;  // ibv_access_flags
+  std::uint8_t timeout = 0;
+  std::uint8_t retry_cnt = 0;
+  std::uint8_t rnr_retry = 0;
+  std::uint8_t min_rnr_timer = 0;
+  std::uint8_t max_rd_atomic = 0;
+  std::uint8_t max_dest_rd_atomic = 0;
+
+  // A message of no length still takes a packet.
+  [[nodiscard]] std::uint32_t packets_for(std::uint32_t length) const noexcept {
+    return length <= mtu ? 1 : ((length - 1) >> std::countr_zero(mtu)) + 1;
+  }
+};
+
+// Whom a failure is reported to.
+enum class Blame : std::uint8_t { oldest_send, oldest_receive, nobody };
+
+// The device's end of a queue pair: its queues and state, which the transport's parts work on.
+class QueuePair : Pinned {
+ public:
+  struct Parts {
+    hw::QpKind kind;
+    std::uint32_t number;
+    hw::DoorbellPageId page;
+    std::shared_ptr<const ProtectionDomain> domain;
+    std::shared_ptr<CompletionQueue> send_cq;
+    std::shared_ptr<CompletionQueue> receive_cq;
+    WorkQueue sends;
+    WorkQueue receives;
+    WorkQueue reads = {};  // RC: the scatter lists of READs
+    std::shared_ptr<EventQueue> errors;
+    bool error_cqes;
+  };
+
+  // The engine's.
+  struct Links {
+    QueuePair* next_ready = nullptr;
+    bool ready = false;
+    bool watched = false;
+  };
+
+  QueuePair(Engine& engine, Parts parts);
+  ~QueuePair();
+
+  // The transition has been checked. The PSNs count on the way into RTR and RTS.
+  void move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn, Psn sq_psn) noexcept;
+
+  // False if the doorbell makes no sense.
+  [[nodiscard]] bool ring(std::uint32_t offset, std::uint64_t value) noexcept;
+  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+  // False if it ran out of room with more to send.
+  [[nodiscard]] bool transmit() noexcept;
+  // False once no timer runs.
+  [[nodiscard]] bool tick(Time now) noexcept { return state_ == IBV_QPS_RTS && requester_.tick(now); }
+
+  // Moves the queue pair to ERR.
+  [[gnu::cold]] void fail(Blame blame, hw::Fault fault) noexcept;
+
+  // Completes the oldest receive, whose WQE ends at `end`.
+  void complete_receive(std::uint32_t end, hw::Cqe cqe) noexcept {
+    cqe.position = receives().head();
+    receives().release_up_to(end);
+    parts_.receive_cq->push(receives().source(), cqe);
+  }
+
+  [[nodiscard]] hw::QpKind kind() const noexcept { return parts_.kind; }
+  [[nodiscard]] std::uint32_t number() const noexcept { return parts_.number; }
+  [[nodiscard]] hw::DoorbellPageId page() const noexcept { return parts_.page; }
+  [[nodiscard]] ibv_qp_state state() const noexcept { return state_; }
+  [[nodiscard]] const Attributes& attributes() const noexcept { return attributes_; }
+  [[nodiscard]] Engine& engine() const noexcept { return engine_; }
+  [[nodiscard]] const Traits& traits() const noexcept { return engine_.adapter().traits; }
+  [[nodiscard]] const Memory& memory() const noexcept { return memory_; }
+  [[nodiscard]] WorkQueue& sends() noexcept { return parts_.sends; }
+  [[nodiscard]] WorkQueue& receives() noexcept { return parts_.receives; }
+  [[nodiscard]] WorkQueue& reads() noexcept { return parts_.reads; }
+  [[nodiscard]] CompletionQueue& send_cq() const noexcept { return *parts_.send_cq; }
+
+  void count(Counter counter) const noexcept { engine_.tally().add(counter); }
+
+  Links links;
+
+ private:
+  [[nodiscard]] bool is_rc() const noexcept { return parts_.kind == hw::QpKind::rc; }
+  void reset() noexcept;
+  void report_send_side(hw::Fault fault) noexcept;
+  void report_receive_side(hw::Fault fault) noexcept;
+  void report_flushes() noexcept;
+
+  Engine& engine_;
+  ibv_qp_state state_ = IBV_QPS_RESET;
+  bool responder_goes_first_ = true;
+  bool send_side_reported_ = false;
+  bool receive_side_reported_ = false;
+  Attributes attributes_;
+  Memory memory_;
+  Parts parts_;
+  Datagrams datagrams_{*this};
+  Requester requester_{*this};
+  Responder responder_{*this};
+};
+
+// The codes for memory that a WQE names.
+constexpr hw::Fault send_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::send_key, hw::Fault::send_rights, hw::Fault::send_range};
+  return kFaults[raw(denial)];
+}
+constexpr hw::Fault receive_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::receive_key, hw::Fault::receive_rights,
+                               hw::Fault::receive_range};
+  return kFaults[raw(denial)];
+}
+
+}  // namespace manaq::softnic

@@ -1,0 +1,132 @@
+// The requester's hearing: acknowledgements and READ responses, and what they complete.
+#include <algorithm>
+
+#include "hw/extensions.hpp"
+#include "softnic/roce/queue_pair.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+// Below this the window doubles with each round trip, and above it grows by one an ACK.
+constexpr std::uint32_t kQuickGrowthUntil = 16;
+
+}  // namespace
+
+std::optional<Drop> Requester::receive(const Packet& packet) noexcept {
+  if (packet.psn - unacked_ >= sent_end_ - unacked_) return Drop::stale_response;
+  if (packet.shape.kind == wire::Kind::acknowledge) {
+    on_acknowledge(packet);
+  } else {
+    on_read_response(packet);
+  }
+  return std::nullopt;
+}
+
+void Requester::on_acknowledge(const Packet& packet) noexcept {
+  const auto syndrome = static_cast<std::uint8_t>(swap32(packet.extension<wire::Aeth>().word) >> 24);
+  const bool is_ack = syndrome <= wire::ack;
+  if (!acknowledge_before(packet.psn + (is_ack ? 1 : 0)) || is_ack) return;
+
+  const auto fail = [this](Counter counter, hw::Fault fault) {
+    qp_->count(counter);
+    qp_->fail(Blame::oldest_send, fault);
+  };
+  if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak) return on_rnr_nak(syndrome & wire::kSyndromeCode);
+  switch (syndrome) {
+    case wire::nak_sequence: return on_sequence_nak();
+    case wire::nak_invalid_request: return fail(Counter::naks_invalid_request, hw::Fault::nak_invalid_request);
+    case wire::nak_access: return fail(Counter::naks_access, hw::Fault::nak_access);
+    case wire::nak_operational: return fail(Counter::naks_operational, hw::Fault::nak_operational);
+    default: return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
+  }
+}
+
+// A response is placed by its PSN alone: Linux's rxe answers a resumed READ with "middle".
+void Requester::on_read_response(const Packet& packet) noexcept {
+  if (!acknowledge_before(packet.psn)) return;
+  if (packet.shape.kind != wire::Kind::read_response || reads_.empty() || packet.psn < reads_.front().first) {
+    qp_->count(Counter::requester_read_psn_mismatches);
+    return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
+  }
+  const Read& read = reads_.front();
+  const std::uint32_t mtu = qp_->attributes().mtu;
+  const std::uint32_t offset = (packet.psn - read.message_psn) * mtu;
+  if (packet.length() != std::min(mtu, read.message_length - offset)) {
+    return qp_->fail(Blame::oldest_send, hw::Fault::read_response_length);
+  }
+  WqeExtent extent;
+  if (!qp_->reads().measure_receive(read.scatter_position, qp_->traits().receive_sges, extent)) {
+    return qp_->fail(Blame::oldest_send, hw::Fault::malformed_receive);
+  }
+  if (const Denial denial = qp_->memory().copy(extent.list, hw::local_write, offset, packet.payload); denial != Denial::none) {
+    qp_->count(Counter::requester_protection_errors);
+    return qp_->fail(Blame::oldest_send, send_fault(denial));
+  }
+  if (packet.psn + 1 == read.end) {
+    reads_.pop_front();
+    qp_->reads().release_up_to(reads_.empty() ? scatter_cursor_ : reads_.front().scatter_position);
+  }
+  advance_to(packet.psn + 1);
+}
+
+// The peer has dealt with all before `psn`. False if a READ among that still lacks a response.
+bool Requester::acknowledge_before(Psn psn) noexcept {
+  const Psn reached = reads_.empty() ? psn : std::min(psn, std::max(unacked_, reads_.front().first));
+  if (reached != unacked_) advance_to(reached);
+  if (reached == psn) [[likely]] return true;
+  on_lost_response();
+  return false;
+}
+
+void Requester::advance_to(Psn psn) noexcept {
+  const std::uint32_t growth = window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
+  window_ = std::min(window_ + growth, qp_->engine().adapter().window);
+  unacked_ = psn;
+  has_lost_packets_ |= retries_used_ != 0;
+  retries_used_ = rnr_retries_used_ = 0;
+  asked_again_ = false;
+  waiting_since_.reset();
+  rnr_delay_.reset();
+
+  release_done_wqes();
+  // After going back, the first attempt may turn out to have arrived.
+  if (next_psn_ <= unacked_) {
+    cursor_ = oldest_;
+    next_psn_ = unacked_;
+  }
+  if (armed_ && unacked_ > *armed_) report_progress();
+  if (cursor_.position != qp_->sends().tail()) qp_->engine().schedule(*qp_);
+}
+
+// This must come before the CQE, after which the driver writes over those WQEs.
+inline void Requester::release_done_wqes() noexcept {
+  WorkQueue& sends = qp_->sends();
+  if (frontier_.psn <= unacked_) oldest_ = frontier_;
+  while (oldest_.position != frontier_.position) {
+    const std::uint32_t shape = sends.read<hw::WqeHeader>(oldest_.position).shape;
+    const std::uint32_t bytes = hw::wqe_bytes(static_cast<hw::OobSize>(hw::wqe::Oob::of(shape)), hw::wqe::Slots::of(shape));
+    if (bytes == 0 || bytes >= frontier_.position - oldest_.position) break;
+    const std::uint32_t next = oldest_.position + bytes;
+    const Psn next_psn(hw::send::FirstPsn::of(sends.read<hw::SendWqe>(next).control));
+    if (next_psn > unacked_) break;
+    oldest_ = {next, next_psn};
+  }
+  sends.release_up_to(oldest_.position);
+}
+
+void Requester::arm(Psn psn) noexcept {
+  armed_ = psn;
+  if (unacked_ > psn) report_progress();
+}
+
+// No PSN is reported twice: the vendor's driver arms again on every poll, and would fill its CQ.
+void Requester::report_progress() noexcept {
+  if (reported_ == unacked_) return;
+  reported_ = unacked_;
+  armed_.reset();
+  qp_->send_cq().push(qp_->reads().source(), {.kind = raw(hw::CqeType::acknowledged),
+                                              .value = hw::cqe::Syndrome::with(wire::ack),
+                                              .sequence = (unacked_ - 1).value()});
+}
+
+}  // namespace manaq::softnic

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <rte_ether.h>
+#include <rte_ip.h>
+#include <rte_udp.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "manaq/address.hpp"
+#include "softnic/roce/icrc.hpp"
+
+// RoCEv2: Ethernet, IP, UDP, the BTH, extension headers, the payload, a pad to four bytes and the
+// ICRC. Fields are big-endian, except the ICRC.
+namespace manaq::softnic::wire {
+
+inline constexpr std::uint32_t kIpOffset = sizeof(rte_ether_hdr);
+inline constexpr std::uint32_t kIpv4Bytes = sizeof(rte_ipv4_hdr);
+inline constexpr std::uint32_t kIpv6Bytes = sizeof(rte_ipv6_hdr);
+inline constexpr std::uint32_t kUdpBytes = sizeof(rte_udp_hdr);
+inline constexpr std::uint32_t kIcrcBytes = 4;
+inline constexpr std::uint32_t kImmediateBytes = 4;
+inline constexpr std::uint32_t kGrhBytes = 40;
+inline constexpr std::uint32_t kMaxMessageBytes = 1U << 31;
+
+constexpr std::uint32_t ip_bytes(IpVersion version) noexcept {
+  return version == IpVersion::v4 ? kIpv4Bytes : kIpv6Bytes;
+}
+
+// An IPv4 address as its header has it.
+inline rte_be32_t ipv4_word(const IpAddress& address) noexcept {
+  return load<rte_be32_t>(bytes_of(address).last<4>().data());
+}
+
+// The base transport header.
+struct Bth {
+  std::uint8_t opcode;
+  std::uint8_t flags;
+  rte_be16_t pkey;
+  rte_be32_t destination;  // congestion bits, then the QPN
+  rte_be32_t sequence;     // kAckRequest, then the PSN
+};
+static_assert(sizeof(Bth) == 12);
+
+inline constexpr std::uint8_t kSolicited = 0x80;
+inline constexpr unsigned kPadShift = 4;
+inline constexpr std::uint8_t kVersionMask = 0x0F;
+inline constexpr std::uint32_t kAckRequest = 1U << 31;
+inline constexpr std::uint16_t kDefaultPkey = 0xFFFF;
+inline constexpr std::uint16_t kFullMember = 0x8000;
+
+struct Deth {
+  rte_be32_t qkey;
+  rte_be32_t source_qpn;
+};
+
+struct Reth {
+  rte_be64_t address;
+  rte_be32_t rkey;
+  rte_be32_t length;  // of the whole message
+};
+static_assert(sizeof(Reth) == 16);
+
+struct Aeth {
+  rte_be32_t word;  // the syndrome, then the MSN
+};
+
+enum Syndrome : std::uint8_t {
+  ack = 0x1F,  // with no credit count
+  rnr_nak = 0x20,  // plus the timer code
+  nak_sequence = 0x60,
+  nak_invalid_request = 0x61,
+  nak_access = 0x62,
+  nak_operational = 0x63,
+};
+inline constexpr std::uint8_t kSyndromeCode = 0x1F;
+
+constexpr std::chrono::microseconds rnr_delay(unsigned code) noexcept {
+  if (code == 1) return std::chrono::microseconds(10);
+  const unsigned step = code == 0 ? 32 : code;
+  return std::chrono::microseconds((step % 2 == 0 ? 10 : 15) << step / 2);
+}
+static_assert(rnr_delay(0).count() == 655'360 && rnr_delay(3).count() == 30 && rnr_delay(31).count() == 491'520);
+
+enum Opcode : std::uint8_t {
+  send_first = 0x00,
+  send_middle = 0x01,
+  send_last = 0x02,
+  send_last_imm = 0x03,
+  send_only = 0x04,
+  send_only_imm = 0x05,
+  write_first = 0x06,
+  write_middle = 0x07,
+  write_last = 0x08,
+  write_last_imm = 0x09,
+  write_only = 0x0A,
+  write_only_imm = 0x0B,
+  read_request = 0x0C,
+  read_response_first = 0x0D,
+  read_response_middle = 0x0E,
+  read_response_last = 0x0F,
+  read_response_only = 0x10,
+  acknowledge = 0x11,
+  atomic_acknowledge = 0x12,
+  compare_swap = 0x13,
+  fetch_add = 0x14,
+  send_last_invalidate = 0x16,
+  send_only_invalidate = 0x17,
+  ud_send = 0x64,
+  ud_send_imm = 0x65,
+  congestion_notice = 0x81,
+};
+
+// The opcode of one packet of a SEND or a WRITE. `first_opcode` says which.
+constexpr Opcode data_opcode(Opcode first_opcode, bool first, bool last, bool immediate) noexcept {
+  const int step = last ? (first ? 4 : 2) + (immediate ? 1 : 0) : (first ? 0 : 1);
+  return static_cast<Opcode>(first_opcode + step);
+}
+static_assert(data_opcode(write_first, true, true, true) == write_only_imm &&
+              data_opcode(send_first, false, true, false) == send_last);
+
+enum class Kind : std::uint8_t {
+  unknown,
+  send,
+  write,
+  read,
+  other_request,  // one that this adapter does not do
+  read_response,
+  acknowledge,
+  other_response,
+  datagram,
+  congestion_notice,
+};
+
+// What an opcode says of its packet.
+struct Shape {
+  Kind kind = Kind::unknown;
+  std::uint8_t extension_bytes = 0;
+  bool first = false;
+  bool last = false;
+  bool immediate = false;  // in the last four bytes of the extension headers
+};
+
+inline constexpr std::array<Shape, 256> kShapes = [] {
+  std::array<Shape, 256> shapes{};
+  for (unsigned bits = 0; bits < 8; ++bits) {
+    const bool first = (bits & 1) != 0;
+    const bool last = (bits & 2) != 0;
+    const bool immediate = last && (bits & 4) != 0;
+    const std::uint8_t trailer = immediate ? kImmediateBytes : 0;
+    const auto with_reth = static_cast<std::uint8_t>((first ? sizeof(Reth) : 0) + trailer);
+    shapes[data_opcode(send_first, first, last, immediate)] = {Kind::send, trailer, first, last, immediate};
+    shapes[data_opcode(write_first, first, last, immediate)] = {Kind::write, with_reth, first, last, immediate};
+  }
+  shapes[read_request] = {Kind::read, sizeof(Reth), true, true};
+  shapes[read_response_first] = {Kind::read_response, sizeof(Aeth), true, false};
+  shapes[read_response_middle] = {Kind::read_response};
+  shapes[read_response_last] = {Kind::read_response, sizeof(Aeth), false, true};
+  shapes[read_response_only] = {Kind::read_response, sizeof(Aeth), true, true};
+  shapes[acknowledge] = {Kind::acknowledge, sizeof(Aeth)};
+  shapes[atomic_acknowledge] = {Kind::other_response, sizeof(Aeth) + 8};
+  shapes[compare_swap] = shapes[fetch_add] = {Kind::other_request, 28, true, true};
+  shapes[send_last_invalidate] = {Kind::other_request, 4, false, true};
+  shapes[send_only_invalidate] = {Kind::other_request, 4, true, true};
+  shapes[ud_send] = {Kind::datagram, sizeof(Deth), true, true};
+  shapes[ud_send_imm] = {Kind::datagram, sizeof(Deth) + kImmediateBytes, true, true, true};
+  shapes[congestion_notice] = {Kind::congestion_notice, 16};
+  return shapes;
+}();
+
+}  // namespace manaq::softnic::wire

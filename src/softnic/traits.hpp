@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "hw/extensions.hpp"
+#include "hw/rnic_commands.hpp"
+#include "manaq/config.hpp"
+
+namespace manaq::softnic {
+
+inline constexpr std::uint32_t kVectors = 16;
+inline constexpr std::uint32_t kDoorbellPages = 255;
+inline constexpr std::uint32_t kMaxEqs = 512;
+inline constexpr std::uint32_t kMaxQps = 32'000;
+inline constexpr std::uint32_t kMaxCqs = 32'000;
+inline constexpr std::uint32_t kMaxPds = 32'000;
+inline constexpr std::uint32_t kMaxMrs = 60'000;
+inline constexpr std::uint32_t kMaxReadsInFlight = 16;
+
+// What kind of device the adapter is.
+struct Traits {
+  bool has_rdma = true;
+  bool oldest_versions = false;  // every response is of version 1, and lacks the later fields
+  std::uint64_t features = hw::kFeatureErrorCqes;
+  std::uint32_t max_depth = 2048;  // of a work queue, and of a CQ
+  std::uint32_t send_sges = hw::kMaxSendSges + 1;
+  std::uint32_t receive_sges = hw::kMaxRecvSges;
+  bool has_extensions = false;
+};
+
+constexpr Traits traits_of(Profile profile) noexcept {
+  switch (profile) {
+    case Profile::azure: return {};
+    case Profile::minimal: return {.oldest_versions = true, .features = 0, .receive_sges = 1};
+    case Profile::full: break;
+  }
+  return {.features = hw::kFeatureErrorCqes | hw::extension::kDropCounters,
+          .max_depth = 65'536,
+          .has_extensions = true};
+}
+
+}  // namespace manaq::softnic
