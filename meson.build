@@ -32,6 +32,9 @@ public_include = include_directories('include')
 
 subdir('src')
 subdir('examples')
+subdir('apps')
+
+manaq_perf = executable('manaq-perf', 'apps/perf/main.cpp', dependencies: perf_parts, install: true)
 
 # The library and the programs build without the test packages.
 gtest = dependency(

@@ -1,0 +1,107 @@
+#include "common/command_line.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <vector>
+
+#include "common/program.hpp"
+#include "common/values.hpp"
+#include "manaq/version.hpp"
+
+namespace manaq::app {
+namespace {
+
+// Puts the option's name and text into what `reader` has against it.
+CommandLine::Reader naming(const std::string& names, CommandLine::Reader reader) {
+  return
+      [name = names.substr(0, names.find(',')), read = std::move(reader)](const std::string& text) {
+        try {
+          read(text);
+        } catch (const BadValue& bad) {
+          refuse({.action = fmt::format("use {} \"{}\"", name, text), .cause = bad.what()});
+        }
+      };
+}
+
+}  // namespace
+
+CommandLine::CommandLine(const std::string& program, const std::string& summary, Config& config)
+    : app_(std::make_unique<CLI::App>(summary, program)), config_(config) {
+  app_->get_formatter()->column_width(32);
+  app_->footer("Words before a -- go to DPDK's EAL.");
+  app_->set_version_flag("--version", fmt::format("{} {}", program, version()));
+
+  const auto repeatable = [this](const Option& option, const Reader& reader) {
+    app_->add_option(option.names, option.help)
+        ->type_name(option.value)
+        ->take_all()
+        ->each(naming(option.names, reader));
+  };
+  section("Configuration");
+  repeatable({"--config", "FILE", "Read settings from a TOML file"},
+             [&config](const std::string& path) { config.load(path); });
+  repeatable({"--set", "KEY=VALUE", "Override one setting, such as port.vlan=7"},
+             [&config](const std::string& text) {
+               const std::size_t equals = text.find('=');
+               if (equals == std::string::npos) throw BadValue("it is not KEY=VALUE");
+               config.set(text.substr(0, equals), text.substr(equals + 1));
+             });
+  setting({"--profile", "NAME", "What the software adapter poses as: full, azure or minimal"},
+          "adapter.profile");
+  setting({"--device", "NAME", "soft, vfio:PCI-ADDRESS or vfio-user:SOCKET"}, "device.name");
+}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::section(const std::string& heading) { app_->option_defaults()->group(heading); }
+
+void CommandLine::argument(const std::string& name, const std::string& help, Reader reader) {
+  app_->add_option(name, help)->required()->each(naming(name, std::move(reader)));
+}
+
+void CommandLine::option(const Option& option, Reader reader) {
+  app_->add_option(option.names, option.help)
+      ->type_name(option.value)
+      ->take_last()
+      ->each(naming(option.names, std::move(reader)));
+}
+
+void CommandLine::setting(const Option& option, const std::string& key) {
+  this->option(option, [this, key](const std::string& text) { config_.set(key, text); });
+}
+
+void CommandLine::flag(const std::string& names, const std::string& help, bool& given) {
+  app_->add_flag(names, given, help);
+}
+
+void CommandLine::exclusive(const std::string& one, const std::string& other) {
+  app_->get_option(one)->excludes(other);
+}
+
+bool CommandLine::parse(std::span<const char* const> argv) {
+  std::vector<std::string> words(argv.begin() + 1, argv.end());
+  std::vector<std::string> eal_words;
+  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
+    eal_words.assign(words.begin(), dashes);
+    words.erase(words.begin(), dashes + 1);
+  }
+  std::ranges::reverse(words);  // CLI11 takes them from the back
+  try {
+    app_->parse(words);
+  } catch (const CLI::Success& request) {
+    app_->exit(request);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    refuse({.action = "read the command line",
+            .cause = error.what(),
+            .remedy = fmt::format("see `{} --help`", app_->get_name())});
+  }
+  if (!eal_words.empty()) config_.eal.args = std::move(eal_words);
+  return true;
+}
+
+}  // namespace manaq::app

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "manaq/config.hpp"
+
+namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's
+class App;
+}
+
+namespace manaq::app {
+
+// A program's arguments, with the options that every program takes. It hides CLI11, which is slow
+// to compile.
+//
+// Options take effect in the order in which they were declared, wherever they stand on the line:
+// --set overrides --config, and a program's own options override both.
+class CommandLine {
+ public:
+  // Throws BadValue, or Error, if the text will not do.
+  using Reader = std::function<void(const std::string& text)>;
+
+  struct Option {
+    std::string names;  // "-s,--size"
+    std::string value;  // "BYTES"
+    std::string help;
+  };
+
+  CommandLine(const std::string& program, const std::string& summary, Config& config);
+  CommandLine(const CommandLine&) = delete;
+  CommandLine& operator=(const CommandLine&) = delete;
+  ~CommandLine();
+
+  // The heading in --help of the options declared from now on.
+  void section(const std::string& heading);
+  void argument(const std::string& name, const std::string& help, Reader reader);
+  void option(const Option& option, Reader reader);
+  // An option that stands for `--set key=VALUE`.
+  void setting(const Option& option, const std::string& key);
+  void flag(const std::string& names, const std::string& help, bool& given);
+  void exclusive(const std::string& one, const std::string& other);
+
+  // Returns false if it has answered --help or --version. Throws Error for bad usage.
+  [[nodiscard]] bool parse(std::span<const char* const> argv);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+  Config& config_;
+};
+
+}  // namespace manaq::app

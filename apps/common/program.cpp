@@ -1,0 +1,32 @@
+#include "common/program.hpp"
+
+#include <cerrno>
+#include <cstdio>
+
+namespace manaq::app {
+
+void refuse(const Error::Text& text) { throw Error(std::errc::invalid_argument, text); }
+
+void fail_system_call(const std::string& action, const std::string& remedy) {
+  const std::string cause = std::generic_category().message(errno);
+  throw Error(std::errc::io_error, {.action = action, .cause = cause, .remedy = remedy});
+}
+
+Exit exit_for(const std::exception& failure) noexcept {
+  const auto* error = dynamic_cast<const Error*>(&failure);
+  const bool usage = error != nullptr && error->code() == std::errc::invalid_argument;
+  return usage ? Exit::bad_usage : Exit::failed_run;
+}
+
+int run_program(std::string_view name, const std::function<Exit()>& body) noexcept {
+  try {
+    const Exit status = body();
+    if (std::fflush(stdout) != 0) fail_system_call("write the results");
+    return static_cast<int>(status);
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "%.*s: %s\n", static_cast<int>(name.size()), name.data(), failure.what());
+    return static_cast<int>(exit_for(failure));
+  }
+}
+
+}  // namespace manaq::app

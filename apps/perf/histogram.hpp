@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+namespace manaq::perf {
+
+// Counts any number of values in fixed memory, each to within 0.4 %.
+class Histogram {
+ public:
+  void add(std::uint64_t value) noexcept {
+    ++buckets_[bucket_of(value)];
+    ++count_;
+    min_ = std::min(min_, value);
+    max_ = std::max(max_, value);
+  }
+
+  [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
+  [[nodiscard]] std::uint64_t min() const noexcept { return count_ == 0 ? 0 : min_; }
+  [[nodiscard]] std::uint64_t max() const noexcept { return max_; }
+  // The least value that `fraction` of all do not exceed.
+  [[nodiscard]] std::uint64_t quantile(double fraction) const noexcept;
+  [[nodiscard]] std::uint64_t count_up_to(std::uint64_t value) const noexcept;
+
+ private:
+  // A bucket holds the values that agree in their leading bits.
+  static constexpr unsigned kBits = 8;
+  static constexpr std::size_t kPerOctave = std::size_t{1} << (kBits - 1);
+
+  static constexpr std::size_t bucket_of(std::uint64_t value) noexcept {
+    const auto dropped = static_cast<unsigned>(std::bit_width(value >> kBits));
+    return dropped * kPerOctave + (value >> dropped);
+  }
+  static std::uint64_t middle_of(std::size_t bucket) noexcept;
+
+  std::vector<std::uint64_t> buckets_ = std::vector<std::uint64_t>(bucket_of(UINT64_MAX) + 1);
+  std::uint64_t count_ = 0;
+  std::uint64_t min_ = UINT64_MAX;
+  std::uint64_t max_ = 0;
+};
+
+}  // namespace manaq::perf

@@ -1,0 +1,155 @@
+#include "perf/launch.hpp"
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "perf/cpus.hpp"
+#include "perf/session.hpp"
+#include "perf/signals.hpp"
+
+namespace manaq::perf {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The process of the other end. It does not outlive this object.
+class Child {
+ public:
+  explicit Child(pid_t pid) noexcept : pid_(pid) {}
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (reap(2s)) return;
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  // Returns whether it has ended.
+  bool reap(std::chrono::milliseconds limit) noexcept {
+    for (const Deadline end = after(limit); !ended_ && after(0ms) < end;) {
+      ended_ = waitpid(pid_, &status_, WNOHANG) != 0;
+      if (!ended_) std::this_thread::sleep_for(2ms);
+    }
+    return ended_;
+  }
+
+  // Throws unless it ends well.
+  void join(std::chrono::milliseconds limit) {
+    if (reap(limit) && status_ == 0) return;
+    std::string fate = fmt::format("exited with status {}", WEXITSTATUS(status_));
+    if (WIFSIGNALED(status_)) fate = fmt::format("died of SIG{}", sigabbrev_np(WTERMSIG(status_)));
+    throw Error(std::errc::no_child_process,
+                {.action = "finish the test",
+                 .cause = fmt::format("the peer (process {}) {}", pid_, ended_ ? fate : "hangs")});
+  }
+
+ private:
+  pid_t pid_;
+  int status_ = 0;
+  bool ended_ = false;
+};
+
+// 192.0.2.1 becomes 192.0.2.2.
+void take_next_addresses(Config& config) {
+  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
+}
+
+// With one seed, the two directions would suffer in step.
+void take_other_seed(Config& config) { config.faults.seed = ~config.faults.seed; }
+
+void meet_at(Config& config, const std::string& name) {
+  if (config.port.socket == PortConfig{}.socket) config.port.socket = name;
+}
+
+app::Exit run_child(Options options, Socket socket, pid_t parent, std::uint32_t cpu) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) return app::Exit::failed_run;
+  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both ends, and the parent passes it on
+
+  Config& config = options.config;
+  take_next_addresses(config);
+  take_other_seed(config);
+  if (config.adapter.mac) ++config.adapter.mac->bytes.back();
+  config.adapter.pcap.clear();
+  config.port.role = MemifRole::client;
+  config.eal.cpu = cpu;
+  try {
+    run_session(options, std::move(socket), {.leads = false, .prints = false, .cpu = cpu});
+    return app::Exit::success;
+  } catch (const std::exception& failure) {
+    return app::exit_for(failure);  // the parent has been told, and prints it
+  }
+}
+
+app::Exit run_both_ends(Options options) {
+  Config& config = options.config;
+  if (config.device.name != DeviceConfig{}.name || config.port.kind != PortKind::memif) {
+    app::refuse({.action = "start both ends",
+                 .cause = "that needs two software adapters joined by memif",
+                 .remedy = "run one end with --listen and the other with --connect"});
+  }
+  const pid_t parent = getpid();
+  meet_at(config, fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()()));
+  config.port.role = MemifRole::server;  // always the same end, so that runs are alike
+  const CpuPair cpus = pick_cpus(config.eal.cpu);
+
+  std::optional sockets = Socket::pair();
+  const pid_t pid = fork();
+  if (pid < 0) app::fail_system_call("start the peer");
+  Socket socket = std::move(pid == 0 ? sockets->second : sockets->first);
+  sockets.reset();
+  if (pid == 0) return run_child(std::move(options), std::move(socket), parent, cpus.second);
+
+  Child child(pid);
+  config.eal.cpu = cpus.first;
+  try {
+    run_session(options, std::move(socket), {.leads = true, .prints = true, .cpu = cpus.first});
+  } catch (const Error& error) {
+    // If it went without a word, its status says more.
+    if (error.code() == std::errc::connection_reset) child.join(options.patience);
+    throw;
+  }
+  child.join(options.patience);
+  return app::Exit::success;
+}
+
+Socket await_peer(Options& options) {
+  const Socket listener = Socket::listen(options.bind, options.port);
+  options.port = listener.local_port();
+  fmt::print(stderr, "{}: listening on port {}\n", kProgram, options.port);
+  return listener.accept();
+}
+
+app::Exit run_one_end(Options options) {
+  Config& config = options.config;
+  Socket socket =
+      options.connect ? Socket::connect(*options.connect, options.port) : await_peer(options);
+  meet_at(config, fmt::format("{}-{}", kProgram, options.port));
+  if (options.connect) {
+    if (config.device.addresses == DeviceConfig{}.addresses) take_next_addresses(config);
+    take_other_seed(config);
+  }
+  if (!config.eal.cpu) {
+    const CpuPair cpus = pick_cpus(std::nullopt);
+    config.eal.cpu = options.connect ? cpus.second : cpus.first;
+  }
+  run_session(options, std::move(socket), {.leads = !options.listen, .prints = true});
+  return app::Exit::success;
+}
+
+}  // namespace
+
+app::Exit launch(Options options) {
+  catch_signals();
+  const bool alone = !options.listen && !options.connect;
+  return alone ? run_both_ends(std::move(options)) : run_one_end(std::move(options));
+}
+
+}  // namespace manaq::perf

@@ -1,0 +1,34 @@
+# All but main, which the tests also link. The top-level file makes the program, so that it lands
+# at the top of the build folder.
+perf_parts = declare_dependency(
+  link_with: static_library(
+    'perf',
+    files(
+      'bandwidth.cpp',
+      'control.cpp',
+      'cpus.cpp',
+      'histogram.cpp',
+      'latency.cpp',
+      'launch.cpp',
+      'meeting.cpp',
+      'messages.cpp',
+      'options.cpp',
+      'pacer.cpp',
+      'pattern.cpp',
+      'plan.cpp',
+      'receiver.cpp',
+      'result.cpp',
+      'rig.cpp',
+      'sender.cpp',
+      'session.cpp',
+      'signals.cpp',
+      'socket.cpp',
+      'table.cpp',
+      'verifier.cpp',
+      'watch.cpp',
+      'wiring.cpp',
+    ),
+    dependencies: app_common,
+  ),
+  dependencies: app_common,
+)

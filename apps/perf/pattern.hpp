@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace manaq::perf {
+
+// The bytes of one verified message. They depend on the run, the sending end, the queue pair, the
+// message's number and the offset, so bytes from anywhere else do not pass for them.
+class Pattern {
+ public:
+  Pattern(std::uint64_t salt, std::uint32_t lane, std::uint64_t number) noexcept;
+
+  void fill(std::span<std::byte> bytes) const noexcept;
+  // The offset of the first wrong byte.
+  [[nodiscard]] std::optional<std::size_t> mismatch(
+      std::span<const std::byte> bytes) const noexcept;
+  [[nodiscard]] std::byte at(std::size_t offset) const noexcept;
+
+ private:
+  std::uint64_t first_word_;
+};
+
+// The last byte of a WRITE that is seen by it. Never 0, and never the same twice running.
+[[nodiscard]] constexpr std::byte tag_of(std::uint64_t number) noexcept {
+  return static_cast<std::byte>(0x80 | number);
+}
+
+}  // namespace manaq::perf

@@ -1,0 +1,120 @@
+#include "perf/rig.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <random>
+
+#include "manaq/error.hpp"
+
+namespace manaq::perf {
+namespace {
+
+constexpr unsigned kAccess =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+
+ibv_mtu mtu_code(std::uint32_t bytes) noexcept {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+}  // namespace
+
+Rig::Rig(const Link& link, const Plan& plan, Control& control)
+    : link_(link),
+      plan_(plan),
+      memory_(MemoryRegion::allocate(link.domain, plan.memory_bytes, kAccess)),
+      cq_(link.context, plan.cq_entries) {
+  const auto add_qp = [&](std::uint32_t sends, std::uint32_t receives) {
+    qps_.emplace_back(link.domain, cq_, cq_,
+                      QueuePairOptions{.type = plan.datagrams() ? IBV_QPT_UD : IBV_QPT_RC,
+                                       .max_send_wr = sends,
+                                       .max_recv_wr = receives});
+  };
+  for (std::uint32_t i = 0; i < plan.qps; ++i) add_qp(plan.send_depth, plan.receive_depth);
+  if (plan.datagrams()) add_qp(kPacerDepth, kPacerDepth);
+
+  const Offer mine = make_offer();
+  connect(mine, control.exchange(mine));
+}
+
+// Fresh numbers each time, so that nothing left over from another size or run is taken for this.
+Offer Rig::make_offer() const {
+  std::random_device random;
+  Offer offer{.qpns = {},
+              .psn = random() & 0xffffff,
+              .qkey = random() >> 1,
+              .memory = memory_.remote().address,
+              .rkey = memory_.rkey(),
+              .salt = random()};
+  for (const QueuePair& qp : qps_) offer.qpns.push_back(qp.number());
+  return offer;
+}
+
+void Rig::connect(const Offer& mine, const Offer& theirs) {
+  if (theirs.qpns.size() != qps_.size()) {
+    throw Error(std::errc::protocol_error,
+                {.action = "understand the peer",
+                 .cause = fmt::format("it offers {} queue pairs where {} were agreed",
+                                      theirs.qpns.size(), qps_.size())});
+  }
+  verifier_ = Verifier(theirs.salt);
+  if (plan_.datagrams()) peer_handle_.emplace(link_.device, link_.peer);
+  lanes_.reserve(plan_.qps);
+
+  for (std::uint32_t i = 0; i < qps_.size(); ++i) {
+    QueuePair& qp = qps_[i];
+    Route route{.memory = {.address = theirs.memory, .rkey = theirs.rkey}, .destination = {}};
+    if (peer_handle_) {
+      qp.activate(mine.qkey);
+      route.destination = peer_handle_->to(theirs.qpns[i], theirs.qkey);
+    } else {
+      qp.connect({.address = link_.peer, .qpn = theirs.qpns[i], .psn = theirs.psn},
+                 {.psn = mine.psn,
+                  .path_mtu = mtu_code(plan_.mtu),
+                  .max_rd_atomic = plan_.reads,
+                  .timeout = link_.ack_timeout});
+    }
+    if (i < plan_.qps) {
+      const Wiring wiring{plan_, memory_, qp, verifier_, i};
+      lanes_.push_back({Sender(wiring, route, mine.salt), Receiver(wiring)});
+    } else {
+      pacer_.emplace(qp, route.destination, memory_.sge(plan_.scratch, kGrhBytes));
+    }
+  }
+}
+
+void Rig::begin(std::uint64_t first) {
+  for (Lane& lane : lanes_) {
+    lane.sender.skip_to(first);
+    lane.receiver.skip_to(first);
+  }
+  received_ = 0;
+  duplicates_ = 0;
+  earlier_doorbells_ = doorbells();
+}
+
+Tally Rig::tally() const {
+  Tally tally;
+  tally.received = received_;
+  tally.duplicates = duplicates_;
+  tally.errors = verifier_.errors();  // a wrong message counts in the warm-up too
+  tally.first_error = verifier_.first_error();
+  tally.doorbells = doorbells() - earlier_doorbells_;
+  return tally;
+}
+
+std::uint64_t Rig::doorbells() const noexcept {
+  std::uint64_t sum = 0;
+  for (const QueuePair& qp : std::span(qps_).first(plan_.qps)) sum += qp.counters().send_doorbells;
+  return sum;
+}
+
+void Rig::fail(Watch& watch, const ibv_wc& completion) const {
+  watch.attend();  // a peer that has failed or gone is the better explanation
+  throw Error(std::errc::io_error,
+              {.action = fmt::format("complete a request on QP {:#x} to peer {}", completion.qp_num,
+                                     link_.peer.to_string()),
+               .cause = describe(completion)});
+}
+
+}  // namespace manaq::perf

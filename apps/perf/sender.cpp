@@ -1,0 +1,68 @@
+#include "perf/sender.hpp"
+
+#include <endian.h>
+
+#include "perf/pattern.hpp"
+
+namespace manaq::perf {
+namespace {
+
+ibv_wr_opcode opcode_of(const Plan& plan) noexcept {
+  if (plan.operation == Operation::read) return IBV_WR_RDMA_READ;
+  if (plan.operation == Operation::send) return plan.numbered ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+  return plan.numbered ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+}
+
+}  // namespace
+
+Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
+    : wiring_(wiring),
+      plan_(wiring.plan),
+      peer_memory_(route.memory),
+      salt_(salt),
+      stamped_(plan_.verify || plan_.numbered || plan_.tagged),
+      sges_(plan_.batch),
+      requests_(plan_.batch) {
+  for (std::uint32_t i = 0; i < plan_.batch; ++i) {
+    requests_[i] = {.wr_id = make_wr_id(wiring_.lane),
+                    .sges = {&sges_[i], plan_.size == 0 ? 0U : 1U},
+                    .opcode = opcode_of(plan_),
+                    .remote = peer_memory_,
+                    .to = route.destination};
+    aim(i, 0);
+  }
+  // The peer READs these as they are. Untouched, they would also all be the kernel's zero page.
+  for (std::uint32_t slot = 0; slot < plan_.sources.count; ++slot) {
+    Pattern(salt_, wiring_.lane, slot).fill(wiring_.bytes(plan_.sources, slot));
+  }
+}
+
+void Sender::aim(std::uint32_t index, std::uint64_t number) noexcept {
+  const bool reads = plan_.operation == Operation::read;
+  const Slots& here = reads ? plan_.targets : plan_.sources;
+  const Slots& there = reads ? plan_.sources : plan_.targets;
+  sges_[index] = wiring_.memory.sge(here.offset(wiring_.lane, number), plan_.size);
+  requests_[index].remote.address = peer_memory_.address + there.offset(wiring_.lane, number);
+}
+
+void Sender::stamp(std::uint32_t count) noexcept {
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const std::uint64_t number = next_ + i;
+    if (plan_.numbered) requests_[i].imm_data = htobe32(static_cast<std::uint32_t>(number));
+    if (plan_.verify) aim(i, number);
+    if (plan_.verify && plan_.operation != Operation::read) {
+      Pattern(salt_, wiring_.lane, number).fill(wiring_.bytes(plan_.sources, number));
+    }
+    if (plan_.tagged) wiring_.bytes(plan_.sources, number).back() = tag_of(number);
+  }
+}
+
+void Sender::check_reads(std::uint32_t count) {
+  const std::uint64_t oldest = next_ - in_flight_;
+  for (std::uint64_t number = oldest; number < oldest + count; ++number) {
+    wiring_.verifier.check({wiring_.lane, number}, number % plan_.sources.count,
+                           wiring_.bytes(plan_.targets, number));
+  }
+}
+
+}  // namespace manaq::perf

@@ -1,0 +1,170 @@
+#include "perf/session.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+
+#include "common/program.hpp"
+#include "perf/cpus.hpp"
+#include "perf/loops.hpp"
+#include "perf/meeting.hpp"
+#include "perf/result.hpp"
+#include "perf/table.hpp"
+
+namespace manaq::perf {
+namespace {
+
+std::uint64_t retransmits_of(const Device& device) {
+  Counters counters = device.counters();
+  return counters["requester_timeouts"] + counters["requester_sequence_naks"] +
+         counters["requester_rnr_naks"] + counters["requester_implicit_naks"];
+}
+
+// As in perftest: half a round trip, but a whole one for READ.
+double latency_ns_per_tick(const Plan& plan) {
+  return nanoseconds_per_tick() / (plan.operation == Operation::read ? 1 : 2);
+}
+
+Percentiles percentiles_of(const Histogram& histogram, double scale) {
+  const auto scaled = [scale](std::uint64_t value) {
+    return static_cast<std::uint64_t>(static_cast<double>(value) * scale);
+  };
+  return {.min = scaled(histogram.min()),
+          .p50 = scaled(histogram.quantile(0.5)),
+          .p99 = scaled(histogram.quantile(0.99)),
+          .p999 = scaled(histogram.quantile(0.999)),
+          .max = scaled(histogram.max())};
+}
+
+void print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    app::fail_system_call("write the results");
+  }
+}
+
+class Session {
+ public:
+  Session(const Options& options, const Role& role, Control& control, Device& device)
+      : options_(options),
+        work_(options.workload),
+        role_(role),
+        control_(control),
+        meeting_(meet(control, device, options)),
+        plans_(make_plans(work_, meeting_.mine.capacity.shared_with(meeting_.theirs.capacity))),
+        link_{.device = device,
+              .context = Context(device),
+              .domain = ProtectionDomain(device),
+              .peer = meeting_.theirs.address,
+              .ack_timeout = options.ack_timeout.value_or(ConnectOptions{}.timeout)} {}
+
+  void run() {
+    if (role_.prints && meeting_.share_a_cpu()) {
+      fmt::print(stderr, "{}: both ends share one CPU, so these figures measure the scheduler\n",
+                 kProgram);
+    }
+    if (role_.prints && !options_.json) {
+      print(table_heading(work_, plans_.front(), meeting_.mine, meeting_.theirs));
+    }
+    for (const Plan& plan : plans_) run_size(plan);
+  }
+
+ private:
+  void run_size(const Plan& plan) {
+    Rig rig(link_, plan, control_);
+    Phase phase{.label = label(plan, ", warming up"),
+                .requests = role_.leads || work_.bidirectional,
+                .first_number = 0,
+                .count = plan.warm_up,
+                .duration = work_.duration,
+                .patience = options_.patience,
+                .shares_cpu = meeting_.share_a_cpu()};
+    if (Histogram unused; plan.warm_up != 0) run_phase(rig, phase, unused);
+
+    phase.label = label(plan, "");
+    phase.first_number = plan.warm_up;
+    phase.count = plan.count;
+    Histogram round_trips;
+    const Tally mine = run_phase(rig, phase, round_trips);
+    const Tally theirs = control_.exchange(mine);
+    const Result result = role_.leads ? combine(plan, mine, theirs) : combine(plan, theirs, mine);
+
+    if (role_.prints) show(plan, result, round_trips);
+    if (result.errors == 0) return;
+    throw Error(std::errc::bad_message,
+                {.action = "verify the data",
+                 .cause = fmt::format("{} of the {}-byte messages went wrong; first, {}",
+                                      result.errors, plan.size, result.first_error)});
+  }
+
+  Tally run_phase(Rig& rig, const Phase& phase, Histogram& round_trips) {
+    const std::uint64_t earlier_retransmits = retransmits_of(link_.device);
+    rig.begin(phase.first_number);
+    start_together();
+    Tally tally = run_loop(rig, phase, round_trips);
+    tally.retransmits = retransmits_of(link_.device) - earlier_retransmits;
+    tally.latency_ns = percentiles_of(round_trips, latency_ns_per_tick(rig.plan()));
+    return tally;
+  }
+
+  Tally run_loop(Rig& rig, const Phase& phase, Histogram& round_trips) {
+    Watch watch(control_, phase);
+    const std::uint64_t requested = rig.plan().measure == Measure::latency
+                                        ? run_latency(rig, phase, watch, round_trips)
+                                        : run_bandwidth(rig, phase, watch);
+    Tally tally = rig.tally();
+    tally.requested = requested;
+    tally.nanoseconds = to_nanoseconds(watch.elapsed());
+    return tally;
+  }
+
+  // Neither end needs the other's adapter here. The follower speaks last, so that it is awake and
+  // polling when the leader's clock starts.
+  void start_together() {
+    if (role_.leads) control_.send(Ready{});
+    control_.receive<Ready>();
+    if (!role_.leads) control_.send(Ready{});
+  }
+
+  [[nodiscard]] std::string label(const Plan& plan, std::string_view suffix) const {
+    return role_.prints ? fmt::format("{}, {} bytes{}", work_.test_name(), plan.size, suffix) : "";
+  }
+
+  void show(const Plan& plan, const Result& result, const Histogram& round_trips) const {
+    print(options_.json ? to_json(work_, result) + '\n' : table_row(plan, result));
+    if (!options_.json && plans_.size() == 1 && round_trips.count() != 0) {
+      print(draw(round_trips, latency_ns_per_tick(plan)));
+    }
+    if (result.lost + result.duplicates != 0) {
+      fmt::print(stderr, "{}: {} of {} lost; {} repeated or late datagrams ignored\n", kProgram,
+                 result.lost, result.lost + result.messages, result.duplicates);
+    }
+  }
+
+  const Options& options_;
+  const Workload& work_;
+  Role role_;
+  Control& control_;
+  Meeting meeting_;
+  std::vector<Plan> plans_;
+  Link link_;
+};
+
+}  // namespace
+
+void run_session(const Options& options, Socket socket, const Role& role) {
+  Control control(std::move(socket), options.patience);
+  std::optional<Device> device;  // stays on the link until the peer has stopped polling
+  try {
+    agree_on_workload(control, options.workload);
+    device.emplace(options.config);
+    if (role.cpu) move_to_cpu(*role.cpu);
+    Session(options, role, control, *device).run();
+  } catch (const std::exception& failure) {
+    control.report(failure);
+    control.hang_up();
+    throw;
+  }
+  control.hang_up();
+}
+
+}  // namespace manaq::perf

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace manaq::perf {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+[[nodiscard]] inline Deadline after(std::chrono::milliseconds wait) noexcept {
+  return std::chrono::steady_clock::now() + wait;
+}
+
+// A stream socket that never blocks. Whatever waits here throws Error on Ctrl-C.
+class Socket {
+ public:
+  static std::pair<Socket, Socket> pair();
+  // With no address, on all of them.
+  static Socket listen(const std::optional<std::string>& address, std::uint16_t port);
+  // Tries for a few seconds, as the listener may be starting too.
+  static Socket connect(const std::string& host, std::uint16_t port);
+
+  explicit Socket(int fd) noexcept : fd_(fd) {}
+  Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Socket& operator=(Socket&&) = delete;
+  ~Socket();
+
+  [[nodiscard]] Socket accept() const;
+  [[nodiscard]] std::uint16_t local_port() const;
+  // Returns whether one of poll(2)'s `events` came in time.
+  [[nodiscard]] bool wait(short events, Deadline deadline) const;
+  // Whether the calling thread gets SIGIO when bytes arrive or the peer goes.
+  void signal_input(bool on) const noexcept;
+  [[nodiscard]] int fd() const noexcept { return fd_; }
+
+ private:
+  int fd_;
+};
+
+}  // namespace manaq::perf

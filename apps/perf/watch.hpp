@@ -1,0 +1,79 @@
+#pragma once
+
+#include <sched.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "perf/clock.hpp"
+#include "perf/control.hpp"
+#include "perf/signals.hpp"
+
+namespace manaq::perf {
+
+// The warm-up, or the measurement.
+struct Phase {
+  std::string label;      // for progress; empty shows none
+  bool requests = false;  // whether this end makes any
+  std::uint64_t first_number = 0;
+  std::uint64_t count = 0;
+  std::optional<std::chrono::milliseconds> duration;
+  std::chrono::milliseconds patience = {};
+  bool shares_cpu = false;
+};
+
+// Minds everything else while a test loop runs: the peer, Ctrl-C, the time and the progress line.
+// Until one of them needs it, it makes no system call.
+class Watch {
+ public:
+  Watch(Control& control, const Phase& phase);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+  // Call after each poll. Throws Error if the run cannot go on.
+  void turn(bool idle) {
+    if (attention.load(std::memory_order_relaxed)) [[unlikely]]
+      attend();
+    if (++turns_ % kTurnsPerTick == 0) tick();
+    if (idle && phase_.shares_cpu) sched_yield();
+  }
+  // Throws Error if the peer has failed or gone, or on Ctrl-C.
+  void attend();
+
+  void set_progress(std::uint64_t messages) noexcept { progress_ = messages; }
+  [[nodiscard]] bool time_is_up() const noexcept { return time_is_up_; }
+
+  // Stops the clock, and tells the peer that this end will request no more.
+  void finish();
+  [[nodiscard]] bool peer_finished() const noexcept { return peer_finished_; }
+  [[nodiscard]] Ticks elapsed() const noexcept { return end_ - start_; }
+
+ private:
+  static constexpr std::uint32_t kTurnsPerTick = 64;
+
+  void tick();
+  void show_progress(Ticks time);
+
+  Control& control_;
+  const Phase& phase_;
+  std::uint32_t turns_ = 0;
+  std::uint64_t progress_ = 0;
+  std::uint64_t progress_seen_ = 0;
+  bool time_is_up_ = false;
+  bool finished_ = false;
+  bool peer_finished_ = false;
+  bool on_terminal_;
+  bool line_shown_ = false;
+  Ticks second_;
+  Ticks patience_;
+  Ticks duration_;
+  Ticks start_ = 0;
+  Ticks end_ = 0;
+  Ticks last_progress_ = 0;
+  Ticks last_line_ = 0;
+};
+
+}  // namespace manaq::perf

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "manaq/memory.hpp"
+#include "manaq/queue_pair.hpp"
+#include "perf/plan.hpp"
+#include "perf/verifier.hpp"
+
+namespace manaq::perf {
+
+// What the sender and the receiver of one queue pair work with. A lane is a queue pair's index.
+struct Wiring {
+  [[nodiscard]] std::span<std::byte> bytes(const Slots& slots, std::uint64_t number,
+                                           std::size_t skipped = 0) const noexcept {
+    return memory.bytes().subspan(slots.offset(lane, number) + skipped, plan.size);
+  }
+
+  const Plan& plan;
+  const MemoryRegion& memory;
+  QueuePair& qp;
+  Verifier& verifier;
+  std::uint32_t lane;
+};
+
+// A `wr_id` holds the lane, and for a signalled request how many its completion stands for.
+constexpr std::uint64_t make_wr_id(std::uint32_t lane, std::uint32_t retires = 0) noexcept {
+  return std::uint64_t{lane} << 32 | retires;
+}
+constexpr std::uint32_t lane_of(const ibv_wc& completion) noexcept {
+  return static_cast<std::uint32_t>(completion.wr_id >> 32);
+}
+constexpr std::uint32_t retired_by(const ibv_wc& completion) noexcept {
+  return static_cast<std::uint32_t>(completion.wr_id);
+}
+constexpr bool is_receive(const ibv_wc& completion) noexcept {
+  return (completion.opcode & IBV_WC_RECV) != 0;
+}
+
+[[noreturn]] void fail_post(const QueuePair& qp, PostStatus status);
+
+// The tests count what they have posted, so a refusal is a failure.
+template <class Requests>
+void post_all(QueuePair& qp, const Requests& requests) {
+  Posted posted;
+  if constexpr (requires { qp.post_send(requests); }) {
+    posted = qp.post_send(requests);
+  } else {
+    posted = qp.post_recv(requests);
+  }
+  if (!posted) [[unlikely]]
+    fail_post(qp, posted.status);
+}
+
+}  // namespace manaq::perf
