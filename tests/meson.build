@@ -8,6 +8,7 @@ test_libraries = declare_dependency(
 
 subdir('support')
 subdir('scripts')
+subdir('bench')
 
 # Each folder adds its suite, which becomes the program tests/NAME_tests:
 #

@@ -1,0 +1,182 @@
+"""Takes one figure from one program. Every connection stays on 127.0.0.1."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+LOOPBACK = "127.0.0.1"
+TIME_LIMIT_S = 120
+
+
+class SkippedError(Exception):
+    """A figure cannot be taken on this machine."""
+
+
+class FailedError(Exception):
+    """A program failed."""
+
+
+def installed(program: str) -> str:
+    path = shutil.which(program)
+    if path is None:
+        raise SkippedError(f"{program} is not installed")
+    return path
+
+
+def two_cpus() -> tuple[int, int]:
+    """The two that manaq-perf picks: on different cores, if there are any."""
+
+    def siblings(cpu: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/core_cpus_list")
+        return path.read_text() if path.exists() else str(cpu)
+
+    first, *rest = sorted(os.sched_getaffinity(0))
+    if not rest:
+        raise SkippedError("it needs two CPUs")
+    return first, next((cpu for cpu in rest if siblings(cpu) != siblings(first)), rest[-1])
+
+
+def on_cpus(cpus: Sequence[int], *words: str) -> list[str]:
+    return [installed("taskset"), "-c", ",".join(map(str, cpus)), *words]
+
+
+def run(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            command,
+            env={**os.environ, **(environment or {})},
+            capture_output=True,
+            text=True,
+            timeout=TIME_LIMIT_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise FailedError(str(error)) from error
+    if done.returncode != 0:
+        raise FailedError(f"`{' '.join(command)}` exited with {done.returncode}:\n{done.stderr}")
+    return done
+
+
+def numbers(pattern: str, text: str) -> list[float]:
+    found = [float(number) for number in re.findall(pattern, text, re.MULTILINE)]
+    if not found:
+        raise FailedError(f"found no `{pattern}` in:\n{text}")
+    return found
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def serving(command: Sequence[str], port: int, environment: Mapping[str, str]) -> Iterator[None]:
+    """Runs a server for as long as the block lasts."""
+    listening = re.compile(rf":{port:04X} 0+:0000 0A ")
+    with subprocess.Popen(
+        command, env={**os.environ, **environment}, stdout=subprocess.DEVNULL
+    ) as server:
+        try:
+            deadline = time.monotonic() + TIME_LIMIT_S
+            while not listening.search(Path("/proc/net/tcp").read_text()):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise FailedError(f"`{' '.join(command)}` did not start to listen")
+                time.sleep(0.01)
+            yield
+        finally:
+            server.kill()
+
+
+@dataclass(frozen=True)
+class Build:
+    """Our own programs."""
+
+    folder: Path
+
+    def path(self, name: str) -> str:
+        path = self.folder.resolve() / name
+        if not path.exists():
+            raise FailedError(f"{path} is missing: build it with `ninja -C {self.folder} bench`")
+        return str(path)
+
+    def perf_command(self, arguments: str) -> list[str]:
+        return on_cpus(two_cpus(), self.path("manaq-perf"), *arguments.split(), "--json")
+
+    def perf(self, arguments: str, field: str) -> float:
+        line = json.loads(run(self.perf_command(arguments)).stdout)
+        return float({**line, "p50_ns": line["latency_ns"]["p50"]}[field])
+
+    def floor(self, test: str, field: str) -> float:
+        command = on_cpus(two_cpus(), self.path("tests/bench/memif_floor"), test)
+        return float(json.loads(run(command).stdout)[field])
+
+    def allocations(self, arguments: str) -> float:
+        """Of both ends, from start to exit."""
+        counter = {"LD_PRELOAD": self.path("tests/bench/count_allocations.so")}
+        return sum(
+            numbers(r"^allocations: (\d+)", run(self.perf_command(arguments), counter).stderr)
+        )
+
+    def system_calls(self, arguments: str) -> float:
+        """Of both ends, from start to exit."""
+        strace = [installed("strace"), "-cf", "-Ucalls"]
+        try:
+            run([*strace, "true"])
+        except FailedError as error:
+            raise SkippedError("strace may not trace here") from error
+        return numbers(r"(\d+) total$", run([*strace, *self.perf_command(arguments)]).stderr)[0]
+
+
+def sockperf_latency_ns() -> float:
+    """The median half round trip of 64 bytes, over busy-polled kernel TCP."""
+    sockperf = installed("sockperf")
+    first, second = two_cpus()
+    port = free_port()
+    common = ["--tcp", "--nonblocked", "-i", LOOPBACK, "-p", str(port)]
+    with serving(on_cpus([second], sockperf, "server", *common), port, {}):
+        done = run(on_cpus([first], sockperf, "ping-pong", *common, "-m", "64", "-t", "1"))
+    return numbers(r"percentile 50\.000 = +([\d.]+)", done.stdout)[0] * 1e3
+
+
+@dataclass(frozen=True)
+class UcxFigures:
+    p50_ns: float
+    mmsg_s: float
+    gbit_s: float
+
+
+def ucx(transports: str, test: str, size: int, count: int) -> UcxFigures:
+    perftest = installed("ucx_perftest")
+    first, second = two_cpus()
+    port = free_port()
+    environment = {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+    common = [
+        "-p",
+        str(port),
+        "-t",
+        test,
+        "-s",
+        str(size),
+        "-n",
+        str(count),
+        "-w",
+        str(count // 10),
+    ]
+    with serving([perftest, *common, "-c", str(second)], port, environment):
+        done = run([perftest, LOOPBACK, *common, "-c", str(first), "-f", "-v"], environment)
+    # The columns: iterations; latency (median, average, overall); MB/s and messages a second
+    # (average, overall).
+    p50_us = numbers(r"^ *\d+, *([\d.]+),", done.stdout)[-1]
+    rate = numbers(r"^ *\d+,.*, *([\d.]+)$", done.stdout)[-1]
+    return UcxFigures(p50_ns=p50_us * 1e3, mmsg_s=rate / 1e6, gbit_s=rate * size * 8 / 1e9)
