@@ -26,8 +26,8 @@ class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
   /// Fills the front of `completions` and returns how many it filled. Of a failed completion only
   /// `wr_id`, `status`, `vendor_err` and `qp_num` are valid.
   ///
-  /// The embedded software adapter has no core of its own and runs inside this call. Keep polling
-  /// for as long as a peer may send to, write to or read from this context.
+  /// The embedded software adapter runs inside this call. After 10 to 20 ms with no poll or post, a
+  /// background thread takes over, so keep polling while a peer's READs and WRITEs must be quick.
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
   [[nodiscard]] std::uint32_t entries() const noexcept;

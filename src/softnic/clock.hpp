@@ -15,6 +15,7 @@ class Clock {
   explicit Clock(const Time& manual) noexcept : manual_(&manual) {}
 
   [[nodiscard]] Time now() const noexcept;
+  [[nodiscard]] bool is_manual() const noexcept { return manual_ != nullptr; }
 
  private:
   const Time* manual_ = nullptr;

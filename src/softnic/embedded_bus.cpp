@@ -8,11 +8,15 @@ namespace manaq::bus {
 class EmbeddedPage {
  public:
   softnic::Function* function;
+  softnic::Caretaker* caretaker;
   hw::DoorbellPageId id;
 };
 
 void ring_embedded(EmbeddedPage& page, std::uint32_t offset, std::uint64_t value) noexcept {
   page.function->ring(page.id, offset, value);
+  if (offset == hw::kCqDoorbell && hw::doorbell::Arm::of(value) != 0 && page.caretaker != nullptr) {
+    page.caretaker->take_over(page.id);
+  }
 }
 
 void lend_embedded(EmbeddedPage& page) noexcept { page.function->poll(page.id); }
@@ -25,14 +29,6 @@ namespace {
 // Address 0 and its neighbours stay unmapped, to catch a driver's slips.
 constexpr std::uint64_t kFirstAddress = std::uint64_t{1} << 32;
 
-// A link that is up is looked at seldom, since each look may preempt a worker.
-void watch_link(Function& function, const EventFd& stop) {
-  using namespace std::chrono_literals;
-  for (auto pause = 1ms; !stop.wait(pause);) {
-    pause = function.check_link() ? 250ms : std::min(pause + 1ms, 20ms);
-  }
-}
-
 }  // namespace
 
 class EmbeddedBus::Mapping final : public bus::DmaMapping {
@@ -44,7 +40,9 @@ class EmbeddedBus::Mapping final : public bus::DmaMapping {
   }
   ~Mapping() override { function_.unmap(range_.extent().address, range_.extent().bytes); }
 
-  [[nodiscard]] std::span<const bus::Extent> extents() const noexcept override { return {&range_.extent(), 1}; }
+  [[nodiscard]] std::span<const bus::Extent> extents() const noexcept override {
+    return {&range_.extent(), 1};
+  }
 
  private:
   Function& function_;
@@ -54,27 +52,36 @@ class EmbeddedBus::Mapping final : public bus::DmaMapping {
 EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, const Clock& clock)
     : addresses_({kFirstAddress, DmaSpace::kBytes - kFirstAddress}),
       function_(std::make_unique<Function>(
-          config, Function::Options{.traits = traits,
-                                    .threading = Threading::per_page,
-                                    .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
-                                    .clock = clock})),
-      link_watcher_("manaq-link", [this](const EventFd& stop) { watch_link(*function_, stop); }) {
-  for (std::uint32_t id = 0; id < kDoorbellPages; ++id) pages_.push_back({function_.get(), hw::DoorbellPageId{id}});
+          config, Function::Options{
+                      .traits = traits,
+                      .threading = Threading::per_page,
+                      .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
+                      .clock = clock})) {
+  if (!clock.is_manual()) caretaker_.emplace(*function_);
+  for (std::uint32_t id = 0; id < kDoorbellPages; ++id) {
+    pages_.push_back(
+        {function_.get(), caretaker_ ? &*caretaker_ : nullptr, hw::DoorbellPageId{id}});
+  }
 }
 
 EmbeddedBus::~EmbeddedBus() = default;
 
 std::uint64_t EmbeddedBus::bar_bytes() const noexcept { return Function::kBarBytes; }
 
-std::uint32_t EmbeddedBus::read32(std::uint64_t offset) noexcept { return function_->read32(offset); }
+std::uint32_t EmbeddedBus::read32(std::uint64_t offset) noexcept {
+  return function_->read32(offset);
+}
 
-void EmbeddedBus::write32(std::uint64_t offset, std::uint32_t value) noexcept { function_->write32(offset, value); }
+void EmbeddedBus::write32(std::uint64_t offset, std::uint32_t value) noexcept {
+  function_->write32(offset, value);
+}
 
 bus::DoorbellPage EmbeddedBus::doorbell_page(std::uint64_t offset) {
   return bus::DoorbellPage(pages_.at((offset - Function::kDoorbellsOffset) / kPageBytes));
 }
 
-std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages, bus::DmaAccess access) {
+std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages,
+                                                  bus::DmaAccess access) {
   bus::populate(pages, access == bus::DmaAccess::read_write);
   return std::make_unique<Mapping>(*this, pages, access);
 }

@@ -1,16 +1,16 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "base/service_thread.hpp"
 #include "bus/address_allocator.hpp"
 #include "bus/bus.hpp"
 #include "manaq/config.hpp"
+#include "softnic/caretaker.hpp"
 #include "softnic/clock.hpp"
 #include "softnic/traits.hpp"
 
@@ -31,10 +31,15 @@ class EmbeddedBus final : public bus::Bus {
   [[nodiscard]] std::uint32_t read32(std::uint64_t offset) noexcept override;
   void write32(std::uint64_t offset, std::uint32_t value) noexcept override;
   [[nodiscard]] bus::DoorbellPage doorbell_page(std::uint64_t offset) override;
-  [[nodiscard]] bus::Pages allocate(std::size_t bytes) override { return bus::Pages::anonymous(bytes); }
-  [[nodiscard]] std::unique_ptr<bus::DmaMapping> map(std::span<std::byte> pages, bus::DmaAccess access) override;
+  [[nodiscard]] bus::Pages allocate(std::size_t bytes) override {
+    return bus::Pages::anonymous(bytes);
+  }
+  [[nodiscard]] std::unique_ptr<bus::DmaMapping> map(std::span<std::byte> pages,
+                                                     bus::DmaAccess access) override;
   [[nodiscard]] std::uint32_t vectors() const noexcept override { return kVectors; }
-  [[nodiscard]] const EventFd& interrupt(std::uint32_t vector) override { return interrupts_.at(vector); }
+  [[nodiscard]] const EventFd& interrupt(std::uint32_t vector) override {
+    return interrupts_.at(vector);
+  }
   void reset() noexcept override;
 
  private:
@@ -43,8 +48,8 @@ class EmbeddedBus final : public bus::Bus {
   std::array<EventFd, kVectors> interrupts_;
   bus::AddressAllocator addresses_;
   std::unique_ptr<Function> function_;
+  std::optional<Caretaker> caretaker_;  // none with a manual clock, so that a run can be repeated
   std::vector<bus::EmbeddedPage> pages_;
-  ServiceThread link_watcher_;
 };
 
 }  // namespace manaq::softnic

@@ -1,4 +1,5 @@
 sources += files(
+  'caretaker.cpp',
   'clock.cpp',
   'embedded_bus.cpp',
 )

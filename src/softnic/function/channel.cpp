@@ -14,7 +14,8 @@ constexpr hw::QueueId kRq{4};
 constexpr hw::QueueId kSq{8};
 
 RingMemory ring_at(std::uint64_t address, DmaSpace& space, DmaRegion::Pinners& pinners) {
-  auto region = std::make_shared<DmaRegion>(space, pinners, DmaRegion::Shape{kPageBytes, 0, kPageBytes});
+  auto region =
+      std::make_shared<DmaRegion>(space, pinners, DmaRegion::Shape{kPageBytes, 0, kPageBytes});
   region->add_page(address);
   return {std::move(region), kPageBytes, DmaAccess::read_write};
 }
@@ -22,7 +23,8 @@ RingMemory ring_at(std::uint64_t address, DmaSpace& space, DmaRegion::Pinners& p
 // The one SGE of the oldest WQE, which this takes off the queue. A bad one has no length.
 hw::Sge take_buffer(WorkQueue& queue) noexcept {
   WqeExtent extent;
-  const bool whole = queue.measure(queue.head(), queue.read<hw::WqeHeader>(queue.head()), 1, extent);
+  const bool whole =
+      queue.measure(queue.head(), queue.read<hw::WqeHeader>(queue.head()), 1, extent);
   const hw::Sge buffer = whole ? extent.list[0] : hw::kDummySge;
   queue.release_up_to(whole ? extent.end : queue.tail());
   return buffer.key == kBusAddressKey ? buffer : hw::kDummySge;
@@ -30,15 +32,18 @@ hw::Sge take_buffer(WorkQueue& queue) noexcept {
 
 }  // namespace
 
-Channel::Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
-                 const Interrupt& interrupt)
+Channel::Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages,
+                 DmaRegion::Pinners& pinners, const Interrupt& interrupt)
     : adapter_(adapter),
-      events_(std::make_shared<EventQueue>(ring_at(request.address(hw::channel_eq), adapter.dma, pinners),
-                                           DoorbellPages::kChannelPage, request.eq_vector, interrupt)),
+      events_(std::make_shared<EventQueue>(
+          ring_at(request.address(hw::channel_eq), adapter.dma, pinners),
+          DoorbellPages::kChannelPage, request.eq_vector, interrupt)),
       completions_(ring_at(request.address(hw::channel_cq), adapter.dma, pinners),
                    {kCq, DoorbellPages::kChannelPage, events_}, true),
-      requests_(ring_at(request.address(hw::channel_sq), adapter.dma, pinners), hw::from_send_queue(kSq)),
-      responses_(ring_at(request.address(hw::channel_rq), adapter.dma, pinners), hw::from_receive_queue(kRq)),
+      requests_(ring_at(request.address(hw::channel_sq), adapter.dma, pinners),
+                hw::from_send_queue(kSq)),
+      responses_(ring_at(request.address(hw::channel_rq), adapter.dma, pinners),
+                 hw::from_receive_queue(kRq)),
       gdma_(adapter, pages, pinners, interrupt, events_),
       ethernet_(adapter),
       rnic_(adapter, pages, gdma_) {
@@ -48,7 +53,8 @@ Channel::Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& 
 
 void Channel::announce() const noexcept {
   using enum hw::ChannelItem;
-  raise(hw::EqeType::channel_eq, raw(kChannelEq) | hw::eqe::DoorbellPage::with(raw(DoorbellPages::kChannelPage)));
+  raise(hw::EqeType::channel_eq,
+        raw(kChannelEq) | hw::eqe::DoorbellPage::with(raw(DoorbellPages::kChannelPage)));
   const auto item = [this](hw::ChannelItem which, std::uint32_t value) {
     raise(hw::EqeType::channel_item, hw::eqe::Item::with(raw(which)) | value);
   };
@@ -67,11 +73,13 @@ void Channel::announce() const noexcept {
 void Channel::report_link() noexcept {
   const bool up = adapter_.port.link_up();
   if (!gdma_.takes_link_events() || std::exchange(link_reported_up_, up) == up) return;
-  raise(hw::EqeType::setting, hw::eqe::Item::with(raw(up ? hw::Setting::link_up : hw::Setting::link_down)));
+  raise(hw::EqeType::setting,
+        hw::eqe::Item::with(raw(up ? hw::Setting::link_up : hw::Setting::link_down)));
 }
 
 void Channel::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
   if (offset == hw::kEqDoorbell) return gdma_.ring_event_queue(page, value);
+  if (page != DoorbellPages::kChannelPage) return;
   const hw::QueueId id{static_cast<std::uint32_t>(hw::doorbell::Queue::of(value))};
   if (offset == hw::kCqDoorbell && id == kCq) return completions_.ring(value);
   const bool posted = (offset == hw::kSqDoorbell && id == kSq && requests_.ring(value)) ||
@@ -86,8 +94,8 @@ void Channel::serve_one() noexcept {
   const std::uint32_t length = answer(request, take_buffer(responses_));
   report_link();
   completions_.push(requests_.source(), {});
-  completions_.push(responses_.source(),
-                    std::bit_cast<hw::Cqe>(hw::ChannelCqe{.wqe_offset = position, .response_bytes = length}));
+  completions_.push(responses_.source(), std::bit_cast<hw::Cqe>(hw::ChannelCqe{
+                                             .wqe_offset = position, .response_bytes = length}));
 }
 
 // Returns the length of the response: 0 if there can be none.
@@ -102,17 +110,19 @@ std::uint32_t Channel::answer(const hw::Sge& request, const hw::Sge& response) n
   const hw::RequestHeader header = message.header();
   // Linux checks that it gets exactly the size that it wants, whatever the version.
   const std::uint32_t length = header.wanted_response.bytes;
-  if (length < sizeof(hw::ResponseHeader) || length > out.size() || length > response.length) return 0;
+  if (length < sizeof(hw::ResponseHeader) || length > out.size() || length > response.length)
+    return 0;
 
   const hw::Status status = execute(message);
   const std::uint16_t known = adapter_.traits.oldest_versions ? 1 : message.response_version();
-  store(out.data(), hw::ResponseHeader{.response = {.code = header.request.code,
-                                                    .version = std::min(known, header.wanted_response.version),
-                                                    .id = header.request.id,
-                                                    .bytes = length},
-                                       .device = header.device,
-                                       .activity = header.activity,
-                                       .status = status});
+  store(out.data(),
+        hw::ResponseHeader{.response = {.code = header.request.code,
+                                        .version = std::min(known, header.wanted_response.version),
+                                        .id = header.request.id,
+                                        .bytes = length},
+                           .device = header.device,
+                           .activity = header.activity,
+                           .status = status});
   return adapter_.dma.write(response.address, std::span(out).first(length)) ? length : 0;
 }
 
@@ -131,7 +141,8 @@ hw::Status Channel::execute(Message& message) noexcept {
     }
     return message.status();
   } catch (const std::exception& refusal) {
-    log::warning("the software adapter refuses command {:#x}: {}", header.request.code, refusal.what());
+    log::warning("the software adapter refuses command {:#x}: {}", header.request.code,
+                 refusal.what());
     return hw::Status::failed;
   }
 }

@@ -16,10 +16,10 @@ namespace manaq::softnic {
 class Channel : Pinned {
  public:
   // Throws Refusal.
-  Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
-          const Interrupt& interrupt);
+  Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages,
+          DmaRegion::Pinners& pinners, const Interrupt& interrupt);
 
-  // A doorbell of the channel's own page, or of any EQ.
+  // A doorbell of any EQ, or of a page that has no engine.
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
   void raise(hw::EqeType type, std::uint32_t value) const noexcept { events_->push(type, value); }
   // Tells a driver that listens, if it does not know already.

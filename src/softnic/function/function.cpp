@@ -31,7 +31,8 @@ Function::Function(const Config& config, Options options)
 Function::~Function() { reset(); }
 
 std::uint32_t Function::read32(std::uint64_t offset) noexcept {
-  if (offset <= sizeof kRegisters - sizeof(std::uint32_t)) return load<std::uint32_t>(&bytes_of(kRegisters)[offset]);
+  if (offset <= sizeof kRegisters - sizeof(std::uint32_t))
+    return load<std::uint32_t>(&bytes_of(kRegisters)[offset]);
   const std::scoped_lock lock(mutex_);
   const std::optional<std::size_t> word = window_word(offset);
   return word ? window_[*word] : 0;
@@ -45,8 +46,8 @@ void Function::write32(std::uint64_t offset, std::uint32_t value) noexcept {
   window_[*word] = value;
   if (*word != hw::kControlWord) return;
   const bool served = serve_window(static_cast<hw::WindowMessage>(control::Type::of(value)));
-  window_[*word] = (value & (control::Type::kMask | control::Version::kMask)) | control::IsResponse::kMask |
-                   control::Status::with(served ? 0 : 1);
+  window_[*word] = (value & (control::Type::kMask | control::Version::kMask)) |
+                   control::IsResponse::kMask | control::Status::with(served ? 0 : 1);
 }
 
 bool Function::serve_window(hw::WindowMessage message) noexcept {
@@ -64,9 +65,41 @@ bool Function::serve_window(hw::WindowMessage message) noexcept {
   }
 }
 
-void Function::ring_channel(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+void Function::ring_slowly(hw::DoorbellPageId page, std::uint32_t offset,
+                           std::uint64_t value) noexcept {
   const std::scoped_lock lock(mutex_);
+  if (offset != hw::kEqDoorbell) {
+    pages_.take_back(page);
+    if (pages_.ring(page, offset, value)) return;
+  }
   if (channel_) channel_->ring(page, offset, value);
+}
+
+void Function::take_back(hw::DoorbellPageId page) noexcept {
+  const std::scoped_lock lock(mutex_);
+  pages_.take_back(page);
+}
+
+Activity Function::serve() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->report_link();
+  return pages_.serve();
+}
+
+void Function::borrow_idle_engines() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->report_link();
+  pages_.borrow_idle();
+}
+
+void Function::borrow(hw::DoorbellPageId page) noexcept {
+  const std::scoped_lock lock(mutex_);
+  pages_.borrow_own(page);
+}
+
+bool Function::needs_serving() noexcept {
+  const std::scoped_lock lock(mutex_);
+  return pages_.needs_serving();
 }
 
 bool Function::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access) {
@@ -98,15 +131,10 @@ void Function::request_reset() noexcept {
   if (channel_) channel_->raise(hw::EqeType::reset_request, 0);
 }
 
-bool Function::check_link() noexcept {
-  const std::scoped_lock lock(mutex_);
-  if (channel_) channel_->report_link();
-  return adapter_.port.link_up();
-}
-
 Function::Census Function::census() {
   const std::scoped_lock lock(mutex_);
-  return {.objects = channel_ ? channel_->objects() : 0, .mapped_pages = adapter_.dma.mapped_pages()};
+  return {.objects = channel_ ? channel_->objects() : 0,
+          .mapped_pages = adapter_.dma.mapped_pages()};
 }
 
 }  // namespace manaq::softnic

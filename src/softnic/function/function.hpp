@@ -38,11 +38,24 @@ class Function : Pinned {
 
   // `page` is below kDoorbellPages.
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
-    if (page == DoorbellPages::kChannelPage || offset == hw::kEqDoorbell) return ring_channel(page, offset, value);
-    pages_.ring(page, offset, value);
+    if (offset == hw::kEqDoorbell || !pages_.ring(page, offset, value)) [[unlikely]]
+      ring_slowly(page, offset, value);
   }
   // Runs the page's engine for one turn.
-  void poll(hw::DoorbellPageId page) noexcept { pages_.poll(page); }
+  void poll(hw::DoorbellPageId page) noexcept {
+    if (!pages_.poll(page) && pages_.is_borrowed(page)) [[unlikely]]
+      take_back(page);
+  }
+
+  // For a thread of the adapter's own. `serve` runs all that no page's thread runs: with
+  // Threading::single everything, and otherwise the engines that `borrow_idle_engines` has taken.
+  // That takes those that have had no turn since its last call, until their threads come back.
+  Activity serve() noexcept;
+  void borrow_idle_engines() noexcept;
+  // Takes a page's engine now: its thread is about to sleep.
+  void borrow(hw::DoorbellPageId page) noexcept;
+  // Whether `serve` has anything to run.
+  [[nodiscard]] bool needs_serving() noexcept;
 
   // False if the range is not whole, free pages.
   [[nodiscard]] bool map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access);
@@ -53,8 +66,6 @@ class Function : Pinned {
   void reset() noexcept;
   // Asks the driver to reset the function, as a host does before servicing it.
   void request_reset() noexcept;
-  // Raises a link event if the port's link has changed. Returns whether it is up.
-  bool check_link() noexcept;
 
   // How much the driver holds, to find leaks by.
   struct Census {
@@ -65,7 +76,8 @@ class Function : Pinned {
   [[nodiscard]] Census census();
 
  private:
-  void ring_channel(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  void take_back(hw::DoorbellPageId page) noexcept;
+  void ring_slowly(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
   [[nodiscard]] bool serve_window(hw::WindowMessage message) noexcept;
   void drop_channel() noexcept;
 

@@ -1,13 +1,59 @@
 #include "softnic/function/pages.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "softnic/function/refusal.hpp"
 
 namespace manaq::softnic {
 
+DoorbellPages::DoorbellPages(Adapter& adapter, Threading threading)
+    : adapter_(adapter), threading_(threading), house_engine_(adapter, 0) {
+  with_own_engine_.reserve(kDoorbellPages);
+}
+
+void DoorbellPages::borrow_idle() noexcept {
+  bool any = false;
+  for (const std::uint32_t index : with_own_engine_) {
+    Page& page = pages_[index];
+    const std::uint32_t turns = adapter_.turns.count(index);
+    if (std::exchange(page.turns_seen, turns) != turns || page.running == nullptr) continue;
+    borrow_own(hw::DoorbellPageId{index});
+    any = true;
+  }
+  if (any) adapter_.turns.wait();
+}
+
+void DoorbellPages::borrow_own(hw::DoorbellPageId page) noexcept {
+  Page& state = pages_[raw(page)];
+  if (state.own_engine == nullptr || state.running == nullptr) return;
+  state.borrowed = true;
+  state.running = nullptr;
+}
+
+void DoorbellPages::take_back(hw::DoorbellPageId page) noexcept {
+  Page& state = pages_[raw(page)];
+  if (state.borrowed.exchange(false)) state.running = state.own_engine.get();
+}
+
+bool DoorbellPages::needs_serving() const noexcept {
+  return with_own_engine_.empty() ||
+         std::ranges::any_of(with_own_engine_,
+                             [this](std::uint32_t index) { return pages_[index].borrowed.load(); });
+}
+
+Activity DoorbellPages::serve() noexcept {
+  if (with_own_engine_.empty()) return house_engine_.poll_round();
+  Activity most = Activity::idle;
+  for (const std::uint32_t index : with_own_engine_) {
+    if (pages_[index].borrowed) most = std::max(most, pages_[index].own_engine->poll_round());
+  }
+  return most;
+}
+
 hw::DoorbellPageId DoorbellPages::allocate() {
-  auto* page = std::find_if(pages_.begin() + 1, pages_.end(), [](const Page& candidate) { return !candidate.allocated; });
+  auto* page = std::find_if(pages_.begin() + 1, pages_.end(),
+                            [](const Page& candidate) { return !candidate.allocated; });
   require(page != pages_.end(), "no doorbell page is free");
   page->allocated = true;
   return hw::DoorbellPageId{static_cast<std::uint32_t>(page - pages_.begin())};
@@ -23,53 +69,58 @@ std::uint32_t DoorbellPages::allocated() const noexcept {
 
 void DoorbellPages::free(hw::DoorbellPageId page) {
   require_allocated(page);
-  require(pages_[raw(page)].engine.use_count() <= 1, "the doorbell page is in use");
-  running_[raw(page)] = nullptr;
-  pages_[raw(page)] = {};
+  require(pages_[raw(page)].users.use_count() <= 1, "the doorbell page is in use");
+  stop(pages_[raw(page)]);
   adapter_.turns.wait();
-  retire(owned_[raw(page)]);
+  clear(pages_[raw(page)]);
 }
 
 std::shared_ptr<Engine> DoorbellPages::engine_of(hw::DoorbellPageId page) {
   require_allocated(page);
-  const std::uint32_t index = raw(threading_ == Threading::single ? kChannelPage : page);
-  std::unique_ptr<Engine>& engine = owned_[index];
-  if (engine == nullptr) {
-    engine = std::make_unique<Engine>(adapter_, index);
-    if (++engines_ == 2) {
+  Page& state = pages_[raw(page)];
+  if (threading_ == Threading::per_page && state.own_engine == nullptr) {
+    state.own_engine = std::make_unique<Engine>(adapter_, raw(page));
+    with_own_engine_.push_back(raw(page));
+    if (with_own_engine_.size() == 2) {
       adapter_.port_is_shared = true;
       adapter_.turns.wait();  // the first engine may be using the port with no claim
     }
   }
-  std::shared_ptr<Engine>& users = pages_[raw(page)].engine;
-  if (users == nullptr) users = std::shared_ptr<Engine>(engine.get(), [](const Engine*) {});
-  running_[raw(page)] = engine.get();
-  return users;
+  Engine* engine = state.own_engine != nullptr ? state.own_engine.get() : &house_engine_;
+  if (state.users == nullptr) state.users = std::shared_ptr<Engine>(engine, [](const Engine*) {});
+  if (!state.borrowed) state.running = engine;
+  return state.users;
 }
 
-void DoorbellPages::retire(std::unique_ptr<Engine>& engine) noexcept {
-  if (engine == nullptr) return;
-  retired_.add(engine->tally());
-  engine.reset();
-  if (--engines_ == 1) adapter_.port_is_shared = false;
+void DoorbellPages::stop(Page& page) noexcept {
+  page.running = nullptr;
+  page.borrowed = false;
+}
+
+void DoorbellPages::clear(Page& page) noexcept {
+  page.allocated = false;
+  page.users.reset();
+  if (page.own_engine == nullptr) return;
+  retired_.add(page.own_engine->tally());
+  page.own_engine.reset();
+  std::erase(with_own_engine_, &page - pages_.data());
+  if (with_own_engine_.size() == 1) adapter_.port_is_shared = false;
 }
 
 void DoorbellPages::stop_all() noexcept {
-  for (std::atomic<Engine*>& engine : running_) engine = nullptr;
+  std::ranges::for_each(pages_, stop);
   adapter_.turns.wait();
 }
 
 void DoorbellPages::free_all() noexcept {
   stop_all();
-  pages_ = {};
-  for (std::unique_ptr<Engine>& engine : owned_) retire(engine);
+  for (Page& page : pages_) clear(page);
 }
 
 void DoorbellPages::add_tallies_to(Tally& total) const noexcept {
   total.add(retired_);
-  for (const std::unique_ptr<Engine>& engine : owned_) {
-    if (engine != nullptr) total.add(engine->tally());
-  }
+  total.add(house_engine_.tally());
+  for (const std::uint32_t index : with_own_engine_) total.add(pages_[index].own_engine->tally());
 }
 
 }  // namespace manaq::softnic

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "base/pinned.hpp"
 #include "hw/messages.hpp"
@@ -15,60 +16,81 @@ namespace manaq::softnic {
 // Which thread runs the adapter's data path.
 enum class Threading : std::uint8_t {
   per_page,  // the one that rings or polls a doorbell page: each page has its own engine
-  single,    // one for all: the pages share an engine
+  single,    // one for all: the pages share the house engine
 };
 
 // The doorbell pages, and the engines behind them. Page 0 is the hardware channel's.
+//
+// A page's thread reaches its engine with no lock. To borrow an engine, the holder of the
+// function's lock takes that way away; the page's thread then has to take the lock to get it back.
 class DoorbellPages : Pinned {
  public:
   static constexpr hw::DoorbellPageId kChannelPage{0};
 
-  DoorbellPages(Adapter& adapter, Threading threading) noexcept : adapter_(adapter), threading_(threading) {}
+  DoorbellPages(Adapter& adapter, Threading threading);
 
-  // The data path: one thread at a time for each page.
-  void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+  // The data path: one thread at a time for each page. False if the page has no engine to run.
+  [[nodiscard]] bool ring(hw::DoorbellPageId page, std::uint32_t offset,
+                          std::uint64_t value) noexcept {
     const Turns::Turn turn(adapter_.turns, raw(page));
-    if (Engine* engine = running(page)) engine->ring(page, offset, value);
+    Engine* engine = running(page);
+    if (engine != nullptr) engine->ring(page, offset, value);
+    return engine != nullptr;
   }
-  void poll(hw::DoorbellPageId page) noexcept {
+  [[nodiscard]] bool poll(hw::DoorbellPageId page) noexcept {
     const Turns::Turn turn(adapter_.turns, raw(page));
-    if (Engine* engine = running(page)) engine->poll();
+    Engine* engine = running(page);
+    if (engine != nullptr) engine->poll();
+    return engine != nullptr;
+  }
+  [[nodiscard]] bool is_borrowed(hw::DoorbellPageId page) const noexcept {
+    return pages_[raw(page)].borrowed;
   }
 
-  // The rest is for commands, and throws Refusal.
+  // All else needs the function's lock.
+  void borrow_idle() noexcept;
+  // From the page's own thread.
+  void borrow_own(hw::DoorbellPageId page) noexcept;
+  void take_back(hw::DoorbellPageId page) noexcept;
+  [[nodiscard]] bool needs_serving() const noexcept;
+  Activity serve() noexcept;
+
+  // These throw Refusal.
   [[nodiscard]] hw::DoorbellPageId allocate();
   void free(hw::DoorbellPageId page);
   void require_allocated(hw::DoorbellPageId page) const;
-  [[nodiscard]] std::uint32_t allocated() const noexcept;
-
   // The page's engine, which starts when it is first needed. The page cannot be freed while anyone
   // holds what this returns.
   [[nodiscard]] std::shared_ptr<Engine> engine_of(hw::DoorbellPageId page);
 
-  // When this returns, no engine runs until it is asked for again.
+  [[nodiscard]] std::uint32_t allocated() const noexcept;
+  // When this returns, no page's thread runs an engine until it is asked for again.
   void stop_all() noexcept;
   void free_all() noexcept;
-
   // Of all engines, past and present.
   void add_tallies_to(Tally& total) const noexcept;
 
  private:
   struct Page {
+    std::atomic<Engine*> running = nullptr;
+    std::atomic<bool> borrowed = false;
     bool allocated = false;
-    std::shared_ptr<Engine> engine;  // counts this page's users; `owned_` has the engine
+    std::uint32_t turns_seen = 0;
+    std::unique_ptr<Engine> own_engine;
+    std::shared_ptr<Engine> users;  // owns nothing: it only counts
   };
 
   [[nodiscard]] Engine* running(hw::DoorbellPageId page) const noexcept {
-    return running_[raw(page)].load(std::memory_order_acquire);
+    return pages_[raw(page)].running.load(std::memory_order_acquire);
   }
-  void retire(std::unique_ptr<Engine>& engine) noexcept;
+  static void stop(Page& page) noexcept;
+  void clear(Page& page) noexcept;
 
   Adapter& adapter_;
   Threading threading_;
-  std::array<std::atomic<Engine*>, kDoorbellPages> running_{};
   std::array<Page, kDoorbellPages> pages_;
-  std::array<std::unique_ptr<Engine>, kDoorbellPages> owned_;
-  std::uint32_t engines_ = 0;
+  std::vector<std::uint32_t> with_own_engine_;
+  Engine house_engine_;  // serves the port while no page has an engine of its own
   Tally retired_;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "base/pinned.hpp"
 #include "hw/wqe.hpp"
@@ -16,6 +17,7 @@
 #include "softnic/port/port.hpp"
 #include "softnic/roce/directory.hpp"
 #include "softnic/roce/gid_table.hpp"
+#include "softnic/roce/inbox.hpp"
 #include "softnic/traits.hpp"
 
 namespace manaq::softnic {
@@ -28,6 +30,14 @@ inline constexpr std::uint32_t kFirstQpGroup = 64;
 inline constexpr std::uint32_t kFirstRdmaCq = 256;
 // Its send queues' ids lie this far above, so that a driver that mixes the two up fails.
 inline constexpr std::uint32_t kSendIdOffset = Directory<QueuePair>::kSize * hw::kIdsPerQp;
+
+// Takes the frames that are not RoCE, from any engine.
+class HostFrames : Pinned {
+ public:
+  virtual ~HostFrames() = default;
+  // False if the frame is not wanted.
+  [[nodiscard]] virtual bool deliver(std::span<const std::byte> frame) noexcept = 0;
+};
 
 // What the engines of an adapter share. They only read it, apart from the port.
 struct Adapter : Pinned {
@@ -44,6 +54,10 @@ struct Adapter : Pinned {
   // With several engines, whichever comes by serves the port. None ever waits for it.
   std::atomic<bool> port_is_shared = false;
   alignas(64) std::atomic<bool> port_is_taken = false;
+
+  // The Ethernet device's traffic. The engines carry it, beside their own.
+  std::atomic<HostFrames*> to_host = nullptr;
+  Inbox from_host;
 
   Turns turns;
   DmaSpace dma{turns};

@@ -50,24 +50,29 @@ class Egress : Pinned {
 
   // Starts a packet, for which there must be room. It is sent only if `send` comes before the next
   // draft. There is none if the pool is empty.
-  [[nodiscard]] std::optional<Draft> draft(const Path& path, const Heading& heading, std::uint32_t payload_bytes) noexcept {
+  [[nodiscard]] std::optional<Draft> draft(const Path& path, const Heading& heading,
+                                           std::uint32_t payload_bytes) noexcept {
     if (frame_ == nullptr) frame_ = rte_pktmbuf_alloc(pool_);
-    if (frame_ == nullptr) [[unlikely]] return std::nullopt;
+    if (frame_ == nullptr) [[unlikely]]
+      return std::nullopt;
     const std::uint32_t extension_bytes = wire::kShapes[heading.opcode].extension_bytes;
     const std::uint32_t pad = -payload_bytes % 4;
     const std::uint32_t after_bth = extension_bytes + payload_bytes + pad;
 
     auto* start = rte_pktmbuf_mtod(frame_, std::byte*);
-    std::byte* bth = path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
+    std::byte* bth =
+        path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
     std::byte* extensions = bth + sizeof(wire::Bth);
     store(extensions + after_bth - 4, std::uint32_t{0});  // the pad; the rest is written over
-    store(bth, wire::Bth{
-                   .opcode = heading.opcode,
-                   .flags = static_cast<std::uint8_t>((heading.solicited ? wire::kSolicited : 0) | pad << wire::kPadShift),
-                   .pkey = wire::kDefaultPkey,
-                   .destination = swap32(heading.qp_number),
-                   .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
-               });
+    store(bth,
+          wire::Bth{
+              .opcode = heading.opcode,
+              .flags = static_cast<std::uint8_t>((heading.solicited ? wire::kSolicited : 0) |
+                                                 pad << wire::kPadShift),
+              .pkey = wire::kDefaultPkey,
+              .destination = swap32(heading.qp_number),
+              .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
+          });
     frame_->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
     frame_->data_len = static_cast<std::uint16_t>(frame_->pkt_len);
     return Draft{extensions, {extensions + extension_bytes, payload_bytes}};
@@ -82,6 +87,13 @@ class Egress : Pinned {
     outlet.frames[outlet.count++] = frame;
     tally_.add(Counter::tx_packets);
     tally_.add(Counter::tx_bytes, frame->pkt_len);
+  }
+
+  // Sends as many of these whole frames to the port as there is room for.
+  void relay(Inbox& frames) noexcept {
+    Outlet& outlet = outlets_[0];
+    outlet.count += static_cast<std::uint32_t>(
+        frames.take(std::span(outlet.frames).subspan(outlet.count, room(false))));
   }
 
   [[nodiscard]] bool idle() const noexcept { return outlets_[0].idle() && outlets_[1].idle(); }

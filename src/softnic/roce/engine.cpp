@@ -10,8 +10,9 @@
 namespace manaq::softnic {
 namespace {
 
-// Reading the clock costs as much as an idle poll.
-constexpr std::uint32_t kPollsPerClockRead = 8;
+// The timers and the host's frames are not looked at in every poll: reading the clock alone costs
+// as much as an idle one.
+constexpr std::uint32_t kPollsPerChore = 8;
 // Timers are looked at this often, and less often when there are many.
 constexpr Time kScanInterval = std::chrono::microseconds(8);
 constexpr Time kScanIntervalPerQp = std::chrono::nanoseconds(250);
@@ -25,7 +26,8 @@ std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
 
 }  // namespace
 
-Engine::Engine(Adapter& adapter, std::uint32_t index) : adapter_(adapter), egress_(adapter, *this, tally_, index) {}
+Engine::Engine(Adapter& adapter, std::uint32_t index)
+    : adapter_(adapter), egress_(adapter, *this, tally_, index) {}
 
 void Engine::poll() noexcept {
   receive_from_port();
@@ -33,8 +35,24 @@ void Engine::poll() noexcept {
     std::array<rte_mbuf*, kBurst> frames;  // NOLINT(*-member-init): take() fills it
     receive(std::span(frames).first(inbox_.take(frames)));
   }
-  if (++polls_ % kPollsPerClockRead == 0) run_timers();
+  if (++polls_ % kPollsPerChore == 0) {
+    if (!adapter_.from_host.empty()) egress_.relay(adapter_.from_host);
+    run_timers();
+  }
   if (first_ready_ != nullptr || !egress_.idle()) transmit();
+}
+
+Activity Engine::poll_round() noexcept {
+  const auto packets = [this] {
+    return tally_.counters()[raw(Counter::rx_packets)] +
+           tally_.counters()[raw(Counter::tx_packets)] + host_frames_;
+  };
+  const std::uint64_t before = packets();
+  for (std::uint32_t i = 0; i < kPollsPerChore; ++i) poll();
+  if (packets() != before) return Activity::busy;
+  const bool waiting = first_ready_ != nullptr || !watched_.empty() || !egress_.idle() ||
+                       !adapter_.from_host.empty();
+  return waiting ? Activity::waiting : Activity::idle;
 }
 
 void Engine::receive_from_port() noexcept {
@@ -43,7 +61,8 @@ void Engine::receive_from_port() noexcept {
   std::array<rte_mbuf*, kBurst> burst;  // NOLINT(*-member-init): receive() fills it
   std::span<rte_mbuf*> frames = std::span(burst).first(adapter_.port.receive(burst));
   if (frames.empty()) return;
-  if (adapter_.capture) [[unlikely]] adapter_.capture->record(frames, Capture::Direction::in);
+  if (adapter_.capture) [[unlikely]]
+    adapter_.capture->record(frames, Capture::Direction::in);
   if (!claim.shared()) return receive(frames);
 
   // Even our own go by the inbox, behind those that another engine has put there.
@@ -78,7 +97,11 @@ std::size_t Engine::forward(std::span<rte_mbuf* const> frames) noexcept {
 
 void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
   for (rte_mbuf* frame : frames) {
-    if (const std::optional<Drop> reason = receive(bytes_in(*frame))) [[unlikely]] {
+    const std::optional<IpVersion> version = roce_version(bytes_in(*frame));
+    if (!version) [[unlikely]] {
+      give_to_host(bytes_in(*frame));
+    } else if (const std::optional<Drop> reason = receive(bytes_in(*frame), *version))
+        [[unlikely]] {
       tally_.add(*reason);
     } else {
       tally_.add(Counter::rx_packets);
@@ -88,13 +111,18 @@ void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
   }
 }
 
-inline std::optional<Drop> Engine::receive(std::span<const std::byte> frame) noexcept {
-  const std::optional<IpVersion> version = roce_version(frame);
-  if (!version) return Drop::not_roce;
+void Engine::give_to_host(std::span<const std::byte> frame) noexcept {
+  HostFrames* host = adapter_.to_host.load(std::memory_order_acquire);
+  ++host_frames_;
+  if (host == nullptr || !host->deliver(frame)) tally_.add(Drop::not_roce);
+}
+
+inline std::optional<Drop> Engine::receive(std::span<const std::byte> frame,
+                                           IpVersion version) noexcept {
   if (std::memcmp(frame.data(), &adapter_.mac, sizeof adapter_.mac) != 0) return Drop::wrong_mac;
   Packet packet;  // NOLINT(*-member-init): parse() fills it
-  if (const auto reason = *version == IpVersion::v4 ? parse<IpVersion::v4>(frame, packet)
-                                                    : parse<IpVersion::v6>(frame, packet)) {
+  if (const auto reason = version == IpVersion::v4 ? parse<IpVersion::v4>(frame, packet)
+                                                   : parse<IpVersion::v6>(frame, packet)) {
     return reason;
   }
   if (!adapter_.gids.is_destination_of(packet)) return Drop::wrong_ip;
@@ -104,11 +132,13 @@ inline std::optional<Drop> Engine::receive(std::span<const std::byte> frame) noe
 }
 
 void Engine::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
-  if (!ring_queue(page, offset, value)) [[unlikely]] tally_.add(Drop::bad_doorbell);
+  if (!ring_queue(page, offset, value)) [[unlikely]]
+    tally_.add(Drop::bad_doorbell);
   if (offset == hw::kSqDoorbell) transmit();
 }
 
-inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
+                               std::uint64_t value) noexcept {
   const auto id = static_cast<std::uint32_t>(hw::doorbell::Queue::of(value));
   if (offset == hw::kCqDoorbell) {
     CompletionQueue* cq = adapter_.cqs.find(id, *this);

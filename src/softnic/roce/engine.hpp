@@ -15,6 +15,12 @@ namespace manaq::softnic {
 
 class QueuePair;
 
+enum class Activity : std::uint8_t {
+  idle,
+  waiting,  // for an answer, for a timer or for room
+  busy,
+};
+
 // One thread's share of the adapter: it moves the packets of the queue pairs on its doorbell pages.
 // Each call does a bounded amount of work.
 class Engine : Pinned {
@@ -23,6 +29,8 @@ class Engine : Pinned {
 
   // Receives a burst, runs the timers that are due, and transmits.
   void poll() noexcept;
+  // Enough polls to do every chore, for a thread that sleeps when there is nothing to do.
+  Activity poll_round() noexcept;
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
 
   // For one more queue pair, so that the data path never allocates.
@@ -41,13 +49,17 @@ class Engine : Pinned {
   [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
   [[nodiscard]] Egress& egress() noexcept { return egress_; }
   [[nodiscard]] Tally& tally() noexcept { return tally_; }
+  [[nodiscard]] const Tally& tally() const noexcept { return tally_; }
 
  private:
   void receive_from_port() noexcept;
   void receive(std::span<rte_mbuf*> frames) noexcept;
-  [[nodiscard]] std::optional<Drop> receive(std::span<const std::byte> frame) noexcept;
+  [[nodiscard]] std::optional<Drop> receive(std::span<const std::byte> frame,
+                                            IpVersion version) noexcept;
+  void give_to_host(std::span<const std::byte> frame) noexcept;
   [[nodiscard]] Engine& addressee_of(const rte_mbuf& frame) noexcept;
-  [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
+                                std::uint64_t value) noexcept;
   void run_timers() noexcept;
   void transmit() noexcept;
 
@@ -58,6 +70,7 @@ class Engine : Pinned {
   std::vector<QueuePair*> watched_;
   std::size_t qps_ = 0;
   std::uint32_t polls_ = 0;
+  std::uint64_t host_frames_ = 0;
   Time next_timer_scan_{};
   Tally tally_;
   Egress egress_;

@@ -11,15 +11,15 @@
 
 namespace manaq::softnic {
 
-// Frames on their way to one engine: from its own adapter, or from the port by way of another.
+// Frames on their way to an engine, from any thread.
 class Inbox : Pinned {
  public:
-  Inbox() noexcept { rte_ring_init(ring(), "inbox", kSlots, RING_F_SC_DEQ); }
+  Inbox() noexcept { rte_ring_init(ring(), "inbox", kSlots, 0); }
   ~Inbox() {
     for (std::array<rte_mbuf*, 1> frame{}; take(frame) != 0;) rte_pktmbuf_free(frame[0]);
   }
 
-  // Any thread. Returns how many fitted.
+  // Returns how many fitted.
   [[nodiscard]] std::size_t put(std::span<rte_mbuf* const> frames) noexcept {
     return rte_ring_mp_enqueue_burst(ring(), reinterpret_cast<void* const*>(frames.data()),
                                      static_cast<unsigned>(frames.size()), nullptr);
@@ -27,7 +27,7 @@ class Inbox : Pinned {
 
   [[nodiscard]] bool empty() noexcept { return rte_ring_empty(ring()) != 0; }
   [[nodiscard]] std::size_t take(std::span<rte_mbuf*> frames) noexcept {
-    return rte_ring_sc_dequeue_burst(ring(), reinterpret_cast<void**>(frames.data()),
+    return rte_ring_mc_dequeue_burst(ring(), reinterpret_cast<void**>(frames.data()),
                                      static_cast<unsigned>(frames.size()), nullptr);
   }
 
