@@ -1,0 +1,10 @@
+suites += {
+  'queues': {
+    'sources': files(
+      'completion_test.cpp',
+      'failure_test.cpp',
+      'posting_test.cpp',
+      'routes_test.cpp',
+    ),
+  },
+}
