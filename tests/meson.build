@@ -18,8 +18,10 @@ subdir('bench')
 # targets that its tests run). `meson test` names the project's root in MANAQ_SOURCE_DIR.
 suites = {}
 subdir('base')
+subdir('driver/queues')
 subdir('runtime')
 subdir('softnic/port')
+subdir('vectors')
 
 foreach name, suite : suites
   test(

@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Counts the driver's instructions per post and per completion, beside the vendor provider's.
 
 A figure is callgrind's Ir from the entry of a call to its return: that of 1152 rounds less that
@@ -12,8 +12,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from probes import Build, FailedError
 
 FEW_ROUNDS = 128
 MANY_ROUNDS = 1152
@@ -47,11 +50,7 @@ ROWS = (
 )
 
 
-class CountError(Exception):
-    """The instructions could not be counted."""
-
-
-def count(bench: Path, row: Row, rounds: int) -> int:
+def count(bench: str, row: Row, rounds: int) -> int:
     """The instructions that the row's entry function executes in so many rounds."""
     call = row.name.split("/")[0]
     entry = "entry_poll" if call.startswith("poll") else f"entry_{call}"
@@ -62,7 +61,7 @@ def count(bench: Path, row: Row, rounds: int) -> int:
             "--collect-atstart=no",
             f"--toggle-collect=manaq::test::{entry}(*",
             f"--callgrind-out-file={folder}/out",
-            str(bench),
+            bench,
             "--rounds",
             row.name,
             str(rounds),
@@ -70,39 +69,35 @@ def count(bench: Path, row: Row, rounds: int) -> int:
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     collected = re.search(r"Collected : ([1-9]\d*)", result.stderr)
     if result.returncode != 0 or collected is None:
-        raise CountError(f"callgrind counted nothing for {row.name}:\n{result.stderr}")
+        raise FailedError(f"callgrind counted nothing for {row.name}:\n{result.stderr}")
     return int(collected[1])
 
 
-def table(bench: Path) -> str:
+def table(build: Build) -> Iterator[str]:
     """Every row, as Markdown."""
     if shutil.which("valgrind") is None:
-        raise CountError("valgrind is not installed (Debian package: valgrind)")
-    if not bench.is_file():
-        raise CountError(f"{bench} is not built (it needs the Debian package libbenchmark-dev)")
-    lines = [
-        "| call | batch or array | signalled | CQEs per 32 | per | manaq | vendor | ratio |",
-        "| --- | ---: | --- | ---: | --- | ---: | ---: | ---: |",
-    ]
+        yield "instructions: skipped, because valgrind is not installed"
+        return
+    bench = build.path("tests/bench/driver_bench")
+    yield "| call | batch or array | signalled | CQEs per 32 | per | manaq | vendor | ratio |"
+    yield "| --- | ---: | --- | ---: | --- | ---: | ---: | ---: |"
     for row in ROWS:
         extra = count(bench, row, MANY_ROUNDS) - count(bench, row, FEW_ROUNDS)
         ours = extra / ((MANY_ROUNDS - FEW_ROUNDS) * REQUESTS_PER_ROUND)
         call, size = row.name.split("/")[:2]
-        lines.append(
+        yield (
             f"| {call} | {size} | {row.signalled} | {row.cqes} | {row.per} "
             f"| {ours:.1f} | {row.vendor} | {ours / row.vendor:.2f} |"
         )
-    return "\n".join(lines)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    default = Path(__file__).resolve().parents[2] / "build/tests/bench/driver_bench"
-    parser.add_argument("bench", nargs="?", type=Path, default=default, help="driver_bench")
+    parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[2] / "build")
     try:
-        print(table(parser.parse_args().bench.resolve()))
-    except CountError as error:
-        print(f"cannot count instructions: {error}", file=sys.stderr)
+        print(*table(Build(parser.parse_args().build)), sep="\n")
+    except FailedError as error:
+        print(f"instructions failed: {error}", file=sys.stderr)
         return 1
     return 0
 

@@ -13,4 +13,17 @@ count_allocations = shared_module(
   build_by_default: false,
 )
 
-alias_target('bench', manaq_perf, memif_floor, count_allocations)
+benchmarks = [manaq_perf, memif_floor, count_allocations]
+
+google_benchmark = dependency('benchmark', include_type: 'system', required: false)
+if google_benchmark.found()
+  benchmarks += executable(
+    'driver_bench',
+    'driver_bench.cpp',
+    include_directories: include_directories('..'),
+    dependencies: [manaq_internals, google_benchmark],
+    build_by_default: false,
+  )
+endif
+
+alias_target('bench', benchmarks)

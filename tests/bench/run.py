@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import instructions
 from probes import Build, FailedError, SkippedError, sockperf_latency_ns, ucx
 
 Probe = Callable[[], float]
@@ -131,6 +132,7 @@ def overheads(build: Build) -> Iterator[str]:
 
 def sections(build: Build, rounds: int) -> dict[str, Section]:
     return {
+        "instructions": partial(instructions.table, build),
         "latency": partial(latency, build, rounds),
         "rate": partial(rate, build, rounds),
         "bandwidth": partial(bandwidth, build, rounds),

@@ -42,7 +42,7 @@ struct MemoryCq {
   void append(const hw::Cqe& cqe) {
     const std::uint64_t lap = (written >> std::countr_zero(slots.size())) + 1;
     hw::Cqe& slot = slots[written++ & (slots.size() - 1)];
-    std::memcpy(&slot, &cqe, offsetof(hw::Cqe, tag));
+    std::memcpy(writable_bytes_of(slot).data(), &cqe, offsetof(hw::Cqe, tag));
     std::atomic_ref(slot.tag).store(cqe.tag | hw::Owner::with(lap % hw::kLaps),
                                     std::memory_order_release);
   }
