@@ -22,6 +22,7 @@ subdir('driver/queues')
 subdir('runtime')
 subdir('softnic/port')
 subdir('vectors')
+subdir('softnic/roce')
 
 foreach name, suite : suites
   test(

@@ -3,10 +3,12 @@ test_support = declare_dependency(
     'test_support',
     files(
       'main.cpp',
+      'rig.cpp',
+      'rig_tap.cpp',
     ),
     dependencies: test_libraries,
     override_options: quick_to_compile,
     build_by_default: false,
   ),
-  dependencies: test_libraries,
+  dependencies: [test_libraries, cpp.find_library('rte_net_ring')],
 )

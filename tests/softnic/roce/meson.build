@@ -1,0 +1,7 @@
+suites += {
+  'roce': {
+    'sources': files(
+      'transfer_test.cpp',
+    ),
+  },
+}
