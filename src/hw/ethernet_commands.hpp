@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "hw/gdma_commands.hpp"
 #include "hw/messages.hpp"
 #include "manaq/address.hpp"
 
@@ -32,6 +33,122 @@ struct QueryEthernet {
 };
 static_assert(sizeof(QueryEthernet) == 88 && sizeof(QueryEthernet::Response) == 80 &&
               offsetof(QueryEthernet::Response, largest_frame) == 72);
+
+// Packets and bytes alternate, for unicast, broadcast and multicast.
+enum EthernetCounter : std::uint8_t {
+  rx_no_buffer = 0,
+  rx_vport_off = 1,
+  rx_all_bytes = 2,
+  rx_by_destination = 3,
+  tx_bad_vport_offset = 11,
+  tx_bad_vlan = 12,
+  tx_bad_ether_type = 13,
+  tx_bad_source = 14,
+  tx_too_long = 17,
+  tx_bad_oob = 18,
+  tx_all_bytes = 19,
+  tx_by_destination = 20,
+  tx_queue_errors = 26,
+  ethernet_counters = 27,
+};
+using EthernetCounters = std::array<std::uint64_t, ethernet_counters>;
+
+struct QueryStatistics {
+  static constexpr Command kCommand{0x20002, "query the Ethernet counters", 1, 2};
+  static constexpr std::uint64_t kAll = (std::uint64_t{1} << ethernet_counters) - 1;
+  RequestHeader header = {};
+  std::uint64_t wanted = kAll;
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint64_t reported = 0;
+    EthernetCounters counters = {};
+  };
+};
+static_assert(sizeof(QueryStatistics) == 48 && sizeof(QueryStatistics::Response) == 256);
+
+struct ConfigureVportTx {
+  static constexpr Command kCommand{0x20003, "configure the Ethernet port"};
+  RequestHeader header = {};
+  VportHandle vport = {};
+  std::uint32_t pd_id = 0;
+  DoorbellPageId doorbell_page = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint16_t vport_offset = 0;  // for each send WQE
+    std::uint8_t allows_short_oob = 0;
+    std::uint8_t reserved = 0;
+  };
+};
+static_assert(sizeof(ConfigureVportTx) == 56 && sizeof(ConfigureVportTx::Response) == 36);
+
+// An Ethernet work queue with its CQ.
+enum class WqHandle : std::uint64_t { none = ~std::uint64_t{0} };
+
+struct CreateWq {
+  static constexpr Command kCommand{0x20004, "create an Ethernet queue"};
+  static constexpr QueueId kNoEq{0xFFFF};
+  RequestHeader header = {};
+  VportHandle vport = {};
+  QueueType type = {};
+  std::uint32_t reserved = 0;
+  RegionHandle wq_region = {};
+  RegionHandle cq_region = {};
+  std::uint32_t wq_bytes = 0;
+  std::uint32_t cq_bytes = 0;
+  std::uint32_t moderation = 0;
+  QueueId eq = kNoEq;
+
+  struct Response {
+    ResponseHeader header = {};
+    QueueId wq = {};
+    QueueId cq = {};
+    WqHandle handle = {};
+  };
+};
+static_assert(sizeof(CreateWq) == 88 && offsetof(CreateWq, wq_region) == 56 &&
+              sizeof(CreateWq::Response) == 48);
+
+struct DestroyWq {
+  static constexpr Command kCommand{0x20005, "destroy an Ethernet queue"};
+  RequestHeader header = {};
+  QueueType type = {};
+  std::uint32_t reserved = 0;
+  WqHandle handle = {};
+  using Response = EmptyResponse;
+};
+static_assert(sizeof(DestroyWq) == 56);
+
+// Asks for a CQE behind those of all the frames that have come so far.
+struct FenceRq {
+  static constexpr Command kCommand{0x20006, "fence an Ethernet queue"};
+  RequestHeader header = {};
+  WqHandle handle = {};
+  using Response = EmptyResponse;
+};
+static_assert(sizeof(FenceRq) == 48);
+
+enum class Switch : std::uint32_t { off = 0, on = 1, unchanged = 0xFFFF'FFFF };
+
+// The table of receive queues, by hash, lies `table_offset` bytes into the message.
+struct ConfigureVportRx {
+  static constexpr Command kCommand{0x20007, "steer the Ethernet port's frames"};
+  RequestHeader header = {};
+  VportHandle vport = {};
+  std::uint16_t table_entries = 0;
+  std::uint16_t table_offset = 0;
+  Switch receive = Switch::unchanged;
+  Switch hashing = Switch::unchanged;
+  std::uint8_t sets_default = 0;
+  std::uint8_t sets_key = 0;
+  std::uint8_t sets_table = 0;
+  std::uint8_t reserved = 0;
+  WqHandle default_queue = WqHandle::none;
+  std::array<std::uint8_t, 40> key = {};
+  using Response = EmptyResponse;
+};
+static_assert(sizeof(ConfigureVportRx) == 112 && offsetof(ConfigureVportRx, default_queue) == 64);
 
 struct QueryVport {
   static constexpr Command kCommand{0x20008, "query the Ethernet port"};

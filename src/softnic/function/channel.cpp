@@ -45,7 +45,7 @@ Channel::Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& 
       responses_(ring_at(request.address(hw::channel_rq), adapter.dma, pinners),
                  hw::from_receive_queue(kRq)),
       gdma_(adapter, pages, pinners, interrupt, events_),
-      ethernet_(adapter),
+      ethernet_(adapter, pages, gdma_),
       rnic_(adapter, pages, gdma_) {
   require(request.eq_vector < kVectors, "no such interrupt vector");
   announce();
@@ -79,7 +79,7 @@ void Channel::report_link() noexcept {
 
 void Channel::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
   if (offset == hw::kEqDoorbell) return gdma_.ring_event_queue(page, value);
-  if (page != DoorbellPages::kChannelPage) return;
+  if (page != DoorbellPages::kChannelPage) return ethernet_.ring(page, offset, value);
   const hw::QueueId id{static_cast<std::uint32_t>(hw::doorbell::Queue::of(value))};
   if (offset == hw::kCqDoorbell && id == kCq) return completions_.ring(value);
   const bool posted = (offset == hw::kSqDoorbell && id == kSq && requests_.ring(value)) ||
@@ -130,7 +130,10 @@ hw::Status Channel::execute(Message& message) noexcept {
   const hw::RequestHeader header = message.header();
   try {
     switch (header.request.code >> 16) {
-      case 0: gdma_.execute(message); break;
+      case 0:
+        ethernet_.notice(header);
+        gdma_.execute(message);
+        break;
       case raw(hw::DeviceType::ethernet): ethernet_.execute(message); break;
       case raw(hw::DeviceType::rnic):
         require(header.device == kRnicDevice, "the command is for another device");

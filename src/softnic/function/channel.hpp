@@ -25,7 +25,9 @@ class Channel : Pinned {
   // Tells a driver that listens, if it does not know already.
   void report_link() noexcept;
 
-  [[nodiscard]] std::size_t objects() const noexcept { return gdma_.objects() + rnic_.objects(); }
+  [[nodiscard]] std::size_t objects() const noexcept {
+    return gdma_.objects() + ethernet_.objects() + rnic_.objects();
+  }
 
  private:
   void announce() const noexcept;

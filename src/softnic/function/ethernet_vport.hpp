@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "hw/ethernet_commands.hpp"
+#include "hw/ethernet_queues.hpp"
+#include "softnic/roce/adapter.hpp"
+
+namespace manaq::softnic {
+
+class OutgoingFrames;
+
+// A work queue of the Ethernet device, with its CQ.
+struct EthernetQueue {
+  EthernetQueue(WorkQueue queue, RingMemory cq_memory, CompletionQueue::Identity cq) noexcept
+      : work(std::move(queue)), completions(std::move(cq_memory), std::move(cq), true) {}
+
+  void complete(hw::FrameStatus status, hw::FrameCqe cqe = {}) noexcept;
+
+  WorkQueue work;
+  CompletionQueue completions;
+  bool disabled = false;  // by a WQE that made no sense, or named memory out of reach
+};
+
+// The data path of the Ethernet device. Frames come from any engine, so it has a lock of its own.
+// All else is for the thread that holds the function.
+class Vport final : public HostFrames {
+ public:
+  static constexpr std::uint16_t kOffset = 1;
+  static constexpr hw::QueueId kSq{16};
+  static constexpr hw::QueueId kRq{20};
+
+  explicit Vport(Adapter& adapter);
+  ~Vport() override;
+
+  // Null takes the queue away.
+  void set_queue(hw::QueueType type, std::unique_ptr<EthernetQueue> queue) noexcept;
+  // Only while there is a receive queue.
+  void set_receiving(bool receiving) noexcept;
+  void fence() noexcept;
+
+  void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
+  [[nodiscard]] bool deliver(std::span<const std::byte> frame) noexcept override;
+  [[nodiscard]] hw::EthernetCounters counters() noexcept;
+
+ private:
+  void send_next() noexcept;
+  [[nodiscard]] hw::FrameStatus send(const hw::TxWqe& wqe, const SgeList& list) noexcept;
+  [[nodiscard]] bool is_for_this_queue(const hw::TxWqe& wqe) const noexcept;
+  void emit(const OutgoingFrames& frames) noexcept;
+  [[nodiscard]] bool receive(std::span<const std::byte> frame) noexcept;
+  void count(hw::EthernetCounter all_bytes, hw::EthernetCounter by_destination,
+             const MacAddress& destination, std::size_t bytes) noexcept;
+
+  Adapter& adapter_;
+  std::mutex mutex_;
+  std::unique_ptr<EthernetQueue> sq_;
+  std::unique_ptr<EthernetQueue> rq_;
+  bool receiving_ = false;
+  std::vector<std::byte> packet_;  // a copy, which the driver cannot change once it is checked
+  hw::EthernetCounters counters_{};
+};
+
+}  // namespace manaq::softnic
