@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <rte_cycles.h>
 #include <rte_errno.h>
+#include <rte_ether.h>
 #include <rte_mbuf.h>
 #include <rte_pcapng.h>
 #include <rte_version.h>
@@ -68,8 +69,8 @@ void start_clock(EthdevId port, rte_mempool& pool) noexcept {
 
 void Capture::Close::operator()(rte_pcapng* writer) const noexcept { rte_pcapng_close(writer); }
 
-Capture::Capture(const std::string& path, std::uint32_t mtu)
-    : path_(path), snap_bytes_(frame_bytes(mtu)), blocks_(kBurstFrames, mtu) {
+Capture::Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan)
+    : path_(path), snap_bytes_(frame_bytes(mtu)), vlan_(vlan), blocks_(kBurstFrames + 1, mtu) {
   const std::string action = fmt::format("write the capture file {}", path);
   Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail_with_errno(action, "check adapter.pcap");
@@ -95,13 +96,25 @@ void Capture::record(std::span<rte_mbuf* const> frames, Direction direction) noe
   }
 }
 
-void Capture::write(std::span<rte_mbuf* const> frames, Direction direction) noexcept {
+rte_mbuf* Capture::block_for(const rte_mbuf& frame, Direction direction) const noexcept {
   const auto way = direction == Direction::in ? RTE_PCAPNG_DIRECTION_IN : RTE_PCAPNG_DIRECTION_OUT;
+  if (vlan_ == 0) return make_block(interface_, frame, blocks_.get(), snap_bytes_, way);
+  rte_mbuf* tagged = rte_pktmbuf_copy(&frame, &blocks_.get(), 0, snap_bytes_);
+  if (tagged == nullptr) return nullptr;
+  tagged->vlan_tci = vlan_;
+  rte_mbuf* const block = rte_vlan_insert(&tagged) == 0
+                              ? make_block(interface_, *tagged, blocks_.get(), snap_bytes_, way)
+                              : nullptr;
+  rte_pktmbuf_free(tagged);
+  return block;
+}
+
+void Capture::write(std::span<rte_mbuf* const> frames, Direction direction) noexcept {
   std::array<rte_mbuf*, kBurstFrames> blocks{};
   std::uint16_t count = 0;
   ssize_t bytes = 0;
   for (const rte_mbuf* frame : frames) {
-    if (rte_mbuf* block = make_block(interface_, *frame, blocks_.get(), snap_bytes_, way)) {
+    if (rte_mbuf* block = block_for(*frame, direction)) {
       blocks[count++] = block;
       bytes += block->pkt_len;
     }

@@ -20,7 +20,8 @@ class Capture : Pinned {
  public:
   enum class Direction : std::uint8_t { in, out };
 
-  Capture(const std::string& path, std::uint32_t mtu);
+  // Frames come here without the tag of the link's `vlan`, and are recorded with it.
+  Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan = 0);
 
   // A failed write is logged, and ends the capture after the last whole burst.
   void record(std::span<rte_mbuf* const> frames, Direction direction) noexcept;
@@ -30,11 +31,13 @@ class Capture : Pinned {
     void operator()(rte_pcapng* writer) const noexcept;
   };
 
+  [[nodiscard]] rte_mbuf* block_for(const rte_mbuf& frame, Direction direction) const noexcept;
   void write(std::span<rte_mbuf* const> frames, Direction direction) noexcept;
 
   std::string path_;
   std::uint32_t snap_bytes_;
-  FramePool blocks_;
+  std::uint16_t vlan_;
+  FramePool blocks_;  // a burst, and one frame that is being tagged
   EthdevId interface_ = 0;
   int file_ = -1;  // the writer owns it
   off_t whole_bytes_ = 0;

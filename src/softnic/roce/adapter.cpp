@@ -20,8 +20,10 @@ Adapter::Adapter(const Config& config, const Traits& device, const Clock& time)
       faults(config.faults),
       window(config.adapter.window),
       port(config.port, config.adapter.mtu),
-      mac(config.adapter.mac.value_or(port.mac().value_or(mac_for(config.device.addresses.at(0))))) {
-  if (!config.adapter.pcap.empty()) capture.emplace(config.adapter.pcap, port.mtu());
+      mac(config.adapter.mac.value_or(
+          port.mac().value_or(mac_for(config.device.addresses.at(0))))) {
+  if (!config.adapter.pcap.empty())
+    capture.emplace(config.adapter.pcap, port.mtu(), config.port.vlan);
 }
 
 }  // namespace manaq::softnic

@@ -75,6 +75,17 @@ TEST_F(CaptureFile, IsCompleteWithoutBeingClosed) {
   }
 }
 
+TEST_F(CaptureFile, ShowsTheTagOfTheLink) {
+  Capture capture(file_.path, 4200, 7);
+  Bytes frame = numbered(1, 4214);
+  record(capture, std::vector(40, frame));
+
+  frame.insert(frame.begin() + 12, {0x81, 0x00, 0x00, 7});
+  const auto records = read_pcapng(file_.path);
+  ASSERT_EQ(records.size(), 40);
+  for (const Record& each : records) ASSERT_EQ(each.frame, frame);
+}
+
 TEST_F(CaptureFile, TakesFramesFromSeveralThreads) {
   Capture capture(file_.path, 4200);
   const auto writer = [&] {
