@@ -17,6 +17,7 @@ subdir('bench')
 # An entry may also have 'dependencies', 'cpp_args', 'env' (a dictionary), and 'depends' (the
 # targets that its tests run). `meson test` names the project's root in MANAQ_SOURCE_DIR.
 suites = {}
+subdir('apps')
 subdir('base')
 subdir('driver/queues')
 subdir('runtime')

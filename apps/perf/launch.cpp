@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <random>
@@ -127,10 +128,14 @@ Socket await_peer(Options& options) {
   return listener.accept();
 }
 
+Socket call_peer(const Options& options) {
+  const auto limit = std::min<std::chrono::milliseconds>(options.patience, 3s);
+  return Socket::connect(*options.connect, options.port, after(limit));
+}
+
 app::Exit run_one_end(Options options) {
   Config& config = options.config;
-  Socket socket =
-      options.connect ? Socket::connect(*options.connect, options.port) : await_peer(options);
+  Socket socket = options.connect ? call_peer(options) : await_peer(options);
   meet_at(config, fmt::format("{}-{}", kProgram, options.port));
   if (options.connect) {
     if (config.device.addresses == DeviceConfig{}.addresses) take_next_addresses(config);

@@ -22,7 +22,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-constexpr auto kConnectTime = 3s;
 constexpr auto kSlice = 50ms;
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
@@ -52,10 +51,10 @@ Socket tuned(Socket socket) {
 }
 
 // Returns 0, or an errno.
-int try_connect(const Socket& socket, const addrinfo& address) {
+int try_connect(const Socket& socket, const addrinfo& address, Deadline deadline) {
   if (::connect(socket.fd(), address.ai_addr, address.ai_addrlen) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
-  if (!socket.wait(POLLOUT, after(kConnectTime))) return ETIMEDOUT;
+  if (!socket.wait(POLLOUT, deadline)) return ETIMEDOUT;
   int error = 0;
   socklen_t length = sizeof error;
   getsockopt(socket.fd(), SOL_SOCKET, SO_ERROR, &error, &length);
@@ -89,19 +88,19 @@ Socket Socket::listen(const std::optional<std::string>& address, std::uint16_t p
   return listener;
 }
 
-Socket Socket::connect(const std::string& host, std::uint16_t port) {
+Socket Socket::connect(const std::string& host, std::uint16_t port, Deadline deadline) {
   const Addresses addresses = resolve(host, port);
   int error = 0;
-  for (const Deadline end = after(kConnectTime); after(0ms) < end;) {
+  do {
     for (const addrinfo* address = addresses.get(); address != nullptr;
          address = address->ai_next) {
       Socket attempt(socket(address->ai_family, SOCK_STREAM | kFlags, 0));
-      error = attempt.fd() < 0 ? errno : try_connect(attempt, *address);
+      error = attempt.fd() < 0 ? errno : try_connect(attempt, *address, deadline);
       if (error == 0) return tuned(std::move(attempt));
     }
     throw_if_interrupted();
     std::this_thread::sleep_for(kSlice);
-  }
+  } while (after(0ms) < deadline);
   throw Error(std::errc::not_connected,
               {.action = fmt::format("connect to {} port {}", host, port),
                .cause = error == ECONNREFUSED ? "nobody listens there"

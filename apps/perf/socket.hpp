@@ -20,8 +20,8 @@ class Socket {
   static std::pair<Socket, Socket> pair();
   // With no address, on all of them.
   static Socket listen(const std::optional<std::string>& address, std::uint16_t port);
-  // Tries for a few seconds, as the listener may be starting too.
-  static Socket connect(const std::string& host, std::uint16_t port);
+  // Keeps trying, as the listener may be starting too.
+  static Socket connect(const std::string& host, std::uint16_t port, Deadline deadline);
 
   explicit Socket(int fd) noexcept : fd_(fd) {}
   Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}

@@ -1,0 +1,102 @@
+// What programs that are not ours see of a run.
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include "apps/perf.hpp"
+#include "runtime/scratch_folder.hpp"
+
+namespace manaq::test {
+namespace {
+
+constexpr int kSkipped = 77;
+constexpr long kFew = 2'000;
+constexpr long kMany = 42'000;
+// Set-up varies a little from run to run. One in a batch of 32 would make 1,250.
+constexpr long kSlack = 400;
+
+constexpr bool sanitized() { return !std::string_view(MANAQ_SANITIZERS).starts_with("none"); }
+
+Outcome run_under(const std::vector<std::string>& wrapper, const std::string& arguments) {
+  Launch launch = perf_with(arguments);
+  launch.words.insert(launch.words.begin(), wrapper.begin(), wrapper.end());
+  launch.unprivileged = false;  // the wrapper opens files of the build folder
+  return run(launch);
+}
+
+// The sum of one column over the lines that have `word`.
+long total(const Outcome& outcome, const std::string& word, std::size_t column) {
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  long sum = 0;
+  std::istringstream text(outcome.err);
+  for (std::string line; std::getline(text, line);) {
+    if (line.find(word) != std::string::npos) sum += std::stol(words_of(line).at(column));
+  }
+  EXPECT_GT(sum, 0) << outcome.err;
+  return sum;
+}
+
+class CostOfAMessage : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (sanitized()) GTEST_SKIP() << "a sanitizer has its own allocator and system calls";
+    cpu_set_t allowed;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "on one CPU, the ends yield for each message";
+  }
+
+  static long growth(const std::vector<std::string>& wrapper, const std::string& word,
+                     std::size_t column) {
+    const auto with = [&](long count) {
+      return total(run_under(wrapper, fmt::format("{} -s 64 -n {}", GetParam(), count)), word,
+                   column);
+    };
+    return with(kMany) - with(kFew);
+  }
+};
+
+TEST_P(CostOfAMessage, HasNoSystemCall) {
+  if (run({.words = {"/usr/bin/strace", "-c", "/bin/true"}, .unprivileged = false}).status != 0) {
+    GTEST_SKIP() << "strace is missing, or may not trace here";
+  }
+  // Set-up sleeps while it waits, as often as the machine is slow.
+  EXPECT_LT(growth({"/usr/bin/strace", "-cf", "-Ucalls", "-etrace=!clock_nanosleep"}, " total", 0),
+            kSlack);
+}
+
+TEST_P(CostOfAMessage, HasNoHeapAllocation) {
+  EXPECT_LT(growth({"/usr/bin/env", "LD_PRELOAD=" MANAQ_COUNT_ALLOCATIONS}, "allocations:", 1),
+            kSlack);
+}
+
+INSTANTIATE_TEST_SUITE_P(Perf, CostOfAMessage,
+                         testing::Values("send-lat", "read-bw --verify", "send-bw -c UD"), name_of);
+
+TEST(PerfCapture, PassesScapyAndTshark) {
+  const ScratchFolder folder;
+  std::filesystem::permissions(folder.path(), std::filesystem::perms::all);
+  Launch judge{.words = {"/usr/bin/python3", MANAQ_JUDGE_PCAP, "--complete"},
+               .unprivileged = false};
+  if (!std::filesystem::exists(judge.words[0])) GTEST_SKIP() << "there is no /usr/bin/python3";
+
+  for (const std::string link : {"", "--ipv6 --set port.vlan=7"}) {
+    for (const std::string test : {"send-bw", "send-bw --imm", "write-bw", "write-bw --imm",
+                                   "read-bw", "send-bw -c UD", "send-bw -c UD --imm"}) {
+      const std::string path = fmt::format("{}/{}.pcapng", folder.path(), judge.words.size());
+      const char* longer = test.find("UD") == std::string::npos ? "256,257,770" : "255,256";
+      measure(fmt::format("{} {} -m 256 -n 2 -s 0,1,2,3,4,5,6,7,{} --pcap {}", test, link, longer,
+                          path));
+      judge.words.push_back(path);
+    }
+  }
+  const Outcome verdict = run(judge);
+  if (verdict.status == kSkipped) GTEST_SKIP() << verdict.err;
+  EXPECT_EQ(verdict.status, 0) << verdict.out << verdict.err;
+}
+
+}  // namespace
+}  // namespace manaq::test
