@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "driver/control/patience.hpp"
 
 namespace manaq::driver {
@@ -30,6 +31,12 @@ Bar::Bar(bus::Bus& bus) : bus_(bus) {
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = bus.read32(sizeof words[i] * i);
   if (words[0] == hw::kAllOnes) fail_gone();
   registers_ = std::bit_cast<hw::Registers>(words);
+  log::debug(
+      "registers: version {}.{}.{}, window of {} bytes at {:#x}, doorbell pages of {} bytes at "
+      "{:#x}",
+      registers_.major_version, registers_.minor_version, registers_.micro_version,
+      registers_.window_bytes, registers_.window_offset, registers_.doorbell_page_bytes,
+      registers_.doorbells_offset);
 
   require_inside("the shared-memory window", registers_.window_offset, sizeof(hw::Window));
   if (registers_.window_offset % sizeof(std::uint32_t) != 0) {
@@ -83,6 +90,8 @@ std::uint32_t Bar::exchange(hw::WindowMessage message, const hw::Window* body,
   bus_.write32(window_word(hw::kControlWord), control::Type::with(raw(message)));
 
   const std::uint32_t reply = await_window("the device gave no reply", limit);
+  log::debug("shared-memory message {}: reply {:#010x}, status {:#x}", raw(message), reply,
+             control::Status::of(reply));
   if (control::Type::of(reply) != raw(message) || control::Version::of(reply) != 0 ||
       control::IsResponse::of(reply) == 0) {
     throw Error(std::errc::protocol_error,

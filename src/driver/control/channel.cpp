@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "driver/control/patience.hpp"
 #include "driver/queues/wqe_ring.hpp"
 #include "hw/doorbell.hpp"
@@ -83,6 +84,7 @@ void Channel::read_bootstrap_events() {
   for (hw::Eqe event = first; type_of(event) != hw::EqeType::channel_ready;
        event = await_event(events)) {
     events.pop();
+    log::debug("bootstrap event {}: {:#010x}", raw(type_of(event)), event.value);
     if (type_of(event) != hw::EqeType::channel_item) continue;
     const std::uint32_t value = hw::eqe::ItemValue::of(event.value);
     const std::uint32_t item = hw::eqe::Item::of(event.value);
@@ -179,6 +181,7 @@ void Channel::transact(const hw::Command& command, std::span<const std::byte> re
   // Older firmware leaves newer fields unwritten.
   const std::span<std::byte> answer = memory_.page(kResponsePage).first(response.size());
   std::ranges::fill(answer, std::byte{0});
+  const auto sent = Patience::Clock::now();
   post_request(bytes);
 
   const std::uint32_t length = await_response(command);
@@ -186,6 +189,9 @@ void Channel::transact(const hw::Command& command, std::span<const std::byte> re
   post_receive();
 
   const auto header = load<hw::ResponseHeader>(response.data());
+  log::debug("command {:#x} v{} ({}): status {:#x}, {} bytes, after {} us", command.code,
+             command.request_version, command.action, raw(header.status), length,
+             (Patience::Clock::now() - sent) / std::chrono::microseconds(1));
   if (length < sizeof header || length > response.size() || header.response.id != 0) {
     give_up(std::errc::protocol_error, command,
             fmt::format("command {:#x} got a malformed answer: message {}, of {} bytes",

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "hw/extensions.hpp"
 #include "hw/transitions.hpp"
 
@@ -68,6 +69,8 @@ Device::Device(std::unique_ptr<bus::Bus> bus, const Config& config)
       errors_(rnic_, rnic_.grant().doorbell_page, 0),
       adapter_(rnic_.hold(hw::DestroyAdapter{.adapter = create_adapter()})),
       monitor_(function_, errors_) {
+  log::debug("RDMA features {:#x}, link MTU {}, {} vectors", capabilities_.features, link_.mtu,
+             function_.vectors());
   add_addresses();
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "hw/extensions.hpp"
 #include "manaq/version.hpp"
 
@@ -17,6 +18,9 @@ Function::Function(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds comm
   agree_on_version();
   devices_ = channel_.call(hw::ListDevices{});
   vectors_ = std::clamp(channel_.call(hw::QueryResources{}).vectors, 1U, bus_->vectors());
+  for (const hw::DeviceId& id : devices_.devices) {
+    if (raw(id.type) != 0) log::debug("the function has a device of type {}", raw(id.type));
+  }
 }
 
 void Function::agree_on_version() {
@@ -25,6 +29,7 @@ void Function::agree_on_version() {
                                    Request::kSkipsDeviceListGaps | Request::kScatteredRings}};
   fmt::format_to_n(request.strings[0].data(), request.strings[0].size() - 1, "manaq {}", version());
   const Request::Response response = channel_.call(request);
+  log::debug("protocol {}, device flags {:#x}", response.protocol, response.device_flags[0]);
   if (response.protocol != Request::kProtocol) {
     throw Error(std::errc::protocol_not_supported,
                 {.action = std::string(Request::kCommand.action),
