@@ -6,6 +6,7 @@
 #include "manaq/completion_queue.hpp"
 #include "manaq/config.hpp"
 #include "manaq/device.hpp"
+#include "manaq/discovery.hpp"
 #include "manaq/error.hpp"
 #include "manaq/memory.hpp"
 #include "manaq/queue_pair.hpp"

@@ -2,3 +2,4 @@ sources += files(
   'address_allocator.cpp',
   'pages.cpp',
 )
+subdir('vfio')

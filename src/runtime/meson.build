@@ -4,6 +4,7 @@ sources += files(
   'config_schema.cpp',
   'config_toml.cpp',
   'config_value.cpp',
+  'discovery.cpp',
   'eal.cpp',
   'eal_log.cpp',
   'open_device.cpp',

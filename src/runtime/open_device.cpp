@@ -3,7 +3,9 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "bus/vfio/vfio_bus.hpp"
 #include "driver/control/device.hpp"
+#include "hw/registers.hpp"
 #include "manaq/device.hpp"
 #include "runtime/config.hpp"
 #include "runtime/eal.hpp"
@@ -16,9 +18,13 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
   if (config.device.name == "soft") {
     return std::make_unique<softnic::EmbeddedBus>(config, softnic::traits_of(config.adapter.profile));
   }
+  if (constexpr std::string_view kVfio = "vfio:"; config.device.name.starts_with(kVfio)) {
+    return std::make_unique<bus::vfio::VfioBus>(config.device.name.substr(kVfio.size()),
+                                                bus::vfio::PciIds{hw::kPciVendor, hw::kPciDevice});
+  }
   fail_invalid({.action = fmt::format("open the device \"{}\"", config.device.name),
-                .cause = "this release has only the embedded bus",
-                .remedy = "use the device \"soft\""});
+                .cause = "that is no kind of device",
+                .remedy = "see `manaq-cli --list-devices`"});
 }
 
 std::shared_ptr<driver::Device> open_device(const Config& config) {

@@ -1,0 +1,11 @@
+sources += files(
+  'dma.cpp',
+  'group.cpp',
+  'iommu_dma.cpp',
+  'pagemap.cpp',
+  'physical_dma.cpp',
+  'pins.cpp',
+  'survey.cpp',
+  'system.cpp',
+  'vfio_bus.cpp',
+)
