@@ -2,6 +2,7 @@ sources = []
 subdir('base')
 subdir('bus')
 subdir('driver')
+subdir('net')
 subdir('runtime')
 subdir('softnic')
 

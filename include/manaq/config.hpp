@@ -35,6 +35,15 @@ struct DeviceConfig {
   std::vector<IpAddress> addresses = {IpAddress::parse("192.0.2.1"),
                                       IpAddress::parse("2001:db8::1")};
   std::chrono::milliseconds command_timeout = std::chrono::seconds(10);
+  /// How long a neighbour may take to answer ARP or NDP.
+  std::chrono::milliseconds resolve_timeout = std::chrono::seconds(2);
+};
+
+/// An entry of [routes]: the way to the addresses that start as `network` does.
+struct Route {
+  IpAddress network = {};
+  std::uint8_t prefix_length = 0;         ///< Up to 32 for IPv4, and 128 for IPv6.
+  std::optional<IpAddress> gateway = {};  ///< None if they are on the link.
 };
 
 /// [adapter]: the software adapter.
@@ -98,6 +107,8 @@ struct Config {
   DeviceConfig device = {};
   /// [neighbours]: the MAC addresses of peers.
   std::map<IpAddress, MacAddress> neighbours = {};
+  /// [routes]: the longest prefix holds, and of equals the last. With none, a peer is on the link.
+  std::vector<Route> routes = {};
   AdapterConfig adapter = {};
   PortConfig port = {};
   FaultConfig faults = {};

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -61,7 +62,13 @@ class Device : public detail::Handle<driver::Device> {
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept;
 
   /// Says which MAC address reaches `peer`, for connections and address handles made from now on.
+  /// Other peers are asked for theirs when it is needed, with ARP or NDP.
   void add_neighbour(const IpAddress& peer, const MacAddress& mac);
+
+  /// Sends one ICMP echo request, and returns the round-trip time: zero for an address of the
+  /// device's own. Returns nothing if `timeout` passes first, which includes finding the peer.
+  [[nodiscard]] std::optional<std::chrono::nanoseconds> ping(
+      const IpAddress& peer, std::chrono::milliseconds timeout = std::chrono::seconds(2)) const;
 
   /// False while frames for other adapters would be lost, as before a memif peer has come.
   [[nodiscard]] bool link_up() const noexcept;

@@ -10,6 +10,7 @@ sources += files(
   'control/completion_queue.cpp',
   'control/context.cpp',
   'control/device.cpp',
+  'control/ethernet_port.cpp',
   'control/event_queue.cpp',
   'control/function.cpp',
   'control/health.cpp',

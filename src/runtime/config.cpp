@@ -11,14 +11,19 @@ namespace manaq::runtime {
 namespace {
 
 constexpr std::string_view kNeighbours = "neighbours";
+constexpr std::string_view kRoutes = "routes";
 
 std::string_view table_of(std::string_view key) { return key.substr(0, key.find('.')); }
 
 // A key with no table is all member.
 std::string_view member_of(std::string_view key) { return key.substr(key.find('.') + 1); }
 
+std::string key_of(const Route& route) {
+  return fmt::format("{}.{}", kRoutes, form::RouteEntry::key(route));
+}
+
 std::vector<std::string> table_names() {
-  std::vector<std::string> names{std::string(kNeighbours)};
+  std::vector<std::string> names{std::string(kNeighbours), std::string(kRoutes)};
   for (const Setting& setting : schema()) names.emplace_back(table_of(setting.key));
   return names;
 }
@@ -30,8 +35,9 @@ std::string nearest_key(std::string_view key) {
     if (member_of(setting.key) == member_of(key)) return std::string(setting.key);
     keys.emplace_back(setting.key);
   }
-  const bool of_a_neighbour = nearest(table_of(key), table_names()) == kNeighbours;
-  return of_a_neighbour ? fmt::format("{}.ADDRESS", kNeighbours) : nearest(key, keys);
+  const std::string table = nearest(table_of(key), table_names());
+  if (table == kNeighbours) return table + ".ADDRESS";
+  return table == kRoutes ? table + ".PREFIX" : nearest(key, keys);
 }
 
 // Returns the key as the schema spells it. Throws Refusal.
@@ -41,6 +47,10 @@ std::string assign(Config& config, std::string_view written_key, const Value& va
     const IpAddress address = form::Ip::read({.text = std::string(member_of(key))});
     config.neighbours.insert_or_assign(address, form::Mac::read(value));
     return fmt::format("{}.{}", kNeighbours, address.to_string());
+  }
+  if (table_of(key) == kRoutes && key != kRoutes) {
+    config.routes.push_back(form::RouteEntry::read(member_of(key), value));
+    return key_of(config.routes.back());
   }
   const auto setting = std::ranges::find(schema(), key, &Setting::key);
   if (setting == schema().end()) {
@@ -84,13 +94,15 @@ void assign_all(Config& config, const ConfigFile& file, const std::string& path)
 
 void validate(const Config& config) {
   Config scratch;
-  for (const Setting& setting : schema()) {
+  const auto check = [&](std::string_view key, const Value& value) {
     try {
-      setting.read(setting.write(config), scratch);
+      assign(scratch, key, value);
     } catch (const Refusal& refusal) {
-      fail_to(fmt::format("use the setting {}", setting.key), refusal);
+      fail_to(fmt::format("use the setting {}", key), refusal);
     }
-  }
+  };
+  for (const Setting& setting : schema()) check(setting.key, setting.write(config));
+  for (const Route& route : config.routes) check(key_of(route), form::RouteEntry::write(route));
 }
 
 }  // namespace manaq::runtime

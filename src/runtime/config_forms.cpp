@@ -16,6 +16,8 @@ namespace {
 
 using Type = Value::Type;
 
+constexpr const char* kOnLink = "on-link";
+
 struct Unit {
   std::string_view name;
   std::int64_t milliseconds;
@@ -202,6 +204,32 @@ Value IpList::write(const std::vector<IpAddress>& addresses) {
   Value list{.type = Type::list};
   for (const IpAddress& address : addresses) list.items.push_back(Text::write(address.to_string()));
   return list;
+}
+
+Route RouteEntry::read(std::string_view key, const Value& value) {
+  const std::size_t slash = key.find('/');
+  if (slash == std::string_view::npos) {
+    refuse_form({.text = std::string(key)}, "a prefix", R"("198.51.100.0/24" or "::/0")");
+  }
+  Route route{.network = Ip::read({.text = std::string(key.substr(0, slash))})};
+  const Integer length{0, route.network.is_ipv4() ? 32U : 128U};
+  route.prefix_length =
+      static_cast<std::uint8_t>(length.read({.text = std::string(key.substr(slash + 1))}));
+  if (fold(value.text) == kOnLink) return route;
+  route.gateway = read_address<IpAddress>(value, "a gateway", R"("192.0.2.254" or "on-link")");
+  if (route.gateway->is_ipv4() != route.network.is_ipv4()) {
+    throw Refusal("one of the prefix and the gateway is IPv4, and the other IPv6",
+                  "give a gateway of the prefix's family");
+  }
+  return route;
+}
+
+std::string RouteEntry::key(const Route& route) {
+  return fmt::format("{}/{}", route.network.to_string(), route.prefix_length);
+}
+
+Value RouteEntry::write(const Route& route) {
+  return Text::write(route.gateway ? route.gateway->to_string() : kOnLink);
 }
 
 std::size_t Choice::read(const Value& value) const {

@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "manaq/address.hpp"
+#include "manaq/config.hpp"
 #include "runtime/config_value.hpp"
 
 // The forms that a setting can take. Each has `read`, which throws Refusal for a value that is not
@@ -68,6 +69,13 @@ struct IpList {
   [[nodiscard]] static Value write(const std::vector<IpAddress>& addresses);
 
   std::size_t max_count;
+};
+
+// The key is a prefix, and the value a gateway or "on-link".
+struct RouteEntry {
+  [[nodiscard]] static Route read(std::string_view key, const Value& value);
+  [[nodiscard]] static std::string key(const Route& route);
+  [[nodiscard]] static Value write(const Route& route);
 };
 
 // An enumerator.

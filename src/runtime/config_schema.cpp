@@ -33,6 +33,7 @@ std::span<const Setting> schema() {
       SETTING(device, name, Name{}),
       SETTING(device, addresses, IpList{.max_count = 16}),
       SETTING(device, command_timeout, Duration{1ms, 1h}),
+      SETTING(device, resolve_timeout, Duration{1ms, 1h}),
 
       SETTING(adapter, profile, Choice{{"full", "azure", "minimal"}}),
       SETTING(adapter, mac, OrAuto<Mac>{}),

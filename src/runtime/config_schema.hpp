@@ -16,7 +16,7 @@ struct Setting {
   std::function<Value(const Config&)> write;
 };
 
-// Every setting but [neighbours], whose keys are addresses.
+// Every setting but [neighbours] and [routes], whose keys are addresses.
 [[nodiscard]] std::span<const Setting> schema();
 
 }  // namespace manaq::runtime

@@ -17,6 +17,11 @@ void Device::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
   object().routing().add_neighbour(peer, mac);
 }
 
+std::optional<std::chrono::nanoseconds> Device::ping(const IpAddress& peer,
+                                                     std::chrono::milliseconds timeout) const {
+  return object().routing().ping(peer, timeout);
+}
+
 bool Device::link_up() const noexcept {
   object().monitor().catch_up();
   return object().monitor().link_up();

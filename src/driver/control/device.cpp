@@ -64,7 +64,7 @@ Device::Device(std::unique_ptr<bus::Bus> bus, const Config& config)
               .mrs = {"memory region", limits_.max_mr},
               .cqs = {"completion queue", limits_.max_cq},
               .qps = {"queue pair", limits_.max_qp}},
-      routing_(link_.mac, config.device.addresses, config.neighbours),
+      routing_(link_.mac, config),
       vectors_(function_.bus()),
       errors_(rnic_, rnic_.grant().doorbell_page, 0),
       adapter_(rnic_.hold(hw::DestroyAdapter{.adapter = create_adapter()})),

@@ -30,7 +30,14 @@ class Device : Pinned {
 
   Device(std::unique_ptr<bus::Bus> bus, const Config& config);
 
+  // Once, before other threads use the device. Without a resolver, only given neighbours are known.
+  void attach(std::unique_ptr<Resolver> resolver) noexcept {
+    resolver_ = std::move(resolver);
+    routing_.use(*resolver_);
+  }
+
   [[nodiscard]] Function& function() noexcept { return function_; }
+  [[nodiscard]] const Registration& ethernet() const noexcept { return ethernet_; }
   [[nodiscard]] const Registration& rnic() const noexcept { return rnic_; }
   [[nodiscard]] hw::AdapterHandle adapter() const noexcept { return adapter_->adapter; }
   [[nodiscard]] const hw::GetCapabilities::Response& capabilities() const noexcept {
@@ -68,6 +75,7 @@ class Device : Pinned {
   Held<hw::DestroyAdapter> adapter_;
   std::list<Held<hw::ConfigureIp>> addresses_;
   Monitor monitor_;
+  std::unique_ptr<Resolver> resolver_;
 };
 
 }  // namespace manaq::driver

@@ -1,7 +1,6 @@
 #include "driver/control/routing.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/fail.hpp"
 #include "hw/transitions.hpp"
@@ -10,6 +9,9 @@ namespace manaq::driver {
 namespace {
 
 constexpr std::uint8_t kDefaultHopLimit = 64;
+constexpr unsigned kIpv4PrefixBits = 96;
+constexpr std::uint8_t kLinkLocalBits = 64;
+constexpr const char* kGiveIt = "name it under [neighbours], or call Device::add_neighbour";
 
 const char* family_of(const IpAddress& address) { return address.is_ipv4() ? "IPv4" : "IPv6"; }
 
@@ -18,14 +20,37 @@ const char* family_of(const IpAddress& address) { return address.is_ipv4() ? "IP
   throw Error(code, {.action = "reach " + peer.to_string(), .cause = cause, .remedy = remedy});
 }
 
+bool covers(const Route& route, const IpAddress& address) noexcept {
+  const unsigned bits = route.prefix_length + (address.is_ipv4() ? kIpv4PrefixBits : 0);
+  for (unsigned i = 0; i < address.bytes.size() && 8 * i < bits; ++i) {
+    const unsigned ignored = 8 - std::min(bits - 8 * i, 8U);
+    if ((address.bytes[i] ^ route.network.bytes[i]) >> ignored != 0) return false;
+  }
+  return route.network.is_ipv4() == address.is_ipv4();
+}
+
+Resolver::Deadline after(std::chrono::milliseconds timeout) noexcept {
+  using namespace std::chrono;
+  return steady_clock::now() + std::clamp<milliseconds>(timeout, 0ms, years(1));  // no overflow
+}
+
 }  // namespace
 
-Routing::Routing(const MacAddress& mac, std::vector<IpAddress> addresses,
-                 std::map<IpAddress, MacAddress> neighbours)
-    : mac_(mac), addresses_(std::move(addresses)), neighbours_(std::move(neighbours)) {}
+Routing::Routing(const MacAddress& mac, const Config& config)
+    : mac_(mac),
+      addresses_(config.device.addresses),
+      routes_(config.routes),
+      resolve_timeout_(config.device.resolve_timeout),
+      neighbours_(config.neighbours) {
+  routes_.push_back({IpAddress::parse("fe80::"), kLinkLocalBits});
+}
+
+bool Routing::owns(const IpAddress& address) const noexcept {
+  return std::ranges::find(addresses_, address) != addresses_.end();
+}
 
 void Routing::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
-  if (mac != mac_ && std::ranges::find(addresses_, peer) != addresses_.end()) {
+  if (mac != mac_ && owns(peer)) {
     fail_invalid(
         {.action = fmt::format("add the neighbour {} at {}", peer.to_string(), mac.to_string()),
          .cause = "that IP address is this device's own",
@@ -77,21 +102,68 @@ queues::Path Routing::resolve(const ibv_ah_attr& attributes) const {
                       source.to_string(), family_of(source)));
   return {.source = source,
           .destination = peer,
-          .destination_mac = mac_of(peer),
+          .destination_mac = mac_of(peer, source),
           .flow_label = route.flow_label,
           .hop_limit = route.hop_limit,
           .traffic_class = route.traffic_class};
 }
 
-MacAddress Routing::mac_of(const IpAddress& peer) const {
-  if (std::ranges::find(addresses_, peer) != addresses_.end()) return mac_;
-  const std::scoped_lock lock(mutex_);
-  const auto found = neighbours_.find(peer);
-  if (found == neighbours_.end()) {
-    fail_route(peer, std::errc::host_unreachable, "its MAC address is not known",
-               "name it under [neighbours], or call Device::add_neighbour");
+std::optional<std::chrono::nanoseconds> Routing::ping(const IpAddress& peer,
+                                                      std::chrono::milliseconds timeout) const {
+  if (owns(peer)) return std::chrono::nanoseconds(0);
+  if (resolver_ == nullptr) {
+    fail_route(peer, std::errc::operation_not_supported,
+               "the device's Ethernet port is not in use");
   }
-  return found->second;
+  const IpAddress& source = addresses_[attributes_for(peer).grh.sgid_index];
+  const Resolver::Deadline deadline = after(timeout);
+  const std::optional<MacAddress> mac = find_mac(peer, source, deadline);
+  if (!mac) return std::nullopt;
+  return resolver_->echo({.source = source, .destination = peer, .destination_mac = *mac},
+                         deadline);
+}
+
+std::optional<MacAddress> Routing::given_mac_of(const IpAddress& address) const {
+  if (owns(address)) return mac_;
+  const std::scoped_lock lock(mutex_);
+  const auto found = neighbours_.find(address);
+  return found != neighbours_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+IpAddress Routing::next_hop(const IpAddress& peer) const noexcept {
+  Route best;
+  for (const Route& route : routes_) {
+    if (covers(route, peer) && route.prefix_length >= best.prefix_length) best = route;
+  }
+  return best.gateway.value_or(peer);
+}
+
+std::optional<MacAddress> Routing::find_mac(const IpAddress& peer, const IpAddress& source,
+                                            Resolver::Deadline deadline) const {
+  const IpAddress hop = next_hop(peer);
+  for (const IpAddress& address : {peer, hop}) {
+    if (const std::optional<MacAddress> mac = given_mac_of(address)) return mac;
+  }
+  return resolver_ != nullptr ? resolver_->resolve(hop, source, deadline) : std::nullopt;
+}
+
+MacAddress Routing::mac_of(const IpAddress& peer, const IpAddress& source) const {
+  if (const std::optional<MacAddress> mac = find_mac(peer, source, after(resolve_timeout_)))
+    return *mac;
+  constexpr std::errc kCode = std::errc::host_unreachable;
+  if (resolver_ == nullptr) fail_route(peer, kCode, "its MAC address is not known", kGiveIt);
+
+  const IpAddress hop = next_hop(peer);
+  const std::string cause = fmt::format("{} did not answer {} within {} ms",
+                                        hop == peer ? "it" : "its gateway " + hop.to_string(),
+                                        peer.is_ipv4() ? "ARP" : "NDP", resolve_timeout_.count());
+  if (!resolver_->link_up()) {
+    fail_route(peer, kCode, cause + ", and the link is down",
+               "check [port], and that the other end of the link is running");
+  }
+  fail_route(
+      peer, kCode, cause,
+      fmt::format("check the address and [routes]; if it answers no such request, {}", kGiveIt));
 }
 
 }  // namespace manaq::driver

@@ -1,0 +1,5 @@
+sources += files(
+  'host.cpp',
+  'packets.cpp',
+  'service.cpp',
+)

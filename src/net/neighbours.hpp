@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <optional>
+
+#include "manaq/address.hpp"
+
+namespace manaq::net {
+
+using Time = std::chrono::steady_clock::time_point;
+
+// What ARP and NDP have taught, and what they have been asked. When it is full, the entry that was
+// heard of longest ago makes way.
+class Neighbours {
+ public:
+  static constexpr std::size_t kCapacity = 4096;
+  static constexpr std::chrono::seconds kLifetime{60};
+
+  [[nodiscard]] std::optional<MacAddress> find(const IpAddress& address, Time now) const {
+    return tracks(address, now) ? entries_.at(address).mac : std::nullopt;
+  }
+  // Whether it is known, or has been asked for.
+  [[nodiscard]] bool tracks(const IpAddress& address, Time now) const {
+    const auto found = entries_.find(address);
+    return found != entries_.end() && now - found->second.since < kLifetime;
+  }
+
+  // With no MAC address, it has been asked for.
+  void note(const IpAddress& address, const std::optional<MacAddress>& mac, Time now) {
+    if (entries_.size() == kCapacity && !entries_.contains(address)) {
+      entries_.erase(std::ranges::min_element(
+          entries_, {}, [](const auto& entry) { return entry.second.since; }));
+    }
+    entries_[address] = {mac, now};
+  }
+
+ private:
+  struct Entry {
+    std::optional<MacAddress> mac;
+    Time since;
+  };
+
+  std::map<IpAddress, Entry> entries_;
+};
+
+}  // namespace manaq::net

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "manaq/address.hpp"
+
+// ARP, ICMP and ICMPv6 in Ethernet frames. What is read is checked first, and what is malformed
+// reads as nothing.
+namespace manaq::net {
+
+using Bytes = std::span<const std::byte>;
+using Frame = std::vector<std::byte>;
+
+inline constexpr MacAddress kBroadcast{{0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF}};
+
+[[nodiscard]] bool is_unicast(const MacAddress& address) noexcept;
+[[nodiscard]] bool is_unicast(const IpAddress& address) noexcept;
+[[nodiscard]] bool is_unspecified(const IpAddress& address) noexcept;
+
+struct Station {
+  MacAddress mac;
+  IpAddress ip;
+};
+
+// IPv6 multicast groups.
+[[nodiscard]] Station all_nodes() noexcept;
+[[nodiscard]] Station solicited_node(const IpAddress& address) noexcept;
+
+struct Arp {
+  bool is_request = false;
+  Station sender;
+  Station target;  // a request has no MAC address for it, and is broadcast
+};
+
+[[nodiscard]] std::optional<Arp> read_arp(Bytes frame) noexcept;
+[[nodiscard]] Frame write(const Arp& arp);
+
+// A message of the addresses' family, with the code 0.
+struct Icmp {
+  Station from;
+  Station to;
+  std::uint8_t hop_limit = 0;
+  std::uint8_t type = 0;
+  std::uint32_t word = 0;  // the rest of the header, as a number
+  Bytes body = {};
+};
+
+// Not from a fragment, or from behind an IPv6 extension header. The body points into the frame.
+[[nodiscard]] std::optional<Icmp> read_icmp(Bytes frame) noexcept;
+[[nodiscard]] Frame write(const Icmp& icmp);
+
+// The body of a neighbour solicitation or advertisement.
+struct Discovery {
+  IpAddress target;
+  std::optional<MacAddress> mac;  // of a solicitation's sender, or of an advertisement's target
+};
+
+[[nodiscard]] std::optional<Discovery> read_discovery(const Icmp& icmp) noexcept;
+[[nodiscard]] Frame write(Icmp icmp, const IpAddress& target, const MacAddress& mac);
+
+}  // namespace manaq::net

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/service_thread.hpp"
+#include "driver/control/device.hpp"
+#include "driver/control/ethernet_port.hpp"
+#include "driver/control/resolver.hpp"
+#include "net/host.hpp"
+
+namespace manaq::net {
+
+// Runs a Host on a device's Ethernet port. Its thread sleeps on the port's interrupt, so that peers
+// get their answers whatever the program does.
+class Service final : public driver::Resolver {
+ public:
+  explicit Service(driver::Device& device);
+
+  [[nodiscard]] std::optional<MacAddress> resolve(const IpAddress& neighbour,
+                                                  const IpAddress& source,
+                                                  Deadline deadline) override;
+  [[nodiscard]] std::optional<std::chrono::nanoseconds> echo(const queues::Path& path,
+                                                             Deadline deadline) override;
+  [[nodiscard]] bool link_up() const noexcept override { return device_.monitor().link_up(); }
+
+ private:
+  void run(const EventFd& stop) noexcept;
+  void receive() noexcept;
+  void wait(std::unique_lock<std::mutex>& lock, const IpAddress& peer, Time until,
+            const std::function<bool()>& answered);
+
+  driver::Device& device_;
+  const EventFd* interrupt_;  // null if the device has no vector to spare
+  std::mutex mutex_;          // for the port and the host
+  std::condition_variable news_;
+  driver::EthernetPort port_;
+  Host host_;
+  ServiceThread thread_;
+};
+
+}  // namespace manaq::net
