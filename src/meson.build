@@ -12,7 +12,11 @@ libraries = [dpdk, verbs, fmt, spdlog, isal, toml, threads]
 libmanaq = static_library(
   'manaq',
   sources,
-  cpp_args: ['-DMANAQ_VERSION="@0@"'.format(meson.project_version())],
+  cpp_args: [
+    '-DMANAQ_VERSION="@0@"'.format(meson.project_version()),
+    # Without it, position-independent code inlines no public function.
+    '-fno-semantic-interposition',
+  ],
   include_directories: [public_include, private_include],
   dependencies: libraries,
 )

@@ -49,15 +49,12 @@ using DirectList = Bits32<31>;
 
 enum class OobSize : std::uint8_t { small = 2, large = 6, extra_large = 7 };  // 8, 24 and 32 bytes
 
-// Where the SGEs start.
+// Where the SGEs start: behind the header, and as many words of OOB as the code says.
 constexpr std::uint32_t list_offset(OobSize oob) noexcept {
-  switch (oob) {
-    case OobSize::small: return 16;
-    case OobSize::large: return 32;
-    case OobSize::extra_large: return 48;
-  }
-  return 0;
+  return round_up(8U + 4U * raw(oob), kSgeBytes);
 }
+static_assert(list_offset(OobSize::small) == 16 && list_offset(OobSize::large) == 32 &&
+              list_offset(OobSize::extra_large) == 48);
 
 constexpr std::uint32_t wqe_bytes(OobSize oob, std::uint32_t slots) noexcept {
   return round_up(list_offset(oob) + kSgeBytes * slots, kUnitBytes);

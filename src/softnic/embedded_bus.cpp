@@ -12,14 +12,15 @@ class EmbeddedPage {
   hw::DoorbellPageId id;
 };
 
-void ring_embedded(EmbeddedPage& page, std::uint32_t offset, std::uint64_t value) noexcept {
+[[gnu::flatten]] void ring_embedded(EmbeddedPage& page, std::uint32_t offset,
+                                    std::uint64_t value) noexcept {
   page.function->ring(page.id, offset, value);
   if (offset == hw::kCqDoorbell && hw::doorbell::Arm::of(value) != 0 && page.caretaker != nullptr) {
     page.caretaker->take_over(page.id);
   }
 }
 
-void lend_embedded(EmbeddedPage& page) noexcept { page.function->poll(page.id); }
+[[gnu::flatten]] void lend_embedded(EmbeddedPage& page) noexcept { page.function->poll(page.id); }
 
 }  // namespace manaq::bus
 

@@ -16,8 +16,17 @@ using hw::extension::Drop;
 // Counters that one thread writes and any thread reads.
 class Tally {
  public:
-  void add(Counter counter, std::uint64_t amount = 1) noexcept { bump(counters_[raw(counter)], amount); }
+  void add(Counter counter, std::uint64_t amount = 1) noexcept {
+    bump(counters_[raw(counter)], amount);
+  }
   void add(Drop reason, std::uint64_t amount = 1) noexcept { bump(drops_[raw(reason)], amount); }
+
+  // Returns false, for a check to pass on. Being cold, it keeps failed checks off the straight
+  // path.
+  [[gnu::cold, gnu::noinline]] bool drop(Drop reason) noexcept {
+    add(reason);
+    return false;
+  }
 
   void add(const Tally& other) noexcept {
     for (std::size_t i = 0; i < counters_.size(); ++i) bump(counters_[i], other.counters_[i]);

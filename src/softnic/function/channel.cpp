@@ -1,7 +1,6 @@
 #include "softnic/function/channel.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "base/log.hpp"
@@ -93,9 +92,9 @@ void Channel::serve_one() noexcept {
   const hw::Sge request = take_buffer(requests_);
   const std::uint32_t length = answer(request, take_buffer(responses_));
   report_link();
-  completions_.push(requests_.source(), {});
-  completions_.push(responses_.source(), std::bit_cast<hw::Cqe>(hw::ChannelCqe{
-                                             .wqe_offset = position, .response_bytes = length}));
+  completions_.push_whole(requests_.source(), hw::ChannelCqe{});
+  completions_.push_whole(responses_.source(),
+                          hw::ChannelCqe{.wqe_offset = position, .response_bytes = length});
 }
 
 // Returns the length of the response: 0 if there can be none.

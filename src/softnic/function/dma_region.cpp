@@ -17,7 +17,8 @@ DmaRegion::~DmaRegion() {
 }
 
 std::uint64_t DmaRegion::pages_missing() const noexcept {
-  return round_up(shape_.first_page_offset + shape_.bytes, shape_.page_bytes) / shape_.page_bytes - pages_.size();
+  return round_up(shape_.first_page_offset + shape_.bytes, shape_.page_bytes) / shape_.page_bytes -
+         pages_.size();
 }
 
 std::uint64_t DmaRegion::bus_address(std::uint64_t offset) const noexcept {
@@ -28,7 +29,8 @@ std::uint64_t DmaRegion::bus_address(std::uint64_t offset) const noexcept {
 // Cuts a range at multiples of `unit`. Calls `visit` with each piece's bus address, how far into
 // the range it is, and its length, for as long as that returns true.
 template <class Visitor>
-bool DmaRegion::for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit, Visitor visit) const {
+bool DmaRegion::for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit,
+                               Visitor visit) const {
   for (std::uint64_t done = 0; done < bytes;) {
     const std::uint64_t address = bus_address(offset + done);
     const std::uint64_t piece = std::min(bytes - done, unit - (address & (unit - 1)));
@@ -77,17 +79,19 @@ void DmaRegion::pin(std::uint64_t bytes) {
 }
 
 void DmaRegion::unpin() noexcept {
-  for_each_piece(0, std::exchange(pinned_bytes_, 0), kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
-    space_.unpin(address);
-    return true;
-  });
+  for_each_piece(0, std::exchange(pinned_bytes_, 0), kPageBytes,
+                 [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+                   space_.unpin(address);
+                   return true;
+                 });
   direct_ = nullptr;
 }
 
 bool DmaRegion::revoke_if_unmapped() noexcept {
-  if (for_each_piece(0, pinned_bytes_, kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
-        return space_.find(address, DmaAccess::read) != nullptr;
-      })) {
+  if (for_each_piece(0, pinned_bytes_, kPageBytes,
+                     [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+                       return space_.find(address, DmaAccess::read) != nullptr;
+                     })) {
     return true;
   }
   unpin();

@@ -50,7 +50,8 @@ class DmaRegion : Pinned {
  private:
   [[nodiscard]] std::uint64_t bus_address(std::uint64_t offset) const noexcept;
   template <class Visitor>
-  bool for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit, Visitor visit) const;
+  bool for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit,
+                      Visitor visit) const;
   void pin(std::uint64_t bytes);
   void unpin() noexcept;
 

@@ -9,7 +9,8 @@ namespace {
 
 // Calls `copy` with each page's part of a range, and how far into the range that is.
 template <class Copy>
-bool for_each_page(const DmaSpace& space, std::uint64_t address, std::size_t bytes, DmaAccess access, Copy copy) {
+bool for_each_page(const DmaSpace& space, std::uint64_t address, std::size_t bytes,
+                   DmaAccess access, Copy copy) {
   for (std::size_t done = 0; done < bytes;) {
     std::byte* memory = space.find(address + done, access);
     if (memory == nullptr) return false;
@@ -47,7 +48,8 @@ bool DmaSpace::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess
   const std::uintptr_t flags = kReadable | (access == DmaAccess::read_write ? kWritable : 0);
   for (std::size_t offset = 0; offset < memory.size(); offset += kPageBytes) {
     Leaf& leaf = *leaf_of(address + offset);
-    leaf.entries[slot(address + offset, 0)].store(address_of(&memory[offset]) | flags, std::memory_order_release);
+    leaf.entries[slot(address + offset, 0)].store(address_of(&memory[offset]) | flags,
+                                                  std::memory_order_release);
     ++leaf.used;
   }
   mapped_pages_ += memory.size() / kPageBytes;
@@ -55,7 +57,8 @@ bool DmaSpace::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess
 }
 
 // Returns whether a page was pinned.
-bool DmaSpace::clear(std::uint64_t address, std::uint64_t bytes, std::vector<std::unique_ptr<Leaf>>& emptied) {
+bool DmaSpace::clear(std::uint64_t address, std::uint64_t bytes,
+                     std::vector<std::unique_ptr<Leaf>>& emptied) {
   constexpr std::uint64_t kLeafBytes = kFanOut * kPageBytes;
   if (address >= kBytes) return false;
   const std::uint64_t end = address + std::min(bytes, kBytes - address);
@@ -84,9 +87,10 @@ void DmaSpace::unpin(std::uint64_t address) noexcept {
 }
 
 bool DmaSpace::read(std::uint64_t address, std::span<std::byte> to) const noexcept {
-  return for_each_page(*this, address, to.size(), DmaAccess::read, [&](std::span<std::byte> part, std::size_t done) {
-    std::memcpy(&to[done], part.data(), part.size());
-  });
+  return for_each_page(*this, address, to.size(), DmaAccess::read,
+                       [&](std::span<std::byte> part, std::size_t done) {
+                         std::memcpy(&to[done], part.data(), part.size());
+                       });
 }
 
 bool DmaSpace::write(std::uint64_t address, std::span<const std::byte> from) const noexcept {

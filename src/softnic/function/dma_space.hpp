@@ -74,10 +74,12 @@ class DmaSpace : Pinned {
   [[nodiscard]] Leaf* leaf_of(std::uint64_t address) const noexcept {
     if (address >= kBytes) return nullptr;
     const Branch* branch = root_[slot(address, 2)].load(std::memory_order_acquire);
-    return branch != nullptr ? (*branch)[slot(address, 1)].load(std::memory_order_acquire) : nullptr;
+    return branch != nullptr ? (*branch)[slot(address, 1)].load(std::memory_order_acquire)
+                             : nullptr;
   }
   Leaf& make_leaf(std::uint64_t address);
-  bool clear(std::uint64_t address, std::uint64_t bytes, std::vector<std::unique_ptr<Leaf>>& emptied);
+  bool clear(std::uint64_t address, std::uint64_t bytes,
+             std::vector<std::unique_ptr<Leaf>>& emptied);
 
   const Turns& turns_;
   std::array<std::atomic<Branch*>, kFanOut> root_{};

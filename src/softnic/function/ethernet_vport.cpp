@@ -60,7 +60,7 @@ hw::EthernetCounter counter_of(FrameStatus failure) noexcept {
 
 void EthernetQueue::complete(FrameStatus status, hw::FrameCqe cqe) noexcept {
   cqe.kind = raw(status) | hw::frame::IsCompletion::kMask;
-  completions.push(work.source(), std::bit_cast<hw::Cqe>(cqe));
+  completions.push_whole(work.source(), cqe);
 }
 
 Vport::Vport(Adapter& adapter) : adapter_(adapter), packet_(kMaxPacketBytes) {

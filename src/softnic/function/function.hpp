@@ -76,7 +76,7 @@ class Function : Pinned {
   [[nodiscard]] Census census();
 
  private:
-  void take_back(hw::DoorbellPageId page) noexcept;
+  [[gnu::cold]] void take_back(hw::DoorbellPageId page) noexcept;
   void ring_slowly(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
   [[nodiscard]] bool serve_window(hw::WindowMessage message) noexcept;
   void drop_channel() noexcept;

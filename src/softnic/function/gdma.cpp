@@ -11,8 +11,8 @@ constexpr std::uint32_t kEthernetQueues = 1;
 
 }  // namespace
 
-Gdma::Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners, const Interrupt& interrupt,
-           std::shared_ptr<EventQueue> channel_events)
+Gdma::Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
+           const Interrupt& interrupt, std::shared_ptr<EventQueue> channel_events)
     : adapter_(adapter),
       pages_(pages),
       pinners_(pinners),
@@ -21,21 +21,26 @@ Gdma::Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners, 
 
 void Gdma::execute(Message& message) {
   using namespace hw;
-  message.dispatch<VerifyVersion, QueryResources, ListDevices, RegisterDevice, DeregisterDevice, GenerateTestEvent,
-                   CreateQueue, DisableQueue, AllocateResources, FreeResources, CreateRegion, AddPages, DestroyRegion,
-                   CreatePd, DestroyPd, CreateMr, DestroyMr>(*this);
+  message.dispatch<VerifyVersion, QueryResources, ListDevices, RegisterDevice, DeregisterDevice,
+                   GenerateTestEvent, CreateQueue, DisableQueue, AllocateResources, FreeResources,
+                   CreateRegion, AddPages, DestroyRegion, CreatePd, DestroyPd, CreateMr, DestroyMr>(
+      *this);
 }
 
 hw::VerifyVersion::Response Gdma::run(const hw::VerifyVersion& request) {
   constexpr std::uint64_t kProtocol = hw::VerifyVersion::kProtocol;
-  require(request.lowest_protocol <= kProtocol && kProtocol <= request.highest_protocol, "no common protocol version");
+  require(request.lowest_protocol <= kProtocol && kProtocol <= request.highest_protocol,
+          "no common protocol version");
   driver_flags_ = request.driver_flags[0];
   hw::VerifyVersion::Response response{.protocol = kProtocol};
-  if (adapter_.traits.has_extensions) response.device_flags[hw::extension::kSignatureWord] = hw::extension::kSignature;
+  if (adapter_.traits.has_extensions)
+    response.device_flags[hw::extension::kSignatureWord] = hw::extension::kSignature;
   return response;
 }
 
-bool Gdma::takes_link_events() const noexcept { return (driver_flags_ & hw::VerifyVersion::kTakesLinkEvents) != 0; }
+bool Gdma::takes_link_events() const noexcept {
+  return (driver_flags_ & hw::VerifyVersion::kTakesLinkEvents) != 0;
+}
 
 hw::QueryResources::Response Gdma::run(const hw::QueryResources& /*request*/) {
   return {.sqs = kMaxQps + kEthernetQueues,
@@ -48,14 +53,16 @@ hw::QueryResources::Response Gdma::run(const hw::QueryResources& /*request*/) {
 }
 
 hw::ListDevices::Response Gdma::run(const hw::ListDevices& /*request*/) const {
-  hw::ListDevices::Response response{.count = 2, .devices = {{{hw::DeviceType::channel, 0}, kEthernetDevice}}};
+  hw::ListDevices::Response response{.count = 2,
+                                     .devices = {{{hw::DeviceType::channel, 0}, kEthernetDevice}}};
   if (adapter_.traits.has_rdma) response.devices[response.count++] = kRnicDevice;
   return response;
 }
 
 hw::RegisterDevice::Response Gdma::run(const hw::RegisterDevice& request) {
   const hw::DeviceId device = request.header.device;
-  require(device == kEthernetDevice || (device == kRnicDevice && adapter_.traits.has_rdma), "no such device");
+  require(device == kEthernetDevice || (device == kRnicDevice && adapter_.traits.has_rdma),
+          "no such device");
   require(!registered_.contains(device.type), "the device is already registered");
   const hw::DoorbellPageId page = pages_.allocate();
   registered_[device.type] = page;
@@ -79,7 +86,9 @@ const std::shared_ptr<EventQueue>& Gdma::event_queue(hw::QueueId id) const {
   return found->second;
 }
 
-void Gdma::run(const hw::GenerateTestEvent& request) const { event_queue(request.eq)->push(hw::EqeType::test, 0); }
+void Gdma::run(const hw::GenerateTestEvent& request) const {
+  event_queue(request.eq)->push(hw::EqeType::test, 0);
+}
 
 hw::CreateQueue::Response Gdma::run(const hw::CreateQueue& request) {
   require_registered(request.header.device);
@@ -92,7 +101,8 @@ hw::CreateQueue::Response Gdma::run(const hw::CreateQueue& request) {
 
   hw::QueueId id = kChannelEq;
   while (event_queues_.contains(id)) id = hw::QueueId{raw(id) + 1};
-  event_queues_.emplace(id, std::make_shared<EventQueue>(std::move(memory), request.doorbell_page, request.vector, interrupt_));
+  event_queues_.emplace(id, std::make_shared<EventQueue>(std::move(memory), request.doorbell_page,
+                                                         request.vector, interrupt_));
   take_over(request.region);
   return {.id = id};
 }
@@ -115,20 +125,24 @@ hw::AllocateResources::Response Gdma::run(const hw::AllocateResources& request) 
 }
 
 void Gdma::run(const hw::FreeResources& request) {
-  require(request.kind == hw::kDoorbellPageResource && request.count == 1, "only single doorbell pages can be freed");
-  require(std::ranges::none_of(registered_, [&](const auto& device) { return device.second == request.first; }),
+  require(request.kind == hw::kDoorbellPageResource && request.count == 1,
+          "only single doorbell pages can be freed");
+  require(std::ranges::none_of(registered_,
+                               [&](const auto& device) { return device.second == request.first; }),
           "the doorbell page is a device's");
   free_page(request.first);
 }
 
 void Gdma::free_page(hw::DoorbellPageId page) {
-  require(std::ranges::none_of(event_queues_, [&](const auto& eq) { return eq.second->page() == page; }),
+  require(std::ranges::none_of(event_queues_,
+                               [&](const auto& eq) { return eq.second->page() == page; }),
           "the doorbell page has an event queue");
   pages_.free(page);
 }
 
 std::size_t Gdma::objects() const noexcept {
-  return pages_.allocated() + event_queues_.size() + regions_.size() + domains_.size() + memory_.size();
+  return pages_.allocated() + event_queues_.size() + regions_.size() + domains_.size() +
+         memory_.size();
 }
 
 }  // namespace manaq::softnic

@@ -22,17 +22,20 @@ inline constexpr std::uint32_t kBusAddressKey = 0x00'D0A0;
 // The commands of the function as a whole, and the objects that they create.
 class Gdma : Pinned {
  public:
-  Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners, const Interrupt& interrupt,
-       std::shared_ptr<EventQueue> channel_events);
+  Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
+       const Interrupt& interrupt, std::shared_ptr<EventQueue> channel_events);
 
   void execute(Message& message);
 
   // All of these throw Refusal.
   void require_registered(hw::DeviceId device) const;
-  [[nodiscard]] const std::shared_ptr<ProtectionDomain>& domain(hw::PdHandle handle) const { return domains_[handle]; }
+  [[nodiscard]] const std::shared_ptr<ProtectionDomain>& domain(hw::PdHandle handle) const {
+    return domains_[handle];
+  }
   [[nodiscard]] const std::shared_ptr<EventQueue>& event_queue(hw::QueueId id) const;
   // Opens a region as a ring. Once nothing can fail any more, the command takes the region over.
-  [[nodiscard]] RingMemory ring(hw::RegionHandle handle, std::uint64_t max_bytes, DmaAccess access) const;
+  [[nodiscard]] RingMemory ring(hw::RegionHandle handle, std::uint64_t max_bytes,
+                                DmaAccess access) const;
   [[nodiscard]] const std::shared_ptr<DmaRegion>& unused_region(hw::RegionHandle handle) const;
   void take_over(hw::RegionHandle handle) noexcept { regions_.forget(handle); }
 

@@ -12,18 +12,22 @@ constexpr std::uint32_t kMaxPages = 1U << 26;
 // Adds all of the pages or none.
 hw::Status add_pages(DmaRegion& region, std::span<const std::byte> list) {
   constexpr std::size_t kEntry = sizeof(std::uint64_t);
-  require(list.size() / kEntry <= region.pages_missing(), "there are more pages than the region has");
+  require(list.size() / kEntry <= region.pages_missing(),
+          "there are more pages than the region has");
   for (std::size_t at = 0; at < list.size(); at += kEntry) {
-    require(load<std::uint64_t>(&list[at]) % region.shape().page_bytes == 0, "a page is not aligned");
+    require(load<std::uint64_t>(&list[at]) % region.shape().page_bytes == 0,
+            "a page is not aligned");
   }
-  for (std::size_t at = 0; at < list.size(); at += kEntry) region.add_page(load<std::uint64_t>(&list[at]));
+  for (std::size_t at = 0; at < list.size(); at += kEntry)
+    region.add_page(load<std::uint64_t>(&list[at]));
   return region.pages_missing() == 0 ? hw::Status::ok : hw::Status::more_pages;
 }
 
 // An MR that is in the key table for as long as it lives.
 class KeyedRegion : public MemoryRegion, Pinned {
  public:
-  KeyedRegion(MemoryRegion region, Adapter& adapter) : MemoryRegion(std::move(region)), adapter_(adapter) {
+  KeyedRegion(MemoryRegion region, Adapter& adapter)
+      : MemoryRegion(std::move(region)), adapter_(adapter) {
     adapter.keys.add(*this);
   }
   ~KeyedRegion() {
@@ -40,19 +44,22 @@ class KeyedRegion : public MemoryRegion, Pinned {
 hw::CreateRegion::Response Gdma::run(const hw::CreateRegion& request, const Message& message) {
   require(request.page_type <= hw::CreateRegion::kMaxPageType, "the page size is too large");
   const std::uint64_t page_bytes = kPageBytes << request.page_type;
-  require(request.bytes != 0 && request.bytes < DmaSpace::kBytes && request.first_page_offset < page_bytes &&
-              request.total_pages <= kMaxPages,
+  require(request.bytes != 0 && request.bytes < DmaSpace::kBytes &&
+              request.first_page_offset < page_bytes && request.total_pages <= kMaxPages,
           "the region's size or offset is out of range");
-  auto region = std::make_shared<DmaRegion>(adapter_.dma, pinners_,
-                                            DmaRegion::Shape{request.bytes, request.first_page_offset, page_bytes});
+  auto region = std::make_shared<DmaRegion>(
+      adapter_.dma, pinners_,
+      DmaRegion::Shape{request.bytes, request.first_page_offset, page_bytes});
   require(region->pages_missing() == request.total_pages, "the page count does not fit the length");
-  const hw::Status status = add_pages(*region, message.trailer<hw::CreateRegion, std::uint64_t>(request.pages_here));
+  const hw::Status status =
+      add_pages(*region, message.trailer<hw::CreateRegion, std::uint64_t>(request.pages_here));
   return {.header = {.status = status}, .region = regions_.add(std::move(region))};
 }
 
 hw::AddPages::Response Gdma::run(const hw::AddPages& request, const Message& message) {
-  return {.header = {.status = add_pages(*regions_[request.region],
-                                         message.trailer<hw::AddPages, std::uint64_t>(request.pages_here))}};
+  return {.header = {.status = add_pages(
+                         *regions_[request.region],
+                         message.trailer<hw::AddPages, std::uint64_t>(request.pages_here))}};
 }
 
 void Gdma::run(const hw::DestroyRegion& request) { regions_.remove(request.region); }
@@ -68,7 +75,8 @@ RingMemory Gdma::ring(hw::RegionHandle handle, std::uint64_t max_bytes, DmaAcces
 
 hw::CreatePd::Response Gdma::run(const hw::CreatePd& request) {
   const bool bus_addresses = (request.flags & hw::CreatePd::kAllowsBusAddressMrs) != 0;
-  const hw::PdHandle handle = domains_.add(std::make_shared<ProtectionDomain>(ProtectionDomain{bus_addresses}));
+  const hw::PdHandle handle =
+      domains_.add(std::make_shared<ProtectionDomain>(ProtectionDomain{bus_addresses}));
   return {.pd = handle, .id = static_cast<std::uint32_t>(raw(handle))};
 }
 
@@ -87,8 +95,10 @@ hw::CreateMr::Response Gdma::run(const hw::CreateMr& request) {
     region.rights = request.rights | hw::local_read;
     region.start = request.address;
     region.bytes = region.pages->shape().bytes;
-    require(region.start + (region.bytes - 1) >= region.start, "the MR wraps around the address space");
-    const bool written = (region.rights & (hw::local_write | hw::remote_write | hw::remote_atomic)) != 0;
+    require(region.start + (region.bytes - 1) >= region.start,
+            "the MR wraps around the address space");
+    const bool written =
+        (region.rights & (hw::local_write | hw::remote_write | hw::remote_atomic)) != 0;
     region.pages->open_as_memory(written ? DmaAccess::read_write : DmaAccess::read);
   }
   const auto keyed = std::make_shared<KeyedRegion>(std::move(region), adapter_);

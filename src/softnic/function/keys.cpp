@@ -8,7 +8,8 @@ namespace manaq::softnic {
 
 void KeyTable::add(MemoryRegion& region) {
   do {
-    require(getrandom(&region.key, sizeof region.key, 0) == sizeof region.key, "there is no randomness for a key");
+    require(getrandom(&region.key, sizeof region.key, 0) == sizeof region.key,
+            "there is no randomness for a key");
   } while (region.key == 0 || slots_[slot_of(region.key)] != nullptr);
   slots_[slot_of(region.key)] = &region;
 }
@@ -20,11 +21,13 @@ Denial Memory::check(const SgeList& list, hw::Right right) const noexcept {
   return Denial::none;
 }
 
-bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at, std::span<std::byte> to) const noexcept {
+bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at,
+                          std::span<std::byte> to) const noexcept {
   return region.pages != nullptr ? region.pages->read(at, to) : space_.read(at, to);
 }
 
-bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at, std::span<const std::byte> from) const noexcept {
+bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at,
+                          std::span<const std::byte> from) const noexcept {
   return region.pages != nullptr ? region.pages->write(at, from) : space_.write(at, from);
 }
 

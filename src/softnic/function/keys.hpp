@@ -61,7 +61,8 @@ enum class Denial : std::uint8_t { none, key, rights, range };
 // the middle of a message. An SGE of no length is never checked.
 class Memory {
  public:
-  Memory(const KeyTable& keys, const DmaSpace& space, std::shared_ptr<const ProtectionDomain> domain) noexcept
+  Memory(const KeyTable& keys, const DmaSpace& space,
+         std::shared_ptr<const ProtectionDomain> domain) noexcept
       : keys_(keys), space_(space), domain_(std::move(domain)) {}
 
   [[nodiscard]] Denial check(const hw::Sge& sge, hw::Right right) const noexcept {
@@ -73,50 +74,79 @@ class Memory {
   // `Bytes` is a span: of const bytes to write them, and of mutable bytes to read into them. They
   // lie within the SGE from `offset` on; all of the SGE is checked.
   template <class Bytes>
-  [[nodiscard]] Denial copy(const hw::Sge& sge, hw::Right right, std::uint32_t offset, Bytes bytes) const noexcept {
-    if (bytes.empty()) return Denial::none;
+  [[nodiscard]] Denial copy(const hw::Sge& sge, hw::Right right, std::uint32_t offset,
+                            Bytes bytes) const noexcept {
+    if (bytes.empty()) [[unlikely]]
+      return Denial::none;
     const MemoryRegion* region = nullptr;
     if (const Denial denial = find(sge, right, region); denial != Denial::none) return denial;
     const std::uint64_t at = sge.address - region->start + offset;
     std::byte* direct = region->pages != nullptr ? region->pages->direct() : nullptr;
-    if (direct == nullptr) [[unlikely]] return copy_by_page(*region, at, bytes) ? Denial::none : Denial::range;
+    if (direct == nullptr) [[unlikely]]
+      return copy_by_page(*region, at, bytes) ? Denial::none : Denial::range;
     if constexpr (std::is_const_v<typename Bytes::element_type>) {
-      std::memcpy(direct + at, bytes.data(), bytes.size());
+      place(direct + at, bytes, right);
     } else {
       std::memcpy(bytes.data(), direct + at, bytes.size());
     }
     return Denial::none;
   }
 
-  // The same for the bytes of a list from `offset` on.
+  // The same for the bytes of a list, which has at least one SGE, from `offset` on.
   template <class Bytes>
-  [[nodiscard]] Denial copy(const SgeList& list, hw::Right right, std::uint32_t offset, Bytes bytes) const noexcept {
+  [[nodiscard]] Denial copy(const SgeList& list, hw::Right right, std::uint32_t offset,
+                            Bytes bytes) const noexcept {
+    const hw::Sge first = list[0];
+    if (offset + bytes.size() <= first.length) [[likely]]
+      return copy(first, right, offset, bytes);
+    return copy_across(list, right, offset, bytes);
+  }
+
+ private:
+  template <class Bytes>
+  [[nodiscard, gnu::noinline]] Denial copy_across(SgeList list, hw::Right right,
+                                                  std::uint32_t offset,
+                                                  Bytes bytes) const noexcept {
     for (std::uint32_t i = 0; !bytes.empty(); ++i) {
-      if (i == list.count) [[unlikely]] return Denial::range;
+      if (i == list.count) [[unlikely]]
+        return Denial::range;
       const hw::Sge sge = list[i];
       if (offset >= sge.length) {
         offset -= sge.length;
         continue;
       }
       const Bytes part = bytes.first(std::min<std::size_t>(bytes.size(), sge.length - offset));
-      if (const Denial denial = copy(sge, right, offset, part); denial != Denial::none) return denial;
+      if (const Denial denial = copy(sge, right, offset, part); denial != Denial::none)
+        return denial;
       bytes = bytes.subspan(part.size());
       offset = 0;
     }
     return Denial::none;
   }
 
- private:
-  [[nodiscard]] Denial find(const hw::Sge& sge, hw::Right right, const MemoryRegion*& region) const noexcept {
+  // Programs wait for a WRITE by polling its last byte, so that one lands last.
+  static void place(std::byte* to, std::span<const std::byte> from, hw::Right right) noexcept {
+    const std::size_t unordered = from.size() - (right == hw::remote_write ? 1 : 0);
+    std::memcpy(to, from.data(), unordered);
+    if (unordered != from.size())
+      std::atomic_ref(to[unordered]).store(from.back(), std::memory_order_release);
+  }
+
+  [[nodiscard]] Denial find(const hw::Sge& sge, hw::Right right,
+                            const MemoryRegion*& region) const noexcept {
     region = keys_.find(sge.key);
-    if (region == nullptr || region->domain != domain_) [[unlikely]] return Denial::key;
-    if ((region->rights & right) == 0) [[unlikely]] return Denial::rights;
+    if (region == nullptr || region->domain != domain_) [[unlikely]]
+      return Denial::key;
+    if ((region->rights & right) == 0) [[unlikely]]
+      return Denial::rights;
     const std::uint64_t at = sge.address - region->start;
-    if (at > region->bytes || sge.length > region->bytes - at) [[unlikely]] return Denial::range;
+    if (at > region->bytes || sge.length > region->bytes - at) [[unlikely]]
+      return Denial::range;
     return Denial::none;
   }
 
-  [[nodiscard]] bool copy_by_page(const MemoryRegion& region, std::uint64_t at, std::span<std::byte> to) const noexcept;
+  [[nodiscard]] bool copy_by_page(const MemoryRegion& region, std::uint64_t at,
+                                  std::span<std::byte> to) const noexcept;
   [[nodiscard]] bool copy_by_page(const MemoryRegion& region, std::uint64_t at,
                                   std::span<const std::byte> from) const noexcept;
 

@@ -20,14 +20,17 @@ class Message {
           std::span<std::byte, hw::kMaxMessage> response) noexcept
       : request_(request), length_(length), response_(response) {}
 
-  [[nodiscard]] hw::RequestHeader header() const noexcept { return load<hw::RequestHeader>(request_.data()); }
+  [[nodiscard]] hw::RequestHeader header() const noexcept {
+    return load<hw::RequestHeader>(request_.data());
+  }
   [[nodiscard]] hw::Status status() const noexcept { return status_; }
   [[nodiscard]] std::uint16_t response_version() const noexcept { return response_version_; }
 
   // The `count` items behind a `Request`.
   template <class Request, class Item>
   [[nodiscard]] std::span<const std::byte> trailer(std::size_t count) const {
-    require(sizeof(Request) + count * sizeof(Item) <= length_, "the request is shorter than its list");
+    require(sizeof(Request) + count * sizeof(Item) <= length_,
+            "the request is shorter than its list");
     return request_.subspan(sizeof(Request), count * sizeof(Item));
   }
 

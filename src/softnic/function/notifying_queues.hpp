@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,14 +20,15 @@ using Interrupt = std::function<void(std::uint32_t vector)>;
 // Any thread may use an EQ. Events are rare, or end in a system call anyway, so it takes a lock.
 class EventQueue : Pinned {
  public:
-  EventQueue(RingMemory memory, hw::DoorbellPageId page, std::uint32_t vector, const Interrupt& interrupt) noexcept
+  EventQueue(RingMemory memory, hw::DoorbellPageId page, std::uint32_t vector,
+             const Interrupt& interrupt) noexcept
       : writer_(std::move(memory), true), page_(page), vector_(vector), interrupt_(interrupt) {}
 
   [[nodiscard]] hw::DoorbellPageId page() const noexcept { return page_; }
 
   [[gnu::noinline]] void push(hw::EqeType type, std::uint32_t value) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (writer_.push({.value = value, .rest = {}, .tag = raw(type)})) interrupt_(vector_);
+    if (writer_.push(raw(type), [&](hw::Eqe& slot) { slot.value = value; })) interrupt_(vector_);
   }
 
   void ring(std::uint64_t doorbell) noexcept {
@@ -57,9 +59,24 @@ class CompletionQueue : Pinned {
   [[nodiscard]] hw::QueueId id() const noexcept { return identity_.id; }
   [[nodiscard]] hw::DoorbellPageId page() const noexcept { return identity_.page; }
 
-  void push(hw::CqeSource source, hw::Cqe cqe) noexcept {
-    cqe.tag = raw(source);
-    if (writer_.push(cqe)) [[unlikely]] notify();
+  // An RDMA CQE has nothing in `rest`, which stays as the driver zeroed it.
+  void push(hw::CqeSource source, const hw::Cqe& cqe) noexcept {
+    write(source, [&](hw::Cqe& slot) {
+      slot.kind = cqe.kind;
+      slot.value = cqe.value;
+      slot.sequence = cqe.sequence;
+      slot.immediate = cqe.immediate;
+      slot.position = cqe.position;
+    });
+  }
+  // For the channel's and the Ethernet device's own formats.
+  template <class Format>
+  void push_whole(hw::CqeSource source, const Format& cqe) noexcept {
+    static_assert(sizeof cqe == sizeof(hw::Cqe));
+    write(source, [&](hw::Cqe& slot) {
+      std::ranges::copy(bytes_of(cqe).first(offsetof(hw::Cqe, tag)),
+                        writable_bytes_of(slot).begin());
+    });
   }
 
   void ring(std::uint64_t doorbell) noexcept {
@@ -67,6 +84,12 @@ class CompletionQueue : Pinned {
   }
 
  private:
+  template <class Fill>
+  void write(hw::CqeSource source, Fill fill) noexcept {
+    if (writer_.push(raw(source), fill)) [[unlikely]]
+      notify();
+  }
+
   void notify() const noexcept {
     if (identity_.events != nullptr) identity_.events->push(hw::EqeType::completion, raw(id()));
   }

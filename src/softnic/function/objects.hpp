@@ -21,7 +21,8 @@ class Objects {
       : name_(name), limit_(limit), last_(std::uint64_t{kind} << 56) {}
 
   void require_room() const {
-    if (objects_.size() >= limit_) throw Refusal(std::string("there is no room for another ") + name_);
+    if (objects_.size() >= limit_)
+      throw Refusal(std::string("there is no room for another ") + name_);
   }
 
   Handle add(std::shared_ptr<Object> object) {

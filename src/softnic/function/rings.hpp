@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <utility>
 
@@ -44,7 +43,9 @@ struct SgeList {
   [[nodiscard]] hw::Sge operator[](std::uint32_t index) const noexcept {
     return load<hw::Sge>(ring->at(position + hw::kSgeBytes * index));
   }
-  [[nodiscard]] SgeList without_first() const noexcept { return {ring, position + hw::kSgeBytes, count - 1}; }
+  [[nodiscard]] SgeList without_first() const noexcept {
+    return {ring, position + hw::kSgeBytes, count - 1};
+  }
   // A list has at least one SGE.
   [[nodiscard]] std::uint64_t length() const noexcept {
     std::uint64_t total = (*this)[0].length;
@@ -64,7 +65,8 @@ struct WqeExtent {
 class WorkQueue {
  public:
   WorkQueue() = default;
-  WorkQueue(RingMemory memory, hw::CqeSource source) noexcept : memory_(std::move(memory)), source_(source) {}
+  WorkQueue(RingMemory memory, hw::CqeSource source) noexcept
+      : memory_(std::move(memory)), source_(source) {}
 
   [[nodiscard]] hw::CqeSource source() const noexcept { return source_; }
   [[nodiscard]] std::uint32_t head() const noexcept { return head_; }
@@ -74,7 +76,9 @@ class WorkQueue {
   // False, and nothing changes, if the tail is not one that a driver could have reached.
   [[nodiscard]] bool ring(std::uint64_t doorbell) noexcept {
     const auto tail = static_cast<std::uint32_t>(hw::doorbell::Tail::of(doorbell));
-    if (tail % hw::kUnitBytes != 0 || tail - head_ > memory_.bytes() || tail - head_ < tail_ - head_) return false;
+    if (tail % hw::kUnitBytes != 0 || tail - head_ > memory_.bytes() ||
+        tail - head_ < tail_ - head_)
+      return false;
     tail_ = tail;
     return true;
   }
@@ -88,8 +92,8 @@ class WorkQueue {
   }
 
   // False unless the WQE has from 1 to `max_sges` SGEs and ends by the tail.
-  [[nodiscard]] bool measure(std::uint32_t position, const hw::WqeHeader& header, std::uint32_t max_sges,
-                             WqeExtent& extent) const noexcept {
+  [[nodiscard]] bool measure(std::uint32_t position, const hw::WqeHeader& header,
+                             std::uint32_t max_sges, WqeExtent& extent) const noexcept {
     const auto oob = static_cast<hw::OobSize>(hw::wqe::Oob::of(header.shape));
     const std::uint32_t slots = hw::wqe::Slots::of(header.shape);
     const std::uint32_t used = slots - hw::wqe::PadSlots::of(header.padding);
@@ -99,9 +103,11 @@ class WorkQueue {
   }
 
   // The same for a receive WQE.
-  [[nodiscard]] bool measure_receive(std::uint32_t position, std::uint32_t max_sges, WqeExtent& extent) const noexcept {
+  [[nodiscard]] bool measure_receive(std::uint32_t position, std::uint32_t max_sges,
+                                     WqeExtent& extent) const noexcept {
     const auto header = read<hw::WqeHeader>(position);
-    return hw::wqe::Oob::of(header.shape) == raw(hw::OobSize::small) && measure(position, header, max_sges, extent);
+    return hw::wqe::Oob::of(header.shape) == raw(hw::OobSize::small) &&
+           measure(position, header, max_sges, extent);
   }
 
  private:
@@ -121,14 +127,17 @@ class EntryWriter {
         index_(entries()),
         armed_(armed) {}
 
-  // Returns whether the driver has asked to be told.
-  [[nodiscard]] bool push(const Entry& entry) noexcept {
-    std::byte* slot = memory_.at(index_ * static_cast<std::uint32_t>(sizeof entry));
-    std::memcpy(slot, &entry, offsetof(Entry, tag));
+  // `fill` sets the fields of the next entry, apart from its tag. Returns whether the driver has
+  // asked to be told.
+  template <class Fill>
+  [[nodiscard]] bool push(std::uint32_t tag, Fill fill) noexcept {
+    const std::uint32_t index = index_++;
+    auto& slot =
+        *reinterpret_cast<Entry*>(memory_.at(index * static_cast<std::uint32_t>(sizeof(Entry))));
+    fill(slot);
     // Pairs with the driver's acquire of the tag.
-    std::atomic_ref(reinterpret_cast<Entry*>(slot)->tag)
-        .store(entry.tag | hw::Owner::with(index_ >> lap_shift_), std::memory_order_release);
-    ++index_;
+    std::atomic_ref(slot.tag).store(tag | hw::Owner::with(index >> lap_shift_),
+                                    std::memory_order_release);
     return std::exchange(armed_, false);
   }
 

@@ -11,9 +11,11 @@ constexpr hw::AdapterHandle kAdapter{0x0600'0000'0000'0001};
 
 void Rnic::execute(Message& message) {
   using namespace hw;
-  message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac, QueryCounters, CreateCq,
-                   DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp, DestroyUdQp, SetQpState>(*this);
-  if ((adapter_.traits.features & extension::kDropCounters) != 0) message.dispatch<extension::QueryDrops>(*this);
+  message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac,
+                   QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp,
+                   DestroyUdQp, SetQpState>(*this);
+  if ((adapter_.traits.features & extension::kDropCounters) != 0)
+    message.dispatch<extension::QueryDrops>(*this);
 }
 
 void Rnic::require_adapter(hw::AdapterHandle handle) const {
@@ -43,7 +45,8 @@ hw::GetCapabilities::Response Rnic::run(const hw::GetCapabilities& /*request*/) 
 hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
   require(!opened_, "the adapter exists");
   const bool wanted = (request.wanted & hw::CreateAdapter::kWantErrorCqes) != 0;
-  opened_ = {kAdapter, gdma_.event_queue(request.error_eq), wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0};
+  opened_ = {kAdapter, gdma_.event_queue(request.error_eq),
+             wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0};
   return {.adapter = kAdapter};
 }
 
@@ -68,7 +71,8 @@ void Rnic::run(const hw::ConfigureIp& request) {
 // A virtual function cannot pose as another.
 void Rnic::run(const hw::ConfigureMac& request) const {
   require_adapter(request.adapter);
-  require(request.change == hw::AddressChange::add || request.change == hw::AddressChange::remove, "neither add nor remove");
+  require(request.change == hw::AddressChange::add || request.change == hw::AddressChange::remove,
+          "neither add nor remove");
   require(request.address.get() == adapter_.mac, "the MAC address is not the port's");
 }
 

@@ -18,11 +18,14 @@ namespace manaq::softnic {
 // that runs the object's engine, and so never during one of that engine's turns.
 class Rnic : Pinned {
  public:
-  Rnic(Adapter& adapter, DoorbellPages& pages, Gdma& gdma) noexcept : adapter_(adapter), pages_(pages), gdma_(gdma) {}
+  Rnic(Adapter& adapter, DoorbellPages& pages, Gdma& gdma) noexcept
+      : adapter_(adapter), pages_(pages), gdma_(gdma) {}
   ~Rnic() { adapter_.gids.clear(); }
 
   void execute(Message& message);
-  [[nodiscard]] std::size_t objects() const noexcept { return cqs_.size() + qps_.size() + (opened_ ? 1 : 0); }
+  [[nodiscard]] std::size_t objects() const noexcept {
+    return cqs_.size() + qps_.size() + (opened_ ? 1 : 0);
+  }
 
   [[nodiscard]] hw::GetCapabilities::Response run(const hw::GetCapabilities& request) const;
   hw::CreateAdapter::Response run(const hw::CreateAdapter& request);
@@ -30,7 +33,8 @@ class Rnic : Pinned {
   void run(const hw::ConfigureIp& request);
   void run(const hw::ConfigureMac& request) const;
   [[nodiscard]] hw::QueryCounters::Response run(const hw::QueryCounters& request) const;
-  [[nodiscard]] hw::extension::QueryDrops::Response run(const hw::extension::QueryDrops& request) const;
+  [[nodiscard]] hw::extension::QueryDrops::Response run(
+      const hw::extension::QueryDrops& request) const;
   // rnic_queues.cpp
   hw::CreateCq::Response run(const hw::CreateCq& request);
   void run(const hw::DestroyCq& request);
@@ -49,8 +53,8 @@ class Rnic : Pinned {
   };
 
   void require_adapter(hw::AdapterHandle handle) const;
-  [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents, hw::DoorbellPageId page,
-                                           const hw::QpLimits& limits);
+  [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents,
+                                           hw::DoorbellPageId page, const hw::QpLimits& limits);
   [[nodiscard]] WorkQueue work_queue(hw::RegionHandle region, hw::CqeSource source) const;
   hw::QpHandle add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch);
   void destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc);

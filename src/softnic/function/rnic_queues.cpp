@@ -23,7 +23,8 @@ class ListedCq : public CompletionQueue {
 
 // A QP with what it holds but never uses.
 struct HeldQp {
-  HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts, std::shared_ptr<DmaRegion> region)
+  HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts,
+         std::shared_ptr<DmaRegion> region)
       : engine(std::move(page_engine)), scratch(std::move(region)), qp(*engine, std::move(parts)) {}
 
   std::shared_ptr<Engine> engine;
@@ -41,12 +42,14 @@ hw::QueueId id_of(std::uint32_t qp_number, hw::RcQueue queue) noexcept {
 hw::CreateCq::Response Rnic::run(const hw::CreateCq& request) {
   require_adapter(request.adapter);
   cqs_.require_room();
-  RingMemory memory = gdma_.ring(request.region, adapter_.traits.max_depth * sizeof(hw::Cqe), DmaAccess::read_write);
+  RingMemory memory = gdma_.ring(request.region, adapter_.traits.max_depth * sizeof(hw::Cqe),
+                                 DmaAccess::read_write);
   const hw::QueueId id{adapter_.cqs.free_number()};
-  CompletionQueue::Identity identity{id, request.doorbell_page,
-                                     request.eq == kNoEventQueue ? nullptr : gdma_.event_queue(request.eq)};
-  const hw::CqHandle handle =
-      cqs_.add(std::make_shared<ListedCq>(pages_.engine_of(request.doorbell_page), std::move(memory), std::move(identity)));
+  CompletionQueue::Identity identity{
+      id, request.doorbell_page,
+      request.eq == kNoEventQueue ? nullptr : gdma_.event_queue(request.eq)};
+  const hw::CqHandle handle = cqs_.add(std::make_shared<ListedCq>(
+      pages_.engine_of(request.doorbell_page), std::move(memory), std::move(identity)));
   gdma_.take_over(request.region);
   return {.cq = handle, .id = id};
 }
@@ -56,8 +59,8 @@ void Rnic::run(const hw::DestroyCq& request) {
   cqs_.remove(request.cq);
 }
 
-QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents, hw::DoorbellPageId page,
-                                 const hw::QpLimits& limits) {
+QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents,
+                                 hw::DoorbellPageId page, const hw::QpLimits& limits) {
   const Traits& traits = adapter_.traits;
   require_adapter(parents.adapter);
   qps_.require_room();
@@ -69,16 +72,17 @@ QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents, 
             "the completion queue is another thread's");
   }
   require(kind != hw::QpKind::gsi || adapter_.qps.owner(0) == nullptr, "the GSI queue pair exists");
-  return {.kind = kind,
-          .number = kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp,
-          .page = page,
-          .domain = gdma_.domain(parents.pd),
-          .send_cq = cqs_[parents.send_cq],
-          .receive_cq = cqs_[parents.recv_cq],
-          .sends = {},
-          .receives = {},
-          .errors = opened_->errors,
-          .error_cqes = opened_->error_cqes};
+  return {
+      .kind = kind,
+      .number = kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp,
+      .page = page,
+      .domain = gdma_.domain(parents.pd),
+      .send_cq = cqs_[parents.send_cq],
+      .receive_cq = cqs_[parents.recv_cq],
+      .sends = {},
+      .receives = {},
+      .errors = opened_->errors,
+      .error_cqes = opened_->error_cqes};
 }
 
 WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const {
@@ -89,30 +93,38 @@ WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const 
 
 hw::QpHandle Rnic::add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch) {
   std::shared_ptr<Engine> engine = pages_.engine_of(parts.page);
-  const auto held = std::make_shared<HeldQp>(std::move(engine), std::move(parts), std::move(scratch));
+  const auto held =
+      std::make_shared<HeldQp>(std::move(engine), std::move(parts), std::move(scratch));
   return qps_.add({held, &held->qp});
 }
 
 hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
-  require(request.flags == hw::CreateRcQp::kNoMemoryQueue, "the adapter has only plain RC queue pairs");
-  QueuePair::Parts parts = parts_for(hw::QpKind::rc, request.parents, request.doorbell_page, request.limits);
+  require(request.flags == hw::CreateRcQp::kNoMemoryQueue,
+          "the adapter has only plain RC queue pairs");
+  QueuePair::Parts parts =
+      parts_for(hw::QpKind::rc, request.parents, request.doorbell_page, request.limits);
   constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
   hw::CreateRcQp::Response response;
   for (const hw::RcQueue queue : kQueues) response.ids[queue] = id_of(parts.number, queue);
 
-  parts.sends = work_queue(request.regions[hw::rc_send], hw::from_send_queue(response.ids[hw::rc_send]));
-  parts.reads = work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
-  parts.receives = work_queue(request.regions[hw::rc_receive], hw::from_receive_queue(response.ids[hw::rc_receive]));
+  parts.sends =
+      work_queue(request.regions[hw::rc_send], hw::from_send_queue(response.ids[hw::rc_send]));
+  parts.reads =
+      work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
+  parts.receives = work_queue(request.regions[hw::rc_receive],
+                              hw::from_receive_queue(response.ids[hw::rc_receive]));
   response.qp = add(std::move(parts), gdma_.unused_region(request.regions[hw::rc_respond]));
   for (const hw::RcQueue queue : kQueues) gdma_.take_over(request.regions[queue]);
   return response;
 }
 
 hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQp& request) {
-  require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi, "no such type of queue pair");
+  require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi,
+          "no such type of queue pair");
   const hw::QpKind kind = request.type == hw::DatagramType::gsi ? hw::QpKind::gsi : hw::QpKind::ud;
   QueuePair::Parts parts = parts_for(kind, request.parents, request.doorbell_page, request.limits);
-  hw::CreateUdQp::Response response{.send_id = id_of(parts.number, hw::rc_send), .receive_id = hw::QueueId{parts.number}};
+  hw::CreateUdQp::Response response{.send_id = id_of(parts.number, hw::rc_send),
+                                    .receive_id = hw::QueueId{parts.number}};
   parts.sends = work_queue(request.send_region, hw::from_send_queue(response.send_id));
   parts.receives = work_queue(request.receive_region, hw::from_receive_queue(response.receive_id));
   response.qp = add(std::move(parts), nullptr);

@@ -21,7 +21,8 @@ Path path_of(const hw::PathAttributes& path, const Adapter& adapter) {
   const IpAddress destination = path.destination.get();
   require(adapter.gids.contains(source), "the source address is not in the GID table");
   require(source.is_ipv4() == destination.is_ipv4(), "the addresses are of different families");
-  require(path.flow_label <= hw::kMaxFlowLabel && path.dscp <= hw::vector::Dscp::kMax, "the flow label or DSCP is too large");
+  require(path.flow_label <= hw::kMaxFlowLabel && path.dscp <= hw::vector::Dscp::kMax,
+          "the flow label or DSCP is too large");
   return Path({.source_mac = adapter.mac,
                .destination_mac = path.destination_mac.get(),
                .source = source,
@@ -33,7 +34,8 @@ Path path_of(const hw::PathAttributes& path, const Adapter& adapter) {
 }
 
 Attributes changed(Attributes attributes, const hw::SetQpState& request, const Adapter& adapter) {
-  const auto take = [&]<class Field>(ibv_qp_attr_mask bit, Field& field, std::uint32_t value, std::uint32_t most) {
+  const auto take = [&]<class Field>(ibv_qp_attr_mask bit, Field& field, std::uint32_t value,
+                                     std::uint32_t most) {
     if ((request.mask & bit) == 0) return;
     require(value <= most, "an attribute is out of range");
     field = static_cast<Field>(value);
@@ -47,12 +49,14 @@ Attributes changed(Attributes attributes, const hw::SetQpState& request, const A
   take(IBV_QP_RNR_RETRY, attributes.rnr_retry, request.rnr_retry, hw::kMaxRetries);
   take(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer, request.min_rnr_timer, hw::kMaxTimerCode);
   take(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic, request.max_rd_atomic, kMaxReadsInFlight);
-  take(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic, request.max_dest_rd_atomic, kMaxReadsInFlight);
+  take(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic, request.max_dest_rd_atomic,
+       kMaxReadsInFlight);
   if ((request.mask & IBV_QP_AV) != 0) attributes.path = path_of(request.path, adapter);
 
   const ibv_mtu link_mtu = hw::path_mtu_for(adapter.port.mtu());
   if ((request.mask & IBV_QP_PATH_MTU) != 0) {
-    require(request.path_mtu >= IBV_MTU_256 && request.path_mtu <= link_mtu, "the path MTU does not fit the link");
+    require(request.path_mtu >= IBV_MTU_256 && request.path_mtu <= link_mtu,
+            "the path MTU does not fit the link");
     attributes.mtu = mtu_bytes(static_cast<ibv_mtu>(request.path_mtu));
   } else if (attributes.mtu == 0) {
     attributes.mtu = mtu_bytes(link_mtu);
@@ -70,15 +74,16 @@ void Rnic::run(const hw::SetQpState& request) {
   const ibv_qp_state to = names_state ? static_cast<ibv_qp_state>(request.state) : qp.state();
 
   // There is no rate limit, and a driver may say so at any step.
-  require(request.mask >> 32 == 0 && ((request.mask & IBV_QP_RATE_LIMIT) == 0 || request.rate_limit == 0),
+  require(request.mask >> 32 == 0 &&
+              ((request.mask & IBV_QP_RATE_LIMIT) == 0 || request.rate_limit == 0),
           "the adapter has no such attribute");
   const auto mask = static_cast<unsigned>(request.mask) & ~unsigned{IBV_QP_RATE_LIMIT};
   const std::optional<hw::Transition> transition = hw::transition(qp.kind(), qp.state(), to);
   require(transition && transition->missing(mask) == 0 && transition->surplus(mask) == 0,
           "the transition or its mask is not legal");
 
-  qp.move_to(to, changed(qp.attributes(), with_defaults(request, qp.kind()), adapter_), Psn(request.rq_psn),
-             Psn(request.sq_psn));
+  qp.move_to(to, changed(qp.attributes(), with_defaults(request, qp.kind()), adapter_),
+             Psn(request.rq_psn), Psn(request.sq_psn));
 }
 
 }  // namespace manaq::softnic

@@ -21,7 +21,8 @@ void Turns::wait() const noexcept {
   if (kernel_fences_) membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
   for (const Page& page : pages_) {
     const std::uint32_t seen = page.count.load(std::memory_order_acquire);
-    while (seen % 2 == 1 && page.count.load(std::memory_order_acquire) == seen) std::this_thread::yield();
+    while (seen % 2 == 1 && page.count.load(std::memory_order_acquire) == seen)
+      std::this_thread::yield();
   }
 }
 

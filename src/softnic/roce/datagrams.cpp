@@ -15,7 +15,8 @@ IpAddress address_in(const std::array<std::uint8_t, 16>& field, bool ipv6) noexc
   IpAddress address{field};
   std::ranges::reverse(address.bytes);
   if (ipv6) return address;
-  return IpAddress::from_ipv4({address.bytes[0], address.bytes[1], address.bytes[2], address.bytes[3]});
+  return IpAddress::from_ipv4(
+      {address.bytes[0], address.bytes[1], address.bytes[2], address.bytes[3]});
 }
 
 // An IPv4 header takes the second half. Linux guesses the version from both, so the first is zero.
@@ -37,10 +38,14 @@ Psn Datagrams::next_psn() const noexcept {
 
 hw::Fault Datagrams::check(const hw::SendWqe& wqe, WqeExtent& extent) noexcept {
   const WorkQueue& sends = qp_.sends();
-  if (!sends.measure(sends.head(), wqe.header, qp_.traits().send_sges, extent)) return hw::Fault::wqe_size;
-  if (hw::send::Operation::of(wqe.control) > raw(hw::Opcode::ud_send_imm)) return hw::Fault::unsupported_wqe;
-  constexpr std::uint32_t kForm = hw::wqe::Oob::kMask | hw::wqe::OobInList::kMask | hw::wqe::DirectList::kMask;
-  if ((wqe.header.shape & kForm) != (hw::wqe_shape(hw::OobSize::large, 0) | hw::wqe::OobInList::kMask)) {
+  if (!sends.measure(sends.head(), wqe.header, qp_.traits().send_sges, extent)) [[unlikely]]
+    return hw::Fault::wqe_size;
+  if (hw::send::Operation::of(wqe.control) > raw(hw::Opcode::ud_send_imm)) [[unlikely]]
+    return hw::Fault::unsupported_wqe;
+  constexpr std::uint32_t kForm =
+      hw::wqe::Oob::kMask | hw::wqe::OobInList::kMask | hw::wqe::DirectList::kMask;
+  if ((wqe.header.shape & kForm) !=
+      (hw::wqe_shape(hw::OobSize::large, 0) | hw::wqe::OobInList::kMask)) [[unlikely]] {
     return hw::Fault::wqe_field;
   }
   return follow(extent.list[0]);
@@ -48,15 +53,19 @@ hw::Fault Datagrams::check(const hw::SendWqe& wqe, WqeExtent& extent) noexcept {
 
 hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   hw::AddressVector read;
-  if (vector.length != sizeof read) return hw::Fault::wqe_field;
-  const Denial denial = qp_.memory().copy(vector, hw::local_read, 0, std::span<std::byte>(writable_bytes_of(read)));
-  if (denial != Denial::none) return send_fault(denial);
+  if (vector.length != sizeof read) [[unlikely]]
+    return hw::Fault::wqe_field;
+  const Denial denial =
+      qp_.memory().copy(vector, hw::local_read, 0, std::span<std::byte>(writable_bytes_of(read)));
+  if (denial != Denial::none) [[unlikely]]
+    return send_fault(denial);
   if (vector_ && std::memcmp(&*vector_, &read, sizeof read) == 0) return hw::Fault::none;
 
   const Adapter& adapter = qp_.engine().adapter();
   const bool ipv6 = hw::vector::IsIpv6::of(read.options) != 0;
   const IpAddress source = address_in(read.source, ipv6);
-  if (!adapter.gids.contains(source)) return hw::Fault::source_address;
+  if (!adapter.gids.contains(source)) [[unlikely]]
+    return hw::Fault::source_address;
   vector_ = read;
   path_ = Path({.source_mac = adapter.mac,
                 .destination_mac = read.destination_mac.get(),
@@ -69,7 +78,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   return hw::Fault::none;
 }
 
-bool Datagrams::transmit() noexcept {
+[[gnu::flatten]] bool Datagrams::transmit() noexcept {
   WorkQueue& sends = qp_.sends();
   Egress& egress = qp_.engine().egress();
   const auto fail = [&](hw::Fault fault) {
@@ -81,7 +90,8 @@ bool Datagrams::transmit() noexcept {
     const auto wqe = sends.read<hw::SendWqe>(sends.head());
     WqeExtent extent;
     if (const hw::Fault fault = check(wqe, extent); fault != hw::Fault::none) return fail(fault);
-    if (egress.room(path_.is_local()) == 0) return false;
+    if (egress.room(path_.is_local()) == 0) [[unlikely]]
+      return false;
 
     const SgeList payload = extent.list.without_first();
     const std::uint64_t length = payload.count != 0 ? payload.length() : 0;
@@ -89,17 +99,22 @@ bool Datagrams::transmit() noexcept {
       qp_.engine().tally().add(Drop::oversize_send);
     } else {
       const bool immediate = hw::send::Operation::of(wqe.control) == raw(hw::Opcode::ud_send_imm);
-      const std::optional<Draft> draft = egress.draft(path_,
-                                                      {.opcode = immediate ? wire::ud_send_imm : wire::ud_send,
-                                                       .qp_number = wqe.sequence & Psn::kMax,
-                                                       .psn = Psn(hw::send::FirstPsn::of(wqe.control)),
-                                                       .solicited = hw::send::Solicited::of(wqe.control) != 0},
-                                                      static_cast<std::uint32_t>(length));
-      if (!draft) return false;
-      const std::uint32_t qkey = (wqe.operands[0] & kUseOwnQkey) != 0 ? qp_.attributes().qkey : wqe.operands[0];
+      const std::optional<Draft> draft =
+          egress.draft(path_,
+                       {.opcode = immediate ? wire::ud_send_imm : wire::ud_send,
+                        .qp_number = wqe.sequence & Psn::kMax,
+                        .psn = Psn(hw::send::FirstPsn::of(wqe.control)),
+                        .solicited = hw::send::Solicited::of(wqe.control) != 0},
+                       static_cast<std::uint32_t>(length));
+      if (!draft) [[unlikely]]
+        return false;
+      const std::uint32_t qkey =
+          (wqe.operands[0] & kUseOwnQkey) != 0 ? qp_.attributes().qkey : wqe.operands[0];
       store(draft->extensions, wire::Deth{swap32(qkey), swap32(qp_.number())});
       if (immediate) store(draft->extensions + sizeof(wire::Deth), swap32(wqe.operands[1]));
-      const Denial denial = qp_.memory().copy(payload, hw::local_read, 0, draft->payload);
+      const Denial denial = length == 0
+                                ? Denial::none
+                                : qp_.memory().copy(payload, hw::local_read, 0, draft->payload);
       if (denial != Denial::none) return fail(send_fault(denial));
       egress.send(path_);
     }
@@ -110,34 +125,37 @@ bool Datagrams::transmit() noexcept {
   return true;
 }
 
-std::optional<Drop> Datagrams::receive(const Packet& packet) noexcept {
+[[gnu::flatten]] bool Datagrams::receive(const Packet& packet) noexcept {
   const auto deth = packet.extension<wire::Deth>();
-  if (swap32(deth.qkey) != qp_.attributes().qkey) return Drop::qkey;
+  if (swap32(deth.qkey) != qp_.attributes().qkey) return qp_.drop(Drop::qkey);
   const WorkQueue& receives = qp_.receives();
-  if (receives.empty()) return Drop::no_receive;
+  if (receives.empty()) return qp_.drop(Drop::no_receive);
 
   WqeExtent extent;
   if (!receives.measure_receive(receives.head(), qp_.traits().receive_sges, extent)) {
     qp_.count(Counter::malformed_receive_wqes);
     qp_.fail(Blame::oldest_receive, hw::Fault::malformed_receive);
-    return std::nullopt;
+    return true;
   }
   const std::uint32_t length = wire::kGrhBytes + packet.length();
-  if (length > extent.list.length()) return Drop::receive_too_small;
+  if (length > extent.list.length()) return qp_.drop(Drop::receive_too_small);
 
   const auto grh = grh_of(packet);
-  Denial denial = qp_.memory().copy(extent.list, hw::local_write, 0, std::span<const std::byte>(grh));
-  if (denial == Denial::none) denial = qp_.memory().copy(extent.list, hw::local_write, wire::kGrhBytes, packet.payload);
+  Denial denial =
+      qp_.memory().copy(extent.list, hw::local_write, 0, std::span<const std::byte>(grh));
+  if (denial == Denial::none)
+    denial = qp_.memory().copy(extent.list, hw::local_write, wire::kGrhBytes, packet.payload);
   if (denial != Denial::none) {
     qp_.fail(Blame::oldest_receive, receive_fault(denial));
-    return std::nullopt;
+    return true;
   }
   qp_.count(Counter::rx_send_requests);
-  qp_.complete_receive(extent.end, {.kind = raw(packet.shape.immediate ? hw::CqeType::ud_imm : hw::CqeType::ud),
-                                    .value = length,
-                                    .sequence = swap32(deth.source_qpn) & Psn::kMax,
-                                    .immediate = packet.shape.immediate ? packet.immediate() : 0});
-  return std::nullopt;
+  qp_.complete_receive(extent.end,
+                       {.kind = raw(packet.shape.immediate ? hw::CqeType::ud_imm : hw::CqeType::ud),
+                        .value = length,
+                        .sequence = swap32(deth.source_qpn) & Psn::kMax,
+                        .immediate = packet.shape.immediate ? packet.immediate() : 0});
+  return true;
 }
 
 }  // namespace manaq::softnic

@@ -22,7 +22,7 @@ class Datagrams {
 
   // False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
-  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+  [[nodiscard]] bool receive(const Packet& packet) noexcept;
 
   // Of the oldest send WQE, which there must be.
   [[nodiscard]] Psn next_psn() const noexcept;

@@ -12,24 +12,25 @@ constexpr Time kLongestWait = std::chrono::milliseconds(200);
 }  // namespace
 
 Egress::Egress(Adapter& adapter, Engine& engine, Tally& tally, std::uint32_t fault_stream)
-    : pool_(&adapter.port.pool()),
-      tally_(tally),
+    : tally_(tally),
       adapter_(adapter),
       engine_(engine),
-      plain_wire_(!adapter.capture && !Faults::any(adapter.faults)) {
+      plain_wire_(!adapter.capture && !Faults::any(adapter.faults)),
+      spares_(adapter.port.pool()) {
   if (!Faults::any(adapter.faults)) return;
   for (const bool local : {false, true}) {
-    outlets_[local].faults = std::make_unique<Faults>(adapter.faults, 2 * fault_stream + (local ? 1 : 0));
+    outlets_[local].faults =
+        std::make_unique<Faults>(adapter.faults, 2 * fault_stream + (local ? 1 : 0));
   }
 }
 
 Egress::~Egress() {
-  rte_pktmbuf_free(frame_);
   for (Outlet& outlet : outlets_) discard(outlet);
 }
 
-void Egress::put_on_wire(Outlet& outlet) noexcept {
-  const std::span<rte_mbuf*> fresh = std::span(outlet.frames).subspan(outlet.on_wire, outlet.count - outlet.on_wire);
+[[gnu::noinline]] void Egress::put_on_wire(Outlet& outlet) noexcept {
+  const std::span<rte_mbuf*> fresh =
+      std::span(outlet.frames).subspan(outlet.on_wire, outlet.count - outlet.on_wire);
   // While the outlet is stuck there may be no room for a frame that the faults hold back.
   if (fresh.empty() && outlet.count != 0) return;
   if (adapter_.capture) adapter_.capture->record(fresh, Capture::Direction::out);
@@ -37,15 +38,16 @@ void Egress::put_on_wire(Outlet& outlet) noexcept {
 
   std::array<rte_mbuf*, kBurst> in{};
   std::ranges::copy(fresh, in.begin());
-  const std::size_t out =
-      outlet.faults->apply(std::span(in).first(fresh.size()), std::span(outlet.frames).subspan(outlet.on_wire));
+  const std::size_t out = outlet.faults->apply(std::span(in).first(fresh.size()),
+                                               std::span(outlet.frames).subspan(outlet.on_wire));
   outlet.count = outlet.on_wire + static_cast<std::uint32_t>(out);
   outlet.faults_hold_frames = outlet.faults->holds_frames();
 }
 
 void Egress::flush(bool local) noexcept {
   Outlet& outlet = outlets_[local];
-  if (!plain_wire_) [[unlikely]] put_on_wire(outlet);
+  if (!plain_wire_) [[unlikely]]
+    put_on_wire(outlet);
 
   const std::span<rte_mbuf*> frames = std::span(outlet.frames).first(outlet.count);
   std::size_t taken = 0;

@@ -8,11 +8,11 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <utility>
 
 #include "base/pinned.hpp"
 #include "softnic/port/faults.hpp"
 #include "softnic/roce/adapter.hpp"
+#include "softnic/roce/frame_cache.hpp"
 #include "softnic/roce/path.hpp"
 #include "softnic/tally.hpp"
 
@@ -52,14 +52,14 @@ class Egress : Pinned {
   // draft. There is none if the pool is empty.
   [[nodiscard]] std::optional<Draft> draft(const Path& path, const Heading& heading,
                                            std::uint32_t payload_bytes) noexcept {
-    if (frame_ == nullptr) frame_ = rte_pktmbuf_alloc(pool_);
-    if (frame_ == nullptr) [[unlikely]]
+    rte_mbuf* frame = spares_.next();
+    if (frame == nullptr) [[unlikely]]
       return std::nullopt;
     const std::uint32_t extension_bytes = wire::kShapes[heading.opcode].extension_bytes;
     const std::uint32_t pad = -payload_bytes % 4;
     const std::uint32_t after_bth = extension_bytes + payload_bytes + pad;
 
-    auto* start = rte_pktmbuf_mtod(frame_, std::byte*);
+    auto* start = rte_pktmbuf_mtod(frame, std::byte*);
     std::byte* bth =
         path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
     std::byte* extensions = bth + sizeof(wire::Bth);
@@ -73,13 +73,13 @@ class Egress : Pinned {
               .destination = swap32(heading.qp_number),
               .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
           });
-    frame_->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
-    frame_->data_len = static_cast<std::uint16_t>(frame_->pkt_len);
+    frame->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
+    frame->data_len = static_cast<std::uint16_t>(frame->pkt_len);
     return Draft{extensions, {extensions + extension_bytes, payload_bytes}};
   }
 
   void send(const Path& path) noexcept {
-    rte_mbuf* frame = std::exchange(frame_, nullptr);
+    rte_mbuf* frame = spares_.take();
     std::byte* ip = rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset;
     const std::uint32_t covered = frame->pkt_len - wire::kIpOffset - wire::kIcrcBytes;
     store(ip + covered, icrc({ip, covered}, path.version()));
@@ -88,6 +88,9 @@ class Egress : Pinned {
     tally_.add(Counter::tx_packets);
     tally_.add(Counter::tx_bytes, frame->pkt_len);
   }
+
+  // Takes a frame that has come in and been dealt with. Not between a draft and its send.
+  void recycle(rte_mbuf* frame) noexcept { spares_.recycle(frame); }
 
   // Sends as many of these whole frames to the port as there is room for.
   void relay(Inbox& frames) noexcept {
@@ -98,9 +101,8 @@ class Egress : Pinned {
 
   [[nodiscard]] bool idle() const noexcept { return outlets_[0].idle() && outlets_[1].idle(); }
   void flush() noexcept {
-    for (const bool local : {false, true}) {
-      if (!outlets_[local].idle()) flush(local);
-    }
+    if (!outlets_[0].idle()) flush(false);
+    if (!outlets_[1].idle()) flush(true);
   }
   // Drops the frames that have found no room for a long time, as a switch would: behind them, other
   // queue pairs could wait for ever with no timer running.
@@ -123,13 +125,12 @@ class Egress : Pinned {
   void put_on_wire(Outlet& outlet) noexcept;
   static void discard(Outlet& outlet) noexcept;
 
-  rte_mbuf* frame_ = nullptr;  // of the draft
-  rte_mempool* pool_;
   Tally& tally_;
   Adapter& adapter_;
   Engine& engine_;
   bool plain_wire_;  // no capture and no faults
   std::array<Outlet, 2> outlets_;
+  FrameCache spares_;
 };
 
 }  // namespace manaq::softnic

@@ -29,7 +29,8 @@ std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
 Engine::Engine(Adapter& adapter, std::uint32_t index)
     : adapter_(adapter), egress_(adapter, *this, tally_, index) {}
 
-void Engine::poll() noexcept {
+[[gnu::flatten]] void Engine::poll() noexcept {
+  if (holder_ != nullptr && --polls_to_hold_ == 0) release_ack();
   receive_from_port();
   if (!inbox_.empty()) {
     std::array<rte_mbuf*, kBurst> frames;  // NOLINT(*-member-init): take() fills it
@@ -42,7 +43,7 @@ void Engine::poll() noexcept {
   if (first_ready_ != nullptr || !egress_.idle()) transmit();
 }
 
-Activity Engine::poll_round() noexcept {
+[[gnu::cold]] Activity Engine::poll_round() noexcept {
   const auto packets = [this] {
     return tally_.counters()[raw(Counter::rx_packets)] +
            tally_.counters()[raw(Counter::tx_packets)] + host_frames_;
@@ -50,9 +51,15 @@ Activity Engine::poll_round() noexcept {
   const std::uint64_t before = packets();
   for (std::uint32_t i = 0; i < kPollsPerChore; ++i) poll();
   if (packets() != before) return Activity::busy;
-  const bool waiting = first_ready_ != nullptr || !watched_.empty() || !egress_.idle() ||
-                       !adapter_.from_host.empty();
+  const bool waiting = first_ready_ != nullptr || holder_ != nullptr || !watched_.empty() ||
+                       !egress_.idle() || !adapter_.from_host.empty();
   return waiting ? Activity::waiting : Activity::idle;
+}
+
+[[gnu::noinline]] void Engine::release_ack() noexcept {
+  if (holder_ == nullptr) return;
+  std::exchange(holder_, nullptr)->release_ack();
+  transmit();
 }
 
 void Engine::receive_from_port() noexcept {
@@ -75,14 +82,15 @@ void Engine::receive_from_port() noexcept {
 
 // What is for nobody is ours to count.
 Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
-  const std::optional<IpVersion> version = roce_version(bytes_in(frame));
-  if (!version) return *this;
-  const std::uint32_t number = swap32(bth_of(bytes_in(frame), *version).destination) & Psn::kMax;
+  const bool ipv4 = is_roce<IpVersion::v4>(bytes_in(frame));
+  if (!ipv4 && !is_roce<IpVersion::v6>(bytes_in(frame))) return *this;
+  const IpVersion version = ipv4 ? IpVersion::v4 : IpVersion::v6;
+  const std::uint32_t number = swap32(bth_of(bytes_in(frame), version).destination) & Psn::kMax;
   Engine* owner = adapter_.qps.owner(number / hw::kIdsPerQp);
   return owner != nullptr ? *owner : *this;
 }
 
-std::size_t Engine::forward(std::span<rte_mbuf* const> frames) noexcept {
+[[gnu::noinline]] std::size_t Engine::forward(std::span<rte_mbuf* const> frames) noexcept {
   std::size_t done = 0;
   while (done < frames.size()) {
     Engine& addressee = addressee_of(*frames[done]);
@@ -95,43 +103,44 @@ std::size_t Engine::forward(std::span<rte_mbuf* const> frames) noexcept {
   return done;
 }
 
-void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
+[[gnu::noinline, gnu::flatten]] void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
   for (rte_mbuf* frame : frames) {
-    const std::optional<IpVersion> version = roce_version(bytes_in(*frame));
-    if (!version) [[unlikely]] {
-      give_to_host(bytes_in(*frame));
-    } else if (const std::optional<Drop> reason = receive(bytes_in(*frame), *version))
-        [[unlikely]] {
-      tally_.add(*reason);
+    const std::span<const std::byte> bytes = bytes_in(*frame);
+    if (is_roce<IpVersion::v4>(bytes)) [[likely]] {
+      receive<IpVersion::v4>(bytes);
+    } else if (is_roce<IpVersion::v6>(bytes)) {
+      receive<IpVersion::v6>(bytes);
     } else {
-      tally_.add(Counter::rx_packets);
-      tally_.add(Counter::rx_bytes, frame->data_len);
+      give_to_host(bytes);
     }
-    rte_pktmbuf_free_seg(frame);
+    egress_.recycle(frame);
   }
 }
 
-void Engine::give_to_host(std::span<const std::byte> frame) noexcept {
+[[gnu::noinline, gnu::cold]] void Engine::give_to_host(std::span<const std::byte> frame) noexcept {
   HostFrames* host = adapter_.to_host.load(std::memory_order_acquire);
   ++host_frames_;
   if (host == nullptr || !host->deliver(frame)) tally_.add(Drop::not_roce);
 }
 
-inline std::optional<Drop> Engine::receive(std::span<const std::byte> frame,
-                                           IpVersion version) noexcept {
-  if (std::memcmp(frame.data(), &adapter_.mac, sizeof adapter_.mac) != 0) return Drop::wrong_mac;
+template <IpVersion Version>
+bool Engine::receive(std::span<const std::byte> frame) noexcept {
+  if (std::memcmp(frame.data(), &adapter_.mac, sizeof adapter_.mac) != 0)
+    return tally_.drop(Drop::wrong_mac);
   Packet packet;  // NOLINT(*-member-init): parse() fills it
-  if (const auto reason = version == IpVersion::v4 ? parse<IpVersion::v4>(frame, packet)
-                                                   : parse<IpVersion::v6>(frame, packet)) {
-    return reason;
-  }
-  if (!adapter_.gids.is_destination_of(packet)) return Drop::wrong_ip;
+  if (!parse<Version>(frame, packet, tally_)) return false;
+  if (!adapter_.gids.is_destination_of(packet)) return tally_.drop(Drop::wrong_ip);
   QueuePair* qp = adapter_.qps.find(packet.qp_number / hw::kIdsPerQp, *this);
-  if (qp == nullptr || qp->number() != packet.qp_number) return Drop::unknown_qp;
-  return qp->receive(packet);
+  if (qp == nullptr || qp->number() != packet.qp_number) return tally_.drop(Drop::unknown_qp);
+  if (!qp->receive(packet)) [[unlikely]]
+    return false;
+  tally_.add(Counter::rx_packets);
+  tally_.add(Counter::rx_bytes, frame.size());
+  return true;
 }
 
-void Engine::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
+[[gnu::flatten]] void Engine::ring(hw::DoorbellPageId page, std::uint32_t offset,
+                                   std::uint64_t value) noexcept {
   if (!ring_queue(page, offset, value)) [[unlikely]]
     tally_.add(Drop::bad_doorbell);
   if (offset == hw::kSqDoorbell) transmit();
@@ -152,13 +161,13 @@ inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
   return qp != nullptr && qp->page() == page && qp->ring(offset, value);
 }
 
-void Engine::transmit() noexcept {
+[[gnu::noinline, gnu::flatten]] void Engine::transmit() noexcept {
   unsigned bursts = kBurstsPerTurn;
   for (unsigned visits = kVisitsPerTurn; first_ready_ != nullptr && visits != 0; --visits) {
-    QueuePair& qp = *first_ready_;
-    first_ready_ = qp.links.next_ready;
+    auto& qp = static_cast<QueuePair&>(*first_ready_);
+    first_ready_ = qp.next_ready_;
     if (first_ready_ == nullptr) ready_end_ = &first_ready_;
-    qp.links.ready = false;
+    qp.ready_ = false;
     if (qp.transmit()) continue;
 
     // It ran out of room. It goes to the back, so that the others get their turn.
@@ -169,15 +178,20 @@ void Engine::transmit() noexcept {
   egress_.flush();
 }
 
-void Engine::run_timers() noexcept {
+void Engine::start_watching(Scheduled& qp) noexcept {
+  qp.watched_ = true;
+  watched_.push_back(&qp);
+}
+
+[[gnu::noinline]] void Engine::run_timers() noexcept {
   if (watched_.empty() && egress_.idle()) return;
   const Time now = adapter_.clock.now();
   if (now < next_timer_scan_) return;
   next_timer_scan_ = now + kScanInterval + kScanIntervalPerQp * watched_.size();
   egress_.expire(now);
-  std::erase_if(watched_, [&](QueuePair* qp) {
-    qp->links.watched = qp->tick(now);
-    return !qp->links.watched;
+  std::erase_if(watched_, [&](Scheduled* qp) {
+    qp->watched_ = static_cast<QueuePair*>(qp)->tick(now);
+    return !qp->watched_;
   });
 }
 
@@ -189,24 +203,15 @@ void Engine::attach(QueuePair& qp) noexcept {
 }
 
 void Engine::detach(QueuePair& qp) noexcept {
+  if (holder_ == &qp) release_ack();
   --qps_;
   adapter_.qps.remove(qp.number() / hw::kIdsPerQp);
-  if (qp.links.watched) std::erase(watched_, &qp);
-  if (!qp.links.ready) return;
-  QueuePair** link = &first_ready_;
-  while (*link != &qp) link = &(*link)->links.next_ready;
-  *link = qp.links.next_ready;
+  if (qp.watched_) std::erase(watched_, &qp);
+  if (!qp.ready_) return;
+  Scheduled** link = &first_ready_;
+  while (*link != &qp) link = &(*link)->next_ready_;
+  *link = qp.next_ready_;
   if (*link == nullptr) ready_end_ = link;
-}
-
-void Engine::schedule(QueuePair& qp) noexcept {
-  if (std::exchange(qp.links.ready, true)) return;
-  qp.links.next_ready = nullptr;
-  *std::exchange(ready_end_, &qp.links.next_ready) = &qp;
-}
-
-void Engine::watch(QueuePair& qp) noexcept {
-  if (!std::exchange(qp.links.watched, true)) watched_.push_back(&qp);
 }
 
 }  // namespace manaq::softnic

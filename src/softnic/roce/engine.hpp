@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/pinned.hpp"
@@ -19,6 +20,14 @@ enum class Activity : std::uint8_t {
   idle,
   waiting,  // for an answer, for a timer or for room
   busy,
+};
+
+// A queue pair's place in its engine's lists.
+class Scheduled : Pinned {
+  friend class Engine;
+  Scheduled* next_ready_ = nullptr;
+  bool ready_ = false;
+  bool watched_ = false;
 };
 
 // One thread's share of the adapter: it moves the packets of the queue pairs on its doorbell pages.
@@ -39,9 +48,26 @@ class Engine : Pinned {
   void detach(QueuePair& qp) noexcept;
 
   // The queue pair has something to send.
-  void schedule(QueuePair& qp) noexcept;
+  void schedule(Scheduled& qp) noexcept {
+    if (std::exchange(qp.ready_, true)) return;
+    qp.next_ready_ = nullptr;
+    *std::exchange(ready_end_, &qp.next_ready_) = &qp;
+  }
   // The queue pair waits for an answer, or for a delay to pass.
-  void watch(QueuePair& qp) noexcept;
+  void watch(Scheduled& qp) noexcept {
+    if (!qp.watched_) start_watching(qp);
+  }
+
+  // Keeps an ACK back for a few polls, so that the program's answer to the message can go first:
+  // the peer then need not deal with the ACK on the way to it. False if one is held already.
+  [[nodiscard]] bool hold_ack(QueuePair& qp) noexcept {
+    if (holder_ != nullptr) return false;
+    holder_ = &qp;
+    polls_to_hold_ = kPollsToHoldAck;
+    return true;
+  }
+  // Sends a held ACK now: its queue pair is about to stop.
+  void release_ack() noexcept;
 
   // Hands frames to the engines whose queue pairs they are for. Returns how many found room.
   std::size_t forward(std::span<rte_mbuf* const> frames) noexcept;
@@ -52,22 +78,27 @@ class Engine : Pinned {
   [[nodiscard]] const Tally& tally() const noexcept { return tally_; }
 
  private:
+  static constexpr std::uint32_t kPollsToHoldAck = 4;
+
   void receive_from_port() noexcept;
   void receive(std::span<rte_mbuf*> frames) noexcept;
-  [[nodiscard]] std::optional<Drop> receive(std::span<const std::byte> frame,
-                                            IpVersion version) noexcept;
+  template <IpVersion Version>
+  bool receive(std::span<const std::byte> frame) noexcept;
   void give_to_host(std::span<const std::byte> frame) noexcept;
   [[nodiscard]] Engine& addressee_of(const rte_mbuf& frame) noexcept;
   [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
                                 std::uint64_t value) noexcept;
+  void start_watching(Scheduled& qp) noexcept;
   void run_timers() noexcept;
   void transmit() noexcept;
 
   Adapter& adapter_;
   // A round-robin list of the queue pairs with something to send, linked through themselves.
-  QueuePair* first_ready_ = nullptr;
-  QueuePair** ready_end_ = &first_ready_;
-  std::vector<QueuePair*> watched_;
+  Scheduled* first_ready_ = nullptr;
+  Scheduled** ready_end_ = &first_ready_;
+  QueuePair* holder_ = nullptr;
+  std::uint32_t polls_to_hold_ = 0;
+  std::vector<Scheduled*> watched_;
   std::size_t qps_ = 0;
   std::uint32_t polls_ = 0;
   std::uint64_t host_frames_ = 0;

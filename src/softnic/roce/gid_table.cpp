@@ -12,7 +12,8 @@ void GidTable::add(const IpAddress& address) {
     ++slots_[index].uses;
     return;
   }
-  auto* slot = std::ranges::find_if(slots_, [](const Slot& candidate) { return candidate.uses == 0; });
+  auto* slot =
+      std::ranges::find_if(slots_, [](const Slot& candidate) { return candidate.uses == 0; });
   require(slot != slots_.end(), "the GID table is full");
   std::ranges::copy(halves, slot->halves.begin());
   slot->uses = 1;

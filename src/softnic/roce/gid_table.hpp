@@ -21,7 +21,9 @@ class GidTable : Pinned {
   void remove(const IpAddress& address);
   void clear() noexcept;
 
-  [[nodiscard]] bool contains(const IpAddress& address) const noexcept { return contains(halves_of(address)); }
+  [[nodiscard]] bool contains(const IpAddress& address) const noexcept {
+    return contains(halves_of(address));
+  }
 
   [[nodiscard]] bool is_destination_of(const Packet& packet) const noexcept {
     if (packet.version == IpVersion::v4) {
@@ -38,14 +40,19 @@ class GidTable : Pinned {
     std::atomic<std::uint32_t> uses = 0;
   };
 
-  static Halves halves_of(const IpAddress& address) noexcept { return std::bit_cast<Halves>(address); }
+  static Halves halves_of(const IpAddress& address) noexcept {
+    return std::bit_cast<Halves>(address);
+  }
 
-  [[nodiscard]] bool contains(const Halves& address) const noexcept { return find(address) != slots_.size(); }
+  [[nodiscard]] bool contains(const Halves& address) const noexcept {
+    return find(address) != slots_.size();
+  }
   [[nodiscard]] std::size_t find(const Halves& address) const noexcept {
     std::size_t index = 0;
     for (const Slot& slot : slots_) {
-      if (slot.uses.load(std::memory_order_acquire) != 0 && slot.halves[1].load(std::memory_order_relaxed) == address[1] &&
-          slot.halves[0].load(std::memory_order_relaxed) == address[0]) {
+      if (slot.uses.load(std::memory_order_acquire) != 0 &&
+          slot.halves[1].load(std::memory_order_relaxed) == address[1] &&
+          slot.halves[0].load(std::memory_order_relaxed) == address[0]) [[likely]] {
         break;
       }
       ++index;

@@ -105,8 +105,10 @@ template <IpVersion Version>
     if (i == 0) block ^= _mm_cvtsi32_si128(-1);  // the CRC register starts as ones
     sum ^= weigh(block, row[blocks - 1 - i]);
   }
-  for (std::size_t i = kMaskedBlocks; i < blocks; ++i) {
-    sum ^= weigh(load_block(start + i * kBlockBytes), row[blocks - 1 - i]);
+  const std::byte* block = start + kMask.bytes;
+  for (const Factors* factors = &row[blocks - kMaskedBlocks]; factors != row.data();
+       block += kBlockBytes) {
+    sum ^= weigh(load_block(block), *--factors);
   }
   return reduce(sum);
 }

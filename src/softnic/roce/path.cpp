@@ -8,7 +8,8 @@ Path::Path(const Ends& ends) noexcept
   const bool ipv4 = version_ == IpVersion::v4;
   store(&headers_[offsetof(rte_ether_hdr, dst_addr)], ends.destination_mac);
   store(&headers_[offsetof(rte_ether_hdr, src_addr)], ends.source_mac);
-  store(&headers_[offsetof(rte_ether_hdr, ether_type)], swap16(ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6));
+  store(&headers_[offsetof(rte_ether_hdr, ether_type)],
+        swap16(ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6));
 
   std::byte* ip = &headers_[wire::kIpOffset];
   const auto traffic_class = static_cast<std::uint8_t>(ends.dscp << 2);

@@ -54,7 +54,8 @@ class Path {
       const rte_be16_t length = swap16(static_cast<std::uint16_t>(wire::kIpv4Bytes + udp_bytes));
       const std::uint32_t sum = sum_without_length_ + length;
       store(ip + offsetof(rte_ipv4_hdr, total_length), length);
-      store(ip + offsetof(rte_ipv4_hdr, hdr_checksum), static_cast<std::uint16_t>(~(sum + (sum >> 16))));
+      store(ip + offsetof(rte_ipv4_hdr, hdr_checksum),
+            static_cast<std::uint16_t>(~(sum + (sum >> 16))));
     } else {
       store(ip + offsetof(rte_ipv6_hdr, payload_len), udp_length);
     }

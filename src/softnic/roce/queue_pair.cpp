@@ -2,26 +2,29 @@
 
 #include <utility>
 
-#include "hw/doorbell.hpp"
-
 namespace manaq::softnic {
 namespace {
 
 hw::Cqe error_cqe(hw::Fault fault, Psn psn = {}) noexcept {
-  return {.kind = raw(hw::CqeType::error) | hw::cqe::Error::with(raw(fault)), .sequence = psn.value()};
+  return {.kind = raw(hw::CqeType::error) | hw::cqe::Error::with(raw(fault)),
+          .sequence = psn.value()};
 }
 
 }  // namespace
 
 QueuePair::QueuePair(Engine& engine, Parts parts)
-    : engine_(engine), memory_(engine.adapter().keys, engine.adapter().dma, parts.domain), parts_(std::move(parts)) {
+    : engine_(engine),
+      memory_(engine.adapter().keys, engine.adapter().dma, parts.domain),
+      parts_(std::move(parts)) {
   engine.make_room();
   engine.attach(*this);
 }
 
 QueuePair::~QueuePair() { engine_.detach(*this); }
 
-void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn, Psn sq_psn) noexcept {
+void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn,
+                        Psn sq_psn) noexcept {
+  engine_.release_ack();
   const ibv_qp_state before = std::exchange(state_, state);
   attributes_ = attributes;
   if (state == IBV_QPS_RESET) reset();
@@ -41,51 +44,6 @@ void QueuePair::reset() noexcept {
   requester_.start({});
   datagrams_.reset();
   send_side_reported_ = receive_side_reported_ = false;
-}
-
-bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {
-  if (state_ == IBV_QPS_RESET) return false;
-  const hw::QueueId id{static_cast<std::uint32_t>(hw::doorbell::Queue::of(value))};
-  const bool for_reads = is_rc() && hw::from_receive_queue(id) == reads().source();
-  if (offset == hw::kSqDoorbell) {
-    if (hw::from_send_queue(id) != sends().source() || !sends().ring(value)) return false;
-    engine_.schedule(*this);
-  } else if (offset == hw::kRqDoorbell) {
-    if (!for_reads && hw::from_receive_queue(id) != receives().source()) return false;
-    if (!(for_reads ? reads() : receives()).ring(value)) return false;
-  } else if (offset == hw::kPsnDoorbell && for_reads) {
-    if (!send_side_reported_) requester_.arm(Psn(static_cast<std::uint32_t>(hw::doorbell::Tail::of(value))));
-  } else {
-    return false;
-  }
-  if (state_ == IBV_QPS_ERR) [[unlikely]] report_flushes();
-  return true;
-}
-
-std::optional<Drop> QueuePair::receive(const Packet& packet) noexcept {
-  using wire::Kind;
-  const Kind kind = packet.shape.kind;
-  if (kind == Kind::congestion_notice) [[unlikely]] {
-    count(Counter::cnps_received);
-    return std::nullopt;
-  }
-  if ((kind == Kind::datagram) == is_rc()) return Drop::qp_type;
-  if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) return Drop::qp_state;
-  if (!is_rc()) return datagrams_.receive(packet);
-  if (!attributes_.path.is_return_of(packet)) return Drop::wrong_peer;
-  if (kind <= Kind::other_request) return responder_.receive(packet);
-  if (state_ != IBV_QPS_RTS) return Drop::qp_state;
-  return requester_.receive(packet);
-}
-
-bool QueuePair::transmit() noexcept {
-  if (!is_rc()) return state_ != IBV_QPS_RTS || datagrams_.transmit();
-  // Either half can end in ERR.
-  const auto request = [this] { return state_ != IBV_QPS_RTS || requester_.transmit(); };
-  const auto respond = [this] { return (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) || responder_.transmit(); };
-  if (responder_goes_first_ ? respond() && request() : request() && respond()) return true;
-  responder_goes_first_ = !responder_goes_first_;  // so that neither starves the other
-  return false;
 }
 
 void QueuePair::fail(Blame blame, hw::Fault fault) noexcept {
@@ -111,11 +69,13 @@ void QueuePair::report_flushes() noexcept {
 
 void QueuePair::report_send_side(hw::Fault fault) noexcept {
   if (!parts_.error_cqes || sends().empty() || std::exchange(send_side_reported_, true)) return;
-  send_cq().push(sends().source(), error_cqe(fault, is_rc() ? requester_.oldest_psn() : datagrams_.next_psn()));
+  send_cq().push(sends().source(),
+                 error_cqe(fault, is_rc() ? requester_.oldest_psn() : datagrams_.next_psn()));
 }
 
 void QueuePair::report_receive_side(hw::Fault fault) noexcept {
-  if (!parts_.error_cqes || receives().empty() || std::exchange(receive_side_reported_, true)) return;
+  if (!parts_.error_cqes || receives().empty() || std::exchange(receive_side_reported_, true))
+    return;
   parts_.receive_cq->push(receives().source(), error_cqe(fault));
 }
 

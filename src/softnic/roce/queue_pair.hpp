@@ -5,9 +5,8 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
-#include "base/pinned.hpp"
+#include "hw/doorbell.hpp"
 #include "hw/faults.hpp"
 #include "hw/transitions.hpp"
 #include "softnic/function/keys.hpp"
@@ -43,7 +42,7 @@ struct Attributes {
 enum class Blame : std::uint8_t { oldest_send, oldest_receive, nobody };
 
 // The device's end of a queue pair: its queues and state, which the transport's parts work on.
-class QueuePair : Pinned {
+class QueuePair : public Scheduled {
  public:
   struct Parts {
     hw::QpKind kind;
@@ -59,13 +58,6 @@ class QueuePair : Pinned {
     bool error_cqes;
   };
 
-  // The engine's.
-  struct Links {
-    QueuePair* next_ready = nullptr;
-    bool ready = false;
-    bool watched = false;
-  };
-
   QueuePair(Engine& engine, Parts parts);
   ~QueuePair();
 
@@ -74,11 +66,15 @@ class QueuePair : Pinned {
 
   // False if the doorbell makes no sense.
   [[nodiscard]] bool ring(std::uint32_t offset, std::uint64_t value) noexcept;
-  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+  // False if the packet is dropped.
+  [[nodiscard]] bool receive(const Packet& packet) noexcept;
   // False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
+  void release_ack() noexcept { responder_.release_ack(); }
   // False once no timer runs.
-  [[nodiscard]] bool tick(Time now) noexcept { return state_ == IBV_QPS_RTS && requester_.tick(now); }
+  [[nodiscard]] bool tick(Time now) noexcept {
+    return state_ == IBV_QPS_RTS && requester_.tick(now);
+  }
 
   // Moves the queue pair to ERR.
   [[gnu::cold]] void fail(Blame blame, hw::Fault fault) noexcept;
@@ -103,9 +99,10 @@ class QueuePair : Pinned {
   [[nodiscard]] WorkQueue& reads() noexcept { return parts_.reads; }
   [[nodiscard]] CompletionQueue& send_cq() const noexcept { return *parts_.send_cq; }
 
+  [[nodiscard, gnu::cold]] bool drop(Drop reason) const noexcept {
+    return engine_.tally().drop(reason);
+  }
   void count(Counter counter) const noexcept { engine_.tally().add(counter); }
-
-  Links links;
 
  private:
   [[nodiscard]] bool is_rc() const noexcept { return parts_.kind == hw::QpKind::rc; }
@@ -127,9 +124,61 @@ class QueuePair : Pinned {
   Responder responder_{*this};
 };
 
+inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {
+  if (state_ == IBV_QPS_RESET) return false;
+  const hw::QueueId id{static_cast<std::uint32_t>(hw::doorbell::Queue::of(value))};
+  const bool for_reads = is_rc() && hw::from_receive_queue(id) == reads().source();
+  if (offset == hw::kSqDoorbell) {
+    if (hw::from_send_queue(id) != sends().source() || !sends().ring(value)) return false;
+    responder_.expect_answer();
+    engine_.schedule(*this);
+  } else if (offset == hw::kRqDoorbell) {
+    if (!for_reads && hw::from_receive_queue(id) != receives().source()) return false;
+    if (!(for_reads ? reads() : receives()).ring(value)) return false;
+  } else if (offset == hw::kPsnDoorbell && for_reads) {
+    if (!send_side_reported_)
+      requester_.arm(Psn(static_cast<std::uint32_t>(hw::doorbell::Tail::of(value))));
+  } else {
+    return false;
+  }
+  if (state_ == IBV_QPS_ERR) [[unlikely]]
+    report_flushes();
+  return true;
+}
+
+inline bool QueuePair::receive(const Packet& packet) noexcept {
+  using wire::Kind;
+  const Kind kind = packet.shape.kind;
+  if (kind == Kind::congestion_notice) [[unlikely]] {
+    count(Counter::cnps_received);
+    return true;
+  }
+  if ((kind == Kind::datagram) == is_rc()) return drop(Drop::qp_type);
+  if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) return drop(Drop::qp_state);
+  if (!is_rc()) return datagrams_.receive(packet);
+  if (!attributes_.path.is_return_of(packet)) return drop(Drop::wrong_peer);
+  if (kind <= Kind::other_request) return responder_.receive(packet);
+  if (state_ != IBV_QPS_RTS) return drop(Drop::qp_state);
+  return requester_.receive(packet);
+}
+
+inline bool QueuePair::transmit() noexcept {
+  if (!is_rc()) return state_ != IBV_QPS_RTS || datagrams_.transmit();
+  // Either half can end in ERR.
+  const auto request = [this] { return state_ != IBV_QPS_RTS || requester_.transmit(); };
+  const auto respond = [this] {
+    return !responder_.has_work() || (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) ||
+           responder_.transmit();
+  };
+  if (responder_goes_first_ ? respond() && request() : request() && respond()) return true;
+  responder_goes_first_ = !responder_goes_first_;  // so that neither starves the other
+  return false;
+}
+
 // The codes for memory that a WQE names.
 constexpr hw::Fault send_fault(Denial denial) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::send_key, hw::Fault::send_rights, hw::Fault::send_range};
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::send_key, hw::Fault::send_rights,
+                               hw::Fault::send_range};
   return kFaults[raw(denial)];
 }
 constexpr hw::Fault receive_fault(Denial denial) noexcept {

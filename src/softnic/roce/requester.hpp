@@ -33,7 +33,7 @@ class Requester {
   [[nodiscard]] bool transmit() noexcept;
 
   // requester_responses.cpp
-  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+  [[nodiscard]] bool receive(const Packet& packet) noexcept;
   // The driver wants a CQE once everything through `psn` is done.
   void arm(Psn psn) noexcept;
   // Writes that CQE, asked for or not, if there is anything new to say.
@@ -74,9 +74,14 @@ class Requester {
   enum class Step : std::uint8_t { done, no_room, waiting };
 
   [[nodiscard]] hw::Fault decode(Request& request) const noexcept;
-  [[nodiscard]] Step send_data(const Request& request) noexcept;
-  [[nodiscard]] Step send_read(const Request& request) noexcept;
-  [[nodiscard]] hw::Fault check_scatter_list(const Request& request, std::uint32_t& end) const noexcept;
+  [[nodiscard]] Step send_request(const Request& request) noexcept;
+  template <bool Whole>
+  [[nodiscard]] Step send_packet(const Request& request, std::uint32_t index) noexcept;
+  // These two take a copy, so that a short message's request can stay in registers.
+  [[nodiscard]] Step send_packets(Request request) noexcept;
+  [[nodiscard]] Step send_read(Request request) noexcept;
+  [[nodiscard]] hw::Fault check_scatter_list(const Request& request,
+                                             std::uint32_t& end) const noexcept;
   [[nodiscard]] Step fail_at_cursor(hw::Fault fault) noexcept;
   void sent_up_to(Psn end) noexcept;
 

@@ -12,18 +12,19 @@ constexpr std::uint32_t kQuickGrowthUntil = 16;
 
 }  // namespace
 
-std::optional<Drop> Requester::receive(const Packet& packet) noexcept {
-  if (packet.psn - unacked_ >= sent_end_ - unacked_) return Drop::stale_response;
+[[gnu::flatten]] bool Requester::receive(const Packet& packet) noexcept {
+  if (packet.psn - unacked_ >= sent_end_ - unacked_) return qp_->drop(Drop::stale_response);
   if (packet.shape.kind == wire::Kind::acknowledge) {
     on_acknowledge(packet);
   } else {
     on_read_response(packet);
   }
-  return std::nullopt;
+  return true;
 }
 
 void Requester::on_acknowledge(const Packet& packet) noexcept {
-  const auto syndrome = static_cast<std::uint8_t>(swap32(packet.extension<wire::Aeth>().word) >> 24);
+  const auto syndrome =
+      static_cast<std::uint8_t>(swap32(packet.extension<wire::Aeth>().word) >> 24);
   const bool is_ack = syndrome <= wire::ack;
   if (!acknowledge_before(packet.psn + (is_ack ? 1 : 0)) || is_ack) return;
 
@@ -31,10 +32,12 @@ void Requester::on_acknowledge(const Packet& packet) noexcept {
     qp_->count(counter);
     qp_->fail(Blame::oldest_send, fault);
   };
-  if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak) return on_rnr_nak(syndrome & wire::kSyndromeCode);
+  if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak)
+    return on_rnr_nak(syndrome & wire::kSyndromeCode);
   switch (syndrome) {
     case wire::nak_sequence: return on_sequence_nak();
-    case wire::nak_invalid_request: return fail(Counter::naks_invalid_request, hw::Fault::nak_invalid_request);
+    case wire::nak_invalid_request:
+      return fail(Counter::naks_invalid_request, hw::Fault::nak_invalid_request);
     case wire::nak_access: return fail(Counter::naks_access, hw::Fault::nak_access);
     case wire::nak_operational: return fail(Counter::naks_operational, hw::Fault::nak_operational);
     default: return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
@@ -42,9 +45,10 @@ void Requester::on_acknowledge(const Packet& packet) noexcept {
 }
 
 // A response is placed by its PSN alone: Linux's rxe answers a resumed READ with "middle".
-void Requester::on_read_response(const Packet& packet) noexcept {
+[[gnu::noinline, gnu::flatten]] void Requester::on_read_response(const Packet& packet) noexcept {
   if (!acknowledge_before(packet.psn)) return;
-  if (packet.shape.kind != wire::Kind::read_response || reads_.empty() || packet.psn < reads_.front().first) {
+  if (packet.shape.kind != wire::Kind::read_response || reads_.empty() ||
+      packet.psn < reads_.front().first) {
     qp_->count(Counter::requester_read_psn_mismatches);
     return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
   }
@@ -58,7 +62,9 @@ void Requester::on_read_response(const Packet& packet) noexcept {
   if (!qp_->reads().measure_receive(read.scatter_position, qp_->traits().receive_sges, extent)) {
     return qp_->fail(Blame::oldest_send, hw::Fault::malformed_receive);
   }
-  if (const Denial denial = qp_->memory().copy(extent.list, hw::local_write, offset, packet.payload); denial != Denial::none) {
+  if (const Denial denial =
+          qp_->memory().copy(extent.list, hw::local_write, offset, packet.payload);
+      denial != Denial::none) {
     qp_->count(Counter::requester_protection_errors);
     return qp_->fail(Blame::oldest_send, send_fault(denial));
   }
@@ -71,15 +77,18 @@ void Requester::on_read_response(const Packet& packet) noexcept {
 
 // The peer has dealt with all before `psn`. False if a READ among that still lacks a response.
 bool Requester::acknowledge_before(Psn psn) noexcept {
-  const Psn reached = reads_.empty() ? psn : std::min(psn, std::max(unacked_, reads_.front().first));
+  const Psn reached =
+      reads_.empty() ? psn : std::min(psn, std::max(unacked_, reads_.front().first));
   if (reached != unacked_) advance_to(reached);
-  if (reached == psn) [[likely]] return true;
+  if (reached == psn) [[likely]]
+    return true;
   on_lost_response();
   return false;
 }
 
 void Requester::advance_to(Psn psn) noexcept {
-  const std::uint32_t growth = window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
+  const std::uint32_t growth =
+      window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
   window_ = std::min(window_ + growth, qp_->engine().adapter().window);
   unacked_ = psn;
   has_lost_packets_ |= retries_used_ != 0;
@@ -104,7 +113,8 @@ inline void Requester::release_done_wqes() noexcept {
   if (frontier_.psn <= unacked_) oldest_ = frontier_;
   while (oldest_.position != frontier_.position) {
     const std::uint32_t shape = sends.read<hw::WqeHeader>(oldest_.position).shape;
-    const std::uint32_t bytes = hw::wqe_bytes(static_cast<hw::OobSize>(hw::wqe::Oob::of(shape)), hw::wqe::Slots::of(shape));
+    const std::uint32_t bytes =
+        hw::wqe_bytes(static_cast<hw::OobSize>(hw::wqe::Oob::of(shape)), hw::wqe::Slots::of(shape));
     if (bytes == 0 || bytes >= frontier_.position - oldest_.position) break;
     const std::uint32_t next = oldest_.position + bytes;
     const Psn next_psn(hw::send::FirstPsn::of(sends.read<hw::SendWqe>(next).control));

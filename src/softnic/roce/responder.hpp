@@ -22,10 +22,14 @@ class Responder {
 
   // responder_requests.cpp
   void start(Psn first) noexcept;
-  [[nodiscard]] std::optional<Drop> receive(const Packet& packet) noexcept;
+  [[nodiscard]] bool receive(const Packet& packet) noexcept;
+  void release_ack() noexcept;
+  // The program has posted a send, so it may well answer the next message too.
+  void expect_answer() noexcept { answer_expected_ = true; }
 
   // responder_transmit.cpp. False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
+  [[nodiscard]] bool has_work() const noexcept { return reply_ || !reads_.empty(); }
 
  private:
   // A READ that is being answered.
@@ -50,7 +54,7 @@ class Responder {
   [[nodiscard]] bool on_send(const Packet& packet) noexcept;
   [[nodiscard]] bool on_write(const Packet& packet) noexcept;
   void on_read(const Packet& packet) noexcept;
-  [[nodiscard]] std::optional<Drop> on_duplicate(const Packet& packet) noexcept;
+  [[nodiscard]] bool on_duplicate(const Packet& packet) noexcept;
   [[nodiscard]] Read read_for(const Packet& packet) const noexcept;
 
   void reply(std::uint8_t syndrome) noexcept;
@@ -62,12 +66,14 @@ class Responder {
 
   QueuePair* qp_;
   Psn expected_;
-  std::uint32_t msn_ = 0;  // counts the requests that are complete
+  std::uint32_t msn_ = 0;                       // counts the requests that are complete
   wire::Kind under_way_ = wire::Kind::unknown;  // the message whose last packet is still to come
   std::uint32_t received_ = 0;                  // of that message
   hw::Sge target_{};                            // of a WRITE
   // One reply stands for all since the last: it is sent at the end of the burst.
   std::optional<std::uint8_t> reply_;
+  bool answer_expected_ = false;
+  bool ack_held_ = false;
   bool awaiting_retry_ = false;  // the peer has been sent a NAK for `expected_`
   std::optional<Failure> failure_;
   SmallQueue<Read, kMaxReadsInFlight> reads_;  // by PSN

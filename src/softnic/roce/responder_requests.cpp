@@ -21,8 +21,9 @@ void Responder::start(Psn first) noexcept {
   expected_ = first;
 }
 
-std::optional<Drop> Responder::receive(const Packet& packet) noexcept {
-  if (failure_) [[unlikely]] return Drop::qp_state;
+[[gnu::flatten]] bool Responder::receive(const Packet& packet) noexcept {
+  if (failure_) [[unlikely]]
+    return qp_->drop(Drop::qp_state);
   if (packet.psn == expected_) [[likely]] {
     execute(packet);
   } else if (packet.psn < expected_) {
@@ -31,7 +32,7 @@ std::optional<Drop> Responder::receive(const Packet& packet) noexcept {
     qp_->count(Counter::responder_out_of_sequence);
     if (!std::exchange(awaiting_retry_, true)) reply(wire::nak_sequence);
   }
-  return std::nullopt;
+  return true;
 }
 
 inline void Responder::reply(std::uint8_t syndrome) noexcept {
@@ -39,15 +40,17 @@ inline void Responder::reply(std::uint8_t syndrome) noexcept {
   qp_->engine().schedule(*qp_);
 }
 
-bool Responder::refuse(wire::Syndrome nak, Blame blame, hw::Fault fault) noexcept {
+[[gnu::noinline]] bool Responder::refuse(wire::Syndrome nak, Blame blame,
+                                         hw::Fault fault) noexcept {
   if (fault == hw::Fault::invalid_request) qp_->count(Counter::responder_qp_errors);
   failure_ = {blame, fault};
   reply(nak);
   return false;
 }
 
-bool Responder::refuse_access(Denial denial, bool on_receive) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights, hw::Fault::remote_range};
+[[gnu::noinline]] bool Responder::refuse_access(Denial denial, bool on_receive) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights,
+                               hw::Fault::remote_range};
   qp_->count(Counter::responder_access_errors);
   return on_receive ? refuse(wire::nak_access, Blame::oldest_receive, hw::Fault::receive_rights)
                     : refuse(wire::nak_access, Blame::nobody, kFaults[raw(denial)]);
@@ -64,11 +67,13 @@ inline bool Responder::fits_sequence(const Packet& packet) const noexcept {
 inline void Responder::execute(const Packet& packet) noexcept {
   const wire::Shape& shape = packet.shape;
   // A NAK that has not left yet is out of date, but what came before it still wants its ACK.
-  if (std::exchange(awaiting_retry_, false) && reply_) [[unlikely]] reply_ = wire::ack;
+  if (std::exchange(awaiting_retry_, false) && reply_) [[unlikely]]
+    reply_ = wire::ack;
 
   if (shape.kind == Kind::other_request || !fits_sequence(packet)) [[unlikely]] {
     const bool on_receive = under_way_ == Kind::send || (shape.kind == Kind::send && shape.first);
-    refuse(wire::nak_invalid_request, on_receive ? Blame::oldest_receive : Blame::nobody, hw::Fault::invalid_request);
+    refuse(wire::nak_invalid_request, on_receive ? Blame::oldest_receive : Blame::nobody,
+           hw::Fault::invalid_request);
     return;
   }
   if (shape.kind == Kind::read) return on_read(packet);
@@ -78,7 +83,16 @@ inline void Responder::execute(const Packet& packet) noexcept {
   ++expected_;
   under_way_ = shape.last ? Kind::unknown : shape.kind;
   if (shape.last) ++msn_;
-  if (packet.wants_ack) reply(wire::ack);
+  if (!packet.wants_ack || reply_) return;
+  if (shape.last && std::exchange(answer_expected_, false) && qp_->engine().hold_ack(*qp_)) {
+    ack_held_ = true;
+  } else {
+    reply(wire::ack);
+  }
+}
+
+void Responder::release_ack() noexcept {
+  if (ack_held_ && !reply_) reply(wire::ack);
 }
 
 inline bool Responder::find_receive(WqeExtent& extent) noexcept {
@@ -89,7 +103,8 @@ inline bool Responder::find_receive(WqeExtent& extent) noexcept {
     reply(wire::rnr_nak | qp_->attributes().min_rnr_timer);
     return false;
   }
-  if (receives.measure_receive(receives.head(), qp_->traits().receive_sges, extent)) [[likely]] return true;
+  if (receives.measure_receive(receives.head(), qp_->traits().receive_sges, extent)) [[likely]]
+    return true;
   qp_->count(Counter::malformed_receive_wqes);
   return refuse(wire::nak_operational, Blame::oldest_receive, hw::Fault::malformed_receive);
 }
@@ -100,7 +115,8 @@ inline bool Responder::on_send(const Packet& packet) noexcept {
   const std::uint32_t total = received_ + packet.length();
   if (total > extent.list.length() || total > wire::kMaxMessageBytes) [[unlikely]] {
     qp_->count(Counter::responder_length_errors);
-    return refuse(wire::nak_invalid_request, Blame::oldest_receive, hw::Fault::message_exceeds_receive);
+    return refuse(wire::nak_invalid_request, Blame::oldest_receive,
+                  hw::Fault::message_exceeds_receive);
   }
   const Denial denial = qp_->memory().copy(extent.list, hw::local_write, received_, packet.payload);
   if (denial != Denial::none) [[unlikely]] {
@@ -109,24 +125,29 @@ inline bool Responder::on_send(const Packet& packet) noexcept {
   received_ = total;
   if (packet.shape.last) {
     qp_->count(Counter::rx_send_requests);
-    qp_->complete_receive(extent.end, {.kind = raw(packet.shape.immediate ? hw::CqeType::send_imm : hw::CqeType::send),
-                                       .value = total,
-                                       .sequence = packet.psn.value(),
-                                       .immediate = packet.shape.immediate ? packet.immediate() : 0});
+    qp_->complete_receive(
+        extent.end,
+        {.kind = raw(packet.shape.immediate ? hw::CqeType::send_imm : hw::CqeType::send),
+         .value = total,
+         .sequence = packet.psn.value(),
+         .immediate = packet.shape.immediate ? packet.immediate() : 0});
   }
   return true;
 }
 
 inline bool Responder::on_write(const Packet& packet) noexcept {
   const wire::Shape& shape = packet.shape;
-  const auto invalid = [this] { return refuse(wire::nak_invalid_request, Blame::nobody, hw::Fault::invalid_request); };
+  const auto invalid = [this] {
+    return refuse(wire::nak_invalid_request, Blame::nobody, hw::Fault::invalid_request);
+  };
   if ((qp_->attributes().access & IBV_ACCESS_REMOTE_WRITE) == 0) return invalid();
   WqeExtent extent;
   if (shape.immediate && !find_receive(extent)) return false;
 
   if (shape.first) target_ = remote_memory_of(packet);
   const std::uint32_t total = received_ + packet.length();
-  if (target_.length > wire::kMaxMessageBytes || (shape.last ? total != target_.length : total >= target_.length)) {
+  if (target_.length > wire::kMaxMessageBytes ||
+      (shape.last ? total != target_.length : total >= target_.length)) {
     return invalid();
   }
   const Denial denial = qp_->memory().copy(target_, hw::remote_write, received_, packet.payload);
@@ -152,7 +173,7 @@ Responder::Read Responder::read_for(const Packet& packet) const noexcept {
           .repeated = packet.psn != expected_};
 }
 
-void Responder::on_read(const Packet& packet) noexcept {
+[[gnu::noinline]] void Responder::on_read(const Packet& packet) noexcept {
   const Attributes& attributes = qp_->attributes();
   Read read = read_for(packet);
   // A repeat may be one that the peer no longer waits for, so it neither counts nor keeps its slot.
@@ -162,13 +183,15 @@ void Responder::on_read(const Packet& packet) noexcept {
     if (!reads_[i].repeated) ++unanswered;
     if (reads_[i].repeated && !a_repeat) a_repeat = i;
   }
-  if ((attributes.access & IBV_ACCESS_REMOTE_READ) == 0 || unanswered >= attributes.max_dest_rd_atomic ||
-      packet.length() != 0 || read.rest.length / attributes.mtu >= Psn::kHalfSpace ||
+  if ((attributes.access & IBV_ACCESS_REMOTE_READ) == 0 ||
+      unanswered >= attributes.max_dest_rd_atomic || packet.length() != 0 ||
+      read.rest.length / attributes.mtu >= Psn::kHalfSpace ||
       read.rest.length > wire::kMaxMessageBytes) {
     refuse(wire::nak_invalid_request, Blame::nobody, hw::Fault::invalid_request);
     return;
   }
-  if (const Denial denial = qp_->memory().check(read.rest, hw::remote_read); denial != Denial::none) {
+  if (const Denial denial = qp_->memory().check(read.rest, hw::remote_read);
+      denial != Denial::none) {
     refuse_access(denial, false);
     return;
   }
@@ -181,12 +204,12 @@ void Responder::on_read(const Packet& packet) noexcept {
   qp_->engine().schedule(*qp_);
 }
 
-std::optional<Drop> Responder::on_duplicate(const Packet& packet) noexcept {
+[[gnu::noinline, gnu::cold]] bool Responder::on_duplicate(const Packet& packet) noexcept {
   qp_->count(Counter::responder_duplicates);
   qp_->count(Counter::duplicate_requests);
   if (packet.shape.kind != Kind::read) {
     if (!reply_) reply(wire::ack);
-    return std::nullopt;
+    return true;
   }
 
   // The network can hand up a READ long after its memory is gone, so a bad repeat is no error.
@@ -194,19 +217,19 @@ std::optional<Drop> Responder::on_duplicate(const Packet& packet) noexcept {
   if ((qp_->attributes().access & IBV_ACCESS_REMOTE_READ) == 0 ||
       qp_->attributes().packets_for(read.rest.length) > expected_ - packet.psn ||
       qp_->memory().check(read.rest, hw::remote_read) != Denial::none) {
-    return Drop::stale_read;
+    return qp_->drop(Drop::stale_read);
   }
   std::uint32_t index = 0;
   while (index < reads_.size() && reads_[index].end < read.end) ++index;
   if (index < reads_.size() && reads_[index].end == read.end) {
     if (read.psn < reads_[index].psn) reads_[index] = read;
   } else if (reads_.full()) {
-    return Drop::stale_read;
+    return qp_->drop(Drop::stale_read);
   } else {
     reads_.insert(index, read);
   }
   qp_->engine().schedule(*qp_);
-  return std::nullopt;
+  return true;
 }
 
 }  // namespace manaq::softnic

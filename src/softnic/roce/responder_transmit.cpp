@@ -18,20 +18,23 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
 }  // namespace
 
 // Answers the oldest READ. False if it ran out of room.
-inline bool Responder::answer(Read& read) noexcept {
+[[gnu::noinline, gnu::flatten]] bool Responder::answer(Read& read) noexcept {
   const Attributes& attributes = qp_->attributes();
   Egress& egress = qp_->engine().egress();
   for (; read.psn != read.end; ++read.psn) {
-    if (egress.room(attributes.path.is_local()) == 0) return false;
+    if (egress.room(attributes.path.is_local()) == 0) [[unlikely]]
+      return false;
     const std::uint32_t length = std::min(read.rest.length, attributes.mtu);
     const wire::Opcode opcode = response_opcode(!read.started, read.psn + 1 == read.end);
-    const std::optional<Draft> draft =
-        egress.draft(attributes.path, {.opcode = opcode, .qp_number = attributes.peer, .psn = read.psn}, length);
-    if (!draft) return false;
+    const std::optional<Draft> draft = egress.draft(
+        attributes.path, {.opcode = opcode, .qp_number = attributes.peer, .psn = read.psn}, length);
+    if (!draft) [[unlikely]]
+      return false;
     if (opcode != wire::read_response_middle) store(draft->extensions, aeth(wire::ack, read.msn));
 
     // The memory may have been deregistered since the request was checked.
-    if (const Denial denial = qp_->memory().copy(read.rest, hw::remote_read, 0, draft->payload); denial != Denial::none) {
+    if (const Denial denial = qp_->memory().copy(read.rest, hw::remote_read, 0, draft->payload);
+        denial != Denial::none) {
       if (read.repeated) break;
       expected_ = read.psn;
       reads_.clear();
@@ -47,23 +50,28 @@ inline bool Responder::answer(Read& read) noexcept {
   return true;
 }
 
-bool Responder::transmit() noexcept {
+[[gnu::flatten]] bool Responder::transmit() noexcept {
   while (!reads_.empty()) {
-    if (!answer(reads_.front())) return false;
+    if (!answer(reads_.front())) [[unlikely]]
+      return false;
   }
   if (!reply_) return true;
 
   const Attributes& attributes = qp_->attributes();
   Egress& egress = qp_->engine().egress();
-  if (egress.room(attributes.path.is_local()) == 0) return false;
+  if (egress.room(attributes.path.is_local()) == 0) [[unlikely]]
+    return false;
   const Psn psn = *reply_ == wire::ack ? expected_ - 1 : expected_;
-  const std::optional<Draft> draft =
-      egress.draft(attributes.path, {.opcode = wire::acknowledge, .qp_number = attributes.peer, .psn = psn}, 0);
-  if (!draft) return false;
+  const std::optional<Draft> draft = egress.draft(
+      attributes.path, {.opcode = wire::acknowledge, .qp_number = attributes.peer, .psn = psn}, 0);
+  if (!draft) [[unlikely]]
+    return false;
   store(draft->extensions, aeth(*reply_, msn_));
   egress.send(attributes.path);
   reply_.reset();
-  if (failure_) [[unlikely]] qp_->fail(failure_->blame, failure_->fault);
+  ack_held_ = false;
+  if (failure_) [[unlikely]]
+    qp_->fail(failure_->blame, failure_->fault);
   return true;
 }
 

@@ -14,7 +14,9 @@ class SmallQueue {
   [[nodiscard]] bool empty() const noexcept { return end_ == first_; }
   [[nodiscard]] bool full() const noexcept { return size() == Capacity; }
 
-  [[nodiscard]] Item& operator[](std::uint32_t index) noexcept { return items_[(first_ + index) % Capacity]; }
+  [[nodiscard]] Item& operator[](std::uint32_t index) noexcept {
+    return items_[(first_ + index) % Capacity];
+  }
   [[nodiscard]] Item& front() noexcept { return (*this)[0]; }
   [[nodiscard]] Item& back() noexcept { return (*this)[size() - 1]; }
 

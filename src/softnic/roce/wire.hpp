@@ -69,7 +69,7 @@ struct Aeth {
 };
 
 enum Syndrome : std::uint8_t {
-  ack = 0x1F,  // with no credit count
+  ack = 0x1F,      // with no credit count
   rnr_nak = 0x20,  // plus the timer code
   nak_sequence = 0x60,
   nak_invalid_request = 0x61,
@@ -83,7 +83,8 @@ constexpr std::chrono::microseconds rnr_delay(unsigned code) noexcept {
   const unsigned step = code == 0 ? 32 : code;
   return std::chrono::microseconds((step % 2 == 0 ? 10 : 15) << step / 2);
 }
-static_assert(rnr_delay(0).count() == 655'360 && rnr_delay(3).count() == 30 && rnr_delay(31).count() == 491'520);
+static_assert(rnr_delay(0).count() == 655'360 && rnr_delay(3).count() == 30 &&
+              rnr_delay(31).count() == 491'520);
 
 enum Opcode : std::uint8_t {
   send_first = 0x00,
@@ -136,7 +137,7 @@ enum class Kind : std::uint8_t {
 };
 
 // What an opcode says of its packet.
-struct Shape {
+struct alignas(8) Shape {
   Kind kind = Kind::unknown;
   std::uint8_t extension_bytes = 0;
   bool first = false;
@@ -152,8 +153,10 @@ inline constexpr std::array<Shape, 256> kShapes = [] {
     const bool immediate = last && (bits & 4) != 0;
     const std::uint8_t trailer = immediate ? kImmediateBytes : 0;
     const auto with_reth = static_cast<std::uint8_t>((first ? sizeof(Reth) : 0) + trailer);
-    shapes[data_opcode(send_first, first, last, immediate)] = {Kind::send, trailer, first, last, immediate};
-    shapes[data_opcode(write_first, first, last, immediate)] = {Kind::write, with_reth, first, last, immediate};
+    shapes[data_opcode(send_first, first, last, immediate)] = {Kind::send, trailer, first, last,
+                                                               immediate};
+    shapes[data_opcode(write_first, first, last, immediate)] = {Kind::write, with_reth, first, last,
+                                                                immediate};
   }
   shapes[read_request] = {Kind::read, sizeof(Reth), true, true};
   shapes[read_response_first] = {Kind::read_response, sizeof(Aeth), true, false};
