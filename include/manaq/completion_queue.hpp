@@ -30,6 +30,10 @@ class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
   /// background thread takes over, so keep polling while a peer's READs and WRITEs must be quick.
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
+  /// Has the context woken once, as soon as there is something to poll: at once, if there is now.
+  /// It may also be woken with nothing to poll.
+  void arm() noexcept;
+
   [[nodiscard]] std::uint32_t entries() const noexcept;
 
   /// Whether the device wrote over completions that had not been polled. Every queue pair on this

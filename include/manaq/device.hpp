@@ -89,6 +89,13 @@ class Device : public detail::Handle<driver::Device> {
 class Context : public detail::Handle<driver::Context> {
  public:
   explicit Context(const Device& device);
+
+  /// Sleeps until one of the context's armed completion queues may have something, or `limit` has
+  /// passed, or a signal comes. Returns true for the first. Then poll each queue until it is empty,
+  /// and arm it again.
+  bool wait(std::chrono::milliseconds limit) noexcept;
+  /// For a program's own event loop: readable while `wait` would return true at once.
+  [[nodiscard]] int event_fd() const noexcept;
 };
 
 }  // namespace manaq

@@ -20,6 +20,7 @@ sources += files(
   'control/queue_pair_rings.cpp',
   'control/region.cpp',
   'control/routing.cpp',
+  'control/wakeup.cpp',
   'queues/completion_queue.cpp',
   'queues/queue_pair.cpp',
   'queues/receive_queue.cpp',

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <thread>
 
@@ -17,6 +18,8 @@ using namespace std::chrono_literals;
 // timeout, yet seldom enough that the looks, which may preempt a poller, stay out of its 99.9th
 // percentile.
 constexpr std::chrono::nanoseconds kLookEvery = 10ms;
+// A thread may poll or post once more between arming and sleeping, so the looks then start here.
+constexpr std::chrono::nanoseconds kFirstLook = 25us;
 
 }  // namespace
 
@@ -31,13 +34,15 @@ void Caretaker::take_over(hw::DoorbellPageId page) noexcept {
 void Caretaker::run(const EventFd& stop) noexcept {
   std::array<pollfd, 2> watched{{{stop.get(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
   Pace pace(20us);
+  std::chrono::nanoseconds look_every = kLookEvery;
   for (auto next_look = Pace::Clock::now(); watched[0].revents == 0;) {
-    if (Pace::Clock::now() >= next_look) {
-      function_.borrow_idle_engines();
-      next_look = Pace::Clock::now() + kLookEvery;
-    }
     const bool woken = watched[1].revents != 0 && wake_.clear();
-    std::chrono::nanoseconds pause = kLookEvery;
+    if (woken || Pace::Clock::now() >= next_look) {
+      function_.borrow_idle_engines();
+      look_every = woken ? kFirstLook : std::min(2 * look_every, kLookEvery);
+      next_look = Pace::Clock::now() + look_every;
+    }
+    std::chrono::nanoseconds pause = look_every;
     if (function_.needs_serving()) {
       const Activity activity = function_.serve();
       pause = pace.pause_after(woken ? Activity::busy : activity);

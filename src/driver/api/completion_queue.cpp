@@ -11,6 +11,8 @@ std::size_t CompletionQueue::poll(std::span<ibv_wc> completions) noexcept {
   return object().queue().poll(completions);
 }
 
+void CompletionQueue::arm() noexcept { object().arm(); }
+
 std::uint32_t CompletionQueue::entries() const noexcept { return object().queue().entries(); }
 
 bool CompletionQueue::overflowed() const noexcept { return object().queue().overflowed(); }

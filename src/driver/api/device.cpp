@@ -36,4 +36,8 @@ Counters Device::counters() const { return object().counters(); }
 Context::Context(const Device& device)
     : Handle(std::make_shared<driver::Context>(object_of(device))) {}
 
+bool Context::wait(std::chrono::milliseconds limit) noexcept { return object().wait(limit); }
+
+int Context::event_fd() const noexcept { return object().wakeup().fd(); }
+
 }  // namespace manaq

@@ -33,6 +33,12 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Context> context, std::uint32_t
       queue_({memory_.bytes(), created_.id}, context_->page(),
              [this](queues::QueuePair& qp) { context_->stop(qp.number()); }) {}
 
+void CompletionQueue::arm() noexcept {
+  context_->discard_events();  // a program that never waits must not fill the EQ
+  queue_.arm();
+  if (queue_.has_backlog()) context_->wakeup().signal();
+}
+
 hw::CreateCq::Response CompletionQueue::create() const {
   Device& device = context_->device();
   Region region(device.function(), memory_, memory_.bytes(), Region::Use::ring);

@@ -13,6 +13,8 @@ class CompletionQueue : Pinned {
  public:
   CompletionQueue(std::shared_ptr<Context> context, std::uint32_t min_entries);
 
+  void arm() noexcept;
+
   [[nodiscard]] Context& context() const noexcept { return *context_; }
   [[nodiscard]] hw::CqHandle handle() const noexcept { return created_.cq; }
   [[nodiscard]] queues::CompletionQueue& queue() noexcept { return queue_; }

@@ -1,5 +1,6 @@
 #include "driver/control/context.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -7,10 +8,10 @@
 namespace manaq::driver {
 namespace {
 
-// Vector 0 is the monitor's.
+// Vector 0 is the monitor's. Vector 1 is the Ethernet port's, if that leaves one for contexts.
 std::uint32_t vector_for(hw::DoorbellPageId page, const Function& function) noexcept {
-  const std::uint32_t spare = function.vectors() - 1;
-  return spare == 0 ? 0 : 1 + raw(page) % spare;
+  const std::uint32_t first = std::min(2U, function.vectors() - 1);
+  return first + raw(page) % (function.vectors() - first);
 }
 
 }  // namespace
@@ -20,7 +21,19 @@ Context::Context(std::shared_ptr<Device> device)
       held_(device_->function(),
             {.first = device_->function().channel().call(hw::AllocateResources{}).first}),
       page_(device_->function().bar().doorbell_page(page_id())),
-      events_(device_->rnic(), page_id(), vector_for(page_id(), device_->function())) {}
+      events_(device_->rnic(), page_id(), vector_for(page_id(), device_->function())),
+      wakeup_(device_->function().bus().interrupt(vector_for(page_id(), device_->function()))) {}
+
+bool Context::wait(std::chrono::milliseconds limit) noexcept {
+  const bool woken = wakeup_.wait(limit);
+  discard_events();
+  return woken;
+}
+
+void Context::discard_events() noexcept {
+  if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) return;
+  device_->function().health().give_up("a context's event queue overflowed");
+}
 
 Context::Member::Member(Context& context, std::uint32_t qp_number, hw::QpHandle handle)
     : context_(context), number_(qp_number) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <unordered_map>
 
 #include "base/pinned.hpp"
 #include "driver/control/device.hpp"
+#include "driver/control/wakeup.hpp"
 
 namespace manaq::driver {
 
@@ -29,6 +31,11 @@ class Context : Pinned {
   // When this returns, the device no longer touches the queue pair's buffers.
   void stop(std::uint32_t qp_number) noexcept;
 
+  [[nodiscard]] bool wait(std::chrono::milliseconds limit) noexcept;
+  // The events only name the CQs that have entries, and the caller polls them all.
+  void discard_events() noexcept;
+  [[nodiscard]] const Wakeup& wakeup() const noexcept { return wakeup_; }
+
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] hw::DoorbellPageId page_id() const noexcept { return held_->first; }
   [[nodiscard]] const bus::DoorbellPage& page() const noexcept { return page_; }
@@ -39,6 +46,7 @@ class Context : Pinned {
   Held<hw::FreeResources> held_;
   bus::DoorbellPage page_;
   EventQueue events_;
+  Wakeup wakeup_;
   std::unordered_map<std::uint32_t, hw::QpHandle> qps_;
 };
 

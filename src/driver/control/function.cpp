@@ -17,7 +17,12 @@ Function::Function(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds comm
       channel_(*bus_, bar_, health_, command_timeout) {
   agree_on_version();
   devices_ = channel_.call(hw::ListDevices{});
-  vectors_ = std::clamp(channel_.call(hw::QueryResources{}).vectors, 1U, bus_->vectors());
+  vectors_ = std::min(channel_.call(hw::QueryResources{}).vectors, bus_->vectors());
+  if (vectors_ < 2) {
+    throw Error(std::errc::operation_not_supported,
+                {.action = "open the device",
+                 .cause = fmt::format("it has {} MSI-X vectors, and 2 are needed", vectors_)});
+  }
   for (const hw::DeviceId& id : devices_.devices) {
     if (raw(id.type) != 0) log::debug("the function has a device of type {}", raw(id.type));
   }

@@ -30,9 +30,10 @@ Monitor::~Monitor() {
   function_.health().on_loss({});
 }
 
-Monitor::Watch::Watch(Monitor& monitor, queues::QueuePair& qp) : monitor_(monitor), qp_(qp) {
+Monitor::Watch::Watch(Monitor& monitor, queues::QueuePair& qp, const Wakeup& wakeup)
+    : monitor_(monitor), qp_(qp), wakeup_(wakeup) {
   const std::scoped_lock lock(monitor.mutex_);
-  monitor.qps_[qp.number()] = &qp;
+  monitor.qps_[qp.number()] = this;
   if (monitor.function_.health().lost()) qp.report_device_lost();
 }
 
@@ -40,7 +41,12 @@ Monitor::Watch::~Watch() {
   const std::scoped_lock lock(monitor_.mutex_);
   // The device may already have given the number to another thread's new queue pair.
   const auto found = monitor_.qps_.find(qp_.number());
-  if (found != monitor_.qps_.end() && found->second == &qp_) monitor_.qps_.erase(found);
+  if (found != monitor_.qps_.end() && found->second == this) monitor_.qps_.erase(found);
+}
+
+void Monitor::Watch::report(void (queues::QueuePair::*news)() noexcept) const noexcept {
+  (qp_.*news)();
+  wakeup_.signal();
 }
 
 void Monitor::run(const EventFd& interrupt, const EventFd& stop) noexcept {
@@ -73,7 +79,7 @@ void Monitor::on_event(hw::EqeType type, std::uint32_t value) noexcept {
       const std::scoped_lock lock(mutex_);
       const auto found = qps_.find(value == hw::kGsiQpn ? value : round_down(value, hw::kIdsPerQp));
       if (found == qps_.end()) break;
-      found->second->report_failure();
+      found->second->report(&queues::QueuePair::report_failure);
       publish({.type = IBV_EVENT_QP_FATAL, .qp_num = found->first});
       break;
     }
@@ -94,7 +100,7 @@ void Monitor::on_setting(hw::Setting setting, std::uint32_t value) noexcept {
 void Monitor::on_loss() noexcept {
   const std::scoped_lock lock(mutex_);
   link_up_ = false;
-  for (const auto& [number, qp] : qps_) qp->report_device_lost();
+  for (const auto& [number, watch] : qps_) watch->report(&queues::QueuePair::report_device_lost);
   publish({IBV_EVENT_DEVICE_FATAL});
 }
 

@@ -12,6 +12,7 @@
 #include "base/service_thread.hpp"
 #include "driver/control/event_queue.hpp"
 #include "driver/control/function.hpp"
+#include "driver/control/wakeup.hpp"
 #include "driver/queues/queue_pair.hpp"
 #include "manaq/device.hpp"
 
@@ -27,12 +28,16 @@ class Monitor : Pinned {
   // Has a queue pair told of its failure, and of the device's, for as long as this lives.
   class Watch : Pinned {
    public:
-    Watch(Monitor& monitor, queues::QueuePair& qp);
+    Watch(Monitor& monitor, queues::QueuePair& qp, const Wakeup& wakeup);
     ~Watch();
 
    private:
+    friend class Monitor;
+    void report(void (queues::QueuePair::*news)() noexcept) const noexcept;
+
     Monitor& monitor_;
     queues::QueuePair& qp_;
+    const Wakeup& wakeup_;
   };
 
   // Acts on all that the device has written so far.
@@ -53,7 +58,7 @@ class Monitor : Pinned {
   EventQueue& errors_;
   std::mutex reading_;  // taken before `mutex_`
   std::mutex mutex_;
-  std::unordered_map<std::uint32_t, queues::QueuePair*> qps_;
+  std::unordered_map<std::uint32_t, const Watch*> qps_;
   std::deque<Event> events_;
   EventFd waiting_;
   std::atomic<bool> link_up_ = true;  // a device says so only when it is not

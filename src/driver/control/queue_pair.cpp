@@ -37,7 +37,7 @@ QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
       created_(create()),
       member_(send_cq_->context(), raw(created_.ids[hw::rc_receive]), created_.handle),
       queues_(layout(), send_cq_->queue(), recv_cq_->queue()),
-      watch_(device().monitor(), queues_) {
+      watch_(device().monitor(), queues_, send_cq_->context().wakeup()) {
   queues_.set_mtu(device().limits().active_mtu);
 }
 

@@ -27,6 +27,11 @@ class CompletionQueue : Pinned {
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
   void arm() noexcept { reader_.arm(); }
+  // Whether a poll has work that no new CQE will announce.
+  [[nodiscard]] bool has_backlog() const noexcept {
+    return half_retired_ != nullptr || alerted_ || !to_flush_[0].empty() || !to_flush_[1].empty() ||
+           (!overflowed_ && reader_.overflowed());
+  }
 
   [[nodiscard]] std::uint32_t entries() const noexcept { return reader_.entries(); }
   [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }

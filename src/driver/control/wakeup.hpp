@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+
+#include "base/descriptor.hpp"
+
+namespace manaq::driver {
+
+// One descriptor that becomes readable on an interrupt, or when the driver says so.
+//
+// Several of these may share a vector, so none reads its eventfd: each watches it for edges,
+// through an epoll instance of its own.
+class Wakeup {
+ public:
+  explicit Wakeup(const EventFd& interrupt);
+
+  [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
+  // Any thread may call it.
+  void signal() const noexcept { own_.signal(); }
+  // Returns whether it was readable in time, which it then no longer is.
+  [[nodiscard]] bool wait(std::chrono::milliseconds limit) const noexcept;
+
+ private:
+  EventFd own_;
+  Descriptor epoll_;
+};
+
+}  // namespace manaq::driver

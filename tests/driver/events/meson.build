@@ -1,0 +1,1 @@
+suites += {'events': {'sources': files('sleep_test.cpp')}}
