@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "driver/control/queue_id.hpp"
 #include "driver/control/region.hpp"
 
 namespace manaq::driver {
@@ -31,7 +32,9 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Context> context, std::uint32_t
       held_(context_->device().rnic().hold(
           hw::DestroyCq{.adapter = context_->device().adapter(), .cq = created_.cq})),
       queue_({memory_.bytes(), created_.id}, context_->page(),
-             [this](queues::QueuePair& qp) { context_->stop(qp.number()); }) {}
+             [this](queues::QueuePair& qp) { context_->stop(qp.number()); }) {
+  require_id_fits(created_.id, hw::doorbell::Queue::kMax, hw::CreateCq::kCommand.action);
+}
 
 void CompletionQueue::arm() noexcept {
   context_->discard_events();  // a program that never waits must not fill the EQ

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "driver/control/patience.hpp"
+#include "driver/control/queue_id.hpp"
 #include "driver/control/region.hpp"
 
 namespace manaq::driver {
@@ -16,6 +17,7 @@ EventQueue::EventQueue(const Registration& device, hw::DoorbellPageId page, std:
       memory_(device.function().bus(), kRingBytes),
       held_(device.hold(hw::DisableQueue{.id = create(page, vector)})),
       reader_({memory_.bytes(), id()}, device.function().bar().doorbell_page(page)) {
+  require_id_fits(id(), hw::eqe::EqId::kMax, hw::CreateQueue::kCommand.action);
   test();
 }
 

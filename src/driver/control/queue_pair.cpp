@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "driver/control/attributes.hpp"
+#include "driver/control/queue_id.hpp"
 #include "driver/control/region.hpp"
 
 namespace manaq::driver {
@@ -84,11 +85,7 @@ QueuePair::Created QueuePair::create() {
   const hw::QpLimits limits{options_.max_send_wr, options_.max_recv_wr, options_.max_send_sge,
                             options_.max_recv_sge};
   const Created created = is_rc() ? create_rc(parents, limits) : create_ud(parents, limits);
-  if (std::ranges::any_of(created.ids,
-                          [](hw::QueueId id) { return raw(id) > hw::doorbell::Queue::kMax; })) {
-    throw Error(std::errc::protocol_error,
-                {.action = kCreate, .cause = "the device gives a queue id of over 24 bits"});
-  }
+  for (const hw::QueueId id : created.ids) require_id_fits(id, hw::doorbell::Queue::kMax, kCreate);
   return created;
 }
 
