@@ -113,7 +113,9 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
       work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
   parts.receives = work_queue(request.regions[hw::rc_receive],
                               hw::from_receive_queue(response.ids[hw::rc_receive]));
-  response.qp = add(std::move(parts), gdma_.unused_region(request.regions[hw::rc_respond]));
+  const std::shared_ptr<DmaRegion>& scratch = gdma_.unused_region(request.regions[hw::rc_respond]);
+  scratch->open_as_memory(DmaAccess::read_write);  // as hardware, which writes there, would need
+  response.qp = add(std::move(parts), scratch);
   for (const hw::RcQueue queue : kQueues) gdma_.take_over(request.regions[queue]);
   return response;
 }
