@@ -35,6 +35,7 @@ subdir('examples')
 subdir('apps')
 
 manaq_perf = executable('manaq-perf', 'apps/perf/main.cpp', dependencies: perf_parts, install: true)
+manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_parts, install: true)
 
 # The library and the programs build without the test packages.
 gtest = dependency(

@@ -9,3 +9,4 @@ app_common = declare_dependency(
 )
 
 subdir('perf')
+subdir('cli')

@@ -1,0 +1,105 @@
+#include "cli/loopback.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <random>
+#include <stdexcept>
+#include <thread>
+
+namespace manaq::cli {
+namespace {
+
+// Longer than all the retries of a request, so that the device gets to say why it gave up.
+constexpr std::chrono::seconds kPatience(10);
+constexpr std::uint8_t kAckTimeout = 16;  // 268 ms
+
+QueuePairOptions options_for(const Limits& limits, ibv_qp_type type) {
+  return {.type = type,
+          .max_send_wr = Loopback::kDepth,
+          .max_recv_wr = Loopback::kDepth,
+          .max_send_sge = limits.max_send_sge,
+          .max_recv_sge = limits.max_recv_sge,
+          .sq_sig_all = true};
+}
+
+void require_posted(const Posted& posted) {
+  if (posted) return;
+  throw std::runtime_error(fmt::format("a post was refused: {}", describe(posted.status)));
+}
+
+}  // namespace
+
+void expect(std::string_view what, std::uint64_t got, std::uint64_t wanted) {
+  if (got == wanted) return;
+  throw std::runtime_error(fmt::format("{0} is {1} ({1:#x}), not {2} ({2:#x})", what, got, wanted));
+}
+
+End::End(const Bench& bench, const QueuePairOptions& options, std::size_t bytes)
+    : memory(MemoryRegion::allocate(
+          bench.domain, bytes,
+          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)),
+      cq(bench.context, 4 * Loopback::kDepth),
+      qp(bench.domain, cq, cq, options) {}
+
+void End::post(const SendRequest& request) { require_posted(qp.post_send(request)); }
+
+void End::post(const RecvRequest& request) { require_posted(qp.post_recv(request)); }
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the memory
+std::vector<std::byte> End::fill(std::uint32_t seed) {
+  std::minstd_rand random(seed);
+  std::ranges::generate(memory.bytes(), [&] { return static_cast<std::byte>(random() >> 8); });
+  return {memory.bytes().begin(), memory.bytes().end()};
+}
+
+void End::expect_memory(std::span<const std::byte> wanted) const {
+  const std::span<const std::byte> got = memory.bytes();
+  const auto [here, there] = std::ranges::mismatch(got, wanted);
+  if (here == got.end()) return;
+  expect(fmt::format("byte {} of {}", here - got.begin(), got.size()),
+         std::to_integer<unsigned>(*here), std::to_integer<unsigned>(*there));
+}
+
+Loopback::Loopback(const Bench& bench, ibv_qp_type type, std::size_t bytes)
+    : requester(bench, options_for(bench.device.limits(), type), bytes),
+      responder(bench, options_for(bench.device.limits(), type), bytes) {
+  const auto join = [&](QueuePair& qp, const QueuePair& peer) {
+    if (type == IBV_QPT_UD) {
+      qp.activate(kQkey);
+    } else {
+      qp.connect({.address = bench.address, .qpn = peer.number()}, {.timeout = kAckTimeout});
+    }
+  };
+  join(requester.qp, responder.qp);
+  join(responder.qp, requester.qp);
+}
+
+ibv_wc Loopback::await(End& end, std::uint64_t wr_id, ibv_wc_status status) {
+  const std::string_view name = &end == &requester ? "requester" : "responder";
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (end.completed.empty()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw std::runtime_error(fmt::format("the {}'s request {} did not complete within {} s", name,
+                                           wr_id, kPatience.count()));
+    }
+    std::array<ibv_wc, kDepth> burst{};
+    const std::size_t count = end.cq.poll(burst);
+    end.completed.insert(end.completed.end(), burst.begin(), burst.begin() + count);
+    if (count == 0) std::this_thread::yield();  // an emulated device may need this core
+  }
+  const ibv_wc completion = end.completed.front();
+  end.completed.pop_front();
+  if (completion.status != status) {
+    throw std::runtime_error(fmt::format("the {}'s request {} should end with \"{}\", but: {}",
+                                         name, completion.wr_id, ibv_wc_status_str(status),
+                                         describe(completion)));
+  }
+  expect(fmt::format("the {}'s next wr_id", name), completion.wr_id, wr_id);
+  expect("qp_num", completion.qp_num, end.qp.number());
+  return completion;
+}
+
+}  // namespace manaq::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cli/loopback.hpp"
+
+namespace manaq::cli {
+
+// Loopback traffic whose completions and data are checked. It throws if any is wrong.
+struct Traffic {
+  std::string name;
+  std::function<void(const Bench&)> run;
+};
+
+// The simplest comes first.
+[[nodiscard]] std::vector<Traffic> all_traffic();
+
+}  // namespace manaq::cli
