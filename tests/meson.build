@@ -19,6 +19,7 @@ subdir('bench')
 suites = {}
 subdir('apps')
 subdir('base')
+subdir('bus/vfio')
 subdir('driver/events')
 subdir('driver/queues')
 subdir('runtime')

@@ -77,7 +77,8 @@ Loopback::Loopback(const Bench& bench, ibv_qp_type type, std::size_t bytes)
   join(responder.qp, requester.qp);
 }
 
-ibv_wc Loopback::await(End& end, std::uint64_t wr_id, ibv_wc_status status) {
+ibv_wc Loopback::await(End& end, std::uint64_t wr_id,
+                       std::initializer_list<ibv_wc_status> statuses) {
   const std::string_view name = &end == &requester ? "requester" : "responder";
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (end.completed.empty()) {
@@ -92,10 +93,10 @@ ibv_wc Loopback::await(End& end, std::uint64_t wr_id, ibv_wc_status status) {
   }
   const ibv_wc completion = end.completed.front();
   end.completed.pop_front();
-  if (completion.status != status) {
-    throw std::runtime_error(fmt::format("the {}'s request {} should end with \"{}\", but: {}",
-                                         name, completion.wr_id, ibv_wc_status_str(status),
-                                         describe(completion)));
+  if (std::ranges::count(statuses, completion.status) == 0) {
+    throw std::runtime_error(
+        fmt::format("the {}'s request {} should end with \"{}\", but: {}", name, completion.wr_id,
+                    ibv_wc_status_str(*statuses.begin()), describe(completion)));
   }
   expect(fmt::format("the {}'s next wr_id", name), completion.wr_id, wr_id);
   expect("qp_num", completion.qp_num, end.qp.number());

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <initializer_list>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -49,7 +50,8 @@ class Loopback {
   Loopback(const Bench& bench, ibv_qp_type type, std::size_t bytes);
 
   // The next completion of `end`. Throws if none comes in time, or if it is not as given.
-  ibv_wc await(End& end, std::uint64_t wr_id, ibv_wc_status status = IBV_WC_SUCCESS);
+  ibv_wc await(End& end, std::uint64_t wr_id,
+               std::initializer_list<ibv_wc_status> statuses = {IBV_WC_SUCCESS});
 
   End requester;
   End responder;

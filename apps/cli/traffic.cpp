@@ -200,8 +200,9 @@ void bad_rkey(const Bench& bench) {
   const RemoteMemory bad{.address = good.address, .rkey = good.rkey ^ 0x0100'0055};
   link.requester.post({.wr_id = 1, .sges = sges, .opcode = IBV_WR_RDMA_WRITE, .remote = bad});
   link.requester.post({.wr_id = 2, .sges = sges, .opcode = IBV_WR_RDMA_WRITE, .remote = good});
-  link.await(link.requester, 1, IBV_WC_REM_ACCESS_ERR);
-  link.await(link.requester, 2, IBV_WC_WR_FLUSH_ERR);
+  // A device that writes no error CQEs does not say why a queue pair failed.
+  link.await(link.requester, 1, {IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR});
+  link.await(link.requester, 2, {IBV_WC_WR_FLUSH_ERR});
   expect("the requester's state", link.requester.qp.state(), IBV_QPS_ERR);
   link.responder.expect_memory(untouched);
 }
@@ -215,7 +216,7 @@ void flush(const Bench& bench) {
   error.qp_state = IBV_QPS_ERR;
   link.responder.qp.modify(error, IBV_QP_STATE);
   for (std::uint32_t id = 0; id < Loopback::kDepth; ++id) {
-    link.await(link.responder, id, IBV_WC_WR_FLUSH_ERR);
+    link.await(link.responder, id, {IBV_WC_WR_FLUSH_ERR});
   }
 }
 

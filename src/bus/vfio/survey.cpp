@@ -75,7 +75,9 @@ std::string IommuGroup::node() const {
 
 std::string canonical_address(std::string_view text) {
   rte_pci_addr address{};
-  if (text.find_first_not_of("0123456789abcdefABCDEF:.") != std::string_view::npos ||
+  // DPDK would take a sign, a space or an empty domain.
+  if (text.starts_with(':') ||
+      text.find_first_not_of("0123456789abcdefABCDEF:.") != std::string_view::npos ||
       rte_pci_addr_parse(std::string(text).c_str(), &address) != 0) {
     fail_invalid({.action = fmt::format("open the device \"vfio:{}\"", text),
                   .cause = "that is no PCI address",

@@ -1,0 +1,1 @@
+suites += {'vfio': {'sources': files('dma_test.cpp', 'survey_test.cpp')}}
