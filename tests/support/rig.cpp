@@ -73,10 +73,10 @@ Counters Host::counted() {
   return moved;
 }
 
-End::End(Host& owner, const QueuePairOptions& options, std::size_t bytes)
+End::End(Host& owner, const Context& context, const QueuePairOptions& options, std::size_t bytes)
     : host(owner),
-      cq(host.context, std::min(2 * (options.max_send_wr + options.max_recv_wr) + 3,
-                                host.device.limits().max_cqe)),
+      cq(context, std::min(2 * (options.max_send_wr + options.max_recv_wr) + 3,
+                           host.device.limits().max_cqe)),
       qp(host.domain, cq, cq, options),
       memory(MemoryRegion::allocate(host.domain, bytes, kAllAccess)) {}
 

@@ -50,8 +50,10 @@ struct Host {
 struct End {
   static constexpr std::size_t kDefaultBytes = 64 << 10;
 
-  explicit End(Host& owner, const QueuePairOptions& options = {},
-               std::size_t bytes = kDefaultBytes);
+  explicit End(Host& owner, const QueuePairOptions& options = {}, std::size_t bytes = kDefaultBytes)
+      : End(owner, owner.context, options, bytes) {}
+  End(Host& owner, const Context& context, const QueuePairOptions& options = {},
+      std::size_t bytes = kDefaultBytes);
 
   // Polls until nothing more comes, and returns what came.
   std::vector<ibv_wc> completions();
