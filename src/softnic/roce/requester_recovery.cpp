@@ -62,6 +62,7 @@ void Requester::on_rnr_nak(unsigned timer_code) noexcept {
   retries_used_ = 0;  // the peer is there
   rnr_delay_ = wire::rnr_delay(timer_code);
   waiting_since_.reset();
+  go_back(1);  // now, since an ACK for a copy of the packet can cut the wait short
 }
 
 bool Requester::tick(Time now) noexcept {
@@ -76,7 +77,7 @@ bool Requester::tick(Time now) noexcept {
     if (waited < *rnr_delay_) return true;
     rnr_delay_.reset();
     waiting_since_.reset();
-    go_back(1);
+    qp_->engine().schedule(*qp_);
     return true;
   }
 
