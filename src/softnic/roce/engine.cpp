@@ -163,15 +163,23 @@ inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
 
 [[gnu::noinline, gnu::flatten]] void Engine::transmit() noexcept {
   unsigned bursts = kBurstsPerTurn;
-  for (unsigned visits = kVisitsPerTurn; first_ready_ != nullptr && visits != 0; --visits) {
+  const auto room = [this] { return egress_.room(false) + egress_.room(true); };
+  // The round ends where the room did, so that the next room goes to whoever has waited longest.
+  const Scheduled* first_denied = nullptr;
+  for (unsigned visits = kVisitsPerTurn; first_ready_ != first_denied && visits != 0; --visits) {
     auto& qp = static_cast<QueuePair&>(*first_ready_);
     first_ready_ = qp.next_ready_;
     if (first_ready_ == nullptr) ready_end_ = &first_ready_;
     qp.ready_ = false;
+    const std::uint32_t room_before = room();
     if (qp.transmit()) continue;
 
     // It ran out of room. It goes to the back, so that the others get their turn.
     schedule(qp);
+    if (room() == room_before) {
+      if (first_denied == nullptr) first_denied = &qp;
+      continue;
+    }
     if (--bursts == 0) break;
     egress_.flush();
   }

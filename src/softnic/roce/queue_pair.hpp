@@ -170,8 +170,10 @@ inline bool QueuePair::transmit() noexcept {
     return !responder_.has_work() || (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) ||
            responder_.transmit();
   };
+  const bool had_room = engine_.egress().room(attributes_.path.is_local()) != 0;
   if (responder_goes_first_ ? respond() && request() : request() && respond()) return true;
-  responder_goes_first_ = !responder_goes_first_;  // so that neither starves the other
+  // So that neither starves the other. A turn with no room was no turn.
+  if (had_room) responder_goes_first_ = !responder_goes_first_;
   return false;
 }
 
