@@ -1,4 +1,5 @@
 sources += files(
+  'device.cpp',
   'host.cpp',
   'packets.cpp',
   'service.cpp',

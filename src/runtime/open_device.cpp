@@ -1,12 +1,12 @@
 // The one place that knows both the driver and the software adapter.
+#include "runtime/open_device.hpp"
+
 #include <memory>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "bus/vfio/vfio_bus.hpp"
-#include "driver/control/device.hpp"
 #include "hw/registers.hpp"
-#include "manaq/device.hpp"
 #include "runtime/config.hpp"
 #include "runtime/eal.hpp"
 #include "softnic/embedded_bus.hpp"
@@ -27,15 +27,13 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
                 .remedy = "see `manaq-cli --list-devices`"});
 }
 
-std::shared_ptr<driver::Device> open_device(const Config& config) {
+}  // namespace
+
+std::shared_ptr<driver::Device> runtime::open_device(const Config& config) {
   runtime::validate(config);
   log::set_level(config.log.level);
   runtime::start_eal(config.eal);
   return std::make_shared<driver::Device>(open_bus(config), config);
 }
-
-}  // namespace
-
-Device::Device(const Config& config) : Handle(open_device(config)) {}
 
 }  // namespace manaq

@@ -10,7 +10,6 @@ namespace {
 
 constexpr std::uint8_t kDefaultHopLimit = 64;
 constexpr unsigned kIpv4PrefixBits = 96;
-constexpr std::uint8_t kLinkLocalBits = 64;
 constexpr const char* kGiveIt = "name it under [neighbours], or call Device::add_neighbour";
 
 const char* family_of(const IpAddress& address) { return address.is_ipv4() ? "IPv4" : "IPv6"; }
@@ -42,7 +41,13 @@ Routing::Routing(const MacAddress& mac, const Config& config)
       routes_(config.routes),
       resolve_timeout_(config.device.resolve_timeout),
       neighbours_(config.neighbours) {
-  routes_.push_back({IpAddress::parse("fe80::"), kLinkLocalBits});
+  // No gateway leads to a link-local address, to a group, or to no address.
+  routes_.insert(routes_.end(), {{IpAddress::parse("fe80::"), 64},
+                                 {IpAddress::parse("ff00::"), 8},
+                                 {IpAddress::parse("::"), 128},
+                                 {IpAddress::parse("224.0.0.0"), 4},
+                                 {IpAddress::parse("255.255.255.255"), 32},
+                                 {IpAddress::parse("0.0.0.0"), 32}});
 }
 
 bool Routing::owns(const IpAddress& address) const noexcept {
