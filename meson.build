@@ -26,6 +26,7 @@ fmt = dependency('fmt', include_type: 'system')
 spdlog = dependency('spdlog', include_type: 'system')
 isal = dependency('libisal', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
 threads = dependency('threads')
 
 public_include = include_directories('include')
@@ -36,6 +37,12 @@ subdir('apps')
 
 manaq_perf = executable('manaq-perf', 'apps/perf/main.cpp', dependencies: perf_parts, install: true)
 manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_parts, install: true)
+manaq_softnic = executable(
+  'manaq-softnic',
+  'apps/softnic/main.cpp',
+  dependencies: app_common,
+  install: true,
+)
 
 # The library and the programs build without the test packages.
 gtest = dependency(

@@ -5,7 +5,7 @@ app_common = declare_dependency(
     dependencies: [manaq, fmt, dependency('CLI11', include_type: 'system')],
   ),
   include_directories: include_directories('.'),
-  dependencies: [manaq, fmt, dependency('nlohmann_json', include_type: 'system')],
+  dependencies: [manaq, fmt, json],
 )
 
 subdir('perf')

@@ -20,6 +20,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "src/driver/queues/": (*DRIVER_BASE, "src/driver/*", "src/driver/queues/"),
     "src/softnic/": ("src/base/", "src/hw/", "src/bus/*", "src/softnic/"),
     "src/runtime/": RUNTIME_AND_BELOW,
+    "src/runtime/adapter_server.cpp": (*RUNTIME_AND_BELOW, "src/softnic/"),
     "src/runtime/open_device.cpp": (*RUNTIME_AND_BELOW, "src/softnic/"),
     "src/net/": (*RUNTIME_AND_BELOW, "src/net/"),
     "src/cm/": (*RUNTIME_AND_BELOW, "src/net/", "src/cm/"),

@@ -7,7 +7,7 @@ subdir('runtime')
 subdir('softnic')
 
 private_include = include_directories('.')
-libraries = [dpdk, verbs, fmt, spdlog, isal, toml, threads]
+libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, threads]
 
 libmanaq = static_library(
   'manaq',

@@ -1,6 +1,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "manaq/adapter_server.hpp"
 #include "manaq/address.hpp"
 #include "manaq/address_handle.hpp"
 #include "manaq/completion_queue.hpp"

@@ -1,5 +1,9 @@
 sources += files(
   'address_allocator.cpp',
   'pages.cpp',
+  'unix_socket.cpp',
+  'vfio_user_connection.cpp',
+  'vfio_user_wire.cpp',
 )
 subdir('vfio')
+subdir('vfio_user')

@@ -26,6 +26,7 @@ Pages Pages::anonymous(std::size_t bytes) {
 }
 
 Pages::~Pages() {
+  backing_.reset();
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 

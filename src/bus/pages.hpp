@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <utility>
+
+#include "base/pinned.hpp"
 
 namespace manaq::bus {
 
@@ -11,14 +14,23 @@ inline constexpr std::size_t kHugePageBytes = 2U << 20;
 // Owns a memory mapping.
 class Pages {
  public:
+  // What a bus has put under the pages. It is released just before they are unmapped.
+  class Backing : Pinned {
+   public:
+    virtual ~Backing() = default;
+  };
+
   // Zeroed, and in huge pages where the kernel gives them unasked.
   static Pages anonymous(std::size_t bytes);
 
   Pages() = default;
   explicit Pages(std::span<std::byte> mapped) noexcept : bytes_(mapped) {}
-  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Pages(Pages&& other) noexcept
+      : bytes_(std::exchange(other.bytes_, {})), backing_(std::move(other.backing_)) {}
   Pages& operator=(Pages&& other) noexcept {
-    const Pages old(std::exchange(bytes_, std::exchange(other.bytes_, {})));
+    Pages taken(std::move(other));
+    std::swap(bytes_, taken.bytes_);
+    std::swap(backing_, taken.backing_);
     return *this;
   }
   Pages(const Pages&) = delete;
@@ -26,9 +38,11 @@ class Pages {
   ~Pages();
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  void keep(std::unique_ptr<Backing> backing) noexcept { backing_ = std::move(backing); }
 
  private:
   std::span<std::byte> bytes_;
+  std::unique_ptr<Backing> backing_;
 };
 
 // The whole pages that `memory` lies in.

@@ -1,4 +1,5 @@
 sources += files(
+  'adapter_server.cpp',
   'config.cpp',
   'config_forms.cpp',
   'config_schema.cpp',

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "bus/vfio/vfio_bus.hpp"
+#include "bus/vfio_user/vfio_user_bus.hpp"
 #include "hw/registers.hpp"
 #include "runtime/config.hpp"
 #include "runtime/eal.hpp"
@@ -21,6 +22,12 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
   if (constexpr std::string_view kVfio = "vfio:"; config.device.name.starts_with(kVfio)) {
     return std::make_unique<bus::vfio::VfioBus>(config.device.name.substr(kVfio.size()),
                                                 bus::vfio::PciIds{hw::kPciVendor, hw::kPciDevice});
+  }
+  if (constexpr std::string_view kUser = "vfio-user:"; config.device.name.starts_with(kUser)) {
+    return bus::vfio_user::open_bus({.socket = config.device.name.substr(kUser.size()),
+                                     .vendor = hw::kPciVendor,
+                                     .device = hw::kPciDevice,
+                                     .patience = config.device.command_timeout});
   }
   fail_invalid({.action = fmt::format("open the device \"{}\"", config.device.name),
                 .cause = "that is no kind of device",

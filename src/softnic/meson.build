@@ -6,3 +6,4 @@ sources += files(
 subdir('function')
 subdir('port')
 subdir('roce')
+subdir('server')

@@ -7,16 +7,14 @@
 namespace manaq::softnic {
 namespace {
 
-// Calls `copy` with each page's part of a range, and how far into the range that is.
-template <class Copy>
-bool for_each_page(const DmaSpace& space, std::uint64_t address, std::size_t bytes,
-                   DmaAccess access, Copy copy) {
-  for (std::size_t done = 0; done < bytes;) {
-    std::byte* memory = space.find(address + done, access);
-    if (memory == nullptr) return false;
-    const std::size_t part = std::min(bytes - done, kPageBytes - (address + done) % kPageBytes);
-    copy(std::span(memory, part), done);
-    done += part;
+// Calls `copy` with each page's part of `bytes` and its address, for as long as that returns true.
+template <class Bytes, class Copy>
+bool for_each_page(std::uint64_t address, Bytes bytes, Copy copy) {
+  while (!bytes.empty()) {
+    const Bytes part = bytes.first(std::min(bytes.size(), kPageBytes - address % kPageBytes));
+    if (!copy(address, part)) return false;
+    address += part.size();
+    bytes = bytes.subspan(part.size());
   }
   return true;
 }
@@ -87,17 +85,21 @@ void DmaSpace::unpin(std::uint64_t address) noexcept {
 }
 
 bool DmaSpace::read(std::uint64_t address, std::span<std::byte> to) const noexcept {
-  return for_each_page(*this, address, to.size(), DmaAccess::read,
-                       [&](std::span<std::byte> part, std::size_t done) {
-                         std::memcpy(&to[done], part.data(), part.size());
-                       });
+  return for_each_page(address, to, [this](std::uint64_t at, std::span<std::byte> part) {
+    const std::byte* memory = find(at, DmaAccess::read);
+    if (memory == nullptr) return remote_ != nullptr && remote_->read(at, part);
+    std::memcpy(part.data(), memory, part.size());
+    return true;
+  });
 }
 
 bool DmaSpace::write(std::uint64_t address, std::span<const std::byte> from) const noexcept {
-  return for_each_page(*this, address, from.size(), DmaAccess::read_write,
-                       [&](std::span<std::byte> part, std::size_t done) {
-                         std::memcpy(part.data(), &from[done], part.size());
-                       });
+  return for_each_page(address, from, [this](std::uint64_t at, std::span<const std::byte> part) {
+    std::byte* memory = find(at, DmaAccess::read_write);
+    if (memory == nullptr) return remote_ != nullptr && remote_->write(at, part);
+    std::memcpy(memory, part.data(), part.size());
+    return true;
+  });
 }
 
 }  // namespace manaq::softnic

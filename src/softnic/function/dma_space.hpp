@@ -17,6 +17,15 @@ namespace manaq::softnic {
 
 using bus::DmaAccess;
 
+// Memory that is not in this process. Each transfer lies within one page, and may take long.
+class RemoteMemory : Pinned {
+ public:
+  virtual ~RemoteMemory() = default;
+  [[nodiscard]] virtual bool allows(std::uint64_t address, DmaAccess access) const noexcept = 0;
+  [[nodiscard]] virtual bool read(std::uint64_t address, std::span<std::byte> to) noexcept = 0;
+  [[nodiscard]] virtual bool write(std::uint64_t address, std::span<const std::byte> from) noexcept = 0;
+};
+
 // The adapter's IOMMU: a page table from bus addresses to this process's memory. The data path
 // reads it with no lock; all else is for the one thread that holds the function.
 class DmaSpace : Pinned {
@@ -46,7 +55,13 @@ class DmaSpace : Pinned {
     return reinterpret_cast<std::byte*>(round_down(entry, kPageBytes)) + address % kPageBytes;
   }
 
-  // False if a page is not mapped for it.
+  // What `find` does not find may lie there.
+  void fall_back_on(RemoteMemory* remote) noexcept { remote_ = remote; }
+  [[nodiscard]] bool is_remote(std::uint64_t address, DmaAccess access) const noexcept {
+    return remote_ != nullptr && remote_->allows(address, access);
+  }
+
+  // False if a page is neither mapped nor remote for it.
   [[nodiscard]] bool read(std::uint64_t address, std::span<std::byte> to) const noexcept;
   [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> from) const noexcept;
 
@@ -82,6 +97,7 @@ class DmaSpace : Pinned {
              std::vector<std::unique_ptr<Leaf>>& emptied);
 
   const Turns& turns_;
+  RemoteMemory* remote_ = nullptr;
   std::array<std::atomic<Branch*>, kFanOut> root_{};
   std::uint64_t mapped_pages_ = 0;
 };

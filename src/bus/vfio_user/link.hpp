@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/pinned.hpp"
+#include "base/service_thread.hpp"
+#include "bus/vfio_user/private_memory.hpp"
+#include "bus/vfio_user_connection.hpp"
+
+namespace manaq::bus::vfio_user {
+
+// The connection to a server, for any thread. A thread of its own reads it, and answers the
+// server's requests for private memory.
+//
+// It is lost, for good, once the server closes it, breaks the protocol, or takes longer than
+// `patience` to read or to answer.
+class Link : Pinned {
+ public:
+  // Called once, before any call fails. A server that has not closed may still do DMA.
+  using OnLoss = std::function<void(bool server_has_closed)>;
+
+  // Connects and agrees on the version. Throws Error.
+  Link(const std::string& path, std::chrono::milliseconds patience, PrivateMemory& memory,
+       OnLoss on_loss);
+
+  // Waits for the reply. Throws Error with `action` if the server refuses, or the link is lost.
+  Message call(const char* action, Command command, const Payload& payload = {});
+  void post(Command command, const Payload& payload) noexcept {
+    send({.command = command, .flags = Header::kNoReply}, payload);
+  }
+  void give_up(std::string_view reason) noexcept;
+
+ private:
+  [[nodiscard]] std::optional<Message> exchange(Command command, const Payload& payload);
+  void send(const Header& header, const Payload& payload) noexcept;
+  void run(const EventFd& stop) noexcept;
+  void take_reply(Message reply);
+  void serve(const Message& request);
+
+  std::chrono::milliseconds patience_;
+  PrivateMemory& memory_;
+  OnLoss on_loss_;
+  Connection connection_;
+
+  std::mutex sending_;
+  std::mutex calling_;  // one call at a time
+  std::uint16_t next_id_ = 1;
+
+  std::mutex mutex_;  // for what follows
+  std::condition_variable changed_;
+  std::optional<Header> awaited_;
+  std::optional<Message> reply_;
+  std::atomic<bool> lost_ = false;
+
+  ServiceThread thread_;
+};
+
+}  // namespace manaq::bus::vfio_user

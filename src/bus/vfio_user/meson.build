@@ -1,0 +1,6 @@
+sources += files(
+  'link.cpp',
+  'private_memory.cpp',
+  'shared_memory.cpp',
+  'vfio_user_bus.cpp',
+)

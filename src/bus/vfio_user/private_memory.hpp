@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "base/pinned.hpp"
+#include "bus/bus.hpp"
+
+namespace manaq::bus::vfio_user {
+
+// Memory that the server cannot map, and so reaches by asking. Any thread may use it.
+class PrivateMemory : Pinned {
+ public:
+  void add(std::uint64_t address, std::span<std::byte> pages, DmaAccess access);
+  // When these return, no copy to or from the memory is under way.
+  void remove(std::uint64_t address) noexcept;
+  void clear() noexcept;
+
+  // False unless the bytes lie in one mapping that allows it.
+  [[nodiscard]] bool read(std::uint64_t address, std::span<std::byte> to) noexcept;
+  [[nodiscard]] bool write(std::uint64_t address, std::span<const std::byte> from) noexcept;
+
+ private:
+  struct Mapping {
+    std::span<std::byte> pages;
+    DmaAccess access;
+  };
+
+  [[nodiscard]] std::byte* find(Extent range, DmaAccess access) const noexcept;
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, Mapping, std::greater<>> mappings_;
+};
+
+}  // namespace manaq::bus::vfio_user
