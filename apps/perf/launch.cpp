@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "perf/cpus.hpp"
+#include "perf/meeting.hpp"
 #include "perf/session.hpp"
 #include "perf/signals.hpp"
 
@@ -65,11 +66,25 @@ void take_next_addresses(Config& config) {
 // With one seed, the two directions would suffer in step.
 void take_other_seed(Config& config) { config.faults.seed = ~config.faults.seed; }
 
-void meet_at(Config& config, const std::string& name) {
-  if (config.port.socket == PortConfig{}.socket) config.port.socket = name;
+// A function serves one driver, so the peer has an embedded adapter, on the link that [port] names.
+void require_link_to_peer(const Config& config) {
+  const PortConfig& port = config.port;
+  if (is_embedded(config) ? port.kind != PortKind::memif : port.kind == PortKind::none) {
+    app::refuse({.action = "start both ends",
+                 .cause = "that needs two software adapters joined by memif",
+                 .remedy = "run one end with --listen and the other with --connect"});
+  }
+  if (config.device.name.starts_with("vfio:") && port.kind == PortKind::memif &&
+      port.socket == PortConfig{}.socket) {
+    app::refuse({.action = "start both ends",
+                 .cause = fmt::format("{} is one end, and no link to another is configured",
+                                      config.device.name),
+                 .remedy = "use --listen here and --connect on another machine, or set port.kind "
+                           "and port.device to a port that reaches the device"});
+  }
 }
 
-app::Exit run_child(Options options, Socket socket, pid_t parent, std::uint32_t cpu) {
+app::Exit run_child(Options options, Socket socket, pid_t parent, const Role& role) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) return app::Exit::failed_run;
   std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both ends, and the parent passes it on
@@ -78,11 +93,14 @@ app::Exit run_child(Options options, Socket socket, pid_t parent, std::uint32_t 
   take_next_addresses(config);
   take_other_seed(config);
   if (config.adapter.mac) ++config.adapter.mac->bytes.back();
-  config.adapter.pcap.clear();
-  config.port.role = MemifRole::client;
-  config.eal.cpu = cpu;
+  if (is_embedded(config)) {  // the parent's is, and that one records
+    config.adapter.pcap.clear();
+    config.port.role = MemifRole::client;
+  }
+  config.device.name = DeviceConfig{}.name;
+  config.eal.cpu = role.cpu;
   try {
-    run_session(options, std::move(socket), {.leads = false, .prints = false, .cpu = cpu});
+    run_session(options, std::move(socket), role);
     return app::Exit::success;
   } catch (const std::exception& failure) {
     return app::exit_for(failure);  // the parent has been told, and prints it
@@ -91,14 +109,11 @@ app::Exit run_child(Options options, Socket socket, pid_t parent, std::uint32_t 
 
 app::Exit run_both_ends(Options options) {
   Config& config = options.config;
-  if (config.device.name != DeviceConfig{}.name || config.port.kind != PortKind::memif) {
-    app::refuse({.action = "start both ends",
-                 .cause = "that needs two software adapters joined by memif",
-                 .remedy = "run one end with --listen and the other with --connect"});
-  }
+  require_link_to_peer(config);
   const pid_t parent = getpid();
-  meet_at(config, fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()()));
-  config.port.role = MemifRole::server;  // always the same end, so that runs are alike
+  const std::string link = fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()());
+  // Always the same end, so that runs are alike.
+  if (is_embedded(config)) config.port.role = MemifRole::server;
   const CpuPair cpus = pick_cpus(config.eal.cpu);
 
   std::optional sockets = Socket::pair();
@@ -106,12 +121,15 @@ app::Exit run_both_ends(Options options) {
   if (pid < 0) app::fail_system_call("start the peer");
   Socket socket = std::move(pid == 0 ? sockets->second : sockets->first);
   sockets.reset();
-  if (pid == 0) return run_child(std::move(options), std::move(socket), parent, cpus.second);
+  if (pid == 0)
+    return run_child(std::move(options), std::move(socket), parent,
+                     {.link = link, .cpu = cpus.second});
 
   Child child(pid);
   config.eal.cpu = cpus.first;
   try {
-    run_session(options, std::move(socket), {.leads = true, .prints = true, .cpu = cpus.first});
+    run_session(options, std::move(socket),
+                {.leads = true, .prints = true, .link = link, .cpu = cpus.first});
   } catch (const Error& error) {
     // If it went without a word, its status says more.
     if (error.code() == std::errc::connection_reset) child.join(options.patience);
@@ -136,7 +154,6 @@ Socket call_peer(const Options& options) {
 app::Exit run_one_end(Options options) {
   Config& config = options.config;
   Socket socket = options.connect ? call_peer(options) : await_peer(options);
-  meet_at(config, fmt::format("{}-{}", kProgram, options.port));
   if (options.connect) {
     if (config.device.addresses == DeviceConfig{}.addresses) take_next_addresses(config);
     take_other_seed(config);
@@ -145,7 +162,10 @@ app::Exit run_one_end(Options options) {
     const CpuPair cpus = pick_cpus(std::nullopt);
     config.eal.cpu = options.connect ? cpus.second : cpus.first;
   }
-  run_session(options, std::move(socket), {.leads = !options.listen, .prints = true});
+  run_session(options, std::move(socket),
+              {.leads = !options.listen,
+               .prints = true,
+               .link = fmt::format("{}-{}", kProgram, options.port)});
   return app::Exit::success;
 }
 

@@ -73,6 +73,12 @@ void agree_on_workload(Control& control, const Workload& work) {
                .remedy = "give both ends the same options"});
 }
 
+Config agree_on_link(Control& control, Config config, const std::string& link) {
+  const bool peer_is_embedded = control.exchange(Adapter{is_embedded(config)}).embedded;
+  if (peer_is_embedded && config.port.socket == PortConfig{}.socket) config.port.socket = link;
+  return config;
+}
+
 Meeting meet(Control& control, Device& device, const Options& options) {
   const Station mine{.address = address_of(device, options.workload.ipv6),
                      .mac = device.mac(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <string>
 
 #include "manaq/device.hpp"
 #include "perf/control.hpp"
@@ -10,6 +11,14 @@ namespace manaq::perf {
 
 // Throws Error, with both values of each, if the two ends were given different options.
 void agree_on_workload(Control& control, const Workload& work);
+
+[[nodiscard]] inline bool is_embedded(const Config& config) {
+  return config.device.name == DeviceConfig{}.name;
+}
+
+// The configuration to open the device with. Two embedded adapters meet at `link` by default, apart
+// from all others. Any other adapter is already on a link, which an embedded one has to join.
+[[nodiscard]] Config agree_on_link(Control& control, Config config, const std::string& link);
 
 struct Meeting {
   [[nodiscard]] bool share_a_cpu() const { return mine.processor == theirs.processor; }

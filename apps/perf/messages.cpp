@@ -19,6 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Capacity, qps, queue_depth, cq_entries, messa
                                    reads, memory_bytes, faults)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Percentiles, min, p50, p99, p999, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, terms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adapter, embedded)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Station, address, mac, capacity, processor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, qpns, psn, qkey, memory, rkey, salt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, requested, received, duplicates, errors, first_error,
@@ -72,6 +73,7 @@ Message decode(std::string_view line) try {
 }
 
 template std::string encode(const Hello&);
+template std::string encode(const Adapter&);
 template std::string encode(const Station&);
 template std::string encode(const Offer&);
 template std::string encode(const Ready&);
@@ -79,6 +81,7 @@ template std::string encode(const Finished&);
 template std::string encode(const Tally&);
 template std::string encode(const Failure&);
 template Hello decode(std::string_view);
+template Adapter decode(std::string_view);
 template Station decode(std::string_view);
 template Offer decode(std::string_view);
 template Ready decode(std::string_view);

@@ -19,6 +19,11 @@ struct Hello {
   std::map<std::string, std::string> terms;
 };
 
+struct Adapter {
+  static constexpr std::string_view kName = "adapter";
+  bool embedded = false;
+};
+
 struct Station {
   static constexpr std::string_view kName = "station";
   IpAddress address;

@@ -156,7 +156,7 @@ void run_session(const Options& options, Socket socket, const Role& role) {
   std::optional<Device> device;  // stays on the link until the peer has stopped polling
   try {
     agree_on_workload(control, options.workload);
-    device.emplace(options.config);
+    device.emplace(agree_on_link(control, options.config, role.link));
     if (role.cpu) move_to_cpu(*role.cpu);
     Session(options, role, control, *device).run();
   } catch (const std::exception& failure) {

@@ -17,7 +17,8 @@ namespace {
 
 std::unique_ptr<bus::Bus> open_bus(const Config& config) {
   if (config.device.name == "soft") {
-    return std::make_unique<softnic::EmbeddedBus>(config, softnic::traits_of(config.adapter.profile));
+    return std::make_unique<softnic::EmbeddedBus>(config,
+                                                  softnic::traits_of(config.adapter.profile));
   }
   if (constexpr std::string_view kVfio = "vfio:"; config.device.name.starts_with(kVfio)) {
     return std::make_unique<bus::vfio::VfioBus>(config.device.name.substr(kVfio.size()),

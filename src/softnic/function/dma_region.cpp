@@ -45,8 +45,7 @@ void DmaRegion::open_as_ring(std::uint32_t bytes, DmaAccess access) {
   require(shape_.first_page_offset % kPageBytes == 0, "a ring must start on a page");
   std::vector<std::byte*> pages;
   for (std::uint32_t offset = 0; offset < bytes; offset += kPageBytes) {
-    require(!space_.is_remote(bus_address(offset), access),
-            "a ring must lie in shared memory");
+    require(!space_.is_remote(bus_address(offset), access), "a ring must lie in shared memory");
     pages.push_back(space_.find(bus_address(offset), access));
     require(pages.back() != nullptr, "a page of the ring is not mapped");
   }
@@ -61,7 +60,8 @@ void DmaRegion::open_as_memory(DmaAccess access) {
   require(for_each_piece(0, shape_.bytes, kPageBytes,
                          [&](std::uint64_t address, std::uint64_t done, std::uint64_t) {
                            const std::byte* found = space_.find(address, access);
-                           one_piece = one_piece && found != nullptr && address_of(found) == address_of(first) + done;
+                           one_piece = one_piece && found != nullptr &&
+                                       address_of(found) == address_of(first) + done;
                            return found != nullptr || space_.is_remote(address, access);
                          }),
           "a page of the memory is not mapped for that access");

@@ -23,7 +23,8 @@ class RemoteMemory : Pinned {
   virtual ~RemoteMemory() = default;
   [[nodiscard]] virtual bool allows(std::uint64_t address, DmaAccess access) const noexcept = 0;
   [[nodiscard]] virtual bool read(std::uint64_t address, std::span<std::byte> to) noexcept = 0;
-  [[nodiscard]] virtual bool write(std::uint64_t address, std::span<const std::byte> from) noexcept = 0;
+  [[nodiscard]] virtual bool write(std::uint64_t address,
+                                   std::span<const std::byte> from) noexcept = 0;
 };
 
 // The adapter's IOMMU: a page table from bus addresses to this process's memory. The data path
