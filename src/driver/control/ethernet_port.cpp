@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "driver/control/queue_id.hpp"
 #include "driver/control/region.hpp"
 #include "hw/ethernet_queues.hpp"
 
@@ -29,6 +30,9 @@ EthernetPort::Queue::Queue(const EthernetPort& port, hw::QueueType type)
       work({rings.page(work_page), created.wq}),
       completions({rings.page(completion_page), created.cq}, port.page_) {
   static_assert(kBuffers * kSendWqeBytes <= kPageBytes && kBuffers * sizeof(hw::Cqe) < kPageBytes);
+  for (const hw::QueueId id : {created.wq, created.cq}) {
+    require_id_fits(id, hw::doorbell::Queue::kMax, hw::CreateWq::kCommand.action);
+  }
 }
 
 hw::CreateWq::Response EthernetPort::Queue::create(const EthernetPort& port,
