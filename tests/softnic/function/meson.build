@@ -1,0 +1,11 @@
+suites += {
+  'function': {
+    'sources': files(
+      'commands_test.cpp',
+      'raw_driver.cpp',
+      'rings_test.cpp',
+      'transitions_test.cpp',
+    ),
+    'dependencies': [slot],
+  },
+}
