@@ -14,12 +14,25 @@ std::uint32_t vector_for(hw::DoorbellPageId page, const Function& function) noex
   return first + raw(page) % (function.vectors() - first);
 }
 
+// The device does not say how many of its pages it keeps for itself, so only its refusal tells.
+hw::DoorbellPageId allocate_page(Function& function) {
+  try {
+    return function.channel().call(hw::AllocateResources{}).first;
+  } catch (const Error& error) {
+    if (error.code() != std::errc::protocol_error || function.health().lost()) throw;
+    throw Error(
+        std::errc::not_enough_memory,
+        {.action = "create a context",
+         .cause = fmt::format("the device seems to have no doorbell page left ({})", error.what()),
+         .remedy = "use one context for each lcore, and destroy the rest"});
+  }
+}
+
 }  // namespace
 
 Context::Context(std::shared_ptr<Device> device)
     : device_(std::move(device)),
-      held_(device_->function(),
-            {.first = device_->function().channel().call(hw::AllocateResources{}).first}),
+      held_(device_->function(), {.first = allocate_page(device_->function())}),
       page_(device_->function().bar().doorbell_page(page_id())),
       events_(device_->rnic(), page_id(), vector_for(page_id(), device_->function())),
       wakeup_(device_->function().bus().interrupt(vector_for(page_id(), device_->function()))) {}
