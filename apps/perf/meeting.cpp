@@ -90,8 +90,8 @@ Meeting meet(Control& control, Device& device, const Options& options) {
                  .cause = fmt::format("both ends have the address {}", mine.address.to_string()),
                  .remedy = "give one of them other device.addresses"});
   }
-  // A configured neighbour stands: the peer may be behind a router.
-  if (!options.config.neighbours.contains(theirs.address)) {
+  // This spares a run its ARP or NDP, unless the configuration says how the peer is reached.
+  if (options.config.routes.empty() && !options.config.neighbours.contains(theirs.address)) {
     device.add_neighbour(theirs.address, theirs.mac);
   }
   await_link(control, device, options);

@@ -20,13 +20,14 @@ class CompletionQueue;
 class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
  public:
   /// The queue cannot overflow if it has an entry for every receive and every UD send that can be
-  /// outstanding, and three for each RC queue pair.
+  /// outstanding, and three for each RC queue pair. The unread entries of a queue pair that was
+  /// destroyed or reset keep their place until the next poll.
   CompletionQueue(const Context& context, std::uint32_t min_entries);
 
   /// Fills the front of `completions` and returns how many it filled. Of a failed completion only
   /// `wr_id`, `status`, `vendor_err` and `qp_num` are valid.
   ///
-  /// The embedded software adapter runs inside this call. After 10 to 20 ms with no poll or post, a
+  /// The embedded software adapter runs inside this call. After 10 to 20 ms with no poll, a
   /// background thread takes over, so keep polling while a peer's READs and WRITEs must be quick.
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 

@@ -5,7 +5,8 @@
 
 namespace manaq::bus {
 
-AddressAllocator::Range::Range(AddressAllocator& allocator, std::span<const std::byte> pages) : allocator_(allocator) {
+AddressAllocator::Range::Range(AddressAllocator& allocator, std::span<const std::byte> pages)
+    : allocator_(allocator) {
   const std::uint64_t unit = pages.size() >= kHugePageBytes ? kHugePageBytes : kPageBytes;
   taken_ = allocator.take(pages.size() + unit - kPageBytes);
   used_ = {taken_.address + (address_of(pages.data()) - taken_.address) % unit, pages.size()};
@@ -15,8 +16,8 @@ Extent AddressAllocator::take(std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
   const auto best = by_size_.lower_bound({bytes, 0});
   if (best == by_size_.end()) {
-    throw Error(std::errc::not_enough_memory,
-                {.action = fmt::format("map {} bytes for DMA", bytes), .cause = "the device's address space is full"});
+    throw Error(std::errc::not_enough_memory, {.action = fmt::format("map {} bytes for DMA", bytes),
+                                               .cause = "the device's address space is full"});
   }
   const Extent free{best->second, best->first};
   if (free.bytes > bytes) {
@@ -29,7 +30,8 @@ Extent AddressAllocator::take(std::uint64_t bytes) {
 
 void AddressAllocator::give_back(Extent extent) {
   const std::scoped_lock lock(mutex_);
-  if (const auto after = by_address_.find(extent.address + extent.bytes); after != by_address_.end()) {
+  if (const auto after = by_address_.find(extent.address + extent.bytes);
+      after != by_address_.end()) {
     extent.bytes += after->second;
     remove({after->first, after->second});
   }

@@ -34,12 +34,12 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Context> context, std::uint32_t
       queue_({memory_.bytes(), created_.id}, context_->page(),
              [this](queues::QueuePair& qp) { context_->stop(qp.number()); }) {
   require_id_fits(created_.id, hw::doorbell::Queue::kMax, hw::CreateCq::kCommand.action);
+  queue_.on_backlog([this] { context_->wakeup().signal(); });
 }
 
 void CompletionQueue::arm() noexcept {
   context_->discard_events();  // a program that never waits must not fill the EQ
   queue_.arm();
-  if (queue_.has_backlog()) context_->wakeup().signal();
 }
 
 hw::CreateCq::Response CompletionQueue::create() const {

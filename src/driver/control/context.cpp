@@ -21,7 +21,7 @@ hw::DoorbellPageId allocate_page(Function& function) {
   } catch (const Error& error) {
     if (error.code() != std::errc::protocol_error || function.health().lost()) throw;
     throw Error(
-        std::errc::not_enough_memory,
+        error.code(),
         {.action = "create a context",
          .cause = fmt::format("the device seems to have no doorbell page left ({})", error.what()),
          .remedy = "use one context for each lcore, and destroy the rest"});
@@ -44,8 +44,9 @@ bool Context::wait(std::chrono::milliseconds limit) noexcept {
 }
 
 void Context::discard_events() noexcept {
-  if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) return;
-  device_->function().health().give_up("a context's event queue overflowed");
+  while (!read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) {
+    events_.reader().skip_lap();
+  }
 }
 
 Context::Member::Member(Context& context, std::uint32_t qp_number, hw::QpHandle handle)

@@ -224,6 +224,19 @@ void CompletionQueue::forget(QueuePair& qp, Side side) noexcept {
 void CompletionQueue::flush_later(QueuePair& qp, Side side) noexcept {
   if (!std::exchange(qp.flush_[raw(side)].listed, true)) to_flush_[raw(side)].push_back(&qp);
   unusual_ = true;
+  wake();
+}
+
+void CompletionQueue::arm() noexcept {
+  reader_.arm();
+  armed_ = true;
+  const bool flushing = !std::ranges::all_of(to_flush_, std::ranges::empty);
+  if (flushing || half_retired_ != nullptr || alerted_ || (!overflowed_ && !reader_.empty()))
+    wake();
+}
+
+void CompletionQueue::wake() noexcept {
+  if (std::exchange(armed_, false) && wake_) wake_();
 }
 
 void CompletionQueue::alert() noexcept {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/pinned.hpp"
@@ -26,12 +27,10 @@ class CompletionQueue : Pinned {
 
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
-  void arm() noexcept { reader_.arm(); }
-  // Whether a poll has work that no new CQE will announce.
-  [[nodiscard]] bool has_backlog() const noexcept {
-    return half_retired_ != nullptr || alerted_ || !to_flush_[0].empty() || !to_flush_[1].empty() ||
-           (!overflowed_ && reader_.overflowed());
-  }
+  // `wake` stands in for the device's event when there is something to poll that no new CQE will
+  // announce. It is called at most once for each arm.
+  void on_backlog(std::function<void()> wake) noexcept { wake_ = std::move(wake); }
+  void arm() noexcept;
 
   [[nodiscard]] std::uint32_t entries() const noexcept { return reader_.entries(); }
   [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }
@@ -45,6 +44,7 @@ class CompletionQueue : Pinned {
   void detach(QueuePair& qp, Side side) noexcept;
   // Drops all that is still to be reported about one side of a queue pair.
   void forget(QueuePair& qp, Side side) noexcept;
+  void wake() noexcept;
   void flush_later(QueuePair& qp, Side side) noexcept;
   // Some queue pair has a report to act on. Any thread may say so.
   void alert() noexcept;
@@ -72,6 +72,8 @@ class CompletionQueue : Pinned {
   Routes routes_;
   std::array<std::vector<QueuePair*>, 2> to_flush_;  // by side
   std::function<void(QueuePair&)> stop_;
+  std::function<void()> wake_;
+  bool armed_ = false;
 };
 
 }  // namespace manaq::queues

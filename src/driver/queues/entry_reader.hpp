@@ -88,6 +88,9 @@ class EntryReader {
     return owner != owner_ && owner != stale_owner_;
   }
 
+  // Goes on a lap later, at the same slot: the way back from an overflow.
+  void skip_lap() noexcept { stale_owner_ = std::exchange(owner_, ++lap_ % hw::kLaps); }
+
   // Asks for one notification when an entry comes, or at once if one is unread.
   void arm() noexcept {
     // Hardware may ignore an index that it has already answered, and loses one that is ahead.
@@ -128,7 +131,7 @@ class EntryReader {
 
   [[gnu::noinline]] void start_lap() noexcept {
     next_ = slots_;
-    stale_owner_ = std::exchange(owner_, ++lap_ % hw::kLaps);
+    skip_lap();
     // Hardware must hear of the consumer at least every four laps. This doorbell also disarms, so
     // it gives way to an arm that is still waiting for its entry.
     if (lap_ % 2 == 1) ring(std::max(index() - 1, armed_at_), armed_at_ >= index());

@@ -49,7 +49,7 @@ class Function : Pinned {
 
   // For a thread of the adapter's own. `serve` runs all that no page's thread runs: with
   // Threading::single everything, and otherwise the engines that `borrow_idle_engines` has taken.
-  // That takes those that have had no turn since its last call, until their threads come back.
+  // That takes those that have had no poll since its last call, until their threads come back.
   Activity serve() noexcept;
   void borrow_idle_engines() noexcept;
   // Takes a page's engine now: its thread is about to sleep.

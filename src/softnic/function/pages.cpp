@@ -1,7 +1,6 @@
 #include "softnic/function/pages.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "softnic/function/refusal.hpp"
 
@@ -16,8 +15,7 @@ void DoorbellPages::borrow_idle() noexcept {
   bool any = false;
   for (const std::uint32_t index : with_own_engine_) {
     Page& page = pages_[index];
-    const std::uint32_t turns = adapter_.turns.count(index);
-    if (std::exchange(page.turns_seen, turns) != turns || page.running == nullptr) continue;
+    if (page.polled.exchange(false) || page.running == nullptr) continue;
     borrow_own(hw::DoorbellPageId{index});
     any = true;
   }

@@ -41,6 +41,7 @@ class DoorbellPages : Pinned {
     const Turns::Turn turn(adapter_.turns, raw(page));
     Engine* engine = running(page);
     if (engine != nullptr) engine->poll();
+    pages_[raw(page)].polled.store(true, std::memory_order_relaxed);
     return engine != nullptr;
   }
   [[nodiscard]] bool is_borrowed(hw::DoorbellPageId page) const noexcept {
@@ -71,11 +72,11 @@ class DoorbellPages : Pinned {
   void add_tallies_to(Tally& total) const noexcept;
 
  private:
-  struct Page {
+  struct alignas(64) Page {
     std::atomic<Engine*> running = nullptr;
     std::atomic<bool> borrowed = false;
     bool allocated = false;
-    std::uint32_t turns_seen = 0;
+    std::atomic<bool> polled = true;  // since the last look; a doorbell alone receives nothing
     std::unique_ptr<Engine> own_engine;
     std::shared_ptr<Engine> users;  // owns nothing: it only counts
   };

@@ -36,11 +36,6 @@ class Turns : Pinned {
     std::uint32_t start_;
   };
 
-  // It changes with each turn.
-  [[nodiscard]] std::uint32_t count(std::uint32_t page) const noexcept {
-    return pages_[page].count.load(std::memory_order_relaxed);
-  }
-
   // Not from inside a turn.
   void wait() const noexcept;
 

@@ -92,6 +92,8 @@ class Egress : Pinned {
   // Takes a frame that has come in and been dealt with. Not between a draft and its send.
   void recycle(rte_mbuf* frame) noexcept { spares_.recycle(frame); }
 
+  void give_up_spares() noexcept { spares_.clear(); }
+
   // Sends as many of these whole frames to the port as there is room for.
   void relay(Inbox& frames) noexcept {
     Outlet& outlet = outlets_[0];

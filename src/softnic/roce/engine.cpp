@@ -53,7 +53,9 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
   if (packets() != before) return Activity::busy;
   const bool waiting = first_ready_ != nullptr || holder_ != nullptr || !watched_.empty() ||
                        !egress_.idle() || !adapter_.from_host.empty();
-  return waiting ? Activity::waiting : Activity::idle;
+  if (waiting) return Activity::waiting;
+  egress_.give_up_spares();  // many idle engines would otherwise empty the pool
+  return Activity::idle;
 }
 
 [[gnu::noinline]] void Engine::release_ack() noexcept {

@@ -53,6 +53,7 @@ class Engine : Pinned {
     qp.next_ready_ = nullptr;
     *std::exchange(ready_end_, &qp.next_ready_) = &qp;
   }
+  [[nodiscard]] bool others_are_ready() const noexcept { return first_ready_ != nullptr; }
   // The queue pair waits for an answer, or for a delay to pass.
   void watch(Scheduled& qp) noexcept {
     if (!qp.watched_) start_watching(qp);

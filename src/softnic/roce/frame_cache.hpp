@@ -14,21 +14,27 @@ namespace manaq::softnic {
 class FrameCache : Pinned {
  public:
   explicit FrameCache(rte_mempool& pool) noexcept : pool_(&pool) {}
-  ~FrameCache() { give_back(count_); }
+  ~FrameCache() { clear(); }
 
-  // The frame that `take` will give, or null if the pool is empty. It is like new but for its lengths.
+  void clear() noexcept { give_back(count_); }
+
+  // The frame that `take` will give, or null if the pool is empty. It is like new but for its
+  // lengths.
   [[nodiscard]] rte_mbuf* next() noexcept {
-    if (count_ == 0 && !refill()) [[unlikely]] return nullptr;
+    if (count_ == 0 && !refill()) [[unlikely]]
+      return nullptr;
     return frames_[count_ - 1];
   }
   [[nodiscard]] rte_mbuf* take() noexcept { return frames_[--count_]; }
 
   // `frame` has one segment.
   void recycle(rte_mbuf* frame) noexcept {
-    if (frame->pool != pool_ || frame->ol_flags != 0 || rte_mbuf_refcnt_read(frame) != 1) [[unlikely]] {
+    if (frame->pool != pool_ || frame->ol_flags != 0 || rte_mbuf_refcnt_read(frame) != 1)
+        [[unlikely]] {
       return release(frame);
     }
-    if (count_ == frames_.size()) [[unlikely]] give_back(kBatch);
+    if (count_ == frames_.size()) [[unlikely]]
+      give_back(kBatch);
     frame->data_off = RTE_PKTMBUF_HEADROOM;
     frames_[count_++] = frame;
   }
@@ -37,7 +43,9 @@ class FrameCache : Pinned {
   static constexpr std::uint32_t kBatch = 32;
 
   [[gnu::noinline]] bool refill() noexcept {
-    if (rte_pktmbuf_alloc_bulk(pool_, frames_.data(), kBatch) == 0) count_ = kBatch;
+    for (std::uint32_t wanted = kBatch; wanted != 0 && count_ == 0; wanted /= 2) {
+      if (rte_pktmbuf_alloc_bulk(pool_, frames_.data(), wanted) == 0) count_ = wanted;
+    }
     return count_ != 0;
   }
   [[gnu::noinline]] void give_back(std::uint32_t count) noexcept {

@@ -47,6 +47,7 @@ void QueuePair::reset() noexcept {
 }
 
 void QueuePair::fail(Blame blame, hw::Fault fault) noexcept {
+  if (is_rc()) responder_.send_last_ack();
   state_ = IBV_QPS_ERR;
   if (blame == Blame::oldest_send) report_send_side(fault);
   if (blame == Blame::oldest_receive) report_receive_side(fault);

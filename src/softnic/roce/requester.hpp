@@ -7,6 +7,7 @@
 #include "hw/faults.hpp"
 #include "softnic/clock.hpp"
 #include "softnic/function/rings.hpp"
+#include "softnic/roce/early_retry.hpp"
 #include "softnic/roce/packet.hpp"
 #include "softnic/roce/small_queue.hpp"
 #include "softnic/traits.hpp"
@@ -112,11 +113,11 @@ class Requester {
   std::uint8_t retries_used_ = 0;
   std::uint8_t rnr_retries_used_ = 0;
   bool asked_again_ = false;  // for the response at `unacked_`
-  bool has_lost_packets_ = false;
   // Progress only clears `waiting_since_`, and the next tick sets it: no packet reads the clock.
   std::optional<Time> waiting_since_;
   std::optional<Time> rnr_delay_;
-  Time early_retry_after_{};
+  EarlyRetry early_retry_;
+  std::uint32_t window_after_probe_ = 0;  // an early retry sends one packet, and may be mistaken
 
   std::uint32_t scatter_cursor_ = 0;  // in the read queue: the list of the next new READ
   SmallQueue<Read, kMaxReadsInFlight> reads_;

@@ -10,11 +10,6 @@ namespace {
 constexpr std::uint32_t kLeastWindowAfterNak = 4;
 constexpr std::uint8_t kEndlessRnrRetries = 7;
 
-// A lost last packet, or a lost NAK, is otherwise found only by the ACK timeout, which users set to
-// outlast a stalled peer. So a QP that has seen loss tries one packet early, at doubling intervals.
-// That uses up no retry.
-constexpr Time kFirstEarlyRetry = std::chrono::microseconds(50);
-
 constexpr Time ack_timeout(unsigned code) noexcept { return Time(std::int64_t{4096} << code); }
 
 }  // namespace
@@ -39,7 +34,8 @@ bool Requester::use_retry() noexcept {
 // Every later response shows the same gap, so it is asked for once.
 void Requester::on_lost_response() noexcept {
   if (asked_again_ || rnr_delay_) return;
-  asked_again_ = has_lost_packets_ = true;
+  asked_again_ = true;
+  early_retry_.note_loss();
   qp_->count(Counter::requester_implicit_naks);
   go_back(std::max(window_ / 2, kLeastWindowAfterNak));
 }
@@ -47,7 +43,7 @@ void Requester::on_lost_response() noexcept {
 void Requester::on_sequence_nak() noexcept {
   if (rnr_delay_) return;  // Linux's rxe follows an RNR NAK with one
   qp_->count(Counter::requester_sequence_naks);
-  has_lost_packets_ = true;
+  early_retry_.note_loss();
   if (use_retry()) go_back(std::max(window_ / 2, kLeastWindowAfterNak));
 }
 
@@ -69,7 +65,7 @@ bool Requester::tick(Time now) noexcept {
   if (unacked_ == sent_end_) return false;
   if (!waiting_since_) {
     waiting_since_ = now;
-    early_retry_after_ = kFirstEarlyRetry;
+    early_retry_.restart();
   }
   const Time waited = now - *waiting_since_;
 
@@ -85,8 +81,10 @@ bool Requester::tick(Time now) noexcept {
   if (code == 0) return true;
   if (waited >= ack_timeout(code)) {
     if (!use_retry()) return false;
-  } else if (has_lost_packets_ && waited >= early_retry_after_) {
-    early_retry_after_ = 2 * waited + kFirstEarlyRetry;
+    early_retry_.note_timeout();
+    window_after_probe_ = 0;
+  } else if (early_retry_.due(now, waited)) {
+    window_after_probe_ = std::max({window_after_probe_, window_ / 2, kLeastWindowAfterNak});
   } else {
     return true;
   }

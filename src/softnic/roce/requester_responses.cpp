@@ -1,5 +1,6 @@
 // The requester's hearing: acknowledgements and READ responses, and what they complete.
 #include <algorithm>
+#include <utility>
 
 #include "hw/extensions.hpp"
 #include "softnic/roce/queue_pair.hpp"
@@ -89,9 +90,11 @@ bool Requester::acknowledge_before(Psn psn) noexcept {
 void Requester::advance_to(Psn psn) noexcept {
   const std::uint32_t growth =
       window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
-  window_ = std::min(window_ + growth, qp_->engine().adapter().window);
+  window_ = std::min(std::max(window_ + growth, std::exchange(window_after_probe_, 0)),
+                     qp_->engine().adapter().window);
   unacked_ = psn;
-  has_lost_packets_ |= retries_used_ != 0;
+  if (retries_used_ != 0) [[unlikely]]
+    early_retry_.note_loss();
   retries_used_ = rnr_retries_used_ = 0;
   asked_again_ = false;
   waiting_since_.reset();

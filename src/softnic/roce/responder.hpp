@@ -29,6 +29,8 @@ class Responder {
 
   // responder_transmit.cpp. False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
+  // The queue pair is failing. What it has delivered must not look lost to the peer.
+  void send_last_ack() noexcept;
   [[nodiscard]] bool has_work() const noexcept { return reply_ || !reads_.empty(); }
 
  private:
@@ -62,7 +64,8 @@ class Responder {
   [[gnu::cold]] bool refuse(wire::Syndrome nak, Blame blame, hw::Fault fault) noexcept;
   [[gnu::cold]] bool refuse_access(Denial denial, bool on_receive) noexcept;
 
-  [[nodiscard]] bool answer(Read& read) noexcept;
+  [[nodiscard]] bool answer(Read& read, std::int64_t& share) noexcept;
+  [[nodiscard]] bool send_reply() noexcept;
 
   QueuePair* qp_;
   Psn expected_;

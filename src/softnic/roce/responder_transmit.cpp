@@ -1,10 +1,15 @@
 // The responder's sending: READ responses, and behind them the one ACK or NAK that is due.
 #include <algorithm>
+#include <tuple>
 
 #include "softnic/roce/queue_pair.hpp"
 
 namespace manaq::softnic {
 namespace {
+
+// What one queue pair answers before it lets others that wait have their turn. Their requesters'
+// timers are running, so a round of all must stay short.
+constexpr std::int64_t kShareBytes = 16 << 10;
 
 wire::Aeth aeth(std::uint8_t syndrome, std::uint32_t msn) noexcept {
   return {swap32(std::uint32_t{syndrome} << 24 | (msn & Psn::kMax))};
@@ -17,13 +22,14 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
 
 }  // namespace
 
-// Answers the oldest READ. False if it ran out of room.
-[[gnu::noinline, gnu::flatten]] bool Responder::answer(Read& read) noexcept {
+// Answers the oldest READ. False if it ran out of room, or of its share.
+[[gnu::noinline, gnu::flatten]] bool Responder::answer(Read& read, std::int64_t& share) noexcept {
   const Attributes& attributes = qp_->attributes();
   Egress& egress = qp_->engine().egress();
   for (; read.psn != read.end; ++read.psn) {
     if (egress.room(attributes.path.is_local()) == 0) [[unlikely]]
       return false;
+    if (share <= 0 && qp_->engine().others_are_ready()) return false;
     const std::uint32_t length = std::min(read.rest.length, attributes.mtu);
     const wire::Opcode opcode = response_opcode(!read.started, read.psn + 1 == read.end);
     const std::optional<Draft> draft = egress.draft(
@@ -42,6 +48,7 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
       return true;
     }
     egress.send(attributes.path);
+    share -= length;
     read.started = true;
     read.rest.address += length;
     read.rest.length -= length;
@@ -50,13 +57,7 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
   return true;
 }
 
-[[gnu::flatten]] bool Responder::transmit() noexcept {
-  while (!reads_.empty()) {
-    if (!answer(reads_.front())) [[unlikely]]
-      return false;
-  }
-  if (!reply_) return true;
-
+inline bool Responder::send_reply() noexcept {
   const Attributes& attributes = qp_->attributes();
   Egress& egress = qp_->engine().egress();
   if (egress.room(attributes.path.is_local()) == 0) [[unlikely]]
@@ -70,9 +71,26 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
   egress.send(attributes.path);
   reply_.reset();
   ack_held_ = false;
+  return true;
+}
+
+[[gnu::flatten]] bool Responder::transmit() noexcept {
+  for (std::int64_t share = kShareBytes; !reads_.empty();) {
+    if (!answer(reads_.front(), share)) [[unlikely]]
+      return false;
+  }
+  if (!reply_) return true;
+  if (!send_reply()) [[unlikely]]
+    return false;
   if (failure_) [[unlikely]]
     qp_->fail(failure_->blame, failure_->fault);
   return true;
+}
+
+void Responder::send_last_ack() noexcept {
+  if (!reads_.empty() || (!ack_held_ && reply_ != wire::ack)) return;
+  reply_ = wire::ack;
+  std::ignore = send_reply();
 }
 
 }  // namespace manaq::softnic

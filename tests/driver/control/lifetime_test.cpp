@@ -223,7 +223,7 @@ TEST_F(Lifetime, RunningOutOfDoorbellPagesIsNamed) {
   const auto fill_up = [&] {
     while (contexts.size() <= softnic::kDoorbellPages) contexts.emplace_back(device);
   };
-  EXPECT_TRUE(fails(fill_up, errc::not_enough_memory, "no doorbell page left"));
+  EXPECT_TRUE(fails(fill_up, errc::protocol_error, "no doorbell page left"));
   contexts.pop_back();
   Loop loop(device);
   loop.connect();

@@ -161,6 +161,63 @@ TEST_P(Sleep, AFailedQueuePairWakesItsSleeper) {
   EXPECT_EQ(got[0].status, IBV_WC_WR_FLUSH_ERR);
 }
 
+TEST_P(Sleep, ArmingAgainWithACompletionUnreadWakesAtOnce) {
+  b_.receive();
+  b_.cq.arm();
+  a_.send();
+  ASSERT_TRUE(b_.context.wait(kPatience));
+  b_.cq.arm();
+  EXPECT_TRUE(b_.context.wait(0ms));
+}
+
+TEST_P(Sleep, APostToAFailedQueuePairWakesAnArmedQueue) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  b_.qp.modify(attributes, IBV_QP_STATE);
+  std::array<ibv_wc, 1> got{};
+  ASSERT_EQ(b_.cq.poll(got), 0U);
+  b_.cq.arm();
+  ASSERT_FALSE(b_.context.wait(0ms));
+  b_.receive();
+  EXPECT_TRUE(b_.context.wait(0ms));
+}
+
+TEST_P(Sleep, AThreadThatOnlyPostsStillAnswersItsPeer) {
+  QueuePair busy(b_.domain, b_.cq, b_.cq, {.max_recv_wr = 2048});
+  busy.connect({.address = device_.addresses()[0], .qpn = busy.number()});
+  ASSERT_TRUE(a_.qp.post_send({.sges = {&a_.sge, 1},
+                               .opcode = IBV_WR_RDMA_READ,
+                               .flags = IBV_SEND_SIGNALED,
+                               .remote = b_.memory.remote()}));
+  std::array<ibv_wc, 1> got{};
+  for (; a_.cq.poll(got) == 0; std::this_thread::sleep_for(2ms)) {
+    ASSERT_TRUE(busy.post_recv(RecvRequest{}));
+  }
+  EXPECT_EQ(got[0].status, IBV_WC_SUCCESS);
+}
+
+TEST_P(Sleep, MoreArmedQueuesThanTheEventQueueHoldsDoNoHarm) {
+  const AddressHandle here(device_, device_.addresses()[0]);
+  std::vector<CompletionQueue> cqs;
+  std::vector<QueuePair> qps;
+  for (int i = 0; i < 2100; ++i) {
+    CompletionQueue& cq = cqs.emplace_back(b_.context, 1);
+    qps.emplace_back(b_.domain, cq, cq, QueuePairOptions{IBV_QPT_UD, 1, 1}).activate(1);
+    cq.arm();
+  }
+  for (QueuePair& qp : qps) {
+    ASSERT_TRUE(qp.post_send({.to = here.to(3, 1)}));
+    ASSERT_EQ(b_.cq.poll({}), 0U);
+  }
+  EXPECT_TRUE(b_.context.wait(kPatience));
+
+  b_.receive();
+  a_.send();
+  const auto got = b_.sleep_for(1);
+  ASSERT_EQ(got.size(), 1U);
+  EXPECT_EQ(got[0].status, IBV_WC_SUCCESS);
+}
+
 TEST_P(Sleep, AResetWakesASleeperAndFailsItsWork) {
   b_.receive();
   b_.receive();

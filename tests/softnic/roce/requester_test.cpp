@@ -258,6 +258,36 @@ TEST(RequesterRetries, AfterALossEarlyOnesAreFewAndUseNoneUp) {
   EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
 }
 
+TEST(RequesterRetries, EarlyOnesLearnASlowPeersPace) {
+  Script us;
+  us.post(IBV_WR_SEND, 2 * kMtu);
+  us.listen();
+  us.tell({ack(1, kNakSequence)});
+  us.tell({ack(1)});
+  std::vector<std::size_t> repeats;
+  for (int psn = 2; psn < 12; ++psn) {
+    us.post(IBV_WR_SEND, 1);
+    us.listen();
+    us.wait(1ms);
+    repeats.push_back(us.heard.size());
+    us.tell({ack(psn)});
+  }
+  EXPECT_GT(repeats.front(), 0);
+  EXPECT_EQ(std::vector(repeats.begin() + 2, repeats.end()), std::vector<std::size_t>(8, 0));
+}
+
+TEST(RequesterFailure, StillAcknowledgesWhatWasDelivered) {
+  Script us;
+  us.post(IBV_WR_SEND, 1);
+  us.tell({ack(0)});
+  us.post_receive();
+  us.host.tap.put(us.frame_of({Op::send_only, 0}));
+  us.host.poll();
+  us.post({}, {{.addr = 8, .length = 8, .lkey = 0}});
+  EXPECT_EQ(us.listen(), "ack 0");
+  EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}, {2, IBV_WC_LOC_PROT_ERR}, {101, kOk}}));
+}
+
 // Linux's rxe follows an RNR NAK with a sequence NAK.
 TEST(RequesterRetries, RnrNaksUseUpOnlyTheirOwn) {
   for (const std::uint8_t retries : Bytes{0, 1, 6, 7}) {
