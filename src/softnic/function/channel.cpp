@@ -1,5 +1,7 @@
 #include "softnic/function/channel.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -122,6 +124,9 @@ std::uint32_t Channel::answer(const hw::Sge& request, const hw::Sge& response) n
                            .device = header.device,
                            .activity = header.activity,
                            .status = status});
+  log::debug("the software adapter is asked {:02x} and answers {:02x}",
+             fmt::join(std::span(in).first(request.length), ""),
+             fmt::join(std::span(out).first(length), ""));
   return adapter_.dma.write(response.address, std::span(out).first(length)) ? length : 0;
 }
 
