@@ -10,6 +10,8 @@ test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 test_tools=(tshark strace)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(valgrind sockperf ucx-utils)
+# The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
+lab_tools=(iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 format_tools=(clang-format-19)
 lint_tools=(clang-19 clang-tidy-19 shellcheck mypy)
 

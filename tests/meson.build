@@ -9,6 +9,7 @@ test_libraries = declare_dependency(
 subdir('support')
 subdir('scripts')
 subdir('bench')
+subdir('lab')
 
 # Each folder adds its suite, which becomes the program tests/NAME_tests:
 #

@@ -1,0 +1,39 @@
+"""manaq-softnic on the host, as a PCI function of the guest."""
+
+import json
+import re
+from pathlib import Path
+
+from host import Lab, Process, require, settings
+from network import OURS
+
+SOCKET = Path("/run/softnic.sock")
+PCI_ADDRESS = "0000:00:08.0"
+
+
+class ServedAdapter:
+    def __init__(self, lab: Lab, port: dict[str, object]) -> None:
+        self._server: Process = lab.start(
+            lab.build / "manaq-softnic",
+            *("--socket", SOCKET),
+            *settings(port=port, adapter={"mac": OURS.mac}, log={"level": "debug"}),
+        )
+        self._server.wait_until("its socket", SOCKET.exists)
+
+    @staticmethod
+    def qemu_options() -> list[str]:
+        socket = {"type": "unix", "path": str(SOCKET)}
+        return ["-device", json.dumps({"driver": "vfio-user-pci", "addr": "8", "socket": socket})]
+
+    def commands(self) -> list[str]:
+        """Each request so far and the header of its response, in hexadecimal."""
+        found = re.findall(r"is asked (\w+) and answers (\w{64})", self._server.output())
+        return [f"{request} {response}\n" for request, response in found]
+
+    def stop(self) -> None:
+        """Fails unless it has run until now, and has refused no command."""
+        self._server.child.terminate()
+        status = self._server.child.wait()
+        require(status == 0, f"manaq-softnic ended with status {status}; see {self._server.log}")
+        refusals = re.findall(r"refuses command.*", self._server.output())
+        require(not refusals, "\n".join(["the adapter", *refusals]))

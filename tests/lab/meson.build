@@ -1,0 +1,20 @@
+# What `./run lab` runs, besides the programs.
+verbs_peer = executable(
+  'verbs_peer',
+  'rxe/verbs_peer.cpp',
+  include_directories: include_directories('..'),
+  dependencies: verbs,
+  # It runs on the guest's libraries.
+  link_args: ['-static-libstdc++', '-static-libgcc'],
+  build_by_default: false,
+)
+
+rxe_cases = executable(
+  'rxe_cases',
+  files('rxe/cases.cpp', 'rxe/ends.cpp'),
+  dependencies: [test_libraries, app_common],
+  override_options: quick_to_compile,
+  build_by_default: false,
+)
+
+alias_target('lab', verbs_peer, rxe_cases)

@@ -1,0 +1,70 @@
+"""One tree of Debian packages, which is both the guests' root and the home of QEMU."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive import BACKPORTS, TESTING, Archive
+from cache import HERE, cached, call
+
+TOOLS = (
+    "base-files bash coreutils util-linux busybox-static kmod iproute2 iputils-ping ethtool"
+    " pciutils perftest"
+)
+QEMU = "qemu-system-x86 qemu-system-common qemu-system-data seabios"  # For its vfio-user client.
+RDMA_CORE = (
+    "libibverbs1 librdmacm1t64 ibverbs-providers ibverbs-utils rdmacm-utils"
+    " libnl-3-200 libnl-route-3-200"
+)
+UNUSED_MODULES = "sound drivers/gpu drivers/media drivers/iio drivers/net/wireless"
+
+
+@dataclass(frozen=True)
+class Tree:
+    folder: Path
+
+    @property
+    def root(self) -> Path:
+        return self.folder / "root"
+
+    @property
+    def libraries(self) -> Path:
+        return self.root / "usr/lib/x86_64-linux-gnu"
+
+    @property
+    def modules(self) -> Path:
+        return next((self.root / "usr/lib/modules").iterdir())
+
+    def command(self, program: str, name: str = "") -> list[str | Path]:
+        """Runs one of the tree's programs on the host, with the tree's libraries."""
+        loader = self.libraries / "ld-linux-x86-64.so.2"
+        path = self.root / "usr/bin" / program
+        return [loader, "--library-path", self.libraries, "--argv0", name or program, path]
+
+
+def make(folder: Path, scratch: Path) -> None:
+    tree = Tree(folder)
+    archive = Archive(scratch / "apt")
+    archive.fetch_with_dependencies(
+        *TOOLS.split(),
+        *(f"{package}/{BACKPORTS}" for package in QEMU.split()),
+        *(f"{package}/{TESTING}" for package in RDMA_CORE.split()),
+    )
+    release = archive.dependency(f"linux-image-amd64/{BACKPORTS}", r"linux-image-(\d\S+)")
+    archive.fetch(*(f"linux-{part}-{release}" for part in ("base", "binary", "modules")))
+    (folder / "packages").write_text("\n".join(archive.unpack(tree.root)) + "\n")
+
+    for applet in call(tree.root / "usr/bin/busybox", "--list").decode().split():
+        link = tree.root / "usr/bin" / applet
+        if not any(p.is_symlink() or p.exists() for p in (link, tree.root / "usr/sbin" / applet)):
+            link.symlink_to("busybox")
+    for mount_point in ("jobs", "host"):
+        (tree.root / mount_point).mkdir()
+    for unused in UNUSED_MODULES.split():
+        shutil.rmtree(tree.modules / "kernel" / unused)
+    call(*tree.command("kmod", "depmod"), "--basedir", tree.root, release)
+
+
+def guest_tree() -> Tree:
+    recipe = [(HERE / name).read_text() for name in ("tree.py", "archive.py")]
+    return Tree(cached("tree", recipe, make))

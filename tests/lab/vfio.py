@@ -1,0 +1,103 @@
+"""Our driver in the guest, through the kernel's vfio-pci, on the served adapter.
+
+Its peer is manaq-perf on the host, at the other end of the adapter's memif link.
+"""
+
+import json
+import shlex
+
+from adapter import PCI_ADDRESS, ServedAdapter
+from host import Lab, find, require, settings
+from machine import Guest
+from network import SIDE_HOST, join_side_link, side_link
+
+LINK: dict[str, object] = {"socket": "/run/memif.sock"}
+DEVICE = f"--device vfio:{PCI_ADDRESS}"
+USER = 1000
+AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
+TRANSFERS = (
+    "send-bw -s 0,1,4097,64k -n 200",
+    "write-bw -s 1,4097,1M -n 40 -b",
+    "read-bw -s 1,4097,1M -n 40",
+    "send-bw -c UD -s 1,4096 -n 200 -b",
+    "send-lat --ipv6 -n 100",
+)
+
+
+def program(command: str, wrapper: str = "") -> str:
+    return f"chroot /host {wrapper} /build/{command}"
+
+
+def self_test(wrapper: str = "") -> str:
+    return program(f"manaq-cli --self-test {DEVICE}", wrapper)
+
+
+def follow_remedy(guest: Guest, command: str, cause: str) -> None:
+    """Expects `command` to fail for this cause, and does what its message says."""
+    output = guest.run(command, status=1)
+    remedy = find(f"{cause}.*\\n.*remedy: .*?run `(.*?)`", output)[1]
+    guest.run(f"set +e; {remedy}")  # As at a prompt: modprobe fails on a kernel without modules.
+
+
+def transfer(lab: Lab, guest: Guest, test: str, wrapper: str = "") -> None:
+    options = f"{test} --verify --json -u 18 --patience 60"
+    listener = lab.start(
+        lab.build / "manaq-perf",
+        *shlex.split(f"{options} --listen --bind {SIDE_HOST}"),
+        *settings(port=LINK),
+    )
+    ours = guest.run(program(f"manaq-perf {options} --connect {SIDE_HOST} {DEVICE}", wrapper))
+    for output in (ours, listener.finish()):
+        results = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+        require(results, f"{test} printed no result")
+        for result in results:
+            sound = result["verified"] and result["messages"] > 0 and result["errors"] == 0
+            require(sound, f"{test} gave {result}")
+
+
+def check_traffic(lab: Lab, guest: Guest) -> None:
+    find(PCI_ADDRESS, guest.run(program("manaq-cli --list-devices")))
+    guest.run(self_test())
+    # A guest starts with no hugepages, and the driver must do without.
+    transfer(lab, guest, "write-bw -s 1M -n 10 -t 4")
+    guest.run("echo 128 > /proc/sys/vm/nr_hugepages")
+    for test in TRANSFERS:
+        transfer(lab, guest, test)
+
+
+def play_with_iommu(lab: Lab) -> None:
+    adapter = ServedAdapter(lab, LINK)
+    iommu = ["-device", "intel-iommu,intremap=on,caching-mode=on"]
+    guest = Guest(lab, *iommu, *adapter.qemu_options(), *side_link(lab))
+    guest.run("modprobe -a virtio_net mana")
+    join_side_link(guest)
+
+    wrong = guest.run(program("manaq-cli --self-test --device vfio:0000:00:00.0"), status=1)
+    find(f"and MANA is 1414:00ba\\n.*use vfio:{PCI_ADDRESS}", wrong)
+    find("still bound to the driver mana", guest.run(program("manaq-cli --list-devices")))
+    follow_remedy(guest, self_test(), "still bound to the driver mana")
+    check_traffic(lab, guest)
+
+    follow_remedy(guest, self_test(AS_USER), "may not read and write /dev/vfio/[0-9]")
+    limited = guest.run(f"ulimit -l 64; {self_test(AS_USER)}", status=1)
+    find(r"the limit is 64 KiB\n.*`ulimit -l \d+`", limited)
+    guest.run(f"ulimit -l unlimited; {self_test(AS_USER)}")
+
+    guest.require_clean_kernel_log()
+    adapter.stop()
+
+
+def play_without_iommu(lab: Lab) -> None:
+    adapter = ServedAdapter(lab, LINK)
+    guest = Guest(lab, *adapter.qemu_options(), *side_link(lab))
+    join_side_link(guest)
+
+    follow_remedy(guest, self_test(), "no-IOMMU mode is off")
+    follow_remedy(guest, self_test(), "bound to no driver")
+    check_traffic(lab, guest)
+
+    guest.run(f"chown {USER} /dev/vfio/*")
+    find(r"CAP_SYS_RAWIO.*\n.*run it as root", guest.run(self_test(AS_USER), status=1))
+
+    guest.require_clean_kernel_log()
+    adapter.stop()
