@@ -32,11 +32,15 @@ class Channel : Pinned {
 
   // Throws Error if the device refuses. What an older device leaves out of the response is zero.
   template <class Request>
-  typename Request::Response call(const Request& request, const Options& options = {}) {
+  typename Request::Response call(const Request& request, const Options& options) {
     static_assert(std::has_unique_object_representations_v<Request>, "no padding may leak");
     typename Request::Response response;
     transact(Request::kCommand, bytes_of(request), writable_bytes_of(response), options);
     return response;
+  }
+  template <class Request>
+  typename Request::Response call(const Request& request) {
+    return call(request, Options{});
   }
 
   [[nodiscard]] std::chrono::milliseconds timeout() const noexcept { return timeout_; }
