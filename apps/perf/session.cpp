@@ -142,7 +142,7 @@ class Session {
 
   const Options& options_;
   const Workload& work_;
-  Role role_;
+  const Role& role_;
   Control& control_;
   Meeting meeting_;
   std::vector<Plan> plans_;

@@ -52,7 +52,7 @@ template <IpVersion Version>
             ~RTE_IPV4_HDR_DF_FLAG) == 0 &&
            ip[offsetof(rte_ipv4_hdr, next_proto_id)] == std::byte{IPPROTO_UDP};
   } else {
-    return type == RTE_ETHER_TYPE_IPV6 && ip[0] >> 4 == std::byte{6} &&
+    return type == RTE_ETHER_TYPE_IPV6 && (ip[0] >> 4) == std::byte{6} &&
            ip[offsetof(rte_ipv6_hdr, proto)] == std::byte{IPPROTO_UDP};
   }
 }

@@ -117,8 +117,8 @@ enum Opcode : std::uint8_t {
 
 // The opcode of one packet of a SEND or a WRITE. `first_opcode` says which.
 constexpr Opcode data_opcode(Opcode first_opcode, bool first, bool last, bool immediate) noexcept {
-  const int step = last ? (first ? 4 : 2) + (immediate ? 1 : 0) : (first ? 0 : 1);
-  return static_cast<Opcode>(first_opcode + step);
+  if (!last) return static_cast<Opcode>(first_opcode + (first ? 0 : 1));
+  return static_cast<Opcode>(first_opcode + (first ? 4 : 2) + (immediate ? 1 : 0));
 }
 static_assert(data_opcode(write_first, true, true, true) == write_only_imm &&
               data_opcode(send_first, false, true, false) == send_last);
