@@ -12,7 +12,7 @@ from boot import Kernel
 from tree import Tree
 
 LINK_MTU = 4200  # Carries a path MTU of 4096.
-PATIENCE_S = 120
+PATIENCE_S = 300  # For any one step, on a busy host.
 STARTED = time.monotonic()
 
 

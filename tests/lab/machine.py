@@ -12,6 +12,7 @@ from host import PATIENCE_S, Lab, VerdictError, conclude, note, require
 
 MARK = "manaq_lab_guest"
 JOB_HEAD = f'[[ " $(</proc/cmdline) " == *" {MARK} "* ]] || exit 1\nset -eo pipefail\n'
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=on"
 KERNEL_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic")
 
 
@@ -26,7 +27,7 @@ def qemu(lab: Lab, jobs: Path, devices: Sequence[str]) -> list[str | Path]:
         # Shared, so that a vfio-user server can map it.
         *("-m", "1G", "-object", "memory-backend-memfd,id=ram,size=1G,share=on"),
         *("-kernel", lab.kernel.image, "-initrd", lab.kernel.initrd),
-        *("-append", f"console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on {MARK}"),
+        *("-append", f"{KERNEL_OPTIONS} {MARK}"),
         *devices,  # An IOMMU must come before every other device.
     ]
     shares = {"root": lab.tree.root, "usr": Path("/usr"), "build": lab.build, "jobs": jobs}
@@ -97,7 +98,7 @@ class Guest:
         return self.start(command).finish(status)
 
     def wait_for(self, condition: str) -> None:
-        self.run(f"until {condition}; do sleep 0.2; done")
+        self.run(f"until {condition}; do sleep 1; done")
 
     def interface(self, mac: str) -> str:
         """The name of the NIC with this address, once there is one."""

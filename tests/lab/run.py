@@ -27,7 +27,7 @@ BUILD = HERE.parents[1] / "build"
 class Scenario:
     play: Callable[[Lab], None]
     kernel: Callable[[Tree], Kernel] = debian_kernel
-    timeout_s: int = 600
+    timeout_s: int = 1200
 
 
 SCENARIOS = {

@@ -123,9 +123,14 @@ Requester::Step Requester::send_packet(const Request& request, std::uint32_t ind
 }
 
 inline Requester::Step Requester::send_request(const Request& request) noexcept {
-  const bool fenced = hw::send::Fence::of(request.wqe.control) != 0;
-  if (fenced && !reads_.empty() && reads_.front().first < cursor_.psn) [[unlikely]]
-    return Step::waiting;
+  if (!reads_.empty()) {
+    const bool fenced = hw::send::Fence::of(request.wqe.control) != 0;
+    if (fenced && reads_.front().first < cursor_.psn) return Step::waiting;
+    // Nothing follows an empty READ until it is answered: Linux's rxe refuses its repeat, and ends
+    // the connection, if a READ or WRITE with data has come in between.
+    if (reads_.back().message_length == 0 && reads_.back().first < cursor_.psn)
+      return Step::waiting;
+  }
   if (request.opcode == hw::Opcode::read) return send_read(request);
   return request.packets == 1 ? send_packet<true>(request, 0) : send_packets(request);
 }
