@@ -10,6 +10,10 @@ project(
     'debug=false',
     'b_ndebug=true',
     'warning_level=2',
+    # Most of a file's compile time goes to its headers, so each target is compiled as one unit.
+    # The files of a target then share their unnamed namespace.
+    'unity=on',
+    'unity_size=1000',
   ],
 )
 

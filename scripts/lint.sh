@@ -23,28 +23,13 @@ choose_files() {
     case $file in
       *.cpp | *.hpp)
         cpp_files+=("$file")
-        # In a full run, clang-tidy sees each header through the sources that include it.
-        if [[ $file == *.cpp ]] || (($# > 0)); then tidy_files+=("$file"); fi
+        if (($# > 0)); then tidy_files+=("$file"); fi
         ;;
       *.py) python_files+=("$file") ;;
       *.sh | run | .ci/run) shell_files+=("$file") ;;
       *) (($# == 0)) || say "nothing checks $file" ;;
     esac
   done
-}
-
-# Prints a file's findings in one piece, without clang's count of what it ignored in system headers.
-tidy_one() {
-  local output
-  output=$(clang-tidy-19 -p build --quiet "$1" 2>&1) && return
-  grep -v ' generated\.$' <<<"$output"
-  return 1
-}
-export -f tidy_one
-
-tidy() {
-  # shellcheck disable=SC2016  # The inner shell expands it.
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy_one "$1"' tidy
 }
 
 # A folder at a time: each is its own import root, and two may hold modules of one name.
@@ -80,7 +65,7 @@ lint_files() {
     check clang-format clang-format-19 --dry-run --Werror "${cpp_files[@]}"
     check layering python3 scripts/check_layers.py "${cpp_files[@]}"
     configure build
-    check clang-tidy tidy "${tidy_files[@]}"
+    check clang-tidy python3 scripts/tidy.py build "${tidy_files[@]}"
   fi
   ((${#failed_checks[@]} == 0)) ||
     fail "lint failed: ${failed_checks[*]}" 'mend what is listed above; ./run format mends the format'

@@ -1,4 +1,5 @@
-sources = []
+# The sources of each folder, which are compiled as one unit.
+folders = {}
 subdir('base')
 subdir('bus')
 subdir('driver')
@@ -9,17 +10,21 @@ subdir('softnic')
 private_include = include_directories('.')
 libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, threads]
 
-libmanaq = static_library(
-  'manaq',
-  sources,
-  cpp_args: [
-    '-DMANAQ_VERSION="@0@"'.format(meson.project_version()),
-    # Without it, position-independent code inlines no public function.
-    '-fno-semantic-interposition',
-  ],
-  include_directories: [public_include, private_include],
-  dependencies: libraries,
-)
+parts = []
+foreach name, sources : folders
+  parts += static_library(
+    name,
+    sources,
+    cpp_args: [
+      '-DMANAQ_VERSION="@0@"'.format(meson.project_version()),
+      # Without it, position-independent code inlines no public function.
+      '-fno-semantic-interposition',
+    ],
+    include_directories: [public_include, private_include],
+    dependencies: libraries,
+  )
+endforeach
+libmanaq = static_library('manaq', link_whole: parts, dependencies: libraries)
 
 # What a program sees, and what the tests see.
 manaq = declare_dependency(

@@ -87,13 +87,13 @@ class Walk {
     if (config_.device.name == "soft" && config_.port.kind == PortKind::none) {
       throw Skipped("the software adapter has no port");
     }
-    constexpr auto kPatience = 3s;
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    constexpr auto kLinkPatience = 3s;
+    const auto deadline = std::chrono::steady_clock::now() + kLinkPatience;
     while (!device().link_up()) {
       if (std::chrono::steady_clock::now() > deadline) {
         throw std::runtime_error(
             fmt::format("it is still down after {} s, as a memif port is until its peer comes",
-                        kPatience.count()));
+                        kLinkPatience.count()));
       }
       std::this_thread::sleep_for(10ms);
     }

@@ -1,8 +1,10 @@
-sources += files(
-  'address.cpp',
-  'descriptor.cpp',
-  'error.cpp',
-  'log.cpp',
-  'service_thread.cpp',
-  'version.cpp',
-)
+folders += {
+  'base': files(
+    'address.cpp',
+    'descriptor.cpp',
+    'error.cpp',
+    'log.cpp',
+    'service_thread.cpp',
+    'version.cpp',
+  ),
+}

@@ -1,9 +1,11 @@
-sources += files(
-  'address_allocator.cpp',
-  'pages.cpp',
-  'unix_socket.cpp',
-  'vfio_user_connection.cpp',
-  'vfio_user_wire.cpp',
-)
+folders += {
+  'bus': files(
+    'address_allocator.cpp',
+    'pages.cpp',
+    'unix_socket.cpp',
+    'vfio_user_connection.cpp',
+    'vfio_user_wire.cpp',
+  ),
+}
 subdir('vfio')
 subdir('vfio_user')

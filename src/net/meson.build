@@ -1,6 +1,8 @@
-sources += files(
-  'device.cpp',
-  'host.cpp',
-  'packets.cpp',
-  'service.cpp',
-)
+folders += {
+  'net': files(
+    'device.cpp',
+    'host.cpp',
+    'packets.cpp',
+    'service.cpp',
+  ),
+}

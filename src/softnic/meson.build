@@ -1,8 +1,10 @@
-sources += files(
-  'caretaker.cpp',
-  'clock.cpp',
-  'embedded_bus.cpp',
-)
+folders += {
+  'softnic': files(
+    'caretaker.cpp',
+    'clock.cpp',
+    'embedded_bus.cpp',
+  ),
+}
 subdir('function')
 subdir('port')
 subdir('roce')

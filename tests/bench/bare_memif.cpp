@@ -13,7 +13,7 @@ namespace bench {
 namespace {
 
 constexpr unsigned kLog2Ring = 9;
-constexpr std::uint16_t kBufferBytes = 4224;
+constexpr std::uint16_t kSlotBytes = 4224;
 constexpr unsigned kMbufs = 1023;
 constexpr unsigned kMbufCache = 256;
 
@@ -37,14 +37,14 @@ BareMemif::BareMemif(const std::string& socket, bool server, unsigned cpu) {
       "--log-level=*:error",
       fmt::format("--lcores=0@{}", cpu),
       fmt::format("--vdev=net_memif0,role={},socket={},rsize={},bsize={}",
-                  server ? "server" : "client", socket, kLog2Ring, kBufferBytes)};
+                  server ? "server" : "client", socket, kLog2Ring, kSlotBytes)};
   std::vector<char*> argv;
   argv.reserve(words.size());
   for (std::string& word : words) argv.push_back(word.data());
   check(rte_eal_init(static_cast<int>(argv.size()), argv.data()), "rte_eal_init");
 
   pool_ = rte_pktmbuf_pool_create("frames", kMbufs, kMbufCache, 0,
-                                  RTE_PKTMBUF_HEADROOM + kBufferBytes, SOCKET_ID_ANY);
+                                  RTE_PKTMBUF_HEADROOM + kSlotBytes, SOCKET_ID_ANY);
   check(pool_ == nullptr ? -1 : 0, "rte_pktmbuf_pool_create");
   const rte_eth_conf defaults = {};
   check(rte_eth_dev_get_port_by_name("net_memif0", &port_), "finding the memif port");

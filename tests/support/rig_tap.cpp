@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint32_t kReceiveSlots = 512;
 constexpr std::uint32_t kFrames = 1023;
-constexpr std::uint32_t kMtu = 4400;
+constexpr std::uint32_t kLargestFrame = 4400;
 
 std::string unused_name() {
   static std::atomic<unsigned> taps_made;
@@ -30,7 +30,7 @@ rte_ring* make_ring(const std::string& name, std::uint32_t slots) {
 
 Tap::Tap(std::uint32_t slots)
     : name_(unused_name()),
-      pool_(kFrames, kMtu),
+      pool_(kFrames, kLargestFrame),
       sent_(make_ring(name_ + "_sent", slots)),
       to_receive_(make_ring(name_ + "_to_receive", kReceiveSlots)) {
   const int port = rte_eth_from_rings(name_.c_str(), &to_receive_, 1, &sent_, 1, 0);
@@ -57,7 +57,8 @@ std::vector<Frame> Tap::take(std::size_t most) {
 }
 
 void Tap::put(const Frame& frame) {
-  rte_mbuf* mbuf = room() != 0 && frame.size() <= kMtu ? rte_pktmbuf_alloc(&pool_.get()) : nullptr;
+  rte_mbuf* mbuf =
+      room() != 0 && frame.size() <= kLargestFrame ? rte_pktmbuf_alloc(&pool_.get()) : nullptr;
   if (mbuf == nullptr) throw std::runtime_error("the tap has no room for a frame");
   mbuf->pkt_len = mbuf->data_len = static_cast<std::uint16_t>(frame.size());
   std::ranges::copy(frame, rte_pktmbuf_mtod(mbuf, std::uint8_t*));

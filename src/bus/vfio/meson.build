@@ -1,11 +1,13 @@
-sources += files(
-  'dma.cpp',
-  'group.cpp',
-  'iommu_dma.cpp',
-  'pagemap.cpp',
-  'physical_dma.cpp',
-  'pins.cpp',
-  'survey.cpp',
-  'system.cpp',
-  'vfio_bus.cpp',
-)
+folders += {
+  'bus_vfio': files(
+    'dma.cpp',
+    'group.cpp',
+    'iommu_dma.cpp',
+    'pagemap.cpp',
+    'physical_dma.cpp',
+    'pins.cpp',
+    'survey.cpp',
+    'system.cpp',
+    'vfio_bus.cpp',
+  ),
+}

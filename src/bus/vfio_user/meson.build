@@ -1,6 +1,8 @@
-sources += files(
-  'link.cpp',
-  'private_memory.cpp',
-  'shared_memory.cpp',
-  'vfio_user_bus.cpp',
-)
+folders += {
+  'bus_vfio_user': files(
+    'link.cpp',
+    'private_memory.cpp',
+    'shared_memory.cpp',
+    'vfio_user_bus.cpp',
+  ),
+}

@@ -18,7 +18,7 @@ namespace tx = hw::tx;
 constexpr std::uint32_t kMaxSendSges = 31;
 // The most that Linux hands over for segmentation.
 constexpr std::size_t kMaxPacketBytes = 512U << 10;
-constexpr std::size_t kTypeOffset = offsetof(rte_ether_hdr, ether_type);
+constexpr std::size_t kAddressesBytes = offsetof(rte_ether_hdr, ether_type);
 constexpr MacAddress kBroadcast{{0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF}};
 
 bool is_group(const MacAddress& address) noexcept {
@@ -187,21 +187,21 @@ bool Vport::deliver(std::span<const std::byte> frame) noexcept {
 // A VLAN tag goes into the CQE: buffers have no room for it.
 bool Vport::receive(std::span<const std::byte> frame) noexcept {
   hw::FrameCqe cqe{.receive_position = rq_->work.head()};
-  std::span rest = frame.subspan(kTypeOffset);
+  std::span rest = frame.subspan(kAddressesBytes);
   if (rest.size() >= sizeof(rte_vlan_hdr) + sizeof(rte_be16_t) &&
       load<rte_be16_t>(rest.data()) == swap16(RTE_ETHER_TYPE_VLAN)) {
     cqe.vlan = hw::frame::TagRemoved::kMask |
                hw::frame::Vlan::of(swap16(load<rte_be16_t>(&rest[sizeof(rte_be16_t)])));
     rest = rest.subspan(sizeof(rte_vlan_hdr));
   }
-  cqe.value = static_cast<std::uint32_t>(kTypeOffset + rest.size());
+  cqe.value = static_cast<std::uint32_t>(kAddressesBytes + rest.size());
 
   WqeExtent extent;
   rq_->disabled = !rq_->work.measure_receive(rq_->work.head(), hw::kMaxRecvSges, extent);
   const bool fits = !rq_->disabled && extent.list.length() >= cqe.value;
   if (fits) {
-    rq_->disabled = !copy(adapter_.dma, extent.list, 0, frame.first(kTypeOffset)) ||
-                    !copy(adapter_.dma, extent.list, kTypeOffset, rest);
+    rq_->disabled = !copy(adapter_.dma, extent.list, 0, frame.first(kAddressesBytes)) ||
+                    !copy(adapter_.dma, extent.list, kAddressesBytes, rest);
   }
   if (rq_->disabled) {
     ++counters_[hw::rx_no_buffer];

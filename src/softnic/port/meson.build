@@ -1,13 +1,15 @@
-sources += files(
-  'capture.cpp',
-  'dpdk_link.cpp',
-  'ethdev.cpp',
-  'faults.cpp',
-  'frame_pool.cpp',
-  'kernel_interface.cpp',
-  'memif_channel.cpp',
-  'memif_device.cpp',
-  'memif_link.cpp',
-  'memif_socket.cpp',
-  'port.cpp',
-)
+folders += {
+  'softnic_port': files(
+    'capture.cpp',
+    'dpdk_link.cpp',
+    'ethdev.cpp',
+    'faults.cpp',
+    'frame_pool.cpp',
+    'kernel_interface.cpp',
+    'memif_channel.cpp',
+    'memif_device.cpp',
+    'memif_link.cpp',
+    'memif_socket.cpp',
+    'port.cpp',
+  ),
+}

@@ -148,6 +148,7 @@ bool Engine::receive(std::span<const std::byte> frame) noexcept {
   if (offset == hw::kSqDoorbell) transmit();
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes this engine's queues
 inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
                                std::uint64_t value) noexcept {
   const auto id = static_cast<std::uint32_t>(hw::doorbell::Queue::of(value));

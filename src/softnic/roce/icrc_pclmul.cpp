@@ -114,7 +114,7 @@ template <IpVersion Version>
 }
 
 template <IpVersion Version>
-[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t icrc_of(
+[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t folded_icrc(
     std::span<const std::byte> packet) noexcept {
   if (packet.size() < kLongPacketBytes) return short_icrc<Version>(packet);
 
@@ -128,7 +128,8 @@ template <IpVersion Version>
 
 [[gnu::target("pclmul")]] std::uint32_t icrc_pclmul(std::span<const std::byte> packet,
                                                     IpVersion version) noexcept {
-  return version == IpVersion::v4 ? icrc_of<IpVersion::v4>(packet) : icrc_of<IpVersion::v6>(packet);
+  return version == IpVersion::v4 ? folded_icrc<IpVersion::v4>(packet)
+                                  : folded_icrc<IpVersion::v6>(packet);
 }
 
 }  // namespace manaq::softnic

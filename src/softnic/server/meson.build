@@ -1,11 +1,13 @@
-sources += files(
-  'client.cpp',
-  'client_memory.cpp',
-  'config_space.cpp',
-  'interrupts.cpp',
-  'listener.cpp',
-  'pci_function.cpp',
-  'server.cpp',
-  'session.cpp',
-  'shared_files.cpp',
-)
+folders += {
+  'softnic_server': files(
+    'client.cpp',
+    'client_memory.cpp',
+    'config_space.cpp',
+    'interrupts.cpp',
+    'listener.cpp',
+    'pci_function.cpp',
+    'server.cpp',
+    'session.cpp',
+    'shared_files.cpp',
+  ),
+}

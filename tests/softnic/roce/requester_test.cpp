@@ -12,7 +12,6 @@ namespace {
 using namespace std::chrono_literals;
 using enum Op;
 
-constexpr std::uint32_t kMtu = Script::kMtu;
 constexpr Time kTimeout = 4096ns * (1 << 14);  // the default
 constexpr Time kOverTimeout = kTimeout * 105 / 100;
 
@@ -41,10 +40,10 @@ TEST(Requester, PutsImmediateAndSolicitedOnTheLastPacketOnly) {
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
                                      IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ}) {
     us.post({.opcode = opcode, .flags = IBV_SEND_SOLICITED, .imm_data = htonl(0x01020304)},
-            {us.memory.sge(0, kMtu + 1)});
+            {us.memory.sge(0, Script::kMtu + 1)});
   }
-  us.post(IBV_WR_SEND_WITH_IMM, kMtu);
-  us.post(IBV_WR_RDMA_WRITE_WITH_IMM, kMtu);
+  us.post(IBV_WR_SEND_WITH_IMM, Script::kMtu);
+  us.post(IBV_WR_RDMA_WRITE_WITH_IMM, Script::kMtu);
   ASSERT_EQ(
       us.listen(),
       "send_first 0, send_last 1, send_first 2, send_last_imm 3, write_first 4, write_last 5, "
@@ -55,7 +54,7 @@ TEST(Requester, PutsImmediateAndSolicitedOnTheLastPacketOnly) {
   }
   EXPECT_EQ(us.heard[3].immediate, 0x01020304);
   EXPECT_EQ(us.heard[7].immediate, 0x01020304);
-  for (const std::size_t index : {4, 6, 8}) expect_reth(us.heard[index], 0, kMtu + 1);
+  for (const std::size_t index : {4, 6, 8}) expect_reth(us.heard[index], 0, Script::kMtu + 1);
 }
 
 TEST(Requester, CompletesInOrderWhatAnAckCoversAndOnlyIfSignalled) {
@@ -63,7 +62,7 @@ TEST(Requester, CompletesInOrderWhatAnAckCoversAndOnlyIfSignalled) {
   us.post(IBV_WR_SEND, 1);
   us.post(IBV_WR_SEND, 1, 0);
   us.post(IBV_WR_RDMA_WRITE, 1);
-  us.post(IBV_WR_SEND, 2 * kMtu);
+  us.post(IBV_WR_SEND, 2 * Script::kMtu);
   EXPECT_EQ(us.outcomes(), Outcomes());
   us.tell({ack(3, /*a credit count*/ 0)});
   ASSERT_EQ(us.outcomes(), (Outcomes{{1, kOk}, {3, kOk}}));
@@ -97,7 +96,7 @@ TEST(Requester, IgnoresResponsesOutsideWhatIsOutstanding) {
 TEST(Requester, KeepsToItsWindowAndAsksForAnAckEachQuarterOfIt) {
   Rig rig({.adapter = {.window = 16}});
   Script us(rig, {});
-  us.post(IBV_WR_RDMA_WRITE, 100 * kMtu);
+  us.post(IBV_WR_RDMA_WRITE, 100 * Script::kMtu);
   us.listen();
   ASSERT_EQ(us.heard.size(), 16);
   EXPECT_TRUE(us.heard.back().ack_request);
@@ -110,44 +109,47 @@ TEST(Requester, KeepsToItsWindowAndAsksForAnAckEachQuarterOfIt) {
   EXPECT_TRUE(us.heard.back().ack_request);
 
   Script reader(rig, {});
-  reader.post(IBV_WR_RDMA_READ, 17 * kMtu + 1);
+  reader.post(IBV_WR_RDMA_READ, 17 * Script::kMtu + 1);
   ASSERT_EQ(reader.listen(), "read 0, read 8");
-  expect_reth(reader.heard[1], 8 * kMtu, 8 * kMtu);
-  EXPECT_EQ(reader.tell({{data_first, 0, pattern(kMtu)}}), "");
-  ASSERT_EQ(reader.tell({{data_middle, 1, pattern(kMtu)}}), "read 16");
-  expect_reth(reader.heard[0], 16 * kMtu, kMtu + 1);
+  expect_reth(reader.heard[1], 8 * Script::kMtu, 8 * Script::kMtu);
+  EXPECT_EQ(reader.tell({{data_first, 0, pattern(Script::kMtu)}}), "");
+  ASSERT_EQ(reader.tell({{data_middle, 1, pattern(Script::kMtu)}}), "read 16");
+  expect_reth(reader.heard[0], 16 * Script::kMtu, Script::kMtu + 1);
 }
 
 TEST(Requester, GoesBackToMidMessageOnASequenceNak) {
   Script us;
-  fill(us.memory, 0, pattern(3 * kMtu));
+  fill(us.memory, 0, pattern(3 * Script::kMtu));
   us.post(IBV_WR_SEND, 1);
-  us.post(IBV_WR_RDMA_WRITE, 3 * kMtu);
+  us.post(IBV_WR_RDMA_WRITE, 3 * Script::kMtu);
   us.post(IBV_WR_SEND, 1);
   us.listen();
   ASSERT_EQ(us.tell({ack(2, kNakSequence)}), "write_middle 2, write_last 3, send_only 4");
-  EXPECT_EQ(us.heard[0].payload, bytes_in(us.memory, kMtu, kMtu));
+  EXPECT_EQ(us.heard[0].payload, bytes_in(us.memory, Script::kMtu, Script::kMtu));
   EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
 }
 
 // Linux's rxe answers a resumed READ with "middle", and takes only retries that move forward.
 TEST(Requester, AsksOnceForEachGapInAReadAndOnlyForTheRest) {
   Script us;
-  const auto data = [](Op op, std::int32_t psn) { return Packet{op, psn, pattern(kMtu, psn)}; };
-  us.post(IBV_WR_RDMA_READ, 5 * kMtu);
+  const auto data = [](Op op, std::int32_t psn) {
+    return Packet{op, psn, pattern(Script::kMtu, psn)};
+  };
+  us.post(IBV_WR_RDMA_READ, 5 * Script::kMtu);
   us.listen();
   ASSERT_EQ(us.tell({data(data_first, 0), data(data_middle, 2)}), "read 1");
-  expect_reth(us.heard[0], kMtu, 4 * kMtu);
+  expect_reth(us.heard[0], Script::kMtu, 4 * Script::kMtu);
   EXPECT_EQ(us.tell({data(data_middle, 3), data(data_last, 4)}), "");
   ASSERT_EQ(us.tell({data(data_middle, 1), data(data_middle, 2), data(data_last, 4)}), "read 3");
-  expect_reth(us.heard[0], 3 * kMtu, 2 * kMtu);
+  expect_reth(us.heard[0], 3 * Script::kMtu, 2 * Script::kMtu);
   EXPECT_EQ(us.outcomes(), Outcomes());
   us.tell({data(data_first, 3), data(data_last, 4)});
   ASSERT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
   EXPECT_EQ(us.done[0].opcode, IBV_WC_RDMA_READ);
-  EXPECT_EQ(us.done[0].byte_len, 5 * kMtu);
+  EXPECT_EQ(us.done[0].byte_len, 5 * Script::kMtu);
   for (std::uint32_t psn = 0; psn < 5; ++psn) {
-    EXPECT_EQ(bytes_in(us.memory, std::size_t{psn} * kMtu, kMtu), pattern(kMtu, psn));
+    EXPECT_EQ(bytes_in(us.memory, std::size_t{psn} * Script::kMtu, Script::kMtu),
+              pattern(Script::kMtu, psn));
   }
 }
 
@@ -216,7 +218,7 @@ TEST(RequesterRetries, TimeoutZeroWaitsForEver) {
 
 TEST(RequesterRetries, ProgressRestartsTheTimer) {
   Script us({.connect = {.retry_cnt = 0}});
-  us.post(IBV_WR_SEND, 4 * kMtu);
+  us.post(IBV_WR_SEND, 4 * Script::kMtu);
   us.listen();
   for (std::int32_t psn = 0; psn < 4; ++psn) {
     EXPECT_EQ(us.wait(kTimeout * 9 / 10), "");
@@ -237,7 +239,7 @@ TEST(RequesterRetries, SequenceNaksUseThemUpAndProgressRestoresThem) {
 
 TEST(RequesterRetries, ATimeoutResendsOnePacketAndTheWindowRegrows) {
   Script us;
-  us.post(IBV_WR_SEND, 20 * kMtu);
+  us.post(IBV_WR_SEND, 20 * Script::kMtu);
   us.listen();
   ASSERT_EQ(us.wait(kOverTimeout), "send_first 0");
   EXPECT_TRUE(us.heard[0].ack_request);
@@ -248,7 +250,7 @@ TEST(RequesterRetries, ATimeoutResendsOnePacketAndTheWindowRegrows) {
 
 TEST(RequesterRetries, AfterALossEarlyOnesAreFewAndUseNoneUp) {
   Script us({.connect = {.retry_cnt = 1}});
-  us.post(IBV_WR_SEND, 2 * kMtu);
+  us.post(IBV_WR_SEND, 2 * Script::kMtu);
   us.listen();
   us.tell({ack(1, kNakSequence)});
   EXPECT_EQ(us.wait(100us), "send_last 1");
@@ -260,7 +262,7 @@ TEST(RequesterRetries, AfterALossEarlyOnesAreFewAndUseNoneUp) {
 
 TEST(RequesterRetries, EarlyOnesLearnASlowPeersPace) {
   Script us;
-  us.post(IBV_WR_SEND, 2 * kMtu);
+  us.post(IBV_WR_SEND, 2 * Script::kMtu);
   us.listen();
   us.tell({ack(1, kNakSequence)});
   us.tell({ack(1)});
@@ -344,7 +346,7 @@ TEST(RequesterErrors, ABadAnswerFailsItsRequestAfterTheEarlierOnesSucceed) {
     Script us;
     us.post_receive();
     us.post(IBV_WR_SEND, 1);
-    us.post(IBV_WR_RDMA_WRITE, 2 * kMtu, 0);
+    us.post(IBV_WR_RDMA_WRITE, 2 * Script::kMtu, 0);
     us.post(IBV_WR_RDMA_READ, 1, 0);
     us.listen();
     EXPECT_EQ(us.tell({answer}), "");
@@ -370,7 +372,7 @@ TEST(RequesterErrors, ABadAnswerToAReadWritesNothing) {
 
 TEST(RequesterErrors, NoPartOfARequestWithABadBufferLeaves) {
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
-    for (const std::uint32_t good_bytes : {1U, 2 * kMtu}) {
+    for (const std::uint32_t good_bytes : {1U, 2 * Script::kMtu}) {
       for (const bool bad_key : {false, true}) {
         Script us;
         ibv_sge bad = us.memory.sge(bad_key ? 0 : End::kDefaultBytes - 7, 8);
@@ -399,13 +401,15 @@ TEST(RequesterErrors, ARegionThatGoesInMidMessageIsNoLongerTouched) {
     Script us;
     std::optional<MemoryRegion> region(std::in_place, us.host.domain, us.memory.bytes(),
                                        kAllAccess);
-    us.post({.opcode = opcode}, {region->sge(0, 2 * kMtu)});
+    us.post({.opcode = opcode}, {region->sge(0, 2 * Script::kMtu)});
     const bool is_send = opcode == IBV_WR_SEND;
-    us.tell({is_send ? ack(0) : Packet{data_first, 0, pattern(kMtu)}});
+    us.tell({is_send ? ack(0) : Packet{data_first, 0, pattern(Script::kMtu)}});
     region.reset();
-    EXPECT_EQ(us.tell({is_send ? ack(1, kNakSequence) : Packet{data_last, 1, pattern(kMtu)}}), "");
+    EXPECT_EQ(
+        us.tell({is_send ? ack(1, kNakSequence) : Packet{data_last, 1, pattern(Script::kMtu)}}),
+        "");
     EXPECT_EQ(us.outcomes(), (Outcomes{{1, IBV_WC_LOC_PROT_ERR}}));
-    EXPECT_EQ(bytes_in(us.memory, kMtu, kMtu), Bytes(kMtu));
+    EXPECT_EQ(bytes_in(us.memory, Script::kMtu, Script::kMtu), Bytes(Script::kMtu));
   }
 }
 

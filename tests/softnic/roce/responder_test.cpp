@@ -10,7 +10,6 @@ namespace manaq::test {
 namespace {
 
 using enum Op;
-constexpr std::uint32_t kMtu = Script::kMtu;
 
 Packet write_of(std::int32_t psn, RemoteMemory to, const Bytes& payload, Op op = write_only) {
   return {op, psn, payload, to, static_cast<std::uint32_t>(payload.size())};
@@ -36,8 +35,8 @@ TEST(Responder, JoinsASendAndCompletesItAtItsLastPacket) {
     Script us({.family = family});
     us.post_receive();
     const std::vector<Packet> message{
-        unasking({send_first, 0, pattern(kMtu, 1)}),
-        unasking({send_middle, 1, pattern(kMtu, 2)}),
+        unasking({send_first, 0, pattern(Script::kMtu, 1)}),
+        unasking({send_middle, 1, pattern(Script::kMtu, 2)}),
         {.op = send_last_imm, .psn = 2, .payload = pattern(3, 3), .immediate = 0x01020304}};
     EXPECT_EQ(us.tell({message[0], message[1]}), "");
     EXPECT_EQ(us.outcomes(), Outcomes());
@@ -45,10 +44,10 @@ TEST(Responder, JoinsASendAndCompletesItAtItsLastPacket) {
     EXPECT_EQ(us.heard[0].msn, 1);
     ASSERT_EQ(us.outcomes(), (Outcomes{{101, kOk}}));
     EXPECT_EQ(us.done[0].opcode, IBV_WC_RECV);
-    EXPECT_EQ(us.done[0].byte_len, 2 * kMtu + 3);
+    EXPECT_EQ(us.done[0].byte_len, 2 * Script::kMtu + 3);
     EXPECT_EQ(us.done[0].wc_flags, IBV_WC_WITH_IMM);
     EXPECT_EQ(us.done[0].imm_data, htonl(0x01020304));
-    EXPECT_EQ(bytes_in(us.memory, 0, 2 * kMtu + 3), payloads(message));
+    EXPECT_EQ(bytes_in(us.memory, 0, 2 * Script::kMtu + 3), payloads(message));
   }
 }
 
@@ -58,7 +57,9 @@ TEST(Responder, AnswersABurstWithOneAckAndWithholdsNone) {
   ASSERT_EQ(us.tell({write(0), write(1), write(2)}), "ack 2");
   EXPECT_EQ(us.heard[0].msn, 3);
   EXPECT_EQ(us.tell({write(3), unasking(write(4))}), "ack 4");
-  EXPECT_EQ(us.tell({{write_first, 5, pattern(kMtu), us.memory.remote(), 2 * kMtu}}), "ack 5");
+  EXPECT_EQ(
+      us.tell({{write_first, 5, pattern(Script::kMtu), us.memory.remote(), 2 * Script::kMtu}}),
+      "ack 5");
   EXPECT_EQ(us.outcomes(), Outcomes());
 }
 
@@ -95,12 +96,12 @@ TEST(Responder, AcknowledgesDuplicatesWithoutExecutingThem) {
 
 TEST(Responder, RefusesASendWithNoReceiveAndIsSilentAboutWhatFollows) {
   Script us({.connect = {.min_rnr_timer = 13}});
-  ASSERT_EQ(us.tell({{send_first, 0, pattern(kMtu)}, {send_last, 1, {1}}}), "rnr 0");
+  ASSERT_EQ(us.tell({{send_first, 0, pattern(Script::kMtu)}, {send_last, 1, {1}}}), "rnr 0");
   EXPECT_EQ(us.heard[0].syndrome, kRnr + 13);
   EXPECT_EQ(us.tell({{send_only, 2}}), "");
-  EXPECT_EQ(us.tell({{send_first, 0, pattern(kMtu)}}), "rnr 0");
+  EXPECT_EQ(us.tell({{send_first, 0, pattern(Script::kMtu)}}), "rnr 0");
   us.post_receive();
-  EXPECT_EQ(us.tell({{send_first, 0, pattern(kMtu)}, {send_last, 1, {1}}}), "ack 1");
+  EXPECT_EQ(us.tell({{send_first, 0, pattern(Script::kMtu)}, {send_last, 1, {1}}}), "ack 1");
   EXPECT_EQ(us.outcomes(), (Outcomes{{101, kOk}}));
   EXPECT_EQ(us.host.counted()["responder_rnr_naks"], 2);
 }
@@ -108,24 +109,26 @@ TEST(Responder, RefusesASendWithNoReceiveAndIsSilentAboutWhatFollows) {
 TEST(Responder, TakesAReceiveAtTheLastPacketOfAWriteWithImmediate) {
   Script us;
   const Packet last{.op = write_last_imm, .psn = 1, .payload = {5}, .immediate = 42};
-  EXPECT_EQ(us.tell({{write_first, 0, pattern(kMtu), us.memory.remote(64), kMtu + 1}}), "ack 0");
+  EXPECT_EQ(
+      us.tell({{write_first, 0, pattern(Script::kMtu), us.memory.remote(64), Script::kMtu + 1}}),
+      "ack 0");
   EXPECT_EQ(us.tell({last}), "rnr 1");
   us.post_receive(8);
   EXPECT_EQ(us.tell({last}), "ack 1");
   ASSERT_EQ(us.outcomes(), (Outcomes{{101, kOk}}));
   EXPECT_EQ(us.done[0].opcode, IBV_WC_RECV_RDMA_WITH_IMM);
-  EXPECT_EQ(us.done[0].byte_len, kMtu + 1);
+  EXPECT_EQ(us.done[0].byte_len, Script::kMtu + 1);
   EXPECT_EQ(us.done[0].imm_data, htonl(42));
   EXPECT_EQ(bytes_in(us.memory, 0, 8), Bytes(8));
-  EXPECT_EQ(bytes_in(us.memory, 64 + kMtu, 2), (Bytes{5, 0}));
+  EXPECT_EQ(bytes_in(us.memory, 64 + Script::kMtu, 2), (Bytes{5, 0}));
 }
 
 TEST(Responder, LetsNoReplyOvertakeAReadsResponses) {
   Script us;
-  fill(us.memory, 0, pattern(2 * kMtu + 1));
-  ASSERT_EQ(us.tell({read_of(0, us.memory.remote(), 2 * kMtu + 1), write_of(3, {}, {})}),
+  fill(us.memory, 0, pattern(2 * Script::kMtu + 1));
+  ASSERT_EQ(us.tell({read_of(0, us.memory.remote(), 2 * Script::kMtu + 1), write_of(3, {}, {})}),
             "data_first 0, data_middle 1, data_last 2, ack 3");
-  EXPECT_EQ(payloads(us.heard), pattern(2 * kMtu + 1));
+  EXPECT_EQ(payloads(us.heard), pattern(2 * Script::kMtu + 1));
   EXPECT_EQ(us.heard[2].msn, 1);
   EXPECT_EQ(us.heard[3].msn, 2);
   EXPECT_EQ(us.tell({read_of(4, us.memory.remote(), 1), write_of(5, {}, {1})}),
@@ -134,21 +137,24 @@ TEST(Responder, LetsNoReplyOvertakeAReadsResponses) {
 
 TEST(Responder, ReadsAgainForARepeatWhereverItStarts) {
   Script us;
-  us.tell({read_of(0, us.memory.remote(), 3 * kMtu), write_of(3, {}, {})});
-  fill(us.memory, kMtu, pattern(2 * kMtu));
-  EXPECT_EQ(us.tell({read_of(1, us.memory.remote(kMtu), 2 * kMtu)}), "data_first 1, data_last 2");
-  EXPECT_EQ(payloads(us.heard), pattern(2 * kMtu));
-  EXPECT_EQ(us.tell({read_of(2, us.memory.remote(2 * std::size_t{kMtu}), kMtu)}), "data_only 2");
+  us.tell({read_of(0, us.memory.remote(), 3 * Script::kMtu), write_of(3, {}, {})});
+  fill(us.memory, Script::kMtu, pattern(2 * Script::kMtu));
+  EXPECT_EQ(us.tell({read_of(1, us.memory.remote(Script::kMtu), 2 * Script::kMtu)}),
+            "data_first 1, data_last 2");
+  EXPECT_EQ(payloads(us.heard), pattern(2 * Script::kMtu));
+  EXPECT_EQ(us.tell({read_of(2, us.memory.remote(2 * std::size_t{Script::kMtu}), Script::kMtu)}),
+            "data_only 2");
   ASSERT_EQ(us.tell({write_of(4, {}, {})}), "ack 4");
   EXPECT_EQ(us.heard[0].msn, 3);
 }
 
 TEST(Responder, DropsARepeatedReadThatCannotBeOne) {
   Script us;
-  us.tell({read_of(0, us.memory.remote(), kMtu)});
+  us.tell({read_of(0, us.memory.remote(), Script::kMtu)});
   us.host.counted();
-  EXPECT_EQ(us.tell({read_of(0, {us.memory.remote().address, us.memory.rkey() ^ 1}, kMtu)}), "");
-  EXPECT_EQ(us.tell({read_of(0, us.memory.remote(), kMtu + 1)}), "");
+  EXPECT_EQ(us.tell({read_of(0, {us.memory.remote().address, us.memory.rkey() ^ 1}, Script::kMtu)}),
+            "");
+  EXPECT_EQ(us.tell({read_of(0, us.memory.remote(), Script::kMtu + 1)}), "");
   EXPECT_EQ(us.host.counted()["drop_stale_read"], 2);
   EXPECT_EQ(us.tell({write_of(1, {}, {})}), "ack 1");
 }
@@ -205,15 +211,15 @@ void expect_refusal(Script& us, const std::vector<Packet>& requests, const std::
 }
 
 TEST(ResponderErrors, ABadSendFailsTheReceiveInUse) {
-  const Packet first{send_first, 0, pattern(kMtu)};
+  const Packet first{send_first, 0, pattern(Script::kMtu)};
   for (const std::vector<Packet>& requests : std::vector<std::vector<Packet>>{
-           {{send_first, 0, pattern(kMtu - 4)}},
-           {{send_only, 0, pattern(kMtu + 1)}},
-           {first, {send_first, 1, pattern(kMtu)}},
+           {{send_first, 0, pattern(Script::kMtu - 4)}},
+           {{send_only, 0, pattern(Script::kMtu + 1)}},
+           {first, {send_first, 1, pattern(Script::kMtu)}},
            {first, {send_only, 1}},
-           {first, {send_middle, 1, pattern(kMtu - 1)}},
+           {first, {send_middle, 1, pattern(Script::kMtu - 1)}},
            {first, {send_last, 1}},
-           {first, {send_last, 1, pattern(kMtu + 1)}},
+           {first, {send_last, 1, pattern(Script::kMtu + 1)}},
            {first, {write_last, 1, {1}}},
            {first, {read, 1}},
            {first, {send_last_invalidate, 1, {1}}},
@@ -225,22 +231,22 @@ TEST(ResponderErrors, ABadSendFailsTheReceiveInUse) {
 
 TEST(ResponderErrors, OtherInvalidRequestsRaiseAnEvent) {
   const auto first = [](std::uint32_t length) {
-    return Packet{write_first, 0, pattern(kMtu), {}, length};
+    return Packet{write_first, 0, pattern(Script::kMtu), {}, length};
   };
   for (std::vector<Packet> requests : std::vector<std::vector<Packet>>{
-           {{send_middle, 0, pattern(kMtu)}},
+           {{send_middle, 0, pattern(Script::kMtu)}},
            {{send_last, 0, {1}}},
-           {{write_middle, 0, pattern(kMtu)}},
+           {{write_middle, 0, pattern(Script::kMtu)}},
            {{write_last, 0, {1}}},
            {{write_only, 0, {1, 2}, {}, 1}},
            {{write_only, 0, {1}, {}, 2}},
            {{write_only, 0, {1}, {}, 0}},
-           {first(kMtu)},
+           {first(Script::kMtu)},
            {first(0x8000'0001)},
-           {first(kMtu + 2), {write_last, 1, {1}}},
-           {first(kMtu + 2), {write_last, 1, {1, 2, 3}}},
-           {first(2 * kMtu), {write_middle, 1, pattern(kMtu)}},
-           {first(kMtu + 1), {send_last, 1, {1}}},
+           {first(Script::kMtu + 2), {write_last, 1, {1}}},
+           {first(Script::kMtu + 2), {write_last, 1, {1, 2, 3}}},
+           {first(2 * Script::kMtu), {write_middle, 1, pattern(Script::kMtu)}},
+           {first(Script::kMtu + 1), {send_last, 1, {1}}},
            {{read, 0, {1}, {}, 1}},
            {{read, 0, {}, {}, 0x8000'0001}},
            {{compare_swap, 0}},
@@ -278,9 +284,10 @@ TEST(ResponderErrors, ABadKeyRangeOrRightIsAnAccessErrorAndTouchesNothing) {
                                  RemoteMemory{open.remote().address, open.rkey() ^ 1},
                                  RemoteMemory{open.remote().address - 1, open.rkey()},
                                  RemoteMemory{~0ULL - 3, open.rkey()}}) {
-    for (const Packet& request : {write_of(0, bad, pattern(8)), read_of(0, bad, 8),
-                                  Packet{write_first, 0, pattern(kMtu), bad, kMtu + 1},
-                                  write_of(0, bad, pattern(8), write_only_imm)}) {
+    for (const Packet& request :
+         {write_of(0, bad, pattern(8)), read_of(0, bad, 8),
+          Packet{write_first, 0, pattern(Script::kMtu), bad, Script::kMtu + 1},
+          write_of(0, bad, pattern(8), write_only_imm)}) {
       Script us;
       expect_refusal(
           us, {request}, "nak_access",
@@ -293,10 +300,11 @@ TEST(ResponderErrors, ABadKeyRangeOrRightIsAnAccessErrorAndTouchesNothing) {
 
 TEST(ResponderErrors, ASendLongerThanItsReceiveWritesNothingBeyondIt) {
   Script us;
-  us.post_receive(kMtu + 4);
-  EXPECT_EQ(us.tell({{send_first, 0, pattern(kMtu)}, {send_last, 1, pattern(5)}}), "nak_invalid 1");
+  us.post_receive(Script::kMtu + 4);
+  EXPECT_EQ(us.tell({{send_first, 0, pattern(Script::kMtu)}, {send_last, 1, pattern(5)}}),
+            "nak_invalid 1");
   EXPECT_EQ(us.outcomes(), (Outcomes{{101, IBV_WC_LOC_LEN_ERR}}));
-  EXPECT_EQ(bytes_in(us.memory, kMtu + 4, 4), Bytes(4));
+  EXPECT_EQ(bytes_in(us.memory, Script::kMtu + 4, 4), Bytes(4));
 }
 
 TEST(ResponderErrors, ABadReceiveBufferIsAnOperationalError) {
@@ -322,20 +330,21 @@ TEST(ResponderErrors, ARegionThatGoesInMidMessageIsNoLongerWritten) {
     Script us;
     std::optional<MemoryRegion> region(std::in_place, us.host.domain, us.memory.bytes(),
                                        kAllAccess);
-    us.post_receive(region->sge(0, 2 * kMtu));
-    us.tell({{is_send ? send_first : write_first, 0, pattern(kMtu), region->remote(), 2 * kMtu}});
+    us.post_receive(region->sge(0, 2 * Script::kMtu));
+    us.tell({{is_send ? send_first : write_first, 0, pattern(Script::kMtu), region->remote(),
+              2 * Script::kMtu}});
     region.reset();
-    EXPECT_EQ(us.tell({{is_send ? send_last : write_last, 1, pattern(kMtu)}}),
+    EXPECT_EQ(us.tell({{is_send ? send_last : write_last, 1, pattern(Script::kMtu)}}),
               is_send ? "nak_operation 1" : "nak_access 1");
     EXPECT_EQ(us.outcomes(), (Outcomes{{101, is_send ? IBV_WC_LOC_PROT_ERR : kFlushed}}));
-    EXPECT_EQ(bytes_in(us.memory, kMtu, kMtu), Bytes(kMtu));
+    EXPECT_EQ(bytes_in(us.memory, Script::kMtu, Script::kMtu), Bytes(Script::kMtu));
   }
 }
 
 TEST(ResponderErrors, ARegionThatGoesInMidReadEndsTheResponsesWithANak) {
   Script us;
   std::optional<MemoryRegion> region(std::in_place, us.host.domain, us.memory.bytes(), kAllAccess);
-  us.host.tap.put(us.frame_of(read_of(0, region->remote(), 200 * kMtu)));
+  us.host.tap.put(us.frame_of(read_of(0, region->remote(), 200 * Script::kMtu)));
   us.host.poll();
   const std::size_t answered = us.host.tap.take().size();
   ASSERT_LT(answered, 200) << "one poll must do a bounded amount of work";

@@ -160,7 +160,11 @@ std::string Script::tell_frame(const Frame& frame) {
 Outcomes Script::outcomes() {
   std::ignore = host.device.link_up();  // has the driver read its events now, and not in a while
   done = completions();
-  std::ranges::stable_sort(done, {}, [](const ibv_wc& one) { return one.wr_id >= kFirstReceive; });
+  std::vector<ibv_wc> receives;
+  const auto is_receive = [](const ibv_wc& one) { return one.wr_id >= kFirstReceive; };
+  std::ranges::copy_if(done, std::back_inserter(receives), is_receive);
+  std::erase_if(done, is_receive);
+  done.insert(done.end(), receives.begin(), receives.end());
   Outcomes all;
   for (const ibv_wc& completion : done) {
     EXPECT_EQ(completion.qp_num, qp.number());

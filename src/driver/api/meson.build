@@ -1,0 +1,9 @@
+folders += {
+  'driver_api': files(
+    'address_handle.cpp',
+    'completion_queue.cpp',
+    'device.cpp',
+    'memory.cpp',
+    'queue_pair.cpp',
+  ),
+}

@@ -1,0 +1,21 @@
+folders += {
+  'driver_control': files(
+    'attributes.cpp',
+    'bar.cpp',
+    'channel.cpp',
+    'completion_queue.cpp',
+    'context.cpp',
+    'device.cpp',
+    'ethernet_port.cpp',
+    'event_queue.cpp',
+    'function.cpp',
+    'health.cpp',
+    'memory.cpp',
+    'monitor.cpp',
+    'queue_pair.cpp',
+    'queue_pair_rings.cpp',
+    'region.cpp',
+    'routing.cpp',
+    'wakeup.cpp',
+  ),
+}
