@@ -35,4 +35,14 @@ struct IpAddress {
   std::array<std::uint8_t, 16> bytes{};  ///< In wire order.
 };
 
+/// An address and a port of the connection manager.
+struct Endpoint {
+  /// "192.0.2.1:7471" or "[2001:db8::1]:7471".
+  [[nodiscard]] std::string to_string() const;
+  friend auto operator<=>(const Endpoint&, const Endpoint&) = default;
+
+  IpAddress address = {};  ///< All zeros, or 0.0.0.0, stands for any of the device's.
+  std::uint16_t port = 0;
+};
+
 }  // namespace manaq

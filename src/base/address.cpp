@@ -69,4 +69,9 @@ std::string IpAddress::to_string() const {
                    : inet_ntop(AF_INET6, bytes.data(), text.data(), text.size());
 }
 
+std::string Endpoint::to_string() const {
+  return address.is_ipv4() ? fmt::format("{}:{}", address.to_string(), port)
+                           : fmt::format("[{}]:{}", address.to_string(), port);
+}
+
 }  // namespace manaq

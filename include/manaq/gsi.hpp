@@ -1,0 +1,52 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "manaq/device.hpp"
+#include "manaq/handle.hpp"
+#include "manaq/memory.hpp"
+#include "manaq/requests.hpp"
+
+namespace manaq {
+
+namespace driver {
+class GsiQueuePair;
+}
+
+inline constexpr std::uint32_t kGsiQpn = 1;
+inline constexpr std::uint32_t kGsiQkey = 0x8001'0000;
+
+/// A management datagram. Every one completes, in posting order.
+struct GsiSend {
+  std::uint64_t wr_id = 0;
+  std::span<const ibv_sge> sges = {};
+  Destination to = {};
+  /// If the device's table has no P_Key there, nothing is sent, and the request still succeeds.
+  std::uint16_t pkey_index = 0;
+};
+
+struct GsiOptions {
+  std::uint32_t max_send_wr = 128;
+  std::uint32_t max_recv_wr = 512;
+  std::uint32_t max_send_sge = 1;
+  std::uint32_t max_recv_sge = 1;
+};
+
+/// QP 1, of which a device has one. It is ready to use, and belongs to its context's thread.
+class GsiQueuePair : public detail::Handle<driver::GsiQueuePair> {
+ public:
+  GsiQueuePair(const ProtectionDomain& domain, const Context& context,
+               const GsiOptions& options = {});
+
+  Posted post_send(std::span<const GsiSend> requests) noexcept;
+  Posted post_recv(std::span<const RecvRequest> requests) noexcept;
+  /// As a completion queue's. A receive's `pkey_index` says which P_Key it came with.
+  [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
+  void arm() noexcept;
+};
+
+}  // namespace manaq
