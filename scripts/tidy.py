@@ -35,8 +35,11 @@ def units_in(build: Path) -> list[Unit]:
     return sorted(units, key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
 
 
-def alone(file: Path, units: list[Unit]) -> Unit:
-    """The file by itself, with the flags of its nearest neighbour."""
+def unit_for(file: Path, units: list[Unit]) -> Unit:
+    """A source's unit. A header with no source stands alone, with its neighbour's flags."""
+    for unit in units:
+        if file in unit.sources or file.with_suffix(".cpp") in unit.sources:
+            return unit
 
     def nearness(unit: Unit) -> int:
         return max(len(Path(os.path.commonpath([file, other])).parts) for other in unit.sources)
@@ -60,7 +63,7 @@ def main(build: Path, files: list[Path]) -> int:
     units = units_in(build)
     failed = False
     if files:
-        units = [alone(file, units) for file in files]
+        units = list(dict.fromkeys(unit_for(file, units) for file in files))
     else:
         built = {source for unit in units for source in unit.sources}
         for folder in ("src", "apps", "examples", "tests"):

@@ -67,6 +67,8 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
 
   /// Takes an RC queue pair from RESET or INIT to RTS.
   void connect(const Peer& peer, const ConnectOptions& options = {});
+  /// The same, with the attributes of all three transitions, as a connection manager gives them.
+  void connect(const ibv_qp_attr& attributes);
   /// Takes a UD queue pair from RESET or INIT to RTS. It receives the datagrams that carry `qkey`.
   void activate(std::uint32_t qkey);
   /// One transition, as `ibv_modify_qp`. Throws Error and changes nothing if it is not legal.

@@ -19,8 +19,9 @@ void bring_up(driver::QueuePair& qp, ibv_qp_type type, ibv_qp_attr attributes) {
                   .cause = "RC takes connect(), and UD takes activate()"});
   }
   attributes.port_num = 1;
+  const ibv_qp_state start = qp.current_state();
   for (const bool for_real : {false, true}) {
-    ibv_qp_state from = qp.queues().state();
+    ibv_qp_state from = start;
     ibv_qp_state usual = IBV_QPS_RESET;
     for (const ibv_qp_state to : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
       attributes.qp_state = to;
@@ -60,6 +61,10 @@ void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {
   attributes.retry_cnt = options.retry_cnt;
   attributes.rnr_retry = options.rnr_retry;
   attributes.min_rnr_timer = options.min_rnr_timer;
+  bring_up(object(), IBV_QPT_RC, attributes);
+}
+
+void QueuePair::connect(const ibv_qp_attr& attributes) {
   bring_up(object(), IBV_QPT_RC, attributes);
 }
 

@@ -59,9 +59,11 @@ Context::Member::Member(Context& context, std::uint32_t qp_number, hw::QpHandle 
 }
 
 void Context::stop(std::uint32_t qp_number) noexcept {
+  const auto found = qps_.find(qp_number);
+  if (found == qps_.end()) return;
   try {
     device_->rnic().call(hw::SetQpState{.adapter = device_->adapter(),
-                                        .qp = qps_.at(qp_number),
+                                        .qp = found->second,
                                         .mask = IBV_QP_STATE,
                                         .state = IBV_QPS_ERR});
   } catch (const std::exception& error) {

@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "base/pinned.hpp"
 #include "driver/control/device.hpp"
@@ -21,12 +23,24 @@ class Context : Pinned {
    public:
     // Throws Error if the device has given out the number twice.
     Member(Context& context, std::uint32_t qp_number, hw::QpHandle handle);
-    ~Member() { context_.qps_.erase(number_); }
+    ~Member() { leave(); }
+    // It is about to be destroyed, so `stop` must no longer name it to the device.
+    void leave() noexcept {
+      if (std::exchange(listed_, false)) context_.qps_.erase(number_);
+    }
 
    private:
     Context& context_;
     std::uint32_t number_;
+    bool listed_ = true;
   };
+
+  // Runs a step on the thread that polls the context, and waits for it.
+  using Home = std::function<void(const std::function<void()>& step)>;
+  // From now on any thread may create, modify and destroy the context's queue pairs: each command
+  // blocks only its caller, and the few steps that touch the queues go through `home`.
+  void settle(Home home) noexcept { home_ = std::move(home); }
+  void at_home(const std::function<void()>& step) const { home_ ? home_(step) : step(); }
 
   // When this returns, the device no longer touches the queue pair's buffers.
   void stop(std::uint32_t qp_number) noexcept;
@@ -48,6 +62,7 @@ class Context : Pinned {
   EventQueue events_;
   Wakeup wakeup_;
   std::unordered_map<std::uint32_t, hw::QpHandle> qps_;
+  Home home_;
 };
 
 }  // namespace manaq::driver

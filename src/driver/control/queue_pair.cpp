@@ -35,17 +35,26 @@ QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
       options_(checked(options)),
       share_(device().quotas().qps),
       rings_(device(), options_),
-      created_(create()),
-      member_(send_cq_->context(), raw(created_.ids[hw::rc_receive]), created_.handle),
-      queues_(layout(), send_cq_->queue(), recv_cq_->queue()),
-      watch_(device().monitor(), queues_, send_cq_->context().wakeup()) {
-  queues_.set_mtu(device().limits().active_mtu);
+      created_(create()) {
+  context().at_home([this] {
+    require_working_cqs(kCreate);
+    attached_.emplace(*this);
+  });
+}
+
+QueuePair::Attached::Attached(const QueuePair& qp)
+    : member(qp.context(), raw(qp.created_.ids[hw::rc_receive]), qp.created_.handle),
+      queues(qp.layout(), qp.send_cq_->queue(), qp.recv_cq_->queue()),
+      watch(qp.device().monitor(), queues, qp.context().wakeup()) {
+  queues.set_mtu(qp.device().limits().active_mtu);
 }
 
 // The device goes first: only then are its CQEs and events all written, and can be dropped.
 QueuePair::~QueuePair() {
+  context().at_home([this] { attached_->member.leave(); });
   held_.emplace<std::monostate>();
   device().monitor().catch_up();
+  context().at_home([this] { attached_.reset(); });
 }
 
 QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
@@ -63,7 +72,6 @@ QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
     fail_invalid({.action = kCreate,
                   .cause = "its domain and its completion queues belong to different devices"});
   }
-  require_working_cqs(kCreate);
   const Limits& limits = device().limits();
   options.max_send_wr = within("max_send_wr", options.max_send_wr, limits.max_qp_wr);
   options.max_recv_wr = within("max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
@@ -93,7 +101,7 @@ QueuePair::Created QueuePair::create_rc(const hw::QpParents& parents, const hw::
   constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
   Function& function = device().function();
   hw::CreateRcQp request{
-      .parents = parents, .doorbell_page = send_cq_->context().page_id(), .limits = limits};
+      .parents = parents, .doorbell_page = context().page_id(), .limits = limits};
   std::array<std::optional<Region>, hw::rc_queues> regions;
   for (const hw::RcQueue queue : kQueues) {
     request.regions[queue] =
@@ -117,12 +125,11 @@ QueuePair::Created QueuePair::create_ud(const hw::QpParents& parents, const hw::
   Function& function = device().function();
   Region send(function, rings_.memory(), rings_.region(hw::rc_send), Region::Use::ring);
   Region receive(function, rings_.memory(), rings_.region(hw::rc_receive), Region::Use::ring);
-  const auto response =
-      device().rnic().call(hw::CreateUdQp{.parents = parents,
-                                          .send_region = send.handle(),
-                                          .receive_region = receive.handle(),
-                                          .doorbell_page = send_cq_->context().page_id(),
-                                          .limits = limits});
+  const auto response = device().rnic().call(hw::CreateUdQp{.parents = parents,
+                                                            .send_region = send.handle(),
+                                                            .receive_region = receive.handle(),
+                                                            .doorbell_page = context().page_id(),
+                                                            .limits = limits});
   send.taken_over();
   receive.taken_over();
   held_.emplace<Held<hw::DestroyUdQp>>(
@@ -140,7 +147,7 @@ queues::QueuePairLayout QueuePair::layout() const {
   };
   queues::QueuePairLayout layout{
       .transport = is_rc() ? queues::Transport::rc : queues::Transport::ud,
-      .page = send_cq_->context().page(),
+      .page = context().page(),
       .send = ring(hw::rc_send),
       .receive = ring(hw::rc_receive),
       .max_send_wr = options_.max_send_wr,
@@ -160,18 +167,29 @@ queues::QueuePairLayout QueuePair::layout() const {
   return layout;
 }
 
+ibv_qp_state QueuePair::current_state() {
+  ibv_qp_state state = IBV_QPS_UNKNOWN;
+  context().at_home([&] { state = queues().state(); });
+  return state;
+}
+
 void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
-  const Modification change{queues_.number(), is_rc() ? hw::QpKind::rc : hw::QpKind::ud,
-                            queues_.state(), attributes, mask};
+  const Modification change{queues().number(), is_rc() ? hw::QpKind::rc : hw::QpKind::ud,
+                            current_state(), attributes, mask};
   hw::SetQpState command = command_for(change, device());
   command.qp = created_.handle;
-  if (change.to() == IBV_QPS_INIT) require_working_cqs(hw::SetQpState::kCommand.action);
+  if (change.to() == IBV_QPS_INIT)
+    context().at_home([this] { require_working_cqs(hw::SetQpState::kCommand.action); });
   device().rnic().call(command);
 
   // A failure from before the RESET must not be taken for one after it.
   if (change.to() == IBV_QPS_RESET) device().monitor().catch_up();
-  if (change.has(IBV_QP_PATH_MTU)) queues_.set_mtu(attributes.path_mtu);
-  queues_.moved_to(change.to(), Psn(command.sq_psn));
+  context().at_home([&] {
+    const bool leaves_use = change.to() == IBV_QPS_RESET || change.to() == IBV_QPS_ERR;
+    if (!leaves_use && queues().state() == IBV_QPS_ERR) return;  // it has failed meanwhile
+    if (change.has(IBV_QP_PATH_MTU)) queues().set_mtu(attributes.path_mtu);
+    queues().moved_to(change.to(), Psn(command.sq_psn));
+  });
 }
 
 }  // namespace manaq::driver

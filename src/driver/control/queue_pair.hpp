@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -24,7 +25,9 @@ class QueuePair : Pinned {
 
   [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
-  [[nodiscard]] queues::QueuePair& queues() noexcept { return queues_; }
+  // From any thread, as `modify` is.
+  [[nodiscard]] ibv_qp_state current_state();
+  [[nodiscard]] queues::QueuePair& queues() noexcept { return attached_->queues; }
 
  private:
   struct Created {
@@ -32,6 +35,16 @@ class QueuePair : Pinned {
     std::array<hw::QueueId, hw::rc_queues> ids;
   };
 
+  // What the context's thread uses, and so what only that thread makes and destroys.
+  struct Attached {
+    explicit Attached(const QueuePair& qp);
+
+    Context::Member member;
+    queues::QueuePair queues;
+    Monitor::Watch watch;
+  };
+
+  [[nodiscard]] Context& context() const noexcept { return send_cq_->context(); }
   [[nodiscard]] bool is_rc() const noexcept { return options_.type == IBV_QPT_RC; }
   [[nodiscard]] QueuePairOptions checked(QueuePairOptions options) const;
   void require_working_cqs(std::string_view action) const;
@@ -48,9 +61,7 @@ class QueuePair : Pinned {
   QueuePairRings rings_;
   std::variant<std::monostate, Held<hw::DestroyRcQp>, Held<hw::DestroyUdQp>> held_;
   Created created_;
-  Context::Member member_;
-  queues::QueuePair queues_;
-  Monitor::Watch watch_;
+  std::optional<Attached> attached_;
 };
 
 }  // namespace manaq::driver

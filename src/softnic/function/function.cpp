@@ -75,9 +75,9 @@ void Function::ring_slowly(hw::DoorbellPageId page, std::uint32_t offset,
   if (channel_) channel_->ring(page, offset, value);
 }
 
+// A poll does not wait for another thread's command: the next one tries again.
 void Function::take_back(hw::DoorbellPageId page) noexcept {
-  const std::scoped_lock lock(mutex_);
-  pages_.take_back(page);
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) pages_.take_back(page);
 }
 
 Activity Function::serve() noexcept {

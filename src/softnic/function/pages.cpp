@@ -11,6 +11,16 @@ DoorbellPages::DoorbellPages(Adapter& adapter, Threading threading)
   with_own_engine_.reserve(kDoorbellPages);
 }
 
+DoorbellPages::Hold::Hold(DoorbellPages& pages, hw::DoorbellPageId page) noexcept
+    : pages_(pages), page_(page), taken_(!pages.is_borrowed(page)) {
+  pages.borrow_own(page);
+  if (taken_ && pages.is_borrowed(page)) pages.adapter_.turns.wait();
+}
+
+DoorbellPages::Hold::~Hold() {
+  if (taken_) pages_.take_back(page_);
+}
+
 void DoorbellPages::borrow_idle() noexcept {
   bool any = false;
   for (const std::uint32_t index : with_own_engine_) {

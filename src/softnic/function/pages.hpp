@@ -49,6 +49,19 @@ class DoorbellPages : Pinned {
   }
 
   // All else needs the function's lock.
+
+  // Keeps the page's thread out of its engine for one scope: a command may come from any thread.
+  class Hold : Pinned {
+   public:
+    Hold(DoorbellPages& pages, hw::DoorbellPageId page) noexcept;
+    ~Hold();
+
+   private:
+    DoorbellPages& pages_;
+    hw::DoorbellPageId page_;
+    bool taken_;
+  };
+
   void borrow_idle() noexcept;
   // From the page's own thread.
   void borrow_own(hw::DoorbellPageId page) noexcept;

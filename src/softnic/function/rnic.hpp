@@ -13,9 +13,6 @@
 namespace manaq::softnic {
 
 // The commands of the RDMA device, and the objects that they create.
-//
-// A command on a CQ or a QP works on it directly. That is safe because it comes from the thread
-// that runs the object's engine, and so never during one of that engine's turns.
 class Rnic : Pinned {
  public:
   Rnic(Adapter& adapter, DoorbellPages& pages, Gdma& gdma) noexcept

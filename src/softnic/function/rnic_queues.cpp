@@ -93,6 +93,7 @@ WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const 
 
 hw::QpHandle Rnic::add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch) {
   std::shared_ptr<Engine> engine = pages_.engine_of(parts.page);
+  const DoorbellPages::Hold hold(pages_, parts.page);
   const auto held =
       std::make_shared<HeldQp>(std::move(engine), std::move(parts), std::move(scratch));
   return qps_.add({held, &held->qp});
@@ -138,6 +139,7 @@ hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQp& request) {
 void Rnic::destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc) {
   require_adapter(adapter);
   require((qps_[handle]->kind() == hw::QpKind::rc) == rc, "the queue pair is of another type");
+  const DoorbellPages::Hold hold(pages_, qps_[handle]->page());
   qps_.remove(handle);
 }
 

@@ -69,6 +69,7 @@ Attributes changed(Attributes attributes, const hw::SetQpState& request, const A
 void Rnic::run(const hw::SetQpState& request) {
   require_adapter(request.adapter);
   QueuePair& qp = *qps_[request.qp];
+  const DoorbellPages::Hold hold(pages_, qp.page());
   const bool names_state = (request.mask & IBV_QP_STATE) != 0;
   require(!names_state || request.state <= IBV_QPS_ERR, "no such state");
   const ibv_qp_state to = names_state ? static_cast<ibv_qp_state>(request.state) : qp.state();
