@@ -1,10 +1,13 @@
 #include <gtest/gtest.h>
+#include <linux/capability.h>
 #include <linux/vfio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <deque>
 
 #include "base/bytes.hpp"
@@ -96,6 +99,23 @@ TEST(LockedMemory, IsReportedWithLimitAndNeed) {
       << text;
 }
 
+// Takes CAP_IPC_LOCK from this thread for a while. Newer kernels count no pins of a ring that was
+// made with it.
+class WithoutIpcLock : Pinned {
+ public:
+  WithoutIpcLock() {
+    EXPECT_EQ(syscall(SYS_capget, &header_, usual_.data()), 0);
+    auto fewer = usual_;
+    fewer[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    EXPECT_EQ(syscall(SYS_capset, &header_, fewer.data()), 0);
+  }
+  ~WithoutIpcLock() { syscall(SYS_capset, &header_, usual_.data()); }
+
+ private:
+  __user_cap_header_struct header_{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> usual_{};
+};
+
 class Pinning : public testing::Test {
  protected:
   void SetUp() override {
@@ -110,6 +130,7 @@ TEST_F(Pinning, HoldsOverlappingPagesUntilEachPinEnds) {
   if (limit.rlim_cur < 8U << 20) GTEST_SKIP() << "the locked-memory limit is below 8 MiB";
   const Pages pages = Pages::anonymous(kPageBytes);
   madvise(pages.bytes().data(), kPageBytes, MADV_NOHUGEPAGE);  // those are counted whole
+  const WithoutIpcLock counted;
   const std::uint64_t before = pinned_kib();
   Pins pins;
   std::deque<Pins::Pin> held;
