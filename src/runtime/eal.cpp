@@ -75,6 +75,13 @@ int initialize(const Words& arguments) {
   return rte_errno != 0 ? rte_errno : EIO;
 }
 
+// The first is what the EAL says if there are none or they are not mounted, the second if too few.
+bool lacks_hugepages(const Words& arguments, std::string_view complaints) {
+  const auto says = [&](std::string_view text) { return complaints.find(text) != complaints.npos; };
+  return std::ranges::count(arguments, "--no-huge") == 0 &&
+         (says("Cannot get hugepage information") || says("Cannot init memory"));
+}
+
 Error explain_failure(const EalConfig& config, int number, const std::vector<LogLine>& lines) {
   Words complaints;
   for (const LogLine& line : lines) {
@@ -92,8 +99,12 @@ Error explain_failure(const EalConfig& config, int number, const std::vector<Log
   return {std::errc{number},
           {.action = fmt::format("start DPDK with `{}`", fmt::join(config.args, " ")),
            .cause = cause,
-           .remedy = "correct the EAL arguments, or give none: manaq then picks some that need no "
-                     "root and no hugepages"}};
+           .remedy = lacks_hugepages(config.args, cause)
+                         ? "add --no-huge to the EAL arguments, since manaq needs no hugepages; "
+                           "or, as root, run `sysctl vm.nr_hugepages=256; "
+                           "mkdir -p /dev/hugepages; mount -t hugetlbfs none /dev/hugepages`"
+                         : "correct the EAL arguments, or give none: manaq then picks some that "
+                           "need no root and no hugepages"}};
 }
 
 std::optional<Error> try_to_start(const EalConfig& config) {

@@ -86,6 +86,13 @@ TEST_F(Eal, AFailedStartGivesDpdksReasonEachTime) {
   EXPECT_NE(output.find(error), output.rfind(error));
 }
 
+TEST_F(Eal, SaysHowToGetHugepagesOrDoWithout) {
+  // No hugetlbfs is mounted on the scratch folder, whatever the machine has.
+  const std::string arguments = "--no-pci --no-shconf --huge-dir=" + std::string(folder.path());
+  EXPECT_THAT(probe("eal.args='" + arguments + "' start"),
+              testing::AllOf(HasSubstr("add --no-huge"), HasSubstr("vm.nr_hugepages=")));
+}
+
 TEST_F(Eal, LeavesAloneAnEalThatRunsAlready) {
   EXPECT_EQ(probe("start eal.args=--no-such-option start"), "");
   EXPECT_THAT(probe("own-start eal.args=--no-such-option start thread"),
