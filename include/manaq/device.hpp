@@ -35,6 +35,7 @@ struct Limits {
   std::uint8_t max_qp_rd_atom = 0;       ///< READs in flight, as the responder.
   std::uint8_t max_qp_init_rd_atom = 0;  ///< READs in flight, as the requester.
   ibv_mtu active_mtu = IBV_MTU_1024;     ///< The largest path MTU, and the largest datagram.
+  std::uint16_t max_pkeys = 1;
 };
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }
@@ -60,6 +61,12 @@ class Device : public detail::Handle<driver::Device> {
   [[nodiscard]] MacAddress mac() const noexcept;
   /// The GID table.
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept;
+
+  /// The P_Key table, of `Limits::max_pkeys` entries. The first is always 0xFFFF.
+  [[nodiscard]] std::vector<std::uint16_t> pkeys() const;
+  /// Joins a partition: as a full member if bit 15 of `value` is set. 0 empties the entry, and the
+  /// queue pairs that use it then send and receive nothing. Raises IBV_EVENT_PKEY_CHANGE.
+  void set_pkey(std::uint16_t index, std::uint16_t value);
 
   /// Says which MAC address reaches `peer`, for connections and address handles made from now on.
   /// Other peers are asked for theirs when it is needed, with ARP or NDP.

@@ -46,6 +46,7 @@ struct ConnectOptions {
   std::uint8_t retry_cnt = 7;
   std::uint8_t rnr_retry = 7;      ///< 7 retries for ever.
   std::uint8_t min_rnr_timer = 1;  ///< 10 µs.
+  std::uint16_t pkey_index = 0;    ///< Into `Device::pkeys()`.
 };
 
 /// What the driver has done for a queue pair since it was created.
@@ -70,7 +71,7 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
   /// The same, with the attributes of all three transitions, as a connection manager gives them.
   void connect(const ibv_qp_attr& attributes);
   /// Takes a UD queue pair from RESET or INIT to RTS. It receives the datagrams that carry `qkey`.
-  void activate(std::uint32_t qkey);
+  void activate(std::uint32_t qkey, std::uint16_t pkey_index = 0);
   /// One transition, as `ibv_modify_qp`. Throws Error and changes nothing if it is not legal.
   void modify(const ibv_qp_attr& attributes, unsigned mask);
 

@@ -237,7 +237,9 @@ struct SetQpState {
   std::uint32_t access = 0;
   std::uint8_t timeout = 0;
   std::uint8_t max_rd_atomic = 0;
-  std::array<std::uint8_t, 6> reserved = {};
+  // Reserved, and so zero, on a device without the extension of that name.
+  std::uint16_t pkey_index = 0;
+  std::array<std::uint8_t, 4> reserved = {};
 };
 static_assert(sizeof(SetQpState) == 184 && offsetof(SetQpState, path) == 104 &&
               offsetof(SetQpState, qkey) == 168 && offsetof(SetQpState, timeout) == 176);

@@ -143,4 +143,9 @@ inline constexpr std::array<std::uint32_t, rc_queues> kIdInGroup{0, 1, 2, 1, 0};
 inline constexpr std::uint32_t kGsiQpn = 1;
 inline constexpr std::uint32_t kGsiQkey = 0x8001'0000;
 
+inline constexpr std::uint16_t kDefaultPkey = 0xFFFF;
+inline constexpr std::uint16_t kFullMember = 0x8000;
+// Whether a P_Key names a partition at all.
+constexpr bool is_valid_pkey(std::uint16_t pkey) noexcept { return pkey % kFullMember != 0; }
+
 }  // namespace manaq::hw

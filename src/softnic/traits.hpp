@@ -34,7 +34,7 @@ constexpr Traits traits_of(Profile profile) noexcept {
     case Profile::minimal: return {.oldest_versions = true, .features = 0, .receive_sges = 1};
     case Profile::full: break;
   }
-  return {.features = hw::kFeatureErrorCqes | hw::extension::kDropCounters,
+  return {.features = hw::kFeatureErrorCqes | hw::extension::kDropCounters | hw::extension::kPkeys,
           .max_depth = 65'536,
           .has_extensions = true};
 }

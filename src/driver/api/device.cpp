@@ -13,6 +13,12 @@ const std::vector<IpAddress>& Device::addresses() const noexcept {
   return object().routing().addresses();
 }
 
+std::vector<std::uint16_t> Device::pkeys() const { return object().pkeys().values(); }
+
+void Device::set_pkey(std::uint16_t index, std::uint16_t value) {
+  object().pkeys().set(index, value);
+}
+
 void Device::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
   object().routing().add_neighbour(peer, mac);
 }

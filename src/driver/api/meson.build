@@ -3,6 +3,7 @@ folders += {
     'address_handle.cpp',
     'completion_queue.cpp',
     'device.cpp',
+    'gsi.cpp',
     'memory.cpp',
     'queue_pair.cpp',
   ),

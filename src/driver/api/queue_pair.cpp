@@ -1,41 +1,19 @@
 #include "manaq/queue_pair.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/fail.hpp"
-#include "driver/control/attributes.hpp"
 #include "driver/control/queue_pair.hpp"
 
 namespace manaq {
 namespace {
 
-// Goes from RESET or INIT to RTS. Each step is checked before the first is taken, so a bad
-// attribute leaves the queue pair as it was.
-void bring_up(driver::QueuePair& qp, ibv_qp_type type, ibv_qp_attr attributes) {
-  const hw::QpKind kind = type == IBV_QPT_RC ? hw::QpKind::rc : hw::QpKind::ud;
+void bring_up(driver::QueuePair& qp, ibv_qp_type type, const ibv_qp_attr& attributes) {
   if (qp.options().type != type) {
-    fail_invalid({.action = fmt::format("bring up QP {}", qp.queues().number()),
+    fail_invalid({.action = fmt::format("bring up QP {}", qp.number()),
                   .cause = "RC takes connect(), and UD takes activate()"});
   }
-  attributes.port_num = 1;
-  const ibv_qp_state start = qp.current_state();
-  for (const bool for_real : {false, true}) {
-    ibv_qp_state from = start;
-    ibv_qp_state usual = IBV_QPS_RESET;
-    for (const ibv_qp_state to : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-      attributes.qp_state = to;
-      const unsigned mask =
-          IBV_QP_STATE | hw::transition(kind, usual, to).value_or(hw::Transition{}).required;
-      if (for_real) {
-        qp.modify(attributes, mask);
-      } else {
-        std::ignore =
-            driver::command_for({qp.queues().number(), kind, from, attributes, mask}, qp.device());
-      }
-      from = usual = to;
-    }
-  }
+  qp.bring_up(attributes);
 }
 
 }  // namespace
@@ -57,6 +35,7 @@ void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {
   attributes.sq_psn = options.psn;
   attributes.max_rd_atomic = attributes.max_dest_rd_atomic =
       options.max_rd_atomic.value_or(std::min(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom));
+  attributes.pkey_index = options.pkey_index;
   attributes.timeout = options.timeout;
   attributes.retry_cnt = options.retry_cnt;
   attributes.rnr_retry = options.rnr_retry;
@@ -68,9 +47,10 @@ void QueuePair::connect(const ibv_qp_attr& attributes) {
   bring_up(object(), IBV_QPT_RC, attributes);
 }
 
-void QueuePair::activate(std::uint32_t qkey) {
+void QueuePair::activate(std::uint32_t qkey, std::uint16_t pkey_index) {
   ibv_qp_attr attributes{};
   attributes.qkey = qkey;
+  attributes.pkey_index = pkey_index;
   bring_up(object(), IBV_QPT_UD, attributes);
 }
 

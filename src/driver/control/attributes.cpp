@@ -113,7 +113,6 @@ hw::SetQpState command_for(const Modification& change, Device& device) {
     return value;
   };
   constexpr std::uint32_t kAny = 0xFFFF'FFFF;
-  take(IBV_QP_PKEY_INDEX, in.pkey_index, 0, 0);
   take(IBV_QP_PORT, in.port_num, 1, 1);
   return {
       .adapter = device.adapter(),
@@ -134,7 +133,24 @@ hw::SetQpState command_for(const Modification& change, Device& device) {
       .timeout = take(IBV_QP_TIMEOUT, in.timeout, 0, hw::kMaxTimerCode),
       .max_rd_atomic =
           take(IBV_QP_MAX_QP_RD_ATOMIC, in.max_rd_atomic, 0, limits.max_qp_init_rd_atom),
+      .pkey_index = take(IBV_QP_PKEY_INDEX, in.pkey_index, 0, limits.max_pkeys - 1U),
   };
+}
+
+std::array<hw::SetQpState, 3> commands_up_to_rts(std::uint32_t qp_number, hw::QpKind kind,
+                                                 ibv_qp_state from, ibv_qp_attr attributes,
+                                                 Device& device) {
+  constexpr std::array kWay{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
+  attributes.port_num = 1;
+  std::array<hw::SetQpState, 3> commands;
+  for (std::size_t i = 0; i < commands.size(); ++i) {
+    attributes.qp_state = kWay[i + 1];
+    const unsigned mask =
+        IBV_QP_STATE |
+        hw::transition(kind, kWay[i], kWay[i + 1]).value_or(hw::Transition{}).required;
+    commands[i] = command_for({qp_number, kind, i == 0 ? from : kWay[i], attributes, mask}, device);
+  }
+  return commands;
 }
 
 }  // namespace manaq::driver

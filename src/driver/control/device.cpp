@@ -59,7 +59,7 @@ Device::Device(std::unique_ptr<bus::Bus> bus, const Config& config)
       link_(query_link()),
       rnic_(function_, require(function_, hw::DeviceType::rnic)),
       capabilities_(rnic_.call(hw::GetCapabilities{})),
-      limits_(limits_of(capabilities_, link_.mtu)),
+      limits_(find_limits()),
       quotas_{.pds = {"protection domain", limits_.max_pd},
               .mrs = {"memory region", limits_.max_mr},
               .cqs = {"completion queue", limits_.max_cq},
@@ -68,7 +68,8 @@ Device::Device(std::unique_ptr<bus::Bus> bus, const Config& config)
       vectors_(function_.bus()),
       errors_(rnic_, rnic_.grant().doorbell_page, 0),
       adapter_(rnic_.hold(hw::DestroyAdapter{.adapter = create_adapter()})),
-      monitor_(function_, errors_) {
+      pkeys_(rnic_, adapter(), has_extension(hw::extension::kPkeys)),
+      monitor_(function_, errors_, pkeys_) {
   log::debug("RDMA features {:#x}, link MTU {}, {} vectors", capabilities_.features, link_.mtu,
              function_.vectors());
   add_addresses();
@@ -86,15 +87,21 @@ Device::Link Device::query_link() const {
                      : hw::kDefaultMtu};
 }
 
+Limits Device::find_limits() const noexcept {
+  Limits limits = limits_of(capabilities_, link_.mtu);
+  if (has_extension(hw::extension::kPkeys)) limits.max_pkeys = hw::extension::kPkeyEntries;
+  return limits;
+}
+
 bool Device::has_error_cqes() const noexcept {
   return (capabilities_.features & hw::kFeatureErrorCqes) != 0;
 }
 
 hw::AdapterHandle Device::create_adapter() const {
-  return rnic_
-      .call(hw::CreateAdapter{.error_eq = errors_.id(),
-                              .wanted = has_error_cqes() ? hw::CreateAdapter::kWantErrorCqes : 0})
-      .adapter;
+  hw::CreateAdapter request{.error_eq = errors_.id()};
+  if (has_error_cqes()) request.wanted |= hw::CreateAdapter::kWantErrorCqes;
+  if (has_extension(hw::extension::kPkeys)) request.wanted |= hw::extension::kPkeys;
+  return rnic_.call(request).adapter;
 }
 
 void Device::add_addresses() {
@@ -115,7 +122,7 @@ Counters Device::counters() const {
       counters[std::string(prefix).append(names[i])] = values[i];
   };
   add("", hw::kCounterNames, rnic_.call(hw::QueryCounters{.adapter = adapter()}).values);
-  if (function_.has_extensions() && (capabilities_.features & hw::extension::kDropCounters) != 0) {
+  if (has_extension(hw::extension::kDropCounters)) {
     add("drop_", hw::extension::kDropNames,
         rnic_.call(hw::extension::QueryDrops{.adapter = adapter()}).values);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 
@@ -7,6 +8,7 @@
 #include "driver/control/event_queue.hpp"
 #include "driver/control/function.hpp"
 #include "driver/control/monitor.hpp"
+#include "driver/control/pkey_table.hpp"
 #include "driver/control/quota.hpp"
 #include "driver/control/routing.hpp"
 #include "driver/control/vector_pool.hpp"
@@ -44,10 +46,16 @@ class Device : Pinned {
     return capabilities_;
   }
   [[nodiscard]] bool has_error_cqes() const noexcept;
+  // `feature` is one of hw/extensions.hpp.
+  [[nodiscard]] bool has_extension(std::uint64_t feature) const noexcept {
+    return function_.has_extensions() && (capabilities_.features & feature) != 0;
+  }
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }
   [[nodiscard]] Routing& routing() noexcept { return routing_; }
   [[nodiscard]] VectorPool& vectors() noexcept { return vectors_; }
+  [[nodiscard]] PkeyTable& pkeys() noexcept { return pkeys_; }
+  [[nodiscard]] std::atomic<bool>& gsi_is_open() noexcept { return gsi_is_open_; }
   [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
 
   [[nodiscard]] Counters counters() const;
@@ -59,6 +67,7 @@ class Device : Pinned {
   };
 
   [[nodiscard]] Link query_link() const;
+  [[nodiscard]] Limits find_limits() const noexcept;
   [[nodiscard]] hw::AdapterHandle create_adapter() const;
   void add_addresses();
 
@@ -74,6 +83,8 @@ class Device : Pinned {
   EventQueue errors_;
   Held<hw::DestroyAdapter> adapter_;
   std::list<Held<hw::ConfigureIp>> addresses_;
+  PkeyTable pkeys_;
+  std::atomic<bool> gsi_is_open_ = false;
   Monitor monitor_;
   std::unique_ptr<Resolver> resolver_;
 };

@@ -18,7 +18,8 @@ constexpr std::size_t kMaxWaitingEvents = 4096;
 
 }  // namespace
 
-Monitor::Monitor(Function& function, EventQueue& errors) : function_(function), errors_(errors) {
+Monitor::Monitor(Function& function, EventQueue& errors, PkeyTable& pkeys)
+    : function_(function), errors_(errors), pkeys_(pkeys) {
   const EventFd& interrupt = function.bus().interrupt(0);
   thread_.emplace("manaq-events",
                   [this, &interrupt](const EventFd& stop) { run(interrupt, stop); });
@@ -83,7 +84,9 @@ void Monitor::on_event(hw::EqeType type, std::uint32_t value) noexcept {
       publish({.type = IBV_EVENT_QP_FATAL, .qp_num = found->first});
       break;
     }
-    default: break;
+    default:
+      if (type == hw::extension::kPkeyChange && pkeys_.size() > 1) on_pkey_change();
+      break;
   }
 }
 
@@ -95,6 +98,16 @@ void Monitor::on_setting(hw::Setting setting, std::uint32_t value) noexcept {
     const std::scoped_lock lock(mutex_);
     if (link_up_.exchange(up) != up) publish({up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
   }
+}
+
+void Monitor::on_pkey_change() noexcept {
+  try {
+    pkeys_.refresh();
+  } catch (const std::exception& error) {
+    log::warning("{}", error.what());
+  }
+  const std::scoped_lock lock(mutex_);
+  publish({IBV_EVENT_PKEY_CHANGE});
 }
 
 void Monitor::on_loss() noexcept {

@@ -12,6 +12,7 @@
 #include "base/service_thread.hpp"
 #include "driver/control/event_queue.hpp"
 #include "driver/control/function.hpp"
+#include "driver/control/pkey_table.hpp"
 #include "driver/control/wakeup.hpp"
 #include "driver/queues/queue_pair.hpp"
 #include "manaq/device.hpp"
@@ -22,7 +23,7 @@ namespace manaq::driver {
 // no poll loop has to. It tells the queue pairs, and keeps the events for the user.
 class Monitor : Pinned {
  public:
-  Monitor(Function& function, EventQueue& errors);
+  Monitor(Function& function, EventQueue& errors, PkeyTable& pkeys);
   ~Monitor();
 
   // Has a queue pair told of its failure, and of the device's, for as long as this lives.
@@ -51,11 +52,13 @@ class Monitor : Pinned {
   void run(const EventFd& interrupt, const EventFd& stop) noexcept;
   void on_event(hw::EqeType type, std::uint32_t value) noexcept;
   void on_setting(hw::Setting setting, std::uint32_t value) noexcept;
+  void on_pkey_change() noexcept;
   void on_loss() noexcept;
   void publish(const Event& event) noexcept;
 
   Function& function_;
   EventQueue& errors_;
+  PkeyTable& pkeys_;
   std::mutex reading_;  // taken before `mutex_`
   std::mutex mutex_;
   std::unordered_map<std::uint32_t, const Watch*> qps_;

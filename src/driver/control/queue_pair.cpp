@@ -28,22 +28,31 @@ std::uint32_t within(std::string_view name, std::uint32_t asked, std::uint32_t l
 
 QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
                      std::shared_ptr<CompletionQueue> send_cq,
-                     std::shared_ptr<CompletionQueue> recv_cq, const QueuePairOptions& options)
+                     std::shared_ptr<CompletionQueue> recv_cq, const QueuePairOptions& options,
+                     Role role)
     : domain_(std::move(domain)),
       send_cq_(std::move(send_cq)),
       recv_cq_(std::move(recv_cq)),
+      role_(role),
       options_(checked(options)),
       share_(device().quotas().qps),
       rings_(device(), options_),
       created_(create()) {
+  if (role == Role::gsi_sender) return;
   context().at_home([this] {
     require_working_cqs(kCreate);
     attached_.emplace(*this);
   });
 }
 
+void QueuePair::adopt() {
+  attached_.emplace(*this);
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
+    queues().moved_to(state);
+}
+
 QueuePair::Attached::Attached(const QueuePair& qp)
-    : member(qp.context(), raw(qp.created_.ids[hw::rc_receive]), qp.created_.handle),
+    : member(qp.context(), qp.number(), qp.created_.handle),
       queues(qp.layout(), qp.send_cq_->queue(), qp.recv_cq_->queue()),
       watch(qp.device().monitor(), queues, qp.context().wakeup()) {
   queues.set_mtu(qp.device().limits().active_mtu);
@@ -51,10 +60,16 @@ QueuePair::Attached::Attached(const QueuePair& qp)
 
 // The device goes first: only then are its CQEs and events all written, and can be dropped.
 QueuePair::~QueuePair() {
+  if (!attached_) return;
   context().at_home([this] { attached_->member.leave(); });
   held_.emplace<std::monostate>();
   device().monitor().catch_up();
   context().at_home([this] { attached_.reset(); });
+}
+
+hw::QpKind QueuePair::kind() const noexcept {
+  if (role_ == Role::gsi || role_ == Role::gsi_receiver) return hw::QpKind::gsi;
+  return is_rc() ? hw::QpKind::rc : hw::QpKind::ud;
 }
 
 QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
@@ -77,6 +92,7 @@ QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
   options.max_recv_wr = within("max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
   options.max_send_sge = within("max_send_sge", options.max_send_sge, limits.max_send_sge);
   options.max_recv_sge = within("max_recv_sge", options.max_recv_sge, limits.max_recv_sge);
+  if (role_ == Role::gsi_receiver) options.max_send_wr = 0;
   return options;
 }
 
@@ -123,15 +139,21 @@ QueuePair::Created QueuePair::create_rc(const hw::QpParents& parents, const hw::
 
 QueuePair::Created QueuePair::create_ud(const hw::QpParents& parents, const hw::QpLimits& limits) {
   Function& function = device().function();
-  Region send(function, rings_.memory(), rings_.region(hw::rc_send), Region::Use::ring);
-  Region receive(function, rings_.memory(), rings_.region(hw::rc_receive), Region::Use::ring);
-  const auto response = device().rnic().call(hw::CreateUdQp{.parents = parents,
-                                                            .send_region = send.handle(),
-                                                            .receive_region = receive.handle(),
-                                                            .doorbell_page = context().page_id(),
-                                                            .limits = limits});
-  send.taken_over();
-  receive.taken_over();
+  hw::CreateUdQp request{
+      .parents = parents, .doorbell_page = context().page_id(), .limits = limits};
+  if (kind() == hw::QpKind::gsi) request.type = hw::DatagramType::gsi;
+  if (role_ == Role::gsi_sender) request.type = hw::extension::kGsiSender;
+  std::optional<Region> sends;
+  if (role_ != Role::gsi_receiver) {
+    request.send_region =
+        sends.emplace(function, rings_.memory(), rings_.region(hw::rc_send), Region::Use::ring)
+            .handle();
+  }
+  Region receives(function, rings_.memory(), rings_.region(hw::rc_receive), Region::Use::ring);
+  request.receive_region = receives.handle();
+  const auto response = device().rnic().call(request);
+  if (sends) sends->taken_over();
+  receives.taken_over();
   held_.emplace<Held<hw::DestroyUdQp>>(
       function, hw::DestroyUdQp{.adapter = parents.adapter, .qp = response.qp},
       device().rnic().id());
@@ -162,7 +184,9 @@ queues::QueuePairLayout QueuePair::layout() const {
         rings_.region(hw::rc_send).last(sizeof(hw::Rollback)).data());
     layout.error_cqes = device().has_error_cqes();
   } else {
+    if (role_ != Role::ordinary) layout.transport = queues::Transport::gsi;
     layout.vector_key = domain_->bus_address_key();
+    layout.pkey_indexes = device().has_extension(hw::extension::kPkeys);
   }
   return layout;
 }
@@ -174,21 +198,33 @@ ibv_qp_state QueuePair::current_state() {
 }
 
 void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
-  const Modification change{queues().number(), is_rc() ? hw::QpKind::rc : hw::QpKind::ud,
-                            current_state(), attributes, mask};
-  hw::SetQpState command = command_for(change, device());
+  send(command_for({number(), kind(), current_state(), attributes, mask}, device()));
+}
+
+void QueuePair::bring_up(const ibv_qp_attr& attributes) {
+  const ibv_qp_state from = attached_ ? current_state() : IBV_QPS_RESET;
+  for (const hw::SetQpState& command :
+       commands_up_to_rts(number(), kind(), from, attributes, device())) {
+    send(command);
+  }
+}
+
+void QueuePair::send(hw::SetQpState command) {
+  const auto to = static_cast<ibv_qp_state>(command.state);
   command.qp = created_.handle;
-  if (change.to() == IBV_QPS_INIT)
+  if (attached_ && to == IBV_QPS_INIT)
     context().at_home([this] { require_working_cqs(hw::SetQpState::kCommand.action); });
   device().rnic().call(command);
+  if (!attached_) return;
 
   // A failure from before the RESET must not be taken for one after it.
-  if (change.to() == IBV_QPS_RESET) device().monitor().catch_up();
+  if (to == IBV_QPS_RESET) device().monitor().catch_up();
   context().at_home([&] {
-    const bool leaves_use = change.to() == IBV_QPS_RESET || change.to() == IBV_QPS_ERR;
+    const bool leaves_use = to == IBV_QPS_RESET || to == IBV_QPS_ERR;
     if (!leaves_use && queues().state() == IBV_QPS_ERR) return;  // it has failed meanwhile
-    if (change.has(IBV_QP_PATH_MTU)) queues().set_mtu(attributes.path_mtu);
-    queues().moved_to(change.to(), Psn(command.sq_psn));
+    if ((command.mask & IBV_QP_PATH_MTU) != 0)
+      queues().set_mtu(static_cast<ibv_mtu>(command.path_mtu));
+    queues().moved_to(to, Psn(command.sq_psn));
   });
 }
 

@@ -28,7 +28,9 @@ QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,
                                                 const Limits& limits) noexcept {
   Sizes sizes{};
   // The further slot is a WRITE's immediate, or a datagram's address vector.
-  sizes[hw::rc_send] = ring_for(options.max_send_wr, hw::OobSize::large, options.max_send_sge + 1);
+  if (options.max_send_wr != 0)
+    sizes[hw::rc_send] =
+        ring_for(options.max_send_wr, hw::OobSize::large, options.max_send_sge + 1);
   sizes[hw::rc_receive] = ring_for(options.max_recv_wr, hw::OobSize::small, options.max_recv_sge);
   if (options.type == IBV_QPT_RC) {
     sizes[hw::rc_send] += sizeof(hw::Rollback);

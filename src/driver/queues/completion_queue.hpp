@@ -27,6 +27,11 @@ class CompletionQueue : Pinned {
 
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
+  // Whether a poll would find nothing, unless the turn that it lends the adapter brings something.
+  [[nodiscard]] bool idle() const noexcept {
+    return reader_.empty() && half_retired_ == nullptr && !unusual_.load(std::memory_order_relaxed);
+  }
+
   // `wake` stands in for the device's event when there is something to poll that no new CQE will
   // announce. It is called at most once for each arm.
   void on_backlog(std::function<void()> wake) noexcept { wake_ = std::move(wake); }

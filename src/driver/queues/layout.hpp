@@ -30,6 +30,7 @@ struct QueuePairLayout {
 
   // UD only: the key under which the device reads address vectors.
   std::uint32_t vector_key = 0;
+  bool pkey_indexes = false;  // whether a datagram's CQE has one
 };
 
 }  // namespace manaq::queues

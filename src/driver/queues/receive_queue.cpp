@@ -22,7 +22,8 @@ ReceiveQueue::ReceiveQueue(const QueuePairLayout& layout)
     : ring_(layout.receive),
       requests_(layout.max_recv_wr, raw(layout.receive.id)),
       page_(layout.page),
-      max_sges_(layout.max_recv_sge) {
+      max_sges_(layout.max_recv_sge),
+      pkey_index_mask_(layout.pkey_indexes ? hw::extension::PkeyIndex::kMax : 0) {
   const bool rc = layout.transport == Transport::rc;
   types_ = rc ? std::span<const Type>(kRcTypes) : kUdTypes;
   first_type_ = raw(rc ? hw::CqeType::send : hw::CqeType::ud);

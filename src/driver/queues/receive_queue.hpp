@@ -12,6 +12,7 @@
 #include "driver/queues/wqe_ring.hpp"
 #include "hw/doorbell.hpp"
 #include "hw/entries.hpp"
+#include "hw/extensions.hpp"
 #include "manaq/requests.hpp"
 
 namespace manaq::queues {
@@ -74,13 +75,14 @@ class ReceiveQueue {
   static const std::array<Type, 2> kUdTypes;
 
   // The fields that only a flag makes valid.
-  static void add_details(const hw::Cqe& cqe, ibv_wc& completion) noexcept {
+  void add_details(const hw::Cqe& cqe, ibv_wc& completion) const noexcept {
     // An invalidated key shares the field, and is in host order.
     completion.imm_data =
         completion.wc_flags == IBV_WC_WITH_INV ? cqe.immediate : swap32(cqe.immediate);
     if ((completion.wc_flags & IBV_WC_GRH) == 0) return;
     completion.src_qp = hw::cqe::Number::of(cqe.sequence);
-    completion.pkey_index = 0;
+    completion.pkey_index =
+        static_cast<std::uint16_t>(hw::extension::PkeyIndex::of(cqe.sequence) & pkey_index_mask_);
     completion.slid = 0;
     completion.sl = 0;
     completion.dlid_path_bits = 0;
@@ -97,6 +99,7 @@ class ReceiveQueue {
   std::uint32_t first_type_;
   std::uint32_t doorbell_count_mask_;  // a UD doorbell counts no WQEs
   std::uint32_t max_sges_;
+  std::uint16_t pkey_index_mask_;
   std::uint64_t doorbells_ = 0;
 };
 

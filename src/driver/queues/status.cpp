@@ -76,6 +76,8 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {0x220, 0x227, IBV_WC_LOC_PROT_ERR, "the device refuses a memory-management request"},
     {raw(hw::extension::kBadResponse), raw(hw::extension::kBadResponse), IBV_WC_BAD_RESP_ERR,
      "the peer answered with the wrong kind of response"},
+    {raw(kNoSender), raw(kNoSender), IBV_WC_LOC_QP_OP_ERR,
+     "no queue pair could be made to send with this P_Key"},
     {raw(kCqOverflow), raw(kCqOverflow), IBV_WC_FATAL_ERR,
      "the completion queue overflowed: make it larger, or poll it sooner"},
     {0xFFF, 0xFFF, IBV_WC_WR_FLUSH_ERR, kFlushed},

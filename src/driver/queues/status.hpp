@@ -9,7 +9,8 @@
 
 namespace manaq::queues {
 
-// The driver's own code, beyond the ten bits of a device's.
+// The driver's own codes, beyond the ten bits of a device's.
+inline constexpr hw::Fault kNoSender{0xFFC};
 inline constexpr hw::Fault kCqOverflow{0xFFE};
 
 // Of an error CQE, which is a failure even if it gives no code.

@@ -16,6 +16,12 @@ void Rnic::execute(Message& message) {
                    DestroyUdQp, SetQpState>(*this);
   if ((adapter_.traits.features & extension::kDropCounters) != 0)
     message.dispatch<extension::QueryDrops>(*this);
+  if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
+}
+
+void Rnic::clear_tables() noexcept {
+  adapter_.gids.clear();
+  adapter_.pkeys.clear();
 }
 
 void Rnic::require_adapter(hw::AdapterHandle handle) const {
@@ -46,7 +52,8 @@ hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
   require(!opened_, "the adapter exists");
   const bool wanted = (request.wanted & hw::CreateAdapter::kWantErrorCqes) != 0;
   opened_ = {kAdapter, gdma_.event_queue(request.error_eq),
-             wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0};
+             wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0,
+             (request.wanted & adapter_.traits.features & hw::extension::kPkeys) != 0};
   return {.adapter = kAdapter};
 }
 
@@ -55,7 +62,7 @@ void Rnic::run(const hw::DestroyAdapter& request) {
   if (cqs_.size() != 0) pages_.stop_all();
   qps_.clear();
   cqs_.clear();
-  adapter_.gids.clear();
+  clear_tables();
   opened_.reset();
 }
 
@@ -93,6 +100,22 @@ hw::extension::QueryDrops::Response Rnic::run(const hw::extension::QueryDrops& r
   hw::extension::QueryDrops::Response response;
   std::ranges::copy(total.drops(), response.values.begin());
   return response;
+}
+
+hw::extension::QueryPkeys::Response Rnic::run(const hw::extension::QueryPkeys& request) const {
+  require_adapter(request.adapter);
+  hw::extension::QueryPkeys::Response response;
+  for (std::uint16_t index = 0; index < PkeyTable::kSize; ++index)
+    response.values[index] = adapter_.pkeys[index];
+  return response;
+}
+
+void Rnic::run(const hw::extension::SetPkey& request) {
+  require_adapter(request.adapter);
+  require(request.index != 0 && request.index < PkeyTable::kSize, "no such entry can be set");
+  if (!adapter_.pkeys.set(request.index, request.value)) return;
+  adapter_.turns.wait();
+  opened_->errors->push(hw::extension::kPkeyChange, request.index);
 }
 
 }  // namespace manaq::softnic

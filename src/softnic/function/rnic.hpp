@@ -17,7 +17,7 @@ class Rnic : Pinned {
  public:
   Rnic(Adapter& adapter, DoorbellPages& pages, Gdma& gdma) noexcept
       : adapter_(adapter), pages_(pages), gdma_(gdma) {}
-  ~Rnic() { adapter_.gids.clear(); }
+  ~Rnic() { clear_tables(); }
 
   void execute(Message& message);
   [[nodiscard]] std::size_t objects() const noexcept {
@@ -32,6 +32,9 @@ class Rnic : Pinned {
   [[nodiscard]] hw::QueryCounters::Response run(const hw::QueryCounters& request) const;
   [[nodiscard]] hw::extension::QueryDrops::Response run(
       const hw::extension::QueryDrops& request) const;
+  [[nodiscard]] hw::extension::QueryPkeys::Response run(
+      const hw::extension::QueryPkeys& request) const;
+  void run(const hw::extension::SetPkey& request);
   // rnic_queues.cpp
   hw::CreateCq::Response run(const hw::CreateCq& request);
   void run(const hw::DestroyCq& request);
@@ -47,8 +50,11 @@ class Rnic : Pinned {
     hw::AdapterHandle handle;
     std::shared_ptr<EventQueue> errors;
     bool error_cqes;
+    bool pkeys;
   };
 
+  void clear_tables() noexcept;
+  [[nodiscard]] bool has_pkeys() const noexcept { return opened_ && opened_->pkeys; }
   void require_adapter(hw::AdapterHandle handle) const;
   [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents,
                                            hw::DoorbellPageId page, const hw::QpLimits& limits);
@@ -60,6 +66,7 @@ class Rnic : Pinned {
   DoorbellPages& pages_;
   Gdma& gdma_;
   std::optional<Opened> opened_;
+  hw::QpHandle gsi_{};  // the latest
   Objects<hw::CqHandle, CompletionQueue> cqs_{"completion queue", kMaxCqs, 4};
   Objects<hw::QpHandle, QueuePair> qps_{"queue pair", kMaxQps, 5};
 };

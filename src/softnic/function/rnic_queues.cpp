@@ -72,17 +72,19 @@ QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents,
             "the completion queue is another thread's");
   }
   require(kind != hw::QpKind::gsi || adapter_.qps.owner(0) == nullptr, "the GSI queue pair exists");
-  return {
-      .kind = kind,
-      .number = kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp,
-      .page = page,
-      .domain = gdma_.domain(parents.pd),
-      .send_cq = cqs_[parents.send_cq],
-      .receive_cq = cqs_[parents.recv_cq],
-      .sends = {},
-      .receives = {},
-      .errors = opened_->errors,
-      .error_cqes = opened_->error_cqes};
+  const std::uint32_t number =
+      kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp;
+  return {.kind = kind,
+          .number = number,
+          .source_number = number,
+          .page = page,
+          .domain = gdma_.domain(parents.pd),
+          .send_cq = cqs_[parents.send_cq],
+          .receive_cq = cqs_[parents.recv_cq],
+          .sends = {},
+          .receives = {},
+          .errors = opened_->errors,
+          .error_cqes = opened_->error_cqes};
 }
 
 WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const {
@@ -122,15 +124,23 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
 }
 
 hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQp& request) {
-  require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi,
+  const bool sends_for_gsi = has_pkeys() && request.type == hw::extension::kGsiSender;
+  require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi ||
+              sends_for_gsi,
           "no such type of queue pair");
   const hw::QpKind kind = request.type == hw::DatagramType::gsi ? hw::QpKind::gsi : hw::QpKind::ud;
   QueuePair::Parts parts = parts_for(kind, request.parents, request.doorbell_page, request.limits);
   hw::CreateUdQp::Response response{.send_id = id_of(parts.number, hw::rc_send),
                                     .receive_id = hw::QueueId{parts.number}};
-  parts.sends = work_queue(request.send_region, hw::from_send_queue(response.send_id));
+  if (sends_for_gsi) {
+    require(qps_[gsi_]->domain() == parts.domain.get(), "QP 1 is in another domain");
+    parts.source_number = hw::kGsiQpn;
+  }
+  if (kind != hw::QpKind::gsi || !has_pkeys() || request.send_region != hw::RegionHandle{})
+    parts.sends = work_queue(request.send_region, hw::from_send_queue(response.send_id));
   parts.receives = work_queue(request.receive_region, hw::from_receive_queue(response.receive_id));
   response.qp = add(std::move(parts), nullptr);
+  if (kind == hw::QpKind::gsi) gsi_ = response.qp;
   gdma_.take_over(request.send_region);
   gdma_.take_over(request.receive_region);
   return response;

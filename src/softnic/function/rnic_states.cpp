@@ -42,6 +42,7 @@ Attributes changed(Attributes attributes, const hw::SetQpState& request, const A
   };
   constexpr std::uint32_t kAny = 0xFFFF'FFFF;
   take(IBV_QP_DEST_QPN, attributes.peer, request.dest_qpn, Psn::kMax);
+  take(IBV_QP_PKEY_INDEX, attributes.pkey_index, request.pkey_index, PkeyTable::kSize - 1);
   take(IBV_QP_QKEY, attributes.qkey, request.qkey, kAny);
   take(IBV_QP_ACCESS_FLAGS, attributes.access, request.access, kAny);
   take(IBV_QP_TIMEOUT, attributes.timeout, request.timeout, hw::kMaxTimerCode);
@@ -83,8 +84,10 @@ void Rnic::run(const hw::SetQpState& request) {
   require(transition && transition->missing(mask) == 0 && transition->surplus(mask) == 0,
           "the transition or its mask is not legal");
 
-  qp.move_to(to, changed(qp.attributes(), with_defaults(request, qp.kind()), adapter_),
-             Psn(request.rq_psn), Psn(request.sq_psn));
+  hw::SetQpState complete = with_defaults(request, qp.kind());
+  if (!has_pkeys()) complete.pkey_index = 0;
+  qp.move_to(to, changed(qp.attributes(), complete, adapter_), Psn(request.rq_psn),
+             Psn(request.sq_psn));
 }
 
 }  // namespace manaq::softnic

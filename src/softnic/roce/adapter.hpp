@@ -18,6 +18,7 @@
 #include "softnic/roce/directory.hpp"
 #include "softnic/roce/gid_table.hpp"
 #include "softnic/roce/inbox.hpp"
+#include "softnic/roce/pkey_table.hpp"
 #include "softnic/traits.hpp"
 
 namespace manaq::softnic {
@@ -63,6 +64,7 @@ struct Adapter : Pinned {
   DmaSpace dma{turns};
   KeyTable keys;
   GidTable gids;
+  PkeyTable pkeys;
   Directory<QueuePair> qps{kFirstQpGroup};
   Directory<CompletionQueue> cqs{kFirstRdmaCq};
 };

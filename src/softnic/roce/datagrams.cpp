@@ -75,6 +75,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
                 .hop_limit = static_cast<std::uint8_t>(hw::vector::HopLimit::of(read.options)),
                 .dscp = static_cast<std::uint8_t>(hw::vector::Dscp::of(read.options)),
                 .flow_label = 0});
+  path_.use_pkey(adapter.pkeys[qp_.attributes().pkey_index]);
   return hw::Fault::none;
 }
 
@@ -110,7 +111,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
         return false;
       const std::uint32_t qkey =
           (wqe.operands[0] & kUseOwnQkey) != 0 ? qp_.attributes().qkey : wqe.operands[0];
-      store(draft->extensions, wire::Deth{swap32(qkey), swap32(qp_.number())});
+      store(draft->extensions, wire::Deth{swap32(qkey), swap32(qp_.source_number())});
       if (immediate) store(draft->extensions + sizeof(wire::Deth), swap32(wqe.operands[1]));
       const Denial denial = length == 0
                                 ? Denial::none
@@ -126,6 +127,8 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
 }
 
 [[gnu::flatten]] bool Datagrams::receive(const Packet& packet) noexcept {
+  const std::optional<std::uint16_t> pkey_index = qp_.pkey_index_for(packet);
+  if (!pkey_index) return qp_.drop(Drop::pkey);
   const auto deth = packet.extension<wire::Deth>();
   if (swap32(deth.qkey) != qp_.attributes().qkey) return qp_.drop(Drop::qkey);
   const WorkQueue& receives = qp_.receives();
@@ -153,7 +156,8 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   qp_.complete_receive(extent.end,
                        {.kind = raw(packet.shape.immediate ? hw::CqeType::ud_imm : hw::CqeType::ud),
                         .value = length,
-                        .sequence = swap32(deth.source_qpn) & Psn::kMax,
+                        .sequence = (swap32(deth.source_qpn) & Psn::kMax) |
+                                    hw::extension::PkeyIndex::with(*pkey_index),
                         .immediate = packet.shape.immediate ? packet.immediate() : 0});
   return true;
 }

@@ -69,7 +69,7 @@ class Egress : Pinned {
               .opcode = heading.opcode,
               .flags = static_cast<std::uint8_t>((heading.solicited ? wire::kSolicited : 0) |
                                                  pad << wire::kPadShift),
-              .pkey = wire::kDefaultPkey,
+              .pkey = swap16(path.pkey()),
               .destination = swap32(heading.qp_number),
               .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
           });
@@ -79,6 +79,8 @@ class Egress : Pinned {
   }
 
   void send(const Path& path) noexcept {
+    if (!hw::is_valid_pkey(path.pkey())) [[unlikely]]
+      return tally_.add(Drop::pkey);
     rte_mbuf* frame = spares_.take();
     std::byte* ip = rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset;
     const std::uint32_t covered = frame->pkt_len - wire::kIpOffset - wire::kIcrcBytes;

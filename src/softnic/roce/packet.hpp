@@ -20,6 +20,7 @@ struct Packet {
   std::uint32_t qp_number;
   Psn psn;
   wire::Shape shape;
+  rte_be16_t pkey;
   IpVersion version;
   bool wants_ack;
 
@@ -94,7 +95,6 @@ template <IpVersion Version>
   if (shape.kind == wire::Kind::unknown) return tally.drop(Drop::opcode);
   if ((bth.flags & wire::kVersionMask) != 0) return tally.drop(Drop::version);
   if (udp_bytes < kOverhead + shape.extension_bytes + pad) return tally.drop(Drop::truncated);
-  if ((swap16(bth.pkey) | wire::kFullMember) != wire::kDefaultPkey) return tally.drop(Drop::pkey);
 
   const std::byte* extensions = ip + kIpBytes + wire::kUdpBytes + sizeof bth;
   packet = {.ip = ip,
@@ -104,6 +104,7 @@ template <IpVersion Version>
             .qp_number = swap32(bth.destination) & Psn::kMax,
             .psn = Psn(swap32(bth.sequence)),
             .shape = shape,
+            .pkey = bth.pkey,
             .version = Version,
             .wants_ack = (swap32(bth.sequence) & wire::kAckRequest) != 0};
   return true;

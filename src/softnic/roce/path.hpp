@@ -9,6 +9,7 @@
 #include "base/psn.hpp"
 #include "manaq/address.hpp"
 #include "softnic/roce/packet.hpp"
+#include "softnic/roce/pkey_table.hpp"
 
 namespace manaq::softnic {
 
@@ -32,6 +33,12 @@ class Path {
   [[nodiscard]] IpVersion version() const noexcept { return version_; }
   // Whether the peer is on this adapter.
   [[nodiscard]] bool is_local() const noexcept { return local_; }
+
+  // The entry can change at any time, so each packet reads it anew.
+  void use_pkey(const PkeyTable::Entry& entry) noexcept { pkey_ = &entry; }
+  [[nodiscard]] std::uint16_t pkey() const noexcept {
+    return pkey_->load(std::memory_order_relaxed);
+  }
 
   // Whether a packet came the opposite way.
   [[nodiscard]] bool is_return_of(const Packet& packet) const noexcept {
@@ -66,6 +73,7 @@ class Path {
 
  private:
   std::array<std::byte, 64> headers_{};
+  const PkeyTable::Entry* pkey_ = nullptr;
   std::uint32_t sum_without_length_ = 0;
   IpVersion version_ = IpVersion::v4;
   bool local_ = false;

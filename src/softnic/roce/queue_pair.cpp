@@ -27,6 +27,7 @@ void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq
   engine_.release_ack();
   const ibv_qp_state before = std::exchange(state_, state);
   attributes_ = attributes;
+  attributes_.path.use_pkey(engine_.adapter().pkeys[attributes.pkey_index]);
   if (state == IBV_QPS_RESET) reset();
   if (state == IBV_QPS_RTR) responder_.start(rq_psn);
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) {
@@ -34,6 +35,12 @@ void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq
     if (!sends().empty()) engine_.schedule(*this);
   }
   if (state == IBV_QPS_ERR) report_flushes();
+}
+
+std::optional<std::uint16_t> QueuePair::look_up_pkey(std::uint16_t pkey) const noexcept {
+  const PkeyTable& table = engine_.adapter().pkeys;
+  if (table.admits(attributes_.pkey_index, pkey)) return attributes_.pkey_index;
+  return kind() == hw::QpKind::gsi ? table.first_to_admit(pkey) : std::nullopt;
 }
 
 void QueuePair::reset() noexcept {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "hw/doorbell.hpp"
 #include "hw/faults.hpp"
@@ -25,6 +26,7 @@ struct Attributes {
   std::uint32_t mtu = 0;   // in bytes
   std::uint32_t qkey = 0;
   std::uint32_t access = 0;  // ibv_access_flags
+  std::uint16_t pkey_index = 0;
   std::uint8_t timeout = 0;
   std::uint8_t retry_cnt = 0;
   std::uint8_t rnr_retry = 0;
@@ -47,6 +49,7 @@ class QueuePair : public Scheduled {
   struct Parts {
     hw::QpKind kind;
     std::uint32_t number;
+    std::uint32_t source_number;  // that its datagrams name
     hw::DoorbellPageId page;
     std::shared_ptr<const ProtectionDomain> domain;
     std::shared_ptr<CompletionQueue> send_cq;
@@ -76,6 +79,13 @@ class QueuePair : public Scheduled {
     return state_ == IBV_QPS_RTS && requester_.tick(now);
   }
 
+  // The entry of the P_Key table under which the packet is let in, if it is.
+  [[nodiscard]] std::optional<std::uint16_t> pkey_index_for(const Packet& packet) const noexcept {
+    if (packet.pkey == hw::kDefaultPkey && attributes_.pkey_index == 0) [[likely]]
+      return 0;
+    return look_up_pkey(swap16(packet.pkey));
+  }
+
   // Moves the queue pair to ERR.
   [[gnu::cold]] void fail(Blame blame, hw::Fault fault) noexcept;
 
@@ -88,6 +98,8 @@ class QueuePair : public Scheduled {
 
   [[nodiscard]] hw::QpKind kind() const noexcept { return parts_.kind; }
   [[nodiscard]] std::uint32_t number() const noexcept { return parts_.number; }
+  [[nodiscard]] std::uint32_t source_number() const noexcept { return parts_.source_number; }
+  [[nodiscard]] const ProtectionDomain* domain() const noexcept { return parts_.domain.get(); }
   [[nodiscard]] hw::DoorbellPageId page() const noexcept { return parts_.page; }
   [[nodiscard]] ibv_qp_state state() const noexcept { return state_; }
   [[nodiscard]] const Attributes& attributes() const noexcept { return attributes_; }
@@ -106,6 +118,8 @@ class QueuePair : public Scheduled {
 
  private:
   [[nodiscard]] bool is_rc() const noexcept { return parts_.kind == hw::QpKind::rc; }
+  [[nodiscard, gnu::noinline]] std::optional<std::uint16_t> look_up_pkey(
+      std::uint16_t pkey) const noexcept;
   void reset() noexcept;
   void report_send_side(hw::Fault fault) noexcept;
   void report_receive_side(hw::Fault fault) noexcept;
@@ -156,6 +170,7 @@ inline bool QueuePair::receive(const Packet& packet) noexcept {
   if ((kind == Kind::datagram) == is_rc()) return drop(Drop::qp_type);
   if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) return drop(Drop::qp_state);
   if (!is_rc()) return datagrams_.receive(packet);
+  if (!pkey_index_for(packet)) return drop(Drop::pkey);
   if (!attributes_.path.is_return_of(packet)) return drop(Drop::wrong_peer);
   if (kind <= Kind::other_request) return responder_.receive(packet);
   if (state_ != IBV_QPS_RTS) return drop(Drop::qp_state);

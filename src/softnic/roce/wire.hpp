@@ -49,8 +49,6 @@ inline constexpr std::uint8_t kSolicited = 0x80;
 inline constexpr unsigned kPadShift = 4;
 inline constexpr std::uint8_t kVersionMask = 0x0F;
 inline constexpr std::uint32_t kAckRequest = 1U << 31;
-inline constexpr std::uint16_t kDefaultPkey = 0xFFFF;
-inline constexpr std::uint16_t kFullMember = 0x8000;
 
 struct Deth {
   rte_be32_t qkey;

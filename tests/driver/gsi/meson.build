@@ -1,0 +1,1 @@
+suites += {'gsi': {'sources': files('gsi_test.cpp', 'partition_test.cpp')}}
