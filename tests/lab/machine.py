@@ -12,7 +12,12 @@ from host import PATIENCE_S, Lab, VerdictError, conclude, note, require
 
 MARK = "manaq_lab_guest"
 JOB_HEAD = f'[[ " $(</proc/cmdline) " == *" {MARK} "* ]] || exit 1\nset -eo pipefail\n'
-KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=on"
+KERNEL_OPTIONS = (
+    "console=ttyS0 quiet panic=-1 intel_iommu=on"
+    " mitigations=off cryptomgr.notests init_on_alloc=0 nokaslr norandmaps"  # Quicker to emulate.
+)
+# The least that DPDK runs on. Newer vector and string instructions are slower to emulate.
+CPU = "Nehalem,+rdrand,+rdtscp"
 KERNEL_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic")
 
 
@@ -23,7 +28,7 @@ def qemu(lab: Lab, jobs: Path, devices: Sequence[str]) -> list[str | Path]:
         *lab.tree.command("qemu-system-x86_64"),
         *("-L", share / "qemu", "-L", share / "seabios"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
-        *("-accel", "tcg", "-cpu", "max", "-machine", "q35,memory-backend=ram"),
+        *("-accel", "tcg", "-cpu", CPU, "-machine", "q35,memory-backend=ram"),
         # Shared, so that a vfio-user server can map it.
         *("-m", "1G", "-object", "memory-backend-memfd,id=ram,size=1G,share=on"),
         *("-kernel", lab.kernel.image, "-initrd", lab.kernel.initrd),
@@ -98,7 +103,7 @@ class Guest:
         return self.start(command).finish(status)
 
     def wait_for(self, condition: str) -> None:
-        self.run(f"until {condition}; do sleep 1; done")
+        self.run(f"until {condition}; do sleep 0.1; done")
 
     def interface(self, mac: str) -> str:
         """The name of the NIC with this address, once there is one."""

@@ -11,6 +11,7 @@ from network import OURS, THEIRS, Station
 
 AT_PEER = "nsenter --net=/run/netns/peer"
 ACK_TIMEOUT = 18  # 1 s: an emulated guest can stall.
+READS_IN_FLIGHT = 16  # The adapter's limit. Left alone, perftest asks it for rxe's 128.
 
 
 class End:
@@ -76,7 +77,7 @@ def check_pingpong(guest: Guest, server: End, client: End, ip_version: int) -> N
 
 
 def check_bandwidth(guest: Guest, server: End, client: End) -> None:
-    for program in ("ib_send_bw", "ib_write_bw", "ib_read_bw"):
+    for program in ("ib_send_bw", "ib_write_bw", f"ib_read_bw -o {READS_IN_FLIGHT}"):
         command = f"{program} -d {{device}} -x {{gid}} -F -n 100 -s 65536 -u {ACK_TIMEOUT}"
         find(r"^ *65536 +100 ", verbs_pair(guest, server, client, command, 4))
 

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cerrno>
+#include <functional>
 #include <iostream>
 #include <memory>
 #include <system_error>
@@ -20,6 +21,14 @@ constexpr std::uint8_t kPort = 1;
 
 void check(int error, const char* call) {
   if (error != 0) throw std::system_error(error, std::generic_category(), call);
+}
+
+// For a call that needs the peer's MAC address. The kernel waits only 1 s for it, which one lost
+// frame or a busy host outlasts.
+void resolving(const char* call, const std::function<int()>& attempt) {
+  int error = attempt();
+  for (int retries = 10; error == ETIMEDOUT && retries > 0; --retries) error = attempt();
+  check(error, call);
 }
 
 template <class Object>
@@ -78,13 +87,14 @@ class VerbsStack {
 
     const auto move_to = [&](ibv_qp_state state, int mask) {
       attributes.qp_state = state;
-      check(ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
+      resolving("ibv_modify_qp",
+                [&] { return ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask); });
     };
     if (qp_->qp_type == IBV_QPT_UD) {
       move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
       move_to(IBV_QPS_RTR, 0);
       move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN);
-      way_ = own(ibv_create_ah(domain_.get(), &path), ibv_destroy_ah, "ibv_create_ah");
+      find_way("ibv_create_ah", [&] { return ibv_create_ah(domain_.get(), &path); });
       peer_qpn_ = order.peer.qpn;
       return {};
     }
@@ -98,8 +108,8 @@ class VerbsStack {
 
   Done obey(TurnToSender order) {
     auto* const grh = reinterpret_cast<ibv_grh*>(&memory_.at(order.offset));
-    way_ = own(ibv_create_ah_from_wc(domain_.get(), &order.completion, grh, kPort), ibv_destroy_ah,
-               "ibv_create_ah_from_wc");
+    find_way("ibv_create_ah_from_wc",
+             [&] { return ibv_create_ah_from_wc(domain_.get(), &order.completion, grh, kPort); });
     peer_qpn_ = order.completion.src_qp;
     return {};
   }
@@ -142,6 +152,13 @@ class VerbsStack {
   }
 
  private:
+  void find_way(const char* call, const std::function<ibv_ah*()>& create) {
+    resolving(call, [&] {
+      way_ = {create(), ibv_destroy_ah};
+      return way_ ? 0 : errno;
+    });
+  }
+
   [[nodiscard]] ibv_sge sge(Extent extent) const {
     return {.addr = reinterpret_cast<std::uintptr_t>(memory_.data()) + extent.offset,
             .length = extent.length,
