@@ -96,15 +96,28 @@ class Lab:
 
         Without an `address` the host's kernel stays silent on it.
         """
-        steps = [f"tuntap add {name} mode tap", f"link set {name} addrgenmode none"]
-        steps += [f"link set {name} mtu {LINK_MTU} txqueuelen 4096 up"]
-        steps += [f"address add {address} dev {name}"] if address else []
-        subprocess.run(["ip", "-batch", "-"], input="\n".join(steps) + "\n", text=True, check=True)
+        ip(f"tuntap add {name} mode tap", *silently_up(name))
+        if address:
+            ip(f"address add {address} dev {name}")
         # With vnet_hdr the guest would leave its checksums to the host's kernel.
         return [
             *("-netdev", f"tap,id={name},ifname={name},script=no,downscript=no,vnet_hdr=off"),
             *("-device", f"virtio-net-pci,netdev={name},mac={mac},romfile="),
         ]
+
+
+def ip(*steps: str) -> None:
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(steps) + "\n", text=True, check=True)
+
+
+def silently_up(interface: str) -> list[str]:
+    change = f"link set {interface}"
+    return [f"{change} addrgenmode none", f"{change} mtu {LINK_MTU} txqueuelen 4096 up"]
+
+
+def cable(one: str, other: str) -> None:
+    """Joins two new interfaces of the host, whose link is up whether or not anyone uses them."""
+    ip(f"link add {one} type veth peer name {other}", *silently_up(one), *silently_up(other))
 
 
 def settings(**tables: dict[str, object]) -> list[str]:
@@ -117,5 +130,5 @@ def settings(**tables: dict[str, object]) -> list[str]:
     ]
 
 
-def port_on(tap: str) -> dict[str, object]:
-    return {"kind": "dpdk", "device": f"net_af_packet0,iface={tap}", "ring": 4096}
+def port_on(interface: str) -> dict[str, object]:
+    return {"kind": "dpdk", "device": f"net_af_packet0,iface={interface}", "ring": 4096}

@@ -1,17 +1,16 @@
 """Our driver in the guest, through the kernel's vfio-pci, on the served adapter.
 
-Its peer is manaq-perf on the host, at the other end of the adapter's memif link.
+Its peer is manaq-perf on the host, at the other end of the adapter's cable.
 """
 
 import json
 import shlex
 
 from adapter import PCI_ADDRESS, ServedAdapter
-from host import Lab, find, require, settings
+from host import Lab, cable, find, port_on, require, settings
 from machine import Guest
 from network import SIDE_HOST, join_side_link, side_link
 
-LINK: dict[str, object] = {"socket": "/run/memif.sock"}
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
 USER = 1000
 AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
@@ -44,7 +43,7 @@ def transfer(lab: Lab, guest: Guest, test: str, wrapper: str = "") -> None:
     listener = lab.start(
         lab.build / "manaq-perf",
         *shlex.split(f"{options} --listen --bind {SIDE_HOST}"),
-        *settings(port=LINK),
+        *settings(port=port_on("peer")),
     )
     ours = guest.run(program(f"manaq-perf {options} --connect {SIDE_HOST} {DEVICE}", wrapper))
     for output in (ours, listener.finish()):
@@ -65,10 +64,17 @@ def check_traffic(lab: Lab, guest: Guest) -> None:
         transfer(lab, guest, test)
 
 
-def play_with_iommu(lab: Lab) -> None:
-    adapter = ServedAdapter(lab, LINK)
-    iommu = ["-device", "intel-iommu,intremap=on,caching-mode=on"]
+def set_up(lab: Lab, *iommu: str) -> tuple[ServedAdapter, Guest]:
+    cable("adapter", "peer")
+    adapter = ServedAdapter(lab, port_on("adapter"))
     guest = Guest(lab, *iommu, *adapter.qemu_options(), *side_link(lab))
+    # The driver needs none of DPDK's plug-ins, and each start would take seconds to load them.
+    guest.run("mount -t tmpfs none /host/usr/lib/x86_64-linux-gnu/dpdk/pmds-*")
+    return adapter, guest
+
+
+def play_with_iommu(lab: Lab) -> None:
+    adapter, guest = set_up(lab, "-device", "intel-iommu,intremap=on,caching-mode=on")
     guest.run("modprobe -a virtio_net mana")
     join_side_link(guest)
 
@@ -88,8 +94,7 @@ def play_with_iommu(lab: Lab) -> None:
 
 
 def play_without_iommu(lab: Lab) -> None:
-    adapter = ServedAdapter(lab, LINK)
-    guest = Guest(lab, *adapter.qemu_options(), *side_link(lab))
+    adapter, guest = set_up(lab)
     join_side_link(guest)
 
     follow_remedy(guest, self_test(), "no-IOMMU mode is off")
