@@ -70,6 +70,7 @@ class Pair : public testing::TestWithParam<std::tuple<Requester, Family>> {
     const Create create{type, std::get<Family>(GetParam())};
     requester_card = requester(create);
     responder_card = responder(create);
+    options.lossy = ends->lossy;
     options.peer = requester_card;
     responder(options);
     options.peer = responder_card;

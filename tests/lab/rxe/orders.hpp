@@ -52,6 +52,7 @@ struct Connect {
   ibv_mtu mtu = IBV_MTU_1024;
   std::uint32_t psn = 0;  // of both directions
   std::uint8_t rnr_retry = 7;
+  bool lossy = false;
 };
 
 // A UD queue pair sends from then on to whoever sent this datagram.

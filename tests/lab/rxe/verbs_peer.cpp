@@ -75,8 +75,9 @@ class VerbsStack {
     attributes.rq_psn = attributes.sq_psn = order.psn;
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = kReadsInFlight;
     attributes.min_rnr_timer = 14;  // 1.28 ms
-    attributes.timeout = 15;        // 134 ms
     attributes.retry_cnt = 7;       // which rxe takes for endless
+    // 17 ms, since rxe waits out most losses; or 1 s, so that a capture has no repeats.
+    attributes.timeout = order.lossy ? 12 : 18;
     attributes.rnr_retry = order.rnr_retry;
     ibv_ah_attr& path = attributes.ah_attr;
     path.is_global = 1;
