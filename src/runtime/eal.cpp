@@ -101,7 +101,7 @@ Error explain_failure(const EalConfig& config, int number, const std::vector<Log
            .cause = cause,
            .remedy = lacks_hugepages(config.args, cause)
                          ? "add --no-huge to the EAL arguments, since manaq needs no hugepages; "
-                           "or, as root, run `sysctl vm.nr_hugepages=256; "
+                           "or, as root, run `echo 128 > /proc/sys/vm/nr_hugepages; "
                            "mkdir -p /dev/hugepages; mount -t hugetlbfs none /dev/hugepages`"
                          : "correct the EAL arguments, or give none: manaq then picks some that "
                            "need no root and no hugepages"}};

@@ -12,6 +12,7 @@ from machine import Guest
 from network import SIDE_HOST, join_side_link, side_link
 
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
+HUGE_EAL = "--no-pci --no-telemetry -m 16 --"  # A user's own arguments, which ask for hugepages.
 USER = 1000
 AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
 TRANSFERS = (
@@ -19,7 +20,6 @@ TRANSFERS = (
     "write-bw -s 1,4097,1M -n 40 -b",
     "read-bw -s 1,4097,1M -n 40",
     "send-bw -c UD -s 1,4096 -n 200 -b",
-    "send-lat --ipv6 -n 100",
 )
 
 
@@ -38,14 +38,14 @@ def follow_remedy(guest: Guest, command: str, cause: str) -> None:
     guest.run(f"set +e; {remedy}")  # As at a prompt: modprobe fails on a kernel without modules.
 
 
-def transfer(lab: Lab, guest: Guest, test: str, wrapper: str = "") -> None:
+def transfer(lab: Lab, guest: Guest, test: str, eal: str = "") -> None:
     options = f"{test} --verify --json -u 18 --patience 60"
     listener = lab.start(
         lab.build / "manaq-perf",
         *shlex.split(f"{options} --listen --bind {SIDE_HOST}"),
         *settings(port=port_on("peer")),
     )
-    ours = guest.run(program(f"manaq-perf {options} --connect {SIDE_HOST} {DEVICE}", wrapper))
+    ours = guest.run(program(f"manaq-perf {eal} {options} --connect {SIDE_HOST} {DEVICE}"))
     for output in (ours, listener.finish()):
         results = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         require(results, f"{test} printed no result")
@@ -59,7 +59,9 @@ def check_traffic(lab: Lab, guest: Guest) -> None:
     guest.run(self_test())
     # A guest starts with no hugepages, and the driver must do without.
     transfer(lab, guest, "write-bw -s 1M -n 10 -t 4")
-    guest.run("echo 128 > /proc/sys/vm/nr_hugepages")
+    follow_remedy(guest, program(f"manaq-cli {HUGE_EAL} --self-test {DEVICE}"), "hugepage")
+    guest.run("mount --bind /dev/hugepages /host/dev/hugepages")
+    transfer(lab, guest, "send-lat --ipv6 -n 100", HUGE_EAL)
     for test in TRANSFERS:
         transfer(lab, guest, test)
 

@@ -90,7 +90,7 @@ TEST_F(Eal, SaysHowToGetHugepagesOrDoWithout) {
   // No hugetlbfs is mounted on the scratch folder, whatever the machine has.
   const std::string arguments = "--no-pci --no-shconf --huge-dir=" + std::string(folder.path());
   EXPECT_THAT(probe("eal.args='" + arguments + "' start"),
-              testing::AllOf(HasSubstr("add --no-huge"), HasSubstr("vm.nr_hugepages=")));
+              testing::AllOf(HasSubstr("add --no-huge"), HasSubstr("vm/nr_hugepages")));
 }
 
 TEST_F(Eal, LeavesAloneAnEalThatRunsAlready) {
