@@ -31,7 +31,7 @@ def make(folder: Path, scratch: Path) -> None:
             f"{package} does not take {', '.join(sorted(refused))}\n"
             f"  remedy: bring {OPTIONS} up to date"
         )
-    call("nice", "make", f"-j{len(os.sched_getaffinity(0))}", "bzImage", cwd=source)
+    call("make", f"-j{len(os.sched_getaffinity(0))}", "bzImage", cwd=source)
     shutil.copy(source / "arch/x86/boot/bzImage", folder / "vmlinuz")
 
 
