@@ -2,6 +2,7 @@
 folders = {}
 subdir('base')
 subdir('bus')
+subdir('cm')
 subdir('driver')
 subdir('net')
 subdir('runtime')

@@ -123,17 +123,19 @@ class Manager : public detail::Handle<Agent> {
   /// word.
   void establish(Id id);
   void disconnect(Id id);
-  /// Ends it in whatever way its state asks for. No further event names it.
+  /// Ends it in whatever way its state asks for. No further event names it. Every `Id` needs this,
+  /// also after a rejection or a failure.
   void release(Id id) noexcept;
 
-  /// Receives, runs the timers, and returns the oldest event. Timers count from the latest `now`.
+  /// Receives, runs the timers, and returns the oldest event. A timer counts from the first `now`
+  /// after the call that starts it.
   [[nodiscard]] std::optional<Event> poll(Time now);
   /// Has the context woken by the next message, and says when to poll at the latest.
   [[nodiscard]] std::optional<Time> arm() noexcept;
   /// Whether a message still waits to be sent, or for its answer. Poll on before ending a program.
   [[nodiscard]] bool busy() const noexcept;
 
-  /// Messages, retries, drops and live objects; docs/counters.md lists them.
+  /// Messages, retries, drops and live objects; docs/cm.md lists them.
   [[nodiscard]] Counters counters() const;
 };
 

@@ -22,10 +22,6 @@ constexpr std::uint32_t kVectorsNeeded = 3;
 constexpr int kLookEveryMs = 250;
 constexpr int kPollEveryMs = 2;
 
-// The pause between requests doubles, from and to these parts of the time allowed.
-constexpr int kFirstPausePart = 16;
-constexpr int kLongestPausePart = 4;
-
 }  // namespace
 
 Service::Service(driver::Device& device)
@@ -79,16 +75,25 @@ std::optional<MacAddress> Service::resolve(const IpAddress& neighbour, const IpA
   std::unique_lock lock(mutex_);
   std::optional<MacAddress> mac = host_.find(neighbour, Clock::now());
   const Clock::duration allowed = deadline - Clock::now();
-  for (auto pause = allowed / kFirstPausePart; !mac;
-       pause = std::min(2 * pause, allowed / kLongestPausePart)) {
+  for (unsigned requests = 0; !mac; ++requests) {
     host_.solicit(neighbour, source, Clock::now());
-    wait(lock, neighbour, std::min(Clock::now() + pause, deadline), [&] {
+    wait(lock, neighbour, std::min(Clock::now() + pause_after(requests, allowed), deadline), [&] {
       mac = host_.find(neighbour, Clock::now());
       return mac.has_value();
     });
     if (Clock::now() >= deadline) break;
   }
   return mac;
+}
+
+std::optional<MacAddress> Service::find(const IpAddress& neighbour) {
+  const std::scoped_lock lock(mutex_);
+  return host_.find(neighbour, Clock::now());
+}
+
+void Service::solicit(const IpAddress& neighbour, const IpAddress& source) {
+  const std::scoped_lock lock(mutex_);
+  if (!device_.function().health().lost()) host_.solicit(neighbour, source, Clock::now());
 }
 
 std::optional<std::chrono::nanoseconds> Service::echo(const queues::Path& path, Deadline deadline) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <memory>
 #include <utility>
 
@@ -13,10 +11,8 @@ namespace manaq::driver {
 // An address vector in DMA memory. The device is told of it only by the sends that name it.
 class AddressHandle : Pinned {
  public:
-  AddressHandle(std::shared_ptr<Device> device, const ibv_ah_attr& attributes)
-      : device_(std::move(device)),
-        slot_(device_->vectors().take(
-            queues::address_vector(device_->routing().resolve(attributes)))) {}
+  AddressHandle(std::shared_ptr<Device> device, const queues::Path& path)
+      : device_(std::move(device)), slot_(device_->vectors().take(queues::address_vector(path))) {}
   ~AddressHandle() { device_->vectors().give_back(slot_); }
 
   [[nodiscard]] AddressVector vector() const noexcept { return slot_.address; }

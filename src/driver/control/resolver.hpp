@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 
@@ -9,18 +10,27 @@
 
 namespace manaq::driver {
 
-// Asks the network. Any thread may use it. Each call waits for its answer until `deadline`, and
-// throws Error if the device is lost.
+// Asks the network. Any thread may use it. A call with a `deadline` waits for its answer until then,
+// and throws Error if the device is lost.
 class Resolver : Pinned {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
   virtual ~Resolver() = default;
 
+  // How long to wait after a request: the pause doubles, up to a quarter of the time allowed.
+  [[nodiscard]] static std::chrono::nanoseconds pause_after(
+      unsigned earlier_requests, std::chrono::nanoseconds allowed) noexcept {
+    return allowed / (16 >> std::min(earlier_requests, 2U));
+  }
+
   // `source` is the device's address to ask from.
   [[nodiscard]] virtual std::optional<MacAddress> resolve(const IpAddress& neighbour,
                                                           const IpAddress& source,
                                                           Deadline deadline) = 0;
+  // The two halves of `resolve`, for a caller that cannot wait: what is known, and one request.
+  [[nodiscard]] virtual std::optional<MacAddress> find(const IpAddress& neighbour) = 0;
+  virtual void solicit(const IpAddress& neighbour, const IpAddress& source) = 0;
   // The round-trip time.
   [[nodiscard]] virtual std::optional<std::chrono::nanoseconds> echo(const queues::Path& path,
                                                                      Deadline deadline) = 0;

@@ -1,14 +1,18 @@
 #include "driver/control/routing.hpp"
 
-#include <algorithm>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
 
+#include <algorithm>
+#include <bit>
+
+#include "base/checksum.hpp"
 #include "base/fail.hpp"
 #include "hw/transitions.hpp"
 
 namespace manaq::driver {
 namespace {
 
-constexpr std::uint8_t kDefaultHopLimit = 64;
 constexpr unsigned kIpv4PrefixBits = 96;
 constexpr const char* kGiveIt = "name it under [neighbours], or call Device::add_neighbour";
 
@@ -33,7 +37,34 @@ Resolver::Deadline after(std::chrono::milliseconds timeout) noexcept {
   return steady_clock::now() + std::clamp<milliseconds>(timeout, 0ms, years(1));  // no overflow
 }
 
+IpAddress from_header(std::uint32_t address) noexcept {
+  return IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(address));
+}
+
 }  // namespace
+
+// An IPv6 header fills the 40 bytes. An IPv4 header takes the second half, and the first is
+// undefined, so only its checksum can tell the two apart.
+std::optional<queues::Path> way_back(std::span<const std::byte, kGrhBytes> grh) noexcept {
+  const auto second_half = grh.last<sizeof(iphdr)>();
+  const auto ipv4 = load<iphdr>(second_half.data());
+  if (ipv4.version == 4 && ipv4.ihl == 5 && internet_checksum(second_half) == 0) {
+    return queues::Path{.source = from_header(ipv4.daddr),
+                        .destination = from_header(ipv4.saddr),
+                        .destination_mac = {},
+                        .hop_limit = kDefaultHopLimit,
+                        .traffic_class = ipv4.tos};
+  }
+  const auto ipv6 = load<ip6_hdr>(grh.data());
+  const std::uint32_t first_word = swap32(load<std::uint32_t>(grh.data()));
+  if (first_word >> 28 != 6) return std::nullopt;
+  return queues::Path{.source = std::bit_cast<IpAddress>(ipv6.ip6_dst),
+                      .destination = std::bit_cast<IpAddress>(ipv6.ip6_src),
+                      .destination_mac = {},
+                      .flow_label = first_word & hw::kMaxFlowLabel,
+                      .hop_limit = kDefaultHopLimit,
+                      .traffic_class = static_cast<std::uint8_t>(first_word >> 20)};
+}
 
 Routing::Routing(const MacAddress& mac, const Config& config)
     : mac_(mac),
@@ -90,6 +121,14 @@ ibv_ah_attr Routing::attributes_for(const IpAddress& peer, const IpAddress& sour
   return attributes;
 }
 
+ibv_ah_attr Routing::attributes_for(const queues::Path& path) const {
+  ibv_ah_attr attributes = attributes_for(path.destination, path.source);
+  attributes.grh.flow_label = path.flow_label;
+  attributes.grh.hop_limit = path.hop_limit;
+  attributes.grh.traffic_class = path.traffic_class;
+  return attributes;
+}
+
 queues::Path Routing::resolve(const ibv_ah_attr& attributes) const {
   const ibv_global_route& route = attributes.grh;
   const IpAddress peer = IpAddress::from_gid(route.dgid);
@@ -143,32 +182,44 @@ IpAddress Routing::next_hop(const IpAddress& peer) const noexcept {
   return best.gateway.value_or(peer);
 }
 
-std::optional<MacAddress> Routing::find_mac(const IpAddress& peer, const IpAddress& source,
-                                            Resolver::Deadline deadline) const {
+std::optional<MacAddress> Routing::known_mac_of(const IpAddress& peer) const {
   const IpAddress hop = next_hop(peer);
   for (const IpAddress& address : {peer, hop}) {
     if (const std::optional<MacAddress> mac = given_mac_of(address)) return mac;
   }
-  return resolver_ != nullptr ? resolver_->resolve(hop, source, deadline) : std::nullopt;
+  return resolver_ != nullptr ? resolver_->find(hop) : std::nullopt;
+}
+
+void Routing::ask_for(const IpAddress& peer, const IpAddress& source) const {
+  if (resolver_ != nullptr) resolver_->solicit(next_hop(peer), source);
+}
+
+std::optional<MacAddress> Routing::find_mac(const IpAddress& peer, const IpAddress& source,
+                                            Resolver::Deadline deadline) const {
+  const std::optional<MacAddress> mac = known_mac_of(peer);
+  return mac || resolver_ == nullptr ? mac : resolver_->resolve(next_hop(peer), source, deadline);
 }
 
 MacAddress Routing::mac_of(const IpAddress& peer, const IpAddress& source) const {
   if (const std::optional<MacAddress> mac = find_mac(peer, source, after(resolve_timeout_)))
     return *mac;
-  constexpr std::errc kCode = std::errc::host_unreachable;
-  if (resolver_ == nullptr) fail_route(peer, kCode, "its MAC address is not known", kGiveIt);
+  throw Error(std::errc::host_unreachable, why_unreachable(peer));
+}
+
+Error::Text Routing::why_unreachable(const IpAddress& peer) const {
+  const std::string action = "reach " + peer.to_string();
+  if (resolver_ == nullptr) return {action, "its MAC address is not known", kGiveIt};
 
   const IpAddress hop = next_hop(peer);
   const std::string cause = fmt::format("{} did not answer {} within {} ms",
                                         hop == peer ? "it" : "its gateway " + hop.to_string(),
                                         peer.is_ipv4() ? "ARP" : "NDP", resolve_timeout_.count());
   if (!resolver_->link_up()) {
-    fail_route(peer, kCode, cause + ", and the link is down",
-               "check [port], and that the other end of the link is running");
+    return {action, cause + ", and the link is down",
+            "check [port], and that the other end of the link is running"};
   }
-  fail_route(
-      peer, kCode, cause,
-      fmt::format("check the address and [routes]; if it answers no such request, {}", kGiveIt));
+  return {action, cause,
+          fmt::format("check the address and [routes]; if it answers no such request, {}", kGiveIt)};
 }
 
 }  // namespace manaq::driver

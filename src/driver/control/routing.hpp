@@ -6,14 +6,23 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "driver/control/resolver.hpp"
 #include "driver/queues/address_vector.hpp"
 #include "manaq/address.hpp"
+#include "manaq/address_handle.hpp"
 #include "manaq/config.hpp"
+#include "manaq/error.hpp"
 
 namespace manaq::driver {
+
+inline constexpr std::uint8_t kDefaultHopLimit = 64;
+
+// The way back to the sender of a datagram, but for the MAC address. None if `grh` is no IP header.
+[[nodiscard]] std::optional<queues::Path> way_back(
+    std::span<const std::byte, kGrhBytes> grh) noexcept;
 
 // The device's addresses and its peers'. MANA resolves no neighbour: the driver names every
 // destination MAC address. Any thread may use it.
@@ -26,19 +35,28 @@ class Routing {
 
   [[nodiscard]] const MacAddress& mac() const noexcept { return mac_; }
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept { return addresses_; }
+  [[nodiscard]] bool owns(const IpAddress& address) const noexcept;
   void add_neighbour(const IpAddress& peer, const MacAddress& mac);
 
   // From the first address of the peer's family.
   [[nodiscard]] ibv_ah_attr attributes_for(const IpAddress& peer) const;
   [[nodiscard]] ibv_ah_attr attributes_for(const IpAddress& peer, const IpAddress& source) const;
+  [[nodiscard]] ibv_ah_attr attributes_for(const queues::Path& path) const;
   // May wait for the resolver.
   [[nodiscard]] queues::Path resolve(const ibv_ah_attr& attributes) const;
+
+  // For a caller that cannot wait: it asks and looks by turns, for up to `patience`.
+  [[nodiscard]] std::optional<MacAddress> known_mac_of(const IpAddress& peer) const;
+  void ask_for(const IpAddress& peer, const IpAddress& source) const;
+  [[nodiscard]] std::chrono::milliseconds patience() const noexcept {
+    return resolver_ != nullptr ? resolve_timeout_ : std::chrono::milliseconds(0);
+  }
+  [[nodiscard]] Error::Text why_unreachable(const IpAddress& peer) const;
 
   [[nodiscard]] std::optional<std::chrono::nanoseconds> ping(
       const IpAddress& peer, std::chrono::milliseconds timeout) const;
 
  private:
-  [[nodiscard]] bool owns(const IpAddress& address) const noexcept;
   [[nodiscard]] std::optional<MacAddress> given_mac_of(const IpAddress& address) const;
   [[nodiscard]] IpAddress next_hop(const IpAddress& peer) const noexcept;
   [[nodiscard]] std::optional<MacAddress> find_mac(const IpAddress& peer, const IpAddress& source,

@@ -1,0 +1,194 @@
+#include "cm/agent.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace manaq::cm {
+namespace {
+
+// Enough to empty the receive queue, and few enough that a flood cannot hold a poll.
+constexpr unsigned kBatchesPerPoll = 48;
+
+const Options& checked(const Options& options) {
+  if (options.response_timeout > wire::TimeCode::kMax ||
+      options.retries > wire::Req::CmRetries::kMax) {
+    fail_invalid({.action = "start the connection manager",
+                  .cause = fmt::format("response_timeout is {} and retries is {}; the most are {} "
+                                       "and {}",
+                                       options.response_timeout, options.retries,
+                                       wire::TimeCode::kMax, wire::Req::CmRetries::kMax)});
+  }
+  return options;
+}
+
+// The EUI-64, as in Linux. It outlasts a restart, by which a peer knows its stale connections.
+wire::Guid guid_of(const MacAddress& mac) noexcept {
+  const auto& bytes = mac.bytes;
+  const std::array<std::uint8_t, 8> eui{
+      std::uint8_t(bytes[0] ^ 2), bytes[1], bytes[2], 0xFF, 0xFE, bytes[3], bytes[4], bytes[5]};
+  return std::bit_cast<wire::Big<wire::Guid>>(eui).get();
+}
+
+wire::CommId comm_id_of(Id id) noexcept { return static_cast<wire::CommId>(raw(id)); }
+
+}  // namespace
+
+Agent::Agent(const Device& device, const Context& context, const Options& options)
+    : device_(object_of(device)),
+      options_(checked(options)),
+      guid_(guid_of(device.mac())),
+      mailbox_(device, context, tally_),
+      finder_(device_->routing()) {}
+
+Id Agent::next_id() noexcept {
+  for (;;) {
+    const Id id{++last_id_};
+    if (comm_id_of(id) != wire::CommId{} && !connections_.contains(comm_id_of(id))) return id;
+  }
+}
+
+Connection& Agent::add(Connection connection) {
+  connection.id = next_id();
+  const wire::CommId id = connection.own.id = comm_id_of(connection.id);
+  connection.own.guid = guid_;
+  connection.own.psn = Psn(static_cast<std::uint32_t>(random_()));
+  Connection& added = connections_.emplace(id, std::move(connection)).first->second;
+  ++in_state_[raw(added.state)];
+  return added;
+}
+
+Connection* Agent::find(wire::CommId id) noexcept {
+  const auto found = connections_.find(id);
+  return found != connections_.end() ? &found->second : nullptr;
+}
+
+Connection* Agent::find(Id id) noexcept {
+  Connection* connection = find(comm_id_of(id));
+  return connection != nullptr && connection->id == id ? connection : nullptr;
+}
+
+// Also takes the connection out of each index that is not for its new state.
+void Agent::enter(Connection& connection, State state) noexcept {
+  const auto drop = [&](auto& index, const auto& key) {
+    const auto found = index.find(key);
+    if (found != index.end() && found->second == connection.id) index.erase(found);
+  };
+  if (Listener* listener = ports_.find(connection.listener); listener != nullptr) {
+    if (state != State::request_received) listener->undecided.erase(connection.id);
+  }
+  if (state >= State::closing) drop(peer_qps_, peer_qp(connection));
+  if (connection.state == State::closing) drop(closing_qps_, own_qp(connection));
+  if (state >= State::time_wait && !connection.is_over() && connection.active)
+    ports_.give_back(connection.space, connection.own.endpoint.port);
+  if (state == State::closed) drop(requests_, request_key(connection));
+  --in_state_[raw(std::exchange(connection.state, state))];
+  ++in_state_[raw(state)];
+}
+
+void Agent::forget_if_done(Connection& connection) noexcept {
+  if (!connection.released || connection.state != State::closed) return;
+  --in_state_[raw(State::closed)];
+  connections_.erase(wire::CommId{connection.own.id});
+}
+
+void Agent::tell(Connection& connection, Event::Type type, std::string cause, Reason reason) {
+  if (connection.released) return;
+  events_.push_back({.type = type,
+                                            .id = connection.id,
+                                            .listener = connection.listener,
+                                            .local = connection.own.endpoint,
+                                            .peer = connection.peer.endpoint,
+                                            .offer = connection.peer.offer,
+                                            .reason = reason, .cause = std::move(cause)});
+  connection.peer.offer.private_data = std::vector<std::byte>();
+}
+
+std::optional<Event> Agent::take_event() {
+  while (!events_.empty()) {
+    Event event = std::move(events_.front());
+    events_.pop_front();
+    if (ports_.find(event.id) != nullptr) return event;
+    if (Connection* connection = find(event.id); connection != nullptr && !connection->released) {
+      connection->known = true;
+      return event;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Event> Agent::poll(Time now) {
+  now_ = now;
+  if (failure_.empty()) {
+    // Answers come before timers, which are all late after a pause of the program's.
+    for (unsigned batch = 0; batch < kBatchesPerPoll && mailbox_.receive(letters_); ++batch) {
+      for (const Letter& letter : std::exchange(letters_, {})) receive(letter);
+    }
+    finder_.run(now);
+    while (const std::optional<Id> id = timers_.take_expired(now)) on_timer(*find(*id));
+    flush();
+    if (device_->function().health().lost() || !mailbox_.failure().empty()) fail();
+  }
+  return take_event();
+}
+
+void Agent::fail() {
+  failure_ = device_->function().health().lost() ? "the device is lost" : mailbox_.failure();
+  for (const auto& [id, listener] : ports_.listeners()) {
+    events_.push_back(
+        {.type = Event::Type::failed, .id = id, .local = listener.local, .cause = failure_});
+  }
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    Connection& connection = next++->second;
+    if (!connection.is_over()) {
+      interrupt(connection, Event::Type::failed, failure_);
+      end_exchange(connection);
+    }
+    end_time_wait(connection);
+  }
+}
+
+std::optional<Time> Agent::arm() noexcept {
+  if (!events_.empty()) return now_;
+  if (!failure_.empty()) return std::nullopt;
+  mailbox_.arm();
+  const std::optional<Time> timer = timers_.next(now_);
+  const std::optional<Time> search = finder_.next(now_);
+  return timer && search ? std::min(timer, search) : timer ? timer : search;
+}
+
+bool Agent::busy() const noexcept {
+  const auto any_in = [this](State state) { return in_state_[raw(state)] != 0; };
+  return failure_.empty() &&
+         (mailbox_.busy() || held_answers_ != 0 ||
+          std::ranges::any_of(
+              std::array{State::routing, State::request_sent, State::reply_sent, State::closing},
+              any_in));
+}
+
+std::uint16_t Agent::pkey_at(std::uint16_t index) const { return index == 0 ? 0xFFFF : 0; }
+
+Counters Agent::counters() const {
+  const std::size_t time_waits = in_state_[raw(State::time_wait)];
+  return {{"sent", tally_.sent},
+          {"received", tally_.received},
+          {"retries", tally_.retries},
+          {"duplicates", tally_.duplicates},
+          {"stale_connections", tally_.stale_connections},
+          {"drop_malformed", tally_.drop_malformed},
+          {"drop_unsupported", tally_.drop_unsupported},
+          {"drop_unmatched", tally_.drop_unmatched},
+          {"drop_pkey", tally_.drop_pkey},
+          {"drop_backlog", tally_.drop_backlog},
+          {"drop_no_route", tally_.drop_no_route},
+          {"drop_congested", tally_.drop_congested},
+          {"listeners", ports_.listeners().size()},
+          {"connections", connections_.size() - time_waits},
+          {"time_waits", time_waits},
+          {"timers", timers_.size()},
+          {"searches", finder_.searches()},
+          {"address_handles", mailbox_.in_flight()}};
+}
+
+}  // namespace manaq::cm

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <optional>
+#include <random>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "cm/connection.hpp"
+#include "cm/mailbox.hpp"
+#include "cm/messages.hpp"
+#include "cm/path_finder.hpp"
+#include "cm/ports.hpp"
+#include "cm/timers.hpp"
+#include "manaq/connection_manager.hpp"
+
+namespace manaq::cm {
+
+// The state machine behind a Manager, whose header says what the public calls do.
+class Agent : Pinned {
+ public:
+  Agent(const Device& device, const Context& context, const Options& options);
+
+  // agent_calls.cpp
+  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog);
+  [[nodiscard]] Id connect(const Path& path, const Offer& offer);
+  [[nodiscard]] ibv_qp_attr attributes(Id id);
+  [[nodiscard]] Endpoint local(Id id);
+  void accept(Id id, const Offer& offer);
+  void reject(Id id, PrivateData data, Reason reason);
+  void establish(Id id);
+  void disconnect(Id id);
+  void release(Id id);
+
+  // agent.cpp
+  [[nodiscard]] std::optional<Event> poll(Time now);
+  [[nodiscard]] std::optional<Time> arm() noexcept;
+  [[nodiscard]] bool busy() const noexcept;
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  // What tells a request's duplicates, and what tells a stale connection.
+  using RequestKey = std::tuple<IpAddress, PortSpace, wire::Guid, wire::CommId>;
+  using PeerQp = std::pair<wire::Guid, std::uint32_t>;
+  // One of the device's queue pairs, as the peer at that address knows it.
+  using OwnQp = std::pair<IpAddress, std::uint32_t>;
+
+  [[nodiscard]] static RequestKey request_key(const Connection& connection) noexcept {
+    const Party& peer = connection.peer;
+    return {peer.endpoint.address, connection.space, peer.guid, peer.id};
+  }
+  [[nodiscard]] static PeerQp peer_qp(const Connection& connection) noexcept {
+    return {connection.peer.guid, connection.peer.offer.qpn};
+  }
+  [[nodiscard]] static OwnQp own_qp(const Connection& connection) noexcept {
+    return {connection.peer.endpoint.address, connection.own.offer.qpn};
+  }
+
+  // agent.cpp: the table of connections, and the events.
+  [[nodiscard]] Id next_id() noexcept;
+  Connection& add(Connection connection);
+  [[nodiscard]] Connection* find(Id id) noexcept;
+  [[nodiscard]] Connection* find(wire::CommId id) noexcept;
+  void enter(Connection& connection, State state) noexcept;
+  void forget_if_done(Connection& connection) noexcept;
+  void tell(Connection& connection, Event::Type type, std::string cause = {},
+            Reason reason = Reason::none);
+  [[nodiscard]] std::optional<Event> take_event();
+  void fail();
+  [[nodiscard]] std::uint16_t pkey_at(std::uint16_t index) const;
+
+  // agent_calls.cpp
+  [[nodiscard]] Connection& held(Id id, std::string_view action);
+  void require_working(const std::string& action) const;
+  void release(Listener& listener);
+
+  // agent_exchanges.cpp: messages that wait for an answer, and the ways to end.
+  void route(Connection& connection);
+  void on_route(Connection& connection, std::optional<MacAddress> mac);
+  void begin_exchange(Connection& connection, State state, const wire::Mad& message);
+  void end_exchange(Connection& connection) noexcept;
+  void leave_window(Connection& connection) noexcept;
+  void transmit(Connection& connection);
+  void flush();
+  void on_timer(Connection& connection);
+  void give_up(Connection& connection);
+  void abandon(Connection& connection, Reason reason = Reason::consumer);
+  void finish(Connection& connection, const std::optional<wire::Mad>& last_word = {});
+  void interrupt(Connection& connection, Event::Type type, std::string cause = {},
+                 Reason reason = Reason::none);
+  void end_time_wait(Connection& connection) noexcept;
+
+  // agent_requests.cpp: REQ and REP, and their SIDR forms.
+  void on_request(const Letter& letter);
+  void on_repeated_request(Connection& connection);
+  void on_rep(const Letter& letter);
+  void on_repeated_rep(Connection& connection, const Letter& letter);
+  void on_sidr_rep(const Letter& letter);
+  [[nodiscard]] bool ends_stale_connection(const Connection& newcomer);
+  void acknowledge(const Connection& connection);
+
+  // agent_messages.cpp: the other messages.
+  void receive(const Letter& letter);
+  [[nodiscard]] Connection* addressee(const Letter& letter, wire::CommId own, PortSpace space);
+  template <class Message>
+  [[nodiscard]] Connection* addressee(const Letter& letter, const Message& message);
+  void answer(const Letter& letter, const wire::Mad& mad);
+  void on_rtu(const Letter& letter);
+  void on_mra(const Letter& letter);
+  void on_rej(const Letter& letter);
+  void on_dreq(const Letter& letter);
+  void on_drep(const Letter& letter);
+  void become_established(Connection& connection);
+
+  std::shared_ptr<driver::Device> device_;
+  Options options_;
+  wire::Guid guid_;
+  std::mt19937 random_{std::random_device()()};
+  std::uint64_t last_id_ = random_();  // its low half is the communication ID
+  Tally tally_;
+  Mailbox mailbox_;
+  PathFinder finder_;
+  Ports ports_{static_cast<std::uint16_t>(random_())};
+
+  std::map<wire::CommId, Connection> connections_;
+  std::array<std::size_t, kStates> in_state_{};
+  std::map<RequestKey, Id> requests_;
+  std::map<PeerQp, Id> peer_qps_;
+  std::map<OwnQp, Id> closing_qps_;
+  std::list<Id> time_waits_;  // the oldest first
+  // One for each kind, or requests could keep out the replies that they wait for.
+  Window request_window_;
+  Window reply_window_;
+  Window closing_window_;
+  Timers<Id> timers_;
+  std::size_t held_answers_ = 0;  // of no connection, until the peer is found
+
+  std::vector<Letter> letters_;
+  std::deque<Event> events_;
+  Time now_;
+  std::string failure_;  // empty while the device works
+};
+
+}  // namespace manaq::cm

@@ -1,0 +1,255 @@
+// What the program asks for. Each call checks all before it changes anything.
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "cm/agent.hpp"
+#include "hw/transitions.hpp"
+#include "net/packets.hpp"
+
+namespace manaq::cm {
+namespace {
+
+constexpr std::uint32_t kMax24Bits = 0xFF'FFFF;
+constexpr std::uint8_t kMinRnrTimer = 1;  // 10 µs
+
+// Throws for the arguments of one call.
+struct Check {
+  void that(bool holds, const std::string& cause) const {
+    if (!holds) fail_invalid({.action = action, .cause = cause});
+  }
+  void range(std::string_view name, std::uint32_t value, std::uint32_t low,
+             std::uint32_t high) const {
+    if (value < low || value > high)
+      that(false, fmt::format("{} is {}, and must be from {} to {}", name, value, low, high));
+  }
+  void space(PortSpace space) const {
+    that(space == PortSpace::tcp || space == PortSpace::udp, "the port space is not tcp or udp");
+  }
+  template <class Message, class LookupMessage>
+  void fits(PrivateData data, PortSpace space) const {
+    const std::size_t most = space == PortSpace::udp ? sizeof(LookupMessage::private_data)
+                                                     : sizeof(Message::private_data);
+    if (data.size() > most)
+      that(false, fmt::format("the private data has {} bytes, and {} fit", data.size(), most));
+  }
+  void queue_pair(const Offer& offer) const {
+    range("qpn", offer.qpn, kGsiQpn + 1, kMax24Bits);
+    range("retry_count", offer.retry_count, 0, hw::kMaxRetries);
+    range("rnr_retry_count", offer.rnr_retry_count, 0, hw::kMaxRetries);
+    range("ece.vendor_id", offer.ece.vendor_id, 0, kMax24Bits);
+  }
+
+  std::string action;
+};
+
+// As Linux derives it, so that connections spread over the network's paths.
+std::uint32_t flow_label_of(const Connection& connection) noexcept {
+  return (connection.own.endpoint.port * 31U + connection.peer.endpoint.port) & hw::kMaxFlowLabel;
+}
+
+}  // namespace
+
+void Agent::require_working(const std::string& action) const {
+  device_->function().health().require_alive(action);
+  if (!failure_.empty()) throw Error(std::errc::io_error, {.action = action, .cause = failure_});
+}
+
+Connection& Agent::held(Id id, std::string_view action) {
+  Connection* connection = find(id);
+  if (connection == nullptr || connection->released || !connection->known) {
+    fail_invalid({.action = std::string(action),
+                  .cause = ports_.find(id) != nullptr ? "the id is a listener's"
+                                                      : "the id is unknown, or has been released"});
+  }
+  return *connection;
+}
+
+Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
+  const Check check{"listen on " + local.to_string()};
+  require_working(check.action);
+  check.space(space);
+  check.that(backlog != 0, "the backlog is 0");
+  if (!is_wildcard(local.address) && !device_->routing().owns(local.address)) {
+    throw Error(std::errc::address_not_available,
+                {.action = check.action,
+                 .cause = "that is not one of the device's addresses",
+                 .remedy = "add it to device.addresses, or listen on 0.0.0.0"});
+  }
+  const Id id = next_id();
+  ports_.listen({.id = id, .local = local, .space = space, .backlog = backlog});
+  return id;
+}
+
+Id Agent::connect(const Path& path, const Offer& offer) {
+  const Check check{"connect to " + path.peer.to_string()};
+  const Limits& limits = device_->limits();
+  const driver::Routing& routing = device_->routing();
+  const IpAddress& peer = path.peer.address;
+  require_working(check.action);
+  check.space(path.space);
+  check.that(net::is_unicast(peer), "it is not the address of one host");
+  check.fits<wire::Req, wire::SidrReq>(offer.private_data, path.space);
+  if (path.space == PortSpace::tcp) {
+    check.queue_pair(offer);
+    check.range("responder_resources", offer.responder_resources, 0, limits.max_qp_rd_atom);
+    check.range("initiator_depth", offer.initiator_depth, 0, limits.max_qp_init_rd_atom);
+    check.range("mtu", path.mtu.value_or(limits.active_mtu), IBV_MTU_256, limits.active_mtu);
+    check.range("ack_timeout", path.ack_timeout, 0, wire::TimeCode::kMax);
+  }
+  const std::uint16_t pkey = pkey_at(path.pkey_index);
+  if (pkey == 0) check.that(false, fmt::format("the device has no P_Key at {}", path.pkey_index));
+  const ibv_ah_attr way = is_wildcard(path.local.address)
+                                ? routing.attributes_for(peer)
+                                : routing.attributes_for(peer, path.local.address);
+  const IpAddress& source = routing.addresses()[way.grh.sgid_index];
+  check.that(source.is_ipv4() == peer.is_ipv4(), "the local address is of the other IP version");
+
+  Connection wanted;
+  wanted.space = path.space;
+  wanted.active = wanted.known = true;
+  wanted.own.offer = offer;
+  wanted.own.endpoint = {source, ports_.take(path.space, path.local.port)};
+  wanted.peer.endpoint = path.peer;
+  wanted.way = {.path = {.source = source,
+                         .destination = peer,
+                         .destination_mac = {},
+                         .flow_label = flow_label_of(wanted),
+                         .hop_limit = way.grh.hop_limit,
+                         .traffic_class = path.traffic_class},
+                .pkey_index = path.pkey_index};
+  wanted.pkey = pkey;
+  wanted.mtu = path.mtu.value_or(limits.active_mtu);
+  wanted.ack_timeout = path.ack_timeout;
+  wanted.timeout = wire::duration_of(options_.response_timeout);
+  wanted.retries = options_.retries;
+  Connection& connection = add(std::move(wanted));
+  connection.transaction = wire::Transaction{raw(connection.id)};
+  route(connection);
+  flush();
+  return connection.id;
+}
+
+ibv_qp_attr Agent::attributes(Id id) {
+  const Check check{"give a connection's attributes"};
+  const Connection& connection = held(id, check.action);
+  check.that(connection.peer_has_spoken, "the peer has not replied");
+  const Offer& peer = connection.peer.offer;
+  const bool accepted = !connection.active && connection.own.offer.qpn != 0;
+  const Offer& depths = accepted ? connection.own.offer : peer;
+
+  ibv_qp_attr attributes{};
+  attributes.port_num = 1;
+  attributes.pkey_index = connection.way.pkey_index;
+  attributes.ah_attr = device_->routing().attributes_for(connection.way.path);
+  attributes.dest_qp_num = peer.qpn;
+  if (connection.is_lookup()) {
+    attributes.qkey = peer.qkey;
+    return attributes;
+  }
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+  if (depths.responder_resources != 0)
+    attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  attributes.path_mtu = connection.mtu;
+  attributes.rq_psn = connection.own.psn.value();
+  attributes.sq_psn = connection.peer.psn.value();
+  attributes.max_rd_atomic = depths.initiator_depth;
+  attributes.max_dest_rd_atomic = depths.responder_resources;
+  attributes.timeout = connection.ack_timeout;
+  attributes.retry_cnt = peer.retry_count;
+  attributes.rnr_retry = peer.rnr_retry_count;
+  attributes.min_rnr_timer = kMinRnrTimer;
+  return attributes;
+}
+
+Endpoint Agent::local(Id id) {
+  const Listener* listener = ports_.find(id);
+  return listener != nullptr ? listener->local : held(id, "give a local address").own.endpoint;
+}
+
+void Agent::accept(Id id, const Offer& offer) {
+  const Check check{"accept a request"};
+  Connection& connection = held(id, check.action);
+  check.fits<wire::Rep, wire::SidrRep>(offer.private_data, connection.space);
+  check.queue_pair(offer);
+  if (connection.overtaken) return;
+  check.that(connection.state == State::request_received, "the id has no undecided request");
+
+  const Offer& asked = connection.peer.offer;
+  Offer& own = connection.own.offer = offer;
+  own.responder_resources = std::min(own.responder_resources, asked.responder_resources);
+  own.initiator_depth = std::min(own.initiator_depth, asked.initiator_depth);
+  // Options mean something only between equals, and librdmacm fails on another vendor's ID.
+  if (own.ece.vendor_id != asked.ece.vendor_id || own.ece.vendor_id == 0) own.ece = {};
+  if (connection.is_lookup()) {
+    finish(connection, reply_of(connection));
+  } else {
+    begin_exchange(connection, State::reply_sent, reply_of(connection));
+  }
+  flush();
+}
+
+void Agent::reject(Id id, PrivateData data, Reason reason) {
+  const Check check{"reject a connection"};
+  Connection& connection = held(id, check.action);
+  check.fits<wire::Rej, wire::SidrRep>(data, connection.space);
+  check.that(reason != Reason::none, "the reason is 0");
+  if (connection.overtaken) return;
+  check.that(
+      connection.state == State::request_received || connection.state == State::reply_received,
+      "the id has no undecided request or reply");
+  finish(connection, rejection_of(connection, reason, data));
+  flush();
+}
+
+void Agent::establish(Id id) {
+  const Check check{"establish a connection"};
+  Connection& connection = held(id, check.action);
+  if (connection.overtaken || (connection.state == State::established && !connection.active))
+    return;
+  if (connection.state == State::reply_sent) {
+    become_established(connection);
+  } else {
+    check.that(connection.state == State::reply_received,
+               "the id has no undecided reply, and none of its own that waits");
+    enter(connection, State::established);
+    mailbox_.send(connection.way, rtu_of(connection));
+  }
+  flush();
+}
+
+void Agent::disconnect(Id id) {
+  const Check check{"disconnect"};
+  Connection& connection = held(id, check.action);
+  if (connection.state >= State::closing) return;
+  check.that(connection.state == State::established || connection.state == State::reply_sent,
+             "the connection is not established; reject it or release it");
+  abandon(connection);
+  if (connection.is_over()) interrupt(connection, Event::Type::disconnected);
+  flush();
+}
+
+void Agent::release(Id id) {
+  if (Listener* listener = ports_.find(id)) {
+    release(*listener);
+  } else if (Connection* connection = find(id)) {
+    connection->released = true;
+    abandon(*connection);
+    forget_if_done(*connection);
+  }
+  flush();
+}
+
+// The requests that the program has been given are still its own to decide.
+void Agent::release(Listener& listener) {
+  const std::set<Id> undecided = std::move(listener.undecided);
+  ports_.remove(listener);
+  for (const Id id : undecided) {
+    Connection& connection = *find(id);
+    if (connection.known) continue;
+    connection.released = true;
+    abandon(connection, Reason::no_listener);
+  }
+}
+
+}  // namespace manaq::cm

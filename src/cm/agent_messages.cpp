@@ -1,0 +1,161 @@
+// Whom a message is for, and those that only move a connection on.
+#include <algorithm>
+
+#include "cm/agent.hpp"
+
+namespace manaq::cm {
+namespace {
+
+constexpr std::size_t kMostHeldAnswers = 256;
+constexpr std::uint8_t kLongestExtension = 24;  // 69 s, which Linux asks for
+
+}  // namespace
+
+void Agent::receive(const Letter& letter) {
+  using enum wire::Attribute;
+  switch (letter.mad.attribute.get()) {
+    case req:
+    case sidr_req: return on_request(letter);
+    case rep: return on_rep(letter);
+    case sidr_rep: return on_sidr_rep(letter);
+    case rtu: return on_rtu(letter);
+    case mra: return on_mra(letter);
+    case rej: return on_rej(letter);
+    case dreq: return on_dreq(letter);
+    case drep: return on_drep(letter);
+  }
+  ++tally_.drop_unsupported;
+}
+
+// Only its peer can speak to a connection, and only once it can know the ID.
+Connection* Agent::addressee(const Letter& letter, wire::CommId own, PortSpace space) {
+  Connection* connection = find(own);
+  if (connection == nullptr || connection->space != space ||
+      connection->peer.endpoint.address != letter.way.path.destination ||
+      connection->state == State::routing ||
+      (connection->state == State::request_sent && connection->transmissions == 0)) {
+    return nullptr;
+  }
+  return connection;
+}
+
+// The sender's ID counts only once a REQ or a REP has given it: Linux's REJ of a REQ has any.
+template <class Message>
+Connection* Agent::addressee(const Letter& letter, const Message& message) {
+  Connection* connection = addressee(letter, message.remote_id.get(), PortSpace::tcp);
+  if (connection == nullptr) return nullptr;
+  return !connection->peer_has_spoken || connection->peer.id == message.local_id.get() ? connection
+                                                                                       : nullptr;
+}
+
+// For an answer that no connection keeps.
+void Agent::answer(const Letter& letter, const wire::Mad& mad) {
+  if (held_answers_ >= kMostHeldAnswers &&
+      !device_->routing().known_mac_of(letter.way.path.destination)) {
+    ++tally_.drop_no_route;
+    return;
+  }
+  ++held_answers_;
+  finder_.find(letter.way.path, [this, way = letter.way, mad](std::optional<MacAddress> mac) mutable {
+    --held_answers_;
+    if (!mac) {
+      ++tally_.drop_no_route;
+      return;
+    }
+    way.path.destination_mac = *mac;
+    mailbox_.send(way, mad);
+  });
+}
+
+void Agent::become_established(Connection& connection) {
+  end_exchange(connection);
+  enter(connection, State::established);
+  tell(connection, Event::Type::established);
+}
+
+void Agent::on_rtu(const Letter& letter) {
+  Connection* connection = addressee(letter, letter.mad.as<wire::Rtu>());
+  if (connection != nullptr && connection->state == State::reply_sent)
+    return become_established(*connection);
+  ++(connection != nullptr ? tally_.duplicates : tally_.drop_unmatched);
+}
+
+// Only the first counts, and it gives no new retries, so the wait has an end.
+void Agent::on_mra(const Letter& letter) {
+  const auto mra = letter.mad.as<wire::Mra>();
+  const wire::Subject subject = wire::subject_in(mra.subject);
+  Connection* connection = addressee(letter, mra);
+  if (connection == nullptr || connection->transmissions == 0 ||
+      !((subject == wire::Subject::req && connection->state == State::request_sent) ||
+        (subject == wire::Subject::rep && connection->state == State::reply_sent))) {
+    ++tally_.drop_unmatched;
+  } else if (connection->extension != Duration{}) {
+    ++tally_.duplicates;
+  } else {
+    connection->extension =
+        wire::duration_of(std::min(wire::TimeCode::of(mra.service_timeout), kLongestExtension));
+    leave_window(*connection);
+    timers_.start(connection->id, std::max(connection->timeout, connection->extension));
+  }
+}
+
+void Agent::on_rej(const Letter& letter) {
+  const auto rej = letter.mad.as<wire::Rej>();
+  const Reason reason = rej.reason.get();
+  Connection* connection = addressee(letter, rej);
+  if (connection == nullptr && reason == Reason::timeout) {
+    // The sender of a REQ gives up, and has never learned this end's ID.
+    const auto found = requests_.find(
+        {letter.way.path.destination, PortSpace::tcp, rej.guid.get(), rej.local_id.get()});
+    if (found != requests_.end()) connection = find(found->second);
+  }
+  if (connection == nullptr || connection->is_over()) {
+    ++(connection != nullptr ? tally_.duplicates : tally_.drop_unmatched);
+    return;
+  }
+  if (connection->state == State::closing) {
+    interrupt(*connection, Event::Type::disconnected);
+  } else {
+    connection->peer.offer.private_data.assign(rej.private_data.begin(), rej.private_data.end());
+    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, reason), reason);
+  }
+  finish(*connection);
+}
+
+void Agent::on_dreq(const Letter& letter) {
+  const auto dreq = letter.mad.as<wire::Dreq>();
+  const wire::Mad drep = mad_of(wire::Drep{.local_id = dreq.remote_id, .remote_id = dreq.local_id},
+                                letter.mad.transaction.get());
+  Connection* connection = addressee(letter, dreq);
+  if (connection == nullptr || connection->is_over()) {
+    if (connection != nullptr) ++tally_.duplicates;
+    return answer(letter, drep);
+  }
+  if (dreq.remote_qpn.get() != connection->own.offer.qpn) {
+    ++tally_.drop_unmatched;
+    return;
+  }
+  mailbox_.send(connection->way, drep);
+  // It shows that a lost RTU was sent, and data may have come since.
+  if (connection->state == State::reply_sent) become_established(*connection);
+  if (connection->state == State::request_sent) {
+    // The peer accepted and then thought better of it, and its REP was lost.
+    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, Reason::consumer), Reason::consumer);
+  } else {
+    interrupt(*connection, Event::Type::disconnected,
+              connection->peer.endpoint.to_string() + " has disconnected");
+  }
+  finish(*connection);
+}
+
+void Agent::on_drep(const Letter& letter) {
+  Connection* connection = addressee(letter, letter.mad.as<wire::Drep>());
+  if (connection == nullptr || connection->state != State::closing) {
+    ++(connection != nullptr ? tally_.duplicates : tally_.drop_unmatched);
+    return;
+  }
+  interrupt(*connection, Event::Type::disconnected);
+  finish(*connection);
+}
+
+}  // namespace manaq::cm

@@ -1,0 +1,49 @@
+#include <exception>
+#include <memory>
+
+#include "base/log.hpp"
+#include "cm/agent.hpp"
+#include "manaq/connection_manager.hpp"
+
+namespace manaq::cm {
+
+Manager::Manager(const Device& device, const Context& context, const Options& options)
+    : Handle(std::make_shared<Agent>(device, context, options)) {}
+
+Id Manager::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
+  return object().listen(local, space, backlog);
+}
+
+Id Manager::connect(const Path& path, const Offer& offer) { return object().connect(path, offer); }
+
+ibv_qp_attr Manager::attributes(Id id) const { return object().attributes(id); }
+
+Endpoint Manager::local(Id id) const { return object().local(id); }
+
+void Manager::accept(Id id, const Offer& offer) { object().accept(id, offer); }
+
+void Manager::reject(Id id, const std::vector<std::byte>& private_data, Reason reason) {
+  object().reject(id, private_data, reason);
+}
+
+void Manager::establish(Id id) { object().establish(id); }
+
+void Manager::disconnect(Id id) { object().disconnect(id); }
+
+void Manager::release(Id id) noexcept {
+  try {
+    object().release(id);
+  } catch (const std::exception& error) {
+    log::warning("a peer may not learn that its connection has ended: {}", error.what());
+  }
+}
+
+std::optional<Event> Manager::poll(Time now) { return object().poll(now); }
+
+std::optional<Time> Manager::arm() noexcept { return object().arm(); }
+
+bool Manager::busy() const noexcept { return object().busy(); }
+
+Counters Manager::counters() const { return object().counters(); }
+
+}  // namespace manaq::cm

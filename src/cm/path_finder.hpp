@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cm/timers.hpp"
+#include "driver/control/routing.hpp"
+
+namespace manaq::cm {
+
+// Finds the MAC addresses of peers, and never waits for one.
+class PathFinder {
+ public:
+  // Gets nothing if the peer cannot be found.
+  using Waiter = std::function<void(std::optional<MacAddress>)>;
+
+  explicit PathFinder(const driver::Routing& routing) noexcept : routing_(routing) {}
+
+  // Calls `waiter` at once if the address is known, and otherwise from `run`.
+  void find(const queues::Path& path, Waiter waiter);
+  void run(Time now) {
+    while (const std::optional<Ends> ends = timers_.take_expired(now)) look(*ends, now);
+  }
+  [[nodiscard]] std::optional<Time> next(Time now) const noexcept { return timers_.next(now); }
+  [[nodiscard]] std::size_t searches() const noexcept { return searches_.size(); }
+
+ private:
+  struct Ends {
+    friend auto operator<=>(const Ends&, const Ends&) = default;
+
+    IpAddress peer;
+    IpAddress source;
+  };
+  struct Search {
+    std::optional<Time> start;
+    unsigned requests = 0;
+    Duration next_request{};  // after the start
+    std::vector<Waiter> waiters;
+  };
+
+  void ask(const Ends& ends, Search& search) const;
+  void look(const Ends& ends, Time now);
+
+  const driver::Routing& routing_;
+  std::map<Ends, Search> searches_;
+  Timers<Ends> timers_;
+};
+
+}  // namespace manaq::cm

@@ -1,0 +1,78 @@
+#include "cm/ports.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace manaq::cm {
+namespace {
+
+// The upper half of the ports.
+constexpr std::uint16_t kFreePorts = 0x8000;
+
+}  // namespace
+
+bool is_wildcard(const IpAddress& address) noexcept {
+  return address == IpAddress{} || address == IpAddress::from_ipv4({});
+}
+
+Ports::Place Ports::place_of(PortSpace space, const Endpoint& local) noexcept {
+  return {space, local.port, is_wildcard(local.address) ? IpAddress{} : local.address};
+}
+
+bool Ports::has_listener(PortSpace space, std::uint16_t port) const noexcept {
+  const auto first = places_.lower_bound({space, port, {}});
+  return first != places_.end() && get<PortSpace>(first->first) == space &&
+         get<std::uint16_t>(first->first) == port;
+}
+
+std::uint16_t Ports::pick(PortSpace space) {
+  for (unsigned tried = 0; tried < kFreePorts; ++tried) {
+    const std::uint16_t port = ++last_picked_ | kFreePorts;
+    if (!taken_.contains({space, port}) && !has_listener(space, port)) return port;
+  }
+  throw Error(std::errc::address_not_available,
+              {.action = "pick a free port",
+               .cause = fmt::format("all from {} up are in use", kFreePorts),
+               .remedy = "release some connections, or name a port"});
+}
+
+void Ports::listen(Listener listener) {
+  Endpoint& local = listener.local;
+  if (local.port == 0) local.port = pick(listener.space);
+  if (is_wildcard(local.address) ? has_listener(listener.space, local.port)
+                                 : find(listener.space, local) != nullptr) {
+    throw Error(std::errc::address_in_use, {.action = "listen on " + local.to_string(),
+                                            .cause = "that port already has a listener",
+                                            .remedy = "choose another, or 0 for a free one"});
+  }
+  const Id id = listener.id;
+  places_.emplace(place_of(listener.space, local), id);
+  listeners_.emplace(id, std::move(listener));
+}
+
+std::uint16_t Ports::take(PortSpace space, std::uint16_t port) {
+  return taken_.emplace(space, port != 0 ? port : pick(space))->second;
+}
+
+void Ports::remove(const Listener& listener) noexcept {
+  places_.erase(place_of(listener.space, listener.local));
+  listeners_.erase(Id{listener.id});
+}
+
+void Ports::give_back(PortSpace space, std::uint16_t port) noexcept {
+  taken_.erase(taken_.find({space, port}));
+}
+
+Listener* Ports::find(Id id) noexcept {
+  const auto found = listeners_.find(id);
+  return found != listeners_.end() ? &found->second : nullptr;
+}
+
+Listener* Ports::find(PortSpace space, const Endpoint& local) noexcept {
+  auto found = places_.find(place_of(space, local));
+  if (found == places_.end()) found = places_.find({space, local.port, {}});
+  return found != places_.end() ? find(found->second) : nullptr;
+}
+
+}  // namespace manaq::cm

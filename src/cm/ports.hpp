@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "manaq/connection_manager.hpp"
+
+namespace manaq::cm {
+
+[[nodiscard]] bool is_wildcard(const IpAddress& address) noexcept;
+
+struct Listener {
+  Id id;
+  Endpoint local;
+  PortSpace space;
+  std::uint32_t backlog;
+  std::set<Id> undecided = {};
+};
+
+// The listeners, and the ports that connections come from.
+class Ports {
+ public:
+  explicit Ports(std::uint16_t seed) noexcept : last_picked_(seed) {}
+
+  // These two pick a free port for port 0, and throw Error.
+  void listen(Listener listener);
+  [[nodiscard]] std::uint16_t take(PortSpace space, std::uint16_t port);
+
+  void remove(const Listener& listener) noexcept;
+  void give_back(PortSpace space, std::uint16_t port) noexcept;
+
+  [[nodiscard]] Listener* find(Id id) noexcept;
+  [[nodiscard]] Listener* find(PortSpace space, const Endpoint& local) noexcept;
+  [[nodiscard]] const std::map<Id, Listener>& listeners() const noexcept { return listeners_; }
+
+ private:
+  // Every wildcard is all zeros here, so it comes first of its port.
+  using Place = std::tuple<PortSpace, std::uint16_t, IpAddress>;
+
+  [[nodiscard]] static Place place_of(PortSpace space, const Endpoint& local) noexcept;
+  [[nodiscard]] bool has_listener(PortSpace space, std::uint16_t port) const noexcept;
+  [[nodiscard]] std::uint16_t pick(PortSpace space);
+
+  std::map<Id, Listener> listeners_;
+  std::map<Place, Id> places_;
+  std::multiset<std::pair<PortSpace, std::uint16_t>> taken_;
+  std::uint16_t last_picked_;
+};
+
+}  // namespace manaq::cm
