@@ -21,6 +21,7 @@ suites = {}
 subdir('apps')
 subdir('base')
 subdir('bus/vfio')
+subdir('cm')
 subdir('driver/events')
 subdir('driver/control')
 subdir('driver/gsi')

@@ -96,12 +96,13 @@ void Agent::forget_if_done(Connection& connection) noexcept {
 void Agent::tell(Connection& connection, Event::Type type, std::string cause, Reason reason) {
   if (connection.released) return;
   events_.push_back({.type = type,
-                                            .id = connection.id,
-                                            .listener = connection.listener,
-                                            .local = connection.own.endpoint,
-                                            .peer = connection.peer.endpoint,
-                                            .offer = connection.peer.offer,
-                                            .reason = reason, .cause = std::move(cause)});
+                     .id = connection.id,
+                     .listener = connection.listener,
+                     .local = connection.own.endpoint,
+                     .peer = connection.peer.endpoint,
+                     .offer = connection.peer.offer,
+                     .reason = reason,
+                     .cause = std::move(cause)});
   connection.peer.offer.private_data = std::vector<std::byte>();
 }
 
@@ -160,14 +161,17 @@ std::optional<Time> Agent::arm() noexcept {
 
 bool Agent::busy() const noexcept {
   const auto any_in = [this](State state) { return in_state_[raw(state)] != 0; };
-  return failure_.empty() &&
-         (mailbox_.busy() || held_answers_ != 0 ||
-          std::ranges::any_of(
-              std::array{State::routing, State::request_sent, State::reply_sent, State::closing},
-              any_in));
+  return failure_.empty() && (mailbox_.busy() || held_answers_ != 0 ||
+                              std::ranges::any_of(std::array{State::routing, State::request_sent,
+                                                             State::reply_sent, State::closing},
+                                                  any_in));
 }
 
-std::uint16_t Agent::pkey_at(std::uint16_t index) const { return index == 0 ? 0xFFFF : 0; }
+// 0 if there is none.
+std::uint16_t Agent::pkey_at(std::uint16_t index) const {
+  const driver::PkeyTable& table = device_->pkeys();
+  return table.has(index) ? table.values()[index] : 0;
+}
 
 Counters Agent::counters() const {
   const std::size_t time_waits = in_state_[raw(State::time_wait)];

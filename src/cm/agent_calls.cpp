@@ -100,8 +100,8 @@ Id Agent::connect(const Path& path, const Offer& offer) {
   const std::uint16_t pkey = pkey_at(path.pkey_index);
   if (pkey == 0) check.that(false, fmt::format("the device has no P_Key at {}", path.pkey_index));
   const ibv_ah_attr way = is_wildcard(path.local.address)
-                                ? routing.attributes_for(peer)
-                                : routing.attributes_for(peer, path.local.address);
+                              ? routing.attributes_for(peer)
+                              : routing.attributes_for(peer, path.local.address);
   const IpAddress& source = routing.addresses()[way.grh.sgid_index];
   check.that(source.is_ipv4() == peer.is_ipv4(), "the local address is of the other IP version");
 

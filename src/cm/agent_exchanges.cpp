@@ -165,9 +165,9 @@ void Agent::finish(Connection& connection, const std::optional<wire::Mad>& last_
   if (last_word) mailbox_.send(connection.way, *last_word);
   connection.place = time_waits_.insert(time_waits_.end(), connection.id);
   const Duration retrying = std::max(connection.timeout, connection.extension);
-  timers_.start(connection.id, std::min(last_word ? (connection.retries + 1) * retrying
-                                                  : connection.timeout,
-                                        kLongestTimeWait));
+  timers_.start(connection.id,
+                std::min(last_word ? (connection.retries + 1) * retrying : connection.timeout,
+                         kLongestTimeWait));
   if (time_waits_.size() > kMostTimeWaits) end_time_wait(*find(time_waits_.front()));
 
   const Connection* successor = find(connection.successor);

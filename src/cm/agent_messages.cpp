@@ -56,15 +56,16 @@ void Agent::answer(const Letter& letter, const wire::Mad& mad) {
     return;
   }
   ++held_answers_;
-  finder_.find(letter.way.path, [this, way = letter.way, mad](std::optional<MacAddress> mac) mutable {
-    --held_answers_;
-    if (!mac) {
-      ++tally_.drop_no_route;
-      return;
-    }
-    way.path.destination_mac = *mac;
-    mailbox_.send(way, mad);
-  });
+  finder_.find(letter.way.path,
+               [this, way = letter.way, mad](std::optional<MacAddress> mac) mutable {
+                 --held_answers_;
+                 if (!mac) {
+                   ++tally_.drop_no_route;
+                   return;
+                 }
+                 way.path.destination_mac = *mac;
+                 mailbox_.send(way, mad);
+               });
 }
 
 void Agent::become_established(Connection& connection) {
@@ -140,7 +141,8 @@ void Agent::on_dreq(const Letter& letter) {
   if (connection->state == State::reply_sent) become_established(*connection);
   if (connection->state == State::request_sent) {
     // The peer accepted and then thought better of it, and its REP was lost.
-    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, Reason::consumer), Reason::consumer);
+    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, Reason::consumer),
+              Reason::consumer);
   } else {
     interrupt(*connection, Event::Type::disconnected,
               connection->peer.endpoint.to_string() + " has disconnected");

@@ -95,7 +95,8 @@ void Agent::on_rep(const Letter& letter) {
   };
   ibv_ece& ece = connection->peer.offer.ece;
   if (ece.vendor_id != connection->own.offer.ece.vendor_id) {
-    if (ece.options != 0) return refuse(Reason::option_unsupported, " has another vendor's options");
+    if (ece.options != 0)
+      return refuse(Reason::option_unsupported, " has another vendor's options");
     ece = {};
   }
   if (ends_stale_connection(*connection))

@@ -72,9 +72,9 @@ struct Connection {
   std::uint8_t retries = 0;
   Duration extension = {};  // what an MRA has asked for instead of `timeout`
   unsigned transmissions = 0;
-  Window* window = nullptr;  // which the message waits for, or has a place in
+  Window* window = nullptr;                      // which the message waits for, or has a place in
   std::optional<std::list<Id>::iterator> place;  // in that window's queue, or among the time-waits
-  Id successor = {};  // has this one's queue pair, and waits for its end
+  Id successor = {};                             // has this one's queue pair, and waits for its end
 };
 
 }  // namespace manaq::cm

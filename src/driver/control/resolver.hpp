@@ -10,8 +10,8 @@
 
 namespace manaq::driver {
 
-// Asks the network. Any thread may use it. A call with a `deadline` waits for its answer until then,
-// and throws Error if the device is lost.
+// Asks the network. Any thread may use it. A call with a `deadline` waits for its answer until
+// then, and throws Error if the device is lost.
 class Resolver : Pinned {
  public:
   using Deadline = std::chrono::steady_clock::time_point;

@@ -218,8 +218,9 @@ Error::Text Routing::why_unreachable(const IpAddress& peer) const {
     return {action, cause + ", and the link is down",
             "check [port], and that the other end of the link is running"};
   }
-  return {action, cause,
-          fmt::format("check the address and [routes]; if it answers no such request, {}", kGiveIt)};
+  return {
+      action, cause,
+      fmt::format("check the address and [routes]; if it answers no such request, {}", kGiveIt)};
 }
 
 }  // namespace manaq::driver

@@ -1,0 +1,8 @@
+suites += {
+  'cm': {
+    'sources': files(
+      'connect_test.cpp',
+      'fixture.cpp',
+    ),
+  },
+}
