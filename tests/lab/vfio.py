@@ -5,14 +5,17 @@ Its peer is manaq-perf on the host, at the other end of the adapter's cable.
 
 import json
 import shlex
+import signal
+from pathlib import Path
 
 from adapter import PCI_ADDRESS, ServedAdapter
-from host import Lab, cable, find, port_on, require, settings
+from host import Lab, Process, cable, find, port_on, require, settings
 from machine import Guest
 from network import SIDE_HOST, join_side_link, side_link
 
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
 HUGE_EAL = "--no-pci --no-telemetry -m 16 --"  # A user's own arguments, which ask for hugepages.
+PERF_OPTIONS = "--verify --json -u 18 --patience 60"
 USER = 1000
 AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
 TRANSFERS = (
@@ -38,20 +41,43 @@ def follow_remedy(guest: Guest, command: str, cause: str) -> None:
     guest.run(f"set +e; {remedy}")  # As at a prompt: modprobe fails on a kernel without modules.
 
 
-def transfer(lab: Lab, guest: Guest, test: str, eal: str = "") -> None:
-    options = f"{test} --verify --json -u 18 --patience 60"
-    listener = lab.start(
+def listen(lab: Lab, test: str) -> Process:
+    return lab.start(
         lab.build / "manaq-perf",
-        *shlex.split(f"{options} --listen --bind {SIDE_HOST}"),
+        *shlex.split(f"{test} {PERF_OPTIONS} --listen --bind {SIDE_HOST}"),
         *settings(port=port_on("peer")),
     )
-    ours = guest.run(program(f"manaq-perf {eal} {options} --connect {SIDE_HOST} {DEVICE}"))
+
+
+def connect(test: str, eal: str = "") -> str:
+    return program(f"manaq-perf {eal} {test} {PERF_OPTIONS} --connect {SIDE_HOST} {DEVICE}")
+
+
+def transfer(lab: Lab, guest: Guest, test: str, eal: str = "") -> None:
+    listener = listen(lab, test)
+    ours = guest.run(connect(test, eal))
     for output in (ours, listener.finish()):
         results = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         require(results, f"{test} printed no result")
         for result in results:
             sound = result["verified"] and result["messages"] > 0 and result["errors"] == 0
             require(sound, f"{test} gave {result}")
+
+
+def bytes_at_peer() -> int:
+    return int(find(r"peer: *(\d+)", Path("/proc/net/dev").read_text())[1])
+
+
+def kill_under_load(lab: Lab, guest: Guest) -> None:
+    """Leaves it to the kernel to stop the function, with transfers under way in both directions."""
+    test = "write-bw -s 64k -t 8 -b -D 600"
+    enough = bytes_at_peer() + (1 << 20)
+    listener = listen(lab, test)
+    victim = guest.start(f"{connect(test)} & echo $! > /tmp/victim; wait $!")
+    listener.wait_until("traffic", lambda: bytes_at_peer() > enough)
+    guest.run("kill -KILL $(</tmp/victim)")
+    victim.finish(status=128 + signal.SIGKILL)
+    listener.finish(status=1)
 
 
 def check_traffic(lab: Lab, guest: Guest) -> None:
@@ -62,6 +88,7 @@ def check_traffic(lab: Lab, guest: Guest) -> None:
     follow_remedy(guest, program(f"manaq-cli {HUGE_EAL} --self-test {DEVICE}"), "hugepage")
     guest.run("mount --bind /dev/hugepages /host/dev/hugepages")
     transfer(lab, guest, "send-lat --ipv6 -n 100", HUGE_EAL)
+    kill_under_load(lab, guest)
     for test in TRANSFERS:
         transfer(lab, guest, test)
 
