@@ -77,7 +77,9 @@ int initialize(const Words& arguments) {
 
 // The first is what the EAL says if there are none or they are not mounted, the second if too few.
 bool lacks_hugepages(const Words& arguments, std::string_view complaints) {
-  const auto says = [&](std::string_view text) { return complaints.find(text) != complaints.npos; };
+  const auto says = [&](std::string_view text) {
+    return complaints.find(text) != std::string_view::npos;
+  };
   return std::ranges::count(arguments, "--no-huge") == 0 &&
          (says("Cannot get hugepage information") || says("Cannot init memory"));
 }
