@@ -8,8 +8,6 @@
 namespace manaq::cm {
 namespace {
 
-using enum Attribute;
-
 void expect_read(Network& network, test::End& reader, test::End& owner) {
   owner.memory.bytes()[100] = std::byte{42};
   const ibv_sge sge = reader.memory.sge(20000, 1);
@@ -222,14 +220,6 @@ TEST(Cm, AListenerOnOneAddressHearsOnlyThat) {
   pair.settle();
   EXPECT_EQ(pair.client.take(Type::rejected).reason, Reason::no_listener);
   EXPECT_EQ(pair.server.take(Type::request).local, bound);
-}
-
-TEST(Cm, AnMtuAboveThePeersIsRejected) {
-  Scripted script({.adapter = {.mtu = 1500}});
-  wire::Req request = Scripted::req();
-  request.mtu_rnr_retry_count = IBV_MTU_2048 << 4;
-  script.say_message(request);
-  EXPECT_EQ(script.hear<wire::Rej>().reason.get(), Reason::bad_mtu);
 }
 
 TEST(Cm, EceOptionsPassOnlyBetweenEqualVendors) {

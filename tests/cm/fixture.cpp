@@ -155,7 +155,7 @@ wire::Mad Scripted::only(Attribute attribute) {
   return all[0];
 }
 
-wire::Req Scripted::req(std::uint32_t id, std::uint32_t qpn) {
+wire::Req Scripted::request(std::uint32_t id, std::uint32_t qpn) {
   return {.local_id = wire::CommId{id},
           .service = wire::service_id(PortSpace::tcp, kPort),
           .guid = wire::Guid{0xABCD},

@@ -21,6 +21,7 @@ using test::Family;
 using Type = Event::Type;
 using Types = std::vector<Type>;
 using wire::Attribute;
+using enum wire::Attribute;
 using Attributes = std::vector<Attribute>;
 
 inline constexpr std::uint16_t kPort = 7471;
@@ -113,7 +114,7 @@ struct Scripted : Network {
   }
   wire::Mad only(Attribute attribute);
   // A good one.
-  static wire::Req req(std::uint32_t id = 1, std::uint32_t qpn = 100);
+  static wire::Req request(std::uint32_t id = 1, std::uint32_t qpn = 100);
 
   Side server;
   Id listener = server.manager.listen({.port = kPort});

@@ -1,8 +1,15 @@
 suites += {
   'cm': {
     'sources': files(
+      'calls_test.cpp',
       'connect_test.cpp',
       'fixture.cpp',
+      'idle_test.cpp',
+      'loss_test.cpp',
+      'peer_test.cpp',
+      'route_test.cpp',
+      'scale_test.cpp',
+      'tshark_test.cpp',
     ),
   },
 }
