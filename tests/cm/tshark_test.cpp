@@ -105,6 +105,7 @@ TEST(CmTshark, DecodesEachFieldAsSent) {
 
   const std::uint64_t client = raw(ids.client) & 0xFFFF'FFFF;
   const std::uint64_t server = raw(ids.server) & 0xFFFF'FFFF;
+  // Not the flow label, of which tshark 4.0 shows only 12 bits: linux_test.cpp pins that.
   expect_numbers(packets[0], "cm.req",
                  {{"", client},
                   {".serviceid.protocol", 6},
@@ -125,7 +126,6 @@ TEST(CmTshark, DecodesEachFieldAsSent) {
                   {".srq", 0},
                   {".prim_locallid", 0xFFFF},
                   {".prim_remotelid", 0xFFFF},
-                  {".prim_flowlabel", 5000 * 31 + kPort},
                   {".prim_tfcclass", 0x68},
                   {".prim_hoplim", 64},
                   {".prim_localacktout", 16},
