@@ -5,11 +5,13 @@ suites += {
       'connect_test.cpp',
       'fixture.cpp',
       'idle_test.cpp',
+      'linux_test.cpp',
       'loss_test.cpp',
       'peer_test.cpp',
       'route_test.cpp',
       'scale_test.cpp',
       'tshark_test.cpp',
     ),
+    'cpp_args': ['-DMANAQ_LINUX_MESSAGES="@0@"'.format(meson.current_source_dir() / 'data/linux.txt')],
   },
 }

@@ -35,6 +35,7 @@ TEST(CmPeer, WhatIsNoCmMessageChangesNothing) {
   const wire::Mad good = mad_of(Scripted::request(), {});
   for (const std::size_t size : {0, 24, 255}) script.say(bytes_of(good).first(size));
   EXPECT_EQ(script.server.count("drop_malformed"), 3);
+  script.say(pattern(sizeof good + 4));  // the device drops it
   // The base version, the class, its version, the method, and the attribute, which becomes LAP.
   for (const std::size_t offset : {0, 1, 2, 3, 17}) {
     wire::Mad bad = good;

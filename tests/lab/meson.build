@@ -17,4 +17,12 @@ rxe_cases = executable(
   build_by_default: false,
 )
 
-alias_target('lab', verbs_peer, rxe_cases)
+cm_peer = executable(
+  'cm_peer',
+  files('cm_peer/main.cpp', 'cm_peer/station.cpp'),
+  dependencies: [test_libraries, app_common],
+  override_options: quick_to_compile,
+  build_by_default: false,
+)
+
+alias_target('lab', cm_peer, verbs_peer, rxe_cases)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import cm
 import rxe
 import vendor
 import vfio
@@ -32,6 +33,7 @@ class Scenario:
 
 SCENARIOS = {
     "rxe": Scenario(rxe.play),
+    "cm": Scenario(cm.play),
     "vendor": Scenario(vendor.play),
     "vfio": Scenario(vfio.play_with_iommu),
     "vfio-noiommu": Scenario(vfio.play_without_iommu, no_iommu_kernel),
