@@ -19,9 +19,9 @@ class CompletionQueue;
 /// Where the requests of any number of queue pairs complete.
 class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
  public:
-  /// The queue cannot overflow if it has an entry for every receive and every UD send that can be
-  /// outstanding, and three for each RC queue pair. The unread entries of a queue pair that was
-  /// destroyed or reset keep their place until the next poll.
+  /// The queue cannot overflow if it has an entry for every receive, UD send and memory-queue
+  /// request that can be outstanding, and three for each RC queue pair. The unread entries of a
+  /// queue pair that was destroyed or reset keep their place until the next poll.
   CompletionQueue(const Context& context, std::uint32_t min_entries);
 
   /// Fills the front of `completions` and returns how many it filled. Of a failed completion only

@@ -36,6 +36,14 @@ struct Limits {
   std::uint8_t max_qp_init_rd_atom = 0;  ///< READs in flight, as the requester.
   ibv_mtu active_mtu = IBV_MTU_1024;     ///< The largest path MTU, and the largest datagram.
   std::uint16_t max_pkeys = 1;
+  std::uint32_t max_inline_data = 0;
+  std::uint32_t max_mw = 0;              ///< Windows count against `max_mr` too.
+  std::uint32_t max_fast_reg_pages = 0;  ///< Of 4 KiB, in one `FastRegion`.
+  bool atomics = false;                  ///< Of 8 aligned bytes. They count as READs in flight.
+  bool send_with_invalidate = false;     ///< On any RC queue pair. With fixed WQEs it always works.
+  bool memory_queue = false;
+  bool fixed_wqes = false;
+  bool out_of_order = false;
 };
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }

@@ -18,6 +18,10 @@ namespace driver {
 class QueuePair;
 }
 
+/// How much a feature matters. Where it cannot be had, one that is preferred is left out, and one
+/// that is required is an Error.
+enum class Want : std::uint8_t { no, preferred, required };
+
 struct QueuePairOptions {
   ibv_qp_type type = IBV_QPT_RC;  ///< RC or UD.
   std::uint32_t max_send_wr = 128;
@@ -25,6 +29,17 @@ struct QueuePairOptions {
   std::uint32_t max_send_sge = 1;
   std::uint32_t max_recv_sge = 1;
   bool sq_sig_all = false;
+  std::uint32_t max_inline_data = 0;
+
+  // These are for RC.
+
+  /// A queue for fast registrations, window binds and local invalidations. It brings fixed WQEs.
+  Want memory_queue = Want::no;
+  /// Every send WQE has the size that `max_send_sge` needs, which makes posting cheaper.
+  Want fixed_wqes = Want::no;
+  /// Data lands as it arrives, and only what is lost is sent again. Completions keep their order.
+  /// Both ends need it: if it is preferred, it is used only after `set_ece` has agreed on it.
+  Want out_of_order = Want::no;
 };
 
 /// The other end of an RC connection.
@@ -37,7 +52,7 @@ struct Peer {
 /// The attributes of an RC connection, with the names and units of `ibv_qp_attr`.
 struct ConnectOptions {
   std::uint32_t psn = 0;  ///< Of the first packet that this end sends.
-  unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   /// The same at both ends. By default the device's `active_mtu`.
   std::optional<ibv_mtu> path_mtu = {};
   /// READs in flight each way. By default the device's limit.
@@ -75,6 +90,13 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
   /// One transition, as `ibv_modify_qp`. Throws Error and changes nothing if it is not legal.
   void modify(const ibv_qp_attr& attributes, unsigned mask);
 
+  /// What to tell the peer before connecting, as `ibv_query_ece`: an offer of out-of-order delivery
+  /// or, after `set_ece`, the answer. All zero if there is nothing to say.
+  [[nodiscard]] ibv_ece ece() const noexcept;
+  /// Takes the peer's offer or answer, before RTR. Throws Error, with `operation_not_supported`, if
+  /// out-of-order delivery is required here and the peer does not have it.
+  void set_ece(const ibv_ece& peer);
+
   /// Posts the requests in order, up to the first that is refused, with one doorbell per queue.
   /// Sends need RTS, and receives INIT or later. In ERR, both complete as flushed.
   Posted post_send(std::span<const SendRequest> requests) noexcept;
@@ -84,8 +106,12 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
 
   [[nodiscard]] std::uint32_t number() const noexcept;
   [[nodiscard]] ibv_qp_state state() const noexcept;
-  /// The true sizes, which are no smaller than those asked for.
+  /// The true sizes, which are no smaller than those asked for, and the features in force: each is
+  /// `no` or `required`. Only `out_of_order` can be still `preferred`, until RTR decides.
   [[nodiscard]] const QueuePairOptions& options() const noexcept;
+  [[nodiscard]] std::optional<std::uint32_t> memory_queue_id() const noexcept;
+  /// Whether a WRITE's last byte lands last, so that a program may wait for it by polling memory.
+  [[nodiscard]] bool data_in_order() const noexcept { return options().out_of_order == Want::no; }
   [[nodiscard]] QueuePairCounters counters() const noexcept;
 };
 

@@ -25,18 +25,32 @@ struct Destination {
   std::uint32_t qkey = 0;
 };
 
+/// Fast registration, which user-space verbs has no name for: see `FastRegion`.
+inline constexpr ibv_wr_opcode kWrRegisterMemory = IBV_WR_DRIVER1;
+inline constexpr ibv_wc_opcode kWcRegisterMemory = IBV_WC_DRIVER1;
+
 /// The request and its SGE list are read during the post, and may then be reused. The memory that
 /// they name is the device's until this request, or a later one of the same queue, completes.
 struct SendRequest {
   std::uint64_t wr_id = 0;
   std::span<const ibv_sge> sges = {};
   /// SEND or RDMA_WRITE, each also WITH_IMM, or RDMA_READ. UD has only the two SENDs.
+  ///
+  /// Where `Limits` has them, also SEND_WITH_INV and the two ATOMICs, whose SGEs take the 8 bytes
+  /// that were there before. With a memory queue, also LOCAL_INV, BIND_MW and `kWrRegisterMemory`.
+  /// These three take effect before any later request starts. They wait for earlier ones only with
+  /// IBV_SEND_FENCE.
   ibv_wr_opcode opcode = IBV_WR_SEND;
-  /// Any of IBV_SEND_SIGNALED, IBV_SEND_FENCE and IBV_SEND_SOLICITED.
+  /// Any of IBV_SEND_SIGNALED, IBV_SEND_FENCE and IBV_SEND_SOLICITED. With IBV_SEND_INLINE, the
+  /// post copies the data of a SEND or WRITE, up to `max_inline_data` bytes, and reads no lkey.
   unsigned flags = 0;
-  __be32 imm_data = 0;       ///< In network order, as in `ibv_wc`.
-  RemoteMemory remote = {};  ///< For WRITE and READ.
-  Destination to = {};       ///< For UD.
+  __be32 imm_data = 0;  ///< In network order, as in `ibv_wc`.
+  unsigned access = 0;  ///< For BIND_MW.
+  /// For WRITE, READ and atomics. Its `rkey` is also the key to invalidate, bind or register.
+  RemoteMemory remote = {};
+  Destination to = {};            ///< For UD.
+  std::uint64_t compare_add = 0;  ///< For atomics, in host order.
+  std::uint64_t swap = 0;
 };
 
 struct RecvRequest {
@@ -54,6 +68,7 @@ enum class PostStatus : std::uint8_t {
   too_many_sges,
   message_too_long,
   bad_destination,
+  bad_length,
 };
 
 [[nodiscard]] std::string_view describe(PostStatus status) noexcept;

@@ -26,6 +26,7 @@ enum class CqeType : std::uint8_t {
   send_invalidate = 5,
   write_imm = 6,
   acknowledged = 7,  // answers the PSN doorbell
+  memory_done = 8,   // all of the memory queue through `sequence`
   error = 34,
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -21,6 +22,49 @@ inline constexpr std::size_t kSignatureWord = 3;
 // Feature bits of GetCapabilities.
 inline constexpr std::uint64_t kDropCounters = 1ULL << 63;
 inline constexpr std::uint64_t kPkeys = 1ULL << 62;
+inline constexpr std::uint64_t kAtomics = 1ULL << 61;
+inline constexpr std::uint64_t kInlineData = 1ULL << 60;  // `wqe::DirectList`, in any send WQE
+inline constexpr std::uint64_t kWindowBinds = 1ULL << 59;
+inline constexpr std::uint64_t kInvalidateInAnyWqe = 1ULL << 58;  // also in generation 0
+inline constexpr std::uint64_t kOutOfOrder = 1ULL << 57;          // and the flag of CreateRcQp
+
+// An atomic is posted as a READ of 8 bytes, with its operands as a direct list.
+inline constexpr Opcode kCompareSwap{0x1E};
+inline constexpr Opcode kFetchAdd{0x1F};
+inline constexpr std::uint32_t kAtomicBytes = 8;
+struct AtomicOperands {
+  std::uint64_t swap_or_add;
+  std::uint64_t compare;
+};
+static_assert(sizeof(AtomicOperands) == kSgeBytes);
+
+inline constexpr std::uint32_t kMaxInlineBytes = kMaxSendSges * kSgeBytes;
+
+// A memory WQE. Its operands are the window's new key and its rights, and its SGE is its range.
+inline constexpr Opcode kBindWindow{0x1D};
+inline constexpr Fault kBadBind{0x2B8};
+
+// The ECE word by which two ends agree on out-of-order delivery. A QP that is created with
+// kOutOfOrder gets an offer, and runs so if it is given an acceptance on its way to RTR.
+namespace ece {
+inline constexpr std::uint32_t kVendor = 0x02'4D51;
+inline constexpr std::uint32_t kOffer = 0x4D51'1100;
+inline constexpr std::uint32_t kAcceptance = 0x4D51'1200;
+using Log2Window = Bits32<3, 0>;  // in PSNs
+inline constexpr std::uint32_t kLeastWindow = 64;
+inline constexpr std::uint32_t kLargestWindow = 1024;
+
+// Zero unless the word is of that kind.
+constexpr std::uint32_t window_of(std::uint32_t word, std::uint32_t kind) noexcept {
+  constexpr std::uint32_t kKnown = 0xFFFF'F300;
+  const std::uint32_t window = 1U << Log2Window::of(word);
+  return (word & kKnown) == kind && window >= kLeastWindow && window <= kLargestWindow ? window : 0;
+}
+constexpr std::uint32_t word_for(std::uint32_t kind, std::uint32_t window) noexcept {
+  return kind | static_cast<std::uint32_t>(std::countr_zero(window));
+}
+static_assert(word_for(kOffer, 256) == 0x4D51'1108 && window_of(0x4D51'1108, kOffer) == 256);
+}  // namespace ece
 
 // MANA has no known code for IBV_WC_BAD_RESP_ERR. Other drivers read this as IBV_WC_GENERAL_ERR.
 inline constexpr Fault kBadResponse{0x2B7};

@@ -36,6 +36,14 @@ enum class Fault : std::uint16_t {
   unsupported_wqe = 0x215,
   wqe_length = 0x216,
   wqe_mtu = 0x217,
+  // A memory WQE.
+  no_such_key = 0x221,
+  key_state = 0x222,
+  key_domain = 0x223,
+  key_rights = 0x224,
+  too_many_pages = 0x225,
+  page_count = 0x226,
+  illegal_command = 0x227,
   // The QP is in ERR.
   flushed = 0x1C7,
   flushed_by_driver = 0xFFF,

@@ -225,6 +225,9 @@ static_assert(sizeof(DestroyPd) == 48);
 enum class MrType : std::uint32_t {
   bus_addresses = 1,  // every bus address, for local reads and writes
   virtual_addresses = 2,
+  fast = 3,  // has no memory until a WQE registers some
+  window_type_1 = 6,
+  window_type_2 = 7,
 };
 
 // The rights of an MR. Not the values of verbs.
@@ -234,6 +237,9 @@ enum Right : std::uint8_t {
   remote_read = 4,
   remote_write = 8,
   remote_atomic = 16,
+  bind_windows = 32,
+  may_invalidate = 64,
+  fast_registered = 128,
 };
 
 struct CreateMr {
@@ -256,6 +262,11 @@ struct CreateMr {
 };
 static_assert(sizeof(CreateMr) == 88 && offsetof(CreateMr, rights) == 72 &&
               sizeof(CreateMr::Response) == 48);
+
+// For MrType::fast, CreateMr has the number of pages in place of the region.
+constexpr RegionHandle fast_pages_field(std::uint32_t pages) noexcept {
+  return RegionHandle{std::uint64_t{pages} << 32};
+}
 
 struct DestroyMr {
   static constexpr Command kCommand{32, "deregister memory"};

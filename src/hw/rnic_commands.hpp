@@ -12,6 +12,12 @@
 namespace manaq::hw {
 
 inline constexpr std::uint64_t kFeatureErrorCqes = 1U << 4;
+inline constexpr std::uint64_t kFeatureSequenceInWqe = 1U << 7;
+inline constexpr std::uint64_t kFeatureRegistrationIsOob = 1U << 8;  // its WQE sets OobInList
+// WQEs of generation 1, and no rollback block with fixed-size ones. Linux uses fixed-size WQEs and
+// a memory queue only with both.
+inline constexpr std::uint64_t kFeaturesFixedWqes = 1U << 9 | 1U << 14;
+inline constexpr std::uint64_t kFeatureEce = 1U << 19;
 
 struct GetCapabilities {
   static constexpr Command kCommand{0x30001, "query the RDMA capabilities", 1, 4};
@@ -168,6 +174,8 @@ static_assert(sizeof(DestroyCq) == 56);
 struct CreateRcQp {
   static constexpr Command kCommand{0x3000A, "create an RC queue pair"};
   static constexpr std::uint64_t kNoMemoryQueue = 1U << 1;
+  static constexpr std::uint64_t kFixedWqes = 1U << 3;
+  static constexpr std::uint64_t kSequenceInWqe = 1U << 4;
   RequestHeader header = {};
   QpParents parents = {};
   std::array<RegionHandle, rc_queues> regions = {};
@@ -175,13 +183,14 @@ struct CreateRcQp {
   std::uint64_t flags = kNoMemoryQueue;
   DoorbellPageId doorbell_page = {};
   QpLimits limits = {};
-  std::uint32_t reserved1 = 0;
+  std::uint8_t fixed_wqe_units = 0;
+  std::array<std::uint8_t, 3> reserved1 = {};
 
   struct Response {
     ResponseHeader header = {};
     QpHandle qp = {};
     std::array<QueueId, rc_queues> ids = {};
-    std::uint32_t reserved = 0;
+    std::uint32_t ece_offer = 0;
   };
 };
 static_assert(sizeof(CreateRcQp) == 160 && offsetof(CreateRcQp, flags) == 128 &&
@@ -243,6 +252,21 @@ struct SetQpState {
 };
 static_assert(sizeof(SetQpState) == 184 && offsetof(SetQpState, path) == 104 &&
               offsetof(SetQpState, qkey) == 168 && offsetof(SetQpState, timeout) == 176);
+
+// Version 4, for a device with kFeatureEce.
+struct SetQpStateWithEce {
+  static constexpr Command kCommand{SetQpState::kCommand.code, SetQpState::kCommand.action, 4, 2};
+  SetQpState base = {};
+  std::uint32_t ece_options = 0;  // 0 changes nothing
+  std::uint32_t reserved = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint32_t ece_options = 0;  // in force
+    std::uint32_t reserved = 0;
+  };
+};
+static_assert(sizeof(SetQpStateWithEce) == 192 && sizeof(SetQpStateWithEce::Response) == 40);
 
 struct QueryCounters {
   static constexpr Command kCommand{0x30022, "read the counters", 1, 2};

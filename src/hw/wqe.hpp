@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -36,15 +37,21 @@ struct WqeHeader {
 
 namespace wqe {
 // In `padding`.
-using PadSlots = Bits32<4, 0>;  // trailing slots of the list that carry nothing
-using Generation = Bits32<5>;
+using PadSlots = Bits32<4, 0>;     // trailing slots of the list that carry nothing
+using Generation = Bits32<5>;      // 1 in fixed-size and memory WQEs
+using LastBytes = Bits32<31, 24>;  // that count, of the last slot of a direct list
 // In `shape`.
 using Slots = Bits32<7, 0>;
 using Oob = Bits32<10, 8>;
-using OobInList = Bits32<11>;     // the first SGE names a further descriptor, not payload
+using OobInList = Bits32<11>;  // the first SGE names a further descriptor, not payload
+using CheckReads = Bits32<12>;
+// In generation 1, the header says that there is a fence, and `send::Fence` that it waits for the
+// memory queue. If it waits for READs as well, it is a double one.
+using Fence = Bits32<13>;
+using DoubleFence = Bits32<14>;
 using DataUnit = Bits32<29, 16>;  // the path MTU, in bytes
 using CheckSequence = Bits32<30>;
-using DirectList = Bits32<31>;
+using DirectList = Bits32<31>;  // the slots hold the payload itself
 }  // namespace wqe
 
 enum class OobSize : std::uint8_t { small = 2, large = 6, extra_large = 7 };  // 8, 24 and 32 bytes
@@ -70,14 +77,24 @@ inline constexpr std::uint32_t kMaxRecvSges = 15;
 static_assert(wqe_bytes(OobSize::extra_large, kMaxSendSges) == kMaxSendWqeBytes &&
               wqe_bytes(OobSize::small, kMaxRecvSges) == kMaxRecvWqeBytes);
 
+// The size of every send WQE of a QP with fixed-size WQEs. None straddles the ring's end.
+constexpr std::uint32_t fixed_wqe_bytes(std::uint32_t slots) noexcept {
+  return std::bit_ceil(wqe_bytes(OobSize::extra_large, slots));
+}
+static_assert(fixed_wqe_bytes(1) == 64 && fixed_wqe_bytes(5) == 128 && fixed_wqe_bytes(6) == 256);
+
 enum class Opcode : std::uint8_t {
   ud_send = 0,
   ud_send_imm = 1,
   send = 2,
   send_imm = 3,
+  send_invalidate = 4,
   write = 5,
   write_imm = 6,
   read = 7,
+  // Of the memory queue.
+  register_memory = 10,
+  invalidate = 12,
 };
 
 // The first unit of an RDMA send WQE. Immediates are stored as numbers, not in wire order.
@@ -91,10 +108,13 @@ struct SendWqe {
 };
 static_assert(sizeof(SendWqe) == kUnitBytes && offsetof(SendWqe, operands) == 16);
 
-// The end of an extra-large OOB, which only a WRITE with immediate has.
+// The end of an extra-large OOB: that of a WRITE with immediate, and of every WQE of generation 1.
 struct SendWqeExtension {
-  std::uint32_t immediate;
-  std::array<std::uint32_t, 3> reserved;
+  std::uint32_t immediate;  // READ: counts READs from 1, in 16 bits
+  // What a fence waits for: all of the other send queue that comes before this PSN, or this number
+  // of a memory WQE.
+  std::uint32_t other_queue;
+  std::array<std::uint32_t, 2> reserved;
 };
 static_assert(sizeof(SendWqe) + sizeof(SendWqeExtension) == list_offset(OobSize::extra_large));
 
@@ -112,7 +132,7 @@ using FirstPsn = Bits32<31, 8>;  // the driver assigns PSNs
 struct RecvWqe {
   WqeHeader header;
   std::uint32_t read_psn;
-  std::uint32_t reserved;
+  std::uint32_t read_sequence;  // with fixed-size WQEs
 };
 static_assert(sizeof(RecvWqe) == list_offset(OobSize::small));
 

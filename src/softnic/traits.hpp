@@ -26,6 +26,10 @@ struct Traits {
   std::uint32_t send_sges = hw::kMaxSendSges + 1;
   std::uint32_t receive_sges = hw::kMaxRecvSges;
   bool has_extensions = false;
+
+  [[nodiscard]] constexpr bool has(std::uint64_t bits) const noexcept {
+    return (features & bits) == bits;
+  }
 };
 
 constexpr Traits traits_of(Profile profile) noexcept {
@@ -34,7 +38,10 @@ constexpr Traits traits_of(Profile profile) noexcept {
     case Profile::minimal: return {.oldest_versions = true, .features = 0, .receive_sges = 1};
     case Profile::full: break;
   }
-  return {.features = hw::kFeatureErrorCqes | hw::extension::kDropCounters | hw::extension::kPkeys,
+  using namespace hw::extension;
+  return {.features = hw::kFeatureErrorCqes | hw::kFeatureSequenceInWqe |
+                      hw::kFeatureRegistrationIsOob | hw::kFeaturesFixedWqes | kDropCounters |
+                      kPkeys | kAtomics | kInlineData | kWindowBinds | kInvalidateInAnyWqe,
           .max_depth = 65'536,
           .has_extensions = true};
 }

@@ -5,13 +5,14 @@
 #include <numeric>
 #include <set>
 
+#include "driver/queues/page_list.hpp"
 #include "vectors/rules.hpp"
 
 namespace manaq::test::vectors {
 namespace {
 
 using queues::Side;
-using Rings = std::array<std::vector<std::byte>, 3>;  // by queue
+using Rings = std::array<std::vector<std::byte>, 4>;  // by queue
 
 std::uint64_t length_of(const Request& request) {
   return std::transform_reduce(request.sges.begin(), request.sges.end(), std::uint64_t{0},
@@ -71,7 +72,7 @@ class Replayer {
   }
 
  private:
-  static constexpr std::array kQueues{Queue::sq, Queue::rq, Queue::rrq};
+  static constexpr std::array kQueues{Queue::sq, Queue::rq, Queue::rrq, Queue::mmq};
 
   std::deque<MemoryCq> make_cqs(const Vector& vector) {
     std::deque<MemoryCq> cqs;
@@ -86,9 +87,9 @@ class Replayer {
   bool serves_sends(Side side) { return &cq(side) == &cqs_.front(); }
   CqIndexRule& index_rule(Side side) { return index_rules_[serves_sends(side) ? 0 : 1]; }
   std::vector<std::byte>& ring(Queue queue) {
-    return queue == Queue::sq ? qp_.send : queue == Queue::rq ? qp_.receive : qp_.read;
+    return *std::array{&qp_.send, &qp_.receive, &qp_.read, &qp_.memory}[raw(queue)];
   }
-  [[nodiscard]] Rings rings() const { return {qp_.send, qp_.receive, qp_.read}; }
+  [[nodiscard]] Rings rings() const { return {qp_.send, qp_.receive, qp_.read, qp_.memory}; }
 
   void perform(const Modify& modify) {
     if (modify.state == IBV_QPS_RESET) {
@@ -110,7 +111,7 @@ class Replayer {
         if (wqe.bytes[i]) byte_of(ring(wqe.queue), wqe, i) = ~*wqe.bytes[i];
       }
     }
-    const Posted posted = post_all(post.queue, post.requests);
+    const Posted posted = post_all(post.queue, with_payloads(post));
     demand_equal("the number of requests posted", posted.count,
                  post.refused.value_or(post.requests.size()));
     demand(posted.status == PostStatus::ok ? !post.refused : post.refused.has_value(),
@@ -125,10 +126,37 @@ class Replayer {
       check_wqe(wqe, tail);
       tail += static_cast<std::uint32_t>(wqe.bytes.size());
       if (wqe.queue != Queue::sq) continue;
+      while (request != post.requests.end() && request->is_for_mmq()) ++request;
       demand(request != post.requests.end(), "there are more WQEs than requests");
       sends_.posted(length_of(*request), sends_.signalled(*request), tail / hw::kUnitBytes);
       ++request;
     }
+  }
+
+  // Has the driver write the page list of each fast registration, which its SGE then names.
+  [[nodiscard]] std::vector<Request> with_payloads(const Post& post) const {
+    std::vector<Request> requests = post.requests;
+    auto recorded = post.payloads.begin();
+    for (Request& request : requests) {
+      if (!request.registration) continue;
+      const Registration& wanted = *request.registration;
+      std::vector<std::byte> page(kPageBytes);
+      queues::PageList list(page);
+      for (const std::uint64_t address : wanted.pages) list.add(address);
+      const std::uint32_t bytes =
+          list.finish(wanted.address, wanted.length, wanted.access,
+                      static_cast<std::uint32_t>(std::countr_zero(wanted.page_bytes / kPageBytes)));
+      request.sges = {{wanted.payload_address, bytes, qp_.shape.vector_key}};
+      if (recorded == post.payloads.end()) continue;  // it is to be refused
+      demand_equal("the length of a page list", bytes, recorded->size());
+      for (std::size_t i = 0; i < bytes; ++i) {
+        if (i >= 8 * wanted.pages.size() && i < bytes - sizeof(hw::FastRegistration)) continue;
+        demand_equal(fmt::format("byte {} of a page list", i), raw(page[i]),
+                     raw((*recorded)[i].value_or(page[i])));
+      }
+      ++recorded;
+    }
+    return requests;
   }
 
   // The vendor's code refuses a post in ERR, and ours flushes it. These requests get ids of their
@@ -288,7 +316,7 @@ class Replayer {
   MemoryQp qp_;
   SendProgress sends_{qp_.shape};
   Rings allowed_;                            // what the rings may hold
-  std::array<std::uint32_t, 3> tails_ = {};  // by queue, as last rung
+  std::array<std::uint32_t, 4> tails_ = {};  // by queue, as last rung
   std::set<std::uint64_t> unrecorded_;
   std::uint64_t next_unrecorded_id_ = 0xF1A5'4ED0'0000'0000;
   // What this step found.

@@ -139,7 +139,7 @@ TEST(VectorFile, MayHaveABomAndCrlf) {
 }
 
 TEST(VectorFile, OfAnotherProfileIsNotReadFurther) {
-  EXPECT_FALSE(parse_vector(R"({"format": 1, "profile": "rc-fixed"})").supported());
+  EXPECT_FALSE(parse_vector(R"({"format": 1, "profile": "uc"})").supported());
 }
 
 TEST(VectorFile, ThatIsMalformedSaysWhereAndWhy) {

@@ -28,6 +28,7 @@ Rung summarise(std::span<const Doorbell> doorbells, Queue queue, const QpShape& 
 
 std::optional<Queue> queue_of(const Doorbell& doorbell, const QpShape& qp) {
   if (doorbell.offset == 0x000 && doorbell.id() == qp.send_id) return Queue::sq;
+  if (doorbell.offset == 0x000 && doorbell.id() == qp.send_id + 2) return Queue::mmq;
   if (doorbell.offset == 0x400 && doorbell.id() == qp.receive_id) return Queue::rq;
   if (doorbell.offset == 0x400 && doorbell.id() == qp.read_id && qp.is_rc()) return Queue::rrq;
   return {};
@@ -35,7 +36,7 @@ std::optional<Queue> queue_of(const Doorbell& doorbell, const QpShape& qp) {
 
 void check_work_doorbells(std::span<const Doorbell> rung, std::span<const Doorbell> recorded,
                           std::span<const Wqe> wqes, const QpShape& qp) {
-  for (const Queue queue : {Queue::sq, Queue::rq, Queue::rrq}) {
+  for (const Queue queue : {Queue::sq, Queue::rq, Queue::rrq, Queue::mmq}) {
     const Rung ours = summarise(rung, queue, qp);
     const Rung theirs = summarise(recorded, queue, qp);
     const auto written = std::ranges::count(wqes, queue, &Wqe::queue);
@@ -44,7 +45,7 @@ void check_work_doorbells(std::span<const Doorbell> rung, std::span<const Doorbe
            ours.tail ? "a doorbell was rung that the recording lacks" : "a doorbell is missing");
     demand_equal("a doorbell's last tail", ours.tail.value_or(0), theirs.tail);
     demand_equal("the sum of a doorbell's counts", ours.count,
-                 qp.is_rc() && queue != Queue::sq ? written : 0);
+                 qp.is_rc() && (queue == Queue::rq || queue == Queue::rrq) ? written : 0);
   }
   const Rung reads = summarise(rung, Queue::rrq, qp);
   demand(!reads.tail || reads.last_index < summarise(rung, Queue::sq, qp).last_index,

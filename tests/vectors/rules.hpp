@@ -14,7 +14,7 @@ namespace manaq::test::vectors {
 // The work queue that a doorbell names, if any.
 std::optional<Queue> queue_of(const Doorbell& doorbell, const QpShape& qp);
 
-// The doorbells of the three work queues, in a step that wrote `wqes`.
+// The doorbells of the work queues, in a step that wrote `wqes`.
 void check_work_doorbells(std::span<const Doorbell> rung, std::span<const Doorbell> recorded,
                           std::span<const Wqe> wqes, const QpShape& qp);
 

@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "hw/memory_queue.hpp"
+
 namespace manaq::test::vectors {
 namespace {
 
@@ -18,7 +20,8 @@ template <class T>
 using Names = std::initializer_list<std::pair<std::string_view, T>>;
 
 // clang-format off
-const Names<Queue> kQueues{{"sq", Queue::sq}, {"rq", Queue::rq}, {"rrq", Queue::rrq}};
+const Names<Queue> kQueues{{"sq", Queue::sq}, {"rq", Queue::rq},
+    {"rrq", Queue::rrq}, {"mmq", Queue::mmq}};
 const Names<Side> kSides{{"send", Side::send}, {"recv", Side::receive}};
 const Names<queues::Transport> kTransports{
     {"RC", queues::Transport::rc}, {"UD", queues::Transport::ud}, {"GSI", queues::Transport::gsi}};
@@ -29,7 +32,11 @@ const Names<ibv_wr_opcode> kOpcodes{
     {"SEND", IBV_WR_SEND}, {"SEND_IMM", IBV_WR_SEND_WITH_IMM}, {"SEND_INV", IBV_WR_SEND_WITH_INV},
     {"WRITE", IBV_WR_RDMA_WRITE}, {"WRITE_IMM", IBV_WR_RDMA_WRITE_WITH_IMM},
     {"READ", IBV_WR_RDMA_READ}, {"FETCH_ADD", IBV_WR_ATOMIC_FETCH_AND_ADD},
-    {"LOCAL_INV", IBV_WR_LOCAL_INV}};
+    {"LOCAL_INV", IBV_WR_LOCAL_INV}, {"REG_MR", kWrRegisterMemory}};
+const Names<unsigned> kAccess{
+    {"LOCAL_WRITE", IBV_ACCESS_LOCAL_WRITE}, {"REMOTE_WRITE", IBV_ACCESS_REMOTE_WRITE},
+    {"REMOTE_READ", IBV_ACCESS_REMOTE_READ}, {"REMOTE_ATOMIC", IBV_ACCESS_REMOTE_ATOMIC},
+    {"MW_BIND", IBV_ACCESS_MW_BIND}};
 const Names<unsigned> kSendFlags{
     {"SIGNALED", IBV_SEND_SIGNALED}, {"FENCE", IBV_SEND_FENCE}, {"SOLICITED", IBV_SEND_SOLICITED},
     {"INLINE", IBV_SEND_INLINE}};
@@ -37,7 +44,8 @@ const Names<unsigned> kCompletionFlags{
     {"GRH", IBV_WC_GRH}, {"WITH_IMM", IBV_WC_WITH_IMM}, {"WITH_INV", IBV_WC_WITH_INV}};
 const Names<ibv_wc_opcode> kCompletionOpcodes{
     {"SEND", IBV_WC_SEND}, {"RDMA_WRITE", IBV_WC_RDMA_WRITE}, {"RDMA_READ", IBV_WC_RDMA_READ},
-    {"RECV", IBV_WC_RECV}, {"RECV_RDMA_WITH_IMM", IBV_WC_RECV_RDMA_WITH_IMM}};
+    {"RECV", IBV_WC_RECV}, {"RECV_RDMA_WITH_IMM", IBV_WC_RECV_RDMA_WITH_IMM},
+    {"LOCAL_INV", IBV_WC_LOCAL_INV}, {"REG_MR", kWcRegisterMemory}};
 const Names<ibv_wc_status> kStatuses{
     {"SUCCESS", IBV_WC_SUCCESS}, {"LOC_LEN_ERR", IBV_WC_LOC_LEN_ERR},
     {"LOC_QP_OP_ERR", IBV_WC_LOC_QP_OP_ERR}, {"LOC_PROT_ERR", IBV_WC_LOC_PROT_ERR},
@@ -72,10 +80,9 @@ auto list(const Json& object, const char* key, Reader read) {
   return items;
 }
 
-unsigned flags(const Json& object, Names<unsigned> names) {
+unsigned flags(const Json& object, Names<unsigned> names, const char* key = "flags") {
   unsigned all = 0;
-  for (const unsigned flag :
-       list(object, "flags", [&](const Json& n) { return named(n, names); })) {
+  for (const unsigned flag : list(object, key, [&](const Json& n) { return named(n, names); })) {
     all |= flag;
   }
   return all;
@@ -142,21 +149,35 @@ T from_hex(const Json& hex) {
   return load<T>(bytes.data());
 }
 
+std::optional<Registration> registration(const Json& wr) {
+  if (!wr.contains("pages")) return {};
+  require(wr["pages"].size() <= hw::FastRegistration::kMaxPages, wr["pages"], "a page list");
+  return Registration{flags(wr, kAccess, "access"),
+                      number<std::uint64_t>(wr.at("iova")),
+                      number<std::uint64_t>(wr.at("length")),
+                      power_of_two(wr.at("page_size"), 4096, 1U << 31),
+                      list(wr, "pages", number<std::uint64_t>),
+                      number<std::uint64_t>(wr.at("payload_addr"))};
+}
+
 Request request(const Json& wr) {
   return {
       .fields = {.wr_id = number<std::uint64_t>(wr.at("wr_id")),
                  // Any other operation is one that the driver must refuse.
-                 .opcode = named(wr.value("opcode", Json("SEND")), kOpcodes, {IBV_WR_DRIVER1}),
+                 .opcode = named(wr.value("opcode", Json("SEND")), kOpcodes, {IBV_WR_TSO}),
                  .flags = flags(wr, kSendFlags),
                  .imm_data = swap32(optional_number(wr, "imm").value_or(0)),
                  .remote = {optional_number<std::uint64_t>(wr, "remote_addr").value_or(0),
-                            optional_number(wr, "rkey").value_or(0)},
+                            optional_number(wr, wr.contains("key") ? "key" : "rkey").value_or(0)},
                  .to = {AddressVector{optional_number<std::uint64_t>(wr, "av_addr").value_or(0)},
                         optional_number(wr, "remote_qpn").value_or(0),
                         optional_number(wr, "qkey").value_or(0)}},
-      .sges = list(wr, "sge", [](const Json& sge) {
-        return ibv_sge{number<std::uint64_t>(sge.at(0)), number(sge.at(1)), number(sge.at(2))};
-      })};
+      .sges = list(wr, "sge",
+                   [](const Json& sge) {
+                     return ibv_sge{number<std::uint64_t>(sge.at(0)), number(sge.at(1)),
+                                    number(sge.at(2))};
+                   }),
+      .registration = registration(wr)};
 }
 
 Wqe wqe(const Json& json) {
@@ -186,8 +207,12 @@ Completion completion(const Json& wc) {
 }
 
 Post post(Queue queue, const Json& json, const Json& expect) {
-  Post result{queue, list(json, "wrs", request), optional_number(expect, "bad_wr"),
-              expect.at("rc") == "ENOMEM", list(expect, "wqes", wqe)};
+  Post result{queue,
+              list(json, "wrs", request),
+              optional_number(expect, "bad_wr"),
+              expect.at("rc") == "ENOMEM",
+              list(expect, "wqes", wqe),
+              list(expect, "payloads", pattern)};
   require((expect["rc"] != 0) == result.refused.has_value(), expect["rc"], "what bad_wr implies");
   return result;
 }
@@ -209,7 +234,7 @@ decltype(Step::action) action(const Json& json, const Json& expect, const Vector
   }
   if (op == "cycle") {
     const Queue queue = named(json.at("queue"), kQueues);
-    require(queue != Queue::rrq, json["queue"], "a queue to post to");
+    require(queue == Queue::sq || queue == Queue::rq, json["queue"], "a queue to post to");
     return Cycle{queue,
                  number(json.at("count")),
                  request(json.at("wr")),
@@ -256,6 +281,7 @@ QpShape qp_shape(const Json& qp, const Json& rings) {
   };
   const queues::Transport transport = named(qp.at("type"), kTransports);
   const bool rc = transport == queues::Transport::rc;
+  const bool fixed = qp.contains("wqe_bytes");
   require(number(qp.at("qpn")) == id("rq"), qp["qpn"], "the id of the receive queue");
   return {
       .transport = transport,
@@ -271,7 +297,11 @@ QpShape qp_shape(const Json& qp, const Json& rings) {
       .max_recv_sge = number(qp.at("max_recv_sge")),
       .signal_all = qp.value("sq_sig_all", false),
       .vector_key = optional_number(qp, "dma_lkey").value_or(0),
-      .mtu = static_cast<ibv_mtu>(std::countr_zero(power_of_two(qp.at("mtu"), 256, 4096) / 128))};
+      .mtu = static_cast<ibv_mtu>(std::countr_zero(power_of_two(qp.at("mtu"), 256, 4096) / 128)),
+      .fixed_wqe_bytes = fixed ? power_of_two(qp["wqe_bytes"], 64, hw::kMaxSendWqeBytes) : 0,
+      .memory_bytes = fixed && rings.contains("mmq") ? bytes("mmq") : 0,
+      .features = {.send_with_invalidate = fixed,
+                   .registration_is_oob = qp.value("fmr_in_oob", false)}};
 }
 
 }  // namespace

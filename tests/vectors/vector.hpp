@@ -22,12 +22,26 @@ struct Malformed : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-enum class Queue : std::uint8_t { sq, rq, rrq };
+enum class Queue : std::uint8_t { sq, rq, rrq, mmq };
+
+// What a fast registration points at.
+struct Registration {
+  unsigned access;
+  std::uint64_t address;
+  std::uint64_t length;
+  std::uint32_t page_bytes;
+  std::vector<std::uint64_t> pages;
+  std::uint64_t payload_address;
+};
 
 struct Request {
   SendRequest fields;  // all but the SGEs
   std::vector<ibv_sge> sges;
+  std::optional<Registration> registration = {};
 
+  [[nodiscard]] bool is_for_mmq() const {
+    return registration || fields.opcode == IBV_WR_LOCAL_INV;
+  }
   [[nodiscard]] SendRequest send() const {
     SendRequest request = fields;
     request.sges = sges;
@@ -61,6 +75,7 @@ struct Post {
   std::optional<std::size_t> refused;
   bool no_memory;
   std::vector<Wqe> wqes;
+  std::vector<std::vector<std::optional<std::byte>>> payloads = {};
 };
 
 struct WriteCqe {
@@ -117,7 +132,9 @@ struct Vector {
   std::array<CqShape, 2> cqs;  // by side
   std::vector<Step> steps;
 
-  [[nodiscard]] bool supported() const { return profile == "rc" || profile == "ud"; }
+  [[nodiscard]] bool supported() const {
+    return profile == "rc" || profile == "rc-fixed" || profile == "ud";
+  }
 };
 
 // Both throw Malformed.

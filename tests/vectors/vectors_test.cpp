@@ -17,7 +17,8 @@ void replay_file(const fs::path& file) {
   try {
     const Vector vector = parse_vector(read_file(file));
     if (!vector.supported()) {
-      GTEST_SKIP() << file << " has the profile " << vector.profile << "; the driver has rc and ud";
+      GTEST_SKIP() << file << " has the profile " << vector.profile
+                   << "; the driver has rc, rc-fixed and ud";
     }
     if (vector.slow && !MANAQ_FAST_BUILD) {
       GTEST_SKIP() << file << " takes minutes in a sanitized or unoptimised build";

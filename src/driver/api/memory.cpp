@@ -15,7 +15,7 @@ namespace {
 template <class Memory>
 std::shared_ptr<driver::MemoryRegion> make_region(const ProtectionDomain& domain, Memory memory,
                                                   std::size_t bytes, unsigned access) {
-  driver::check_registration(bytes, access);
+  driver::check_registration(object_of(domain)->device().limits(), bytes, access);
   return std::make_shared<driver::MemoryRegion>(object_of(domain), memory, access);
 }
 

@@ -5,6 +5,7 @@ folders += {
     'device.cpp',
     'gsi.cpp',
     'memory.cpp',
+    'memory_keys.cpp',
     'queue_pair.cpp',
   ),
 }

@@ -58,6 +58,15 @@ void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   object().modify(attributes, mask);
 }
 
+ibv_ece QueuePair::ece() const noexcept { return object().ece(); }
+
+void QueuePair::set_ece(const ibv_ece& peer) { object().set_ece(peer); }
+
+std::optional<std::uint32_t> QueuePair::memory_queue_id() const noexcept {
+  if (options().memory_queue == Want::no) return std::nullopt;
+  return raw(object().memory_queue_id());
+}
+
 Posted QueuePair::post_send(std::span<const SendRequest> requests) noexcept {
   return object().queues().post_send(requests);
 }

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "hw/extensions.hpp"
+#include "hw/memory_queue.hpp"
 #include "hw/transitions.hpp"
 
 namespace manaq::driver {
@@ -90,11 +91,17 @@ Device::Link Device::query_link() const {
 Limits Device::find_limits() const noexcept {
   Limits limits = limits_of(capabilities_, link_.mtu);
   if (has_extension(hw::extension::kPkeys)) limits.max_pkeys = hw::extension::kPkeyEntries;
+  if (has_extension(hw::extension::kInlineData))
+    limits.max_inline_data = std::min(capabilities_.inline_bytes, hw::extension::kMaxInlineBytes);
+  limits.atomics = has_extension(hw::extension::kAtomics);
+  limits.send_with_invalidate = has_extension(hw::extension::kInvalidateInAnyWqe);
+  limits.memory_queue = limits.fixed_wqes = has_feature(hw::kFeaturesFixedWqes);
+  limits.out_of_order = has_extension(hw::extension::kOutOfOrder) && has_feature(hw::kFeatureEce);
+  if (limits.memory_queue) {
+    limits.max_fast_reg_pages = hw::FastRegistration::kMaxPages;
+    if (has_extension(hw::extension::kWindowBinds)) limits.max_mw = capabilities_.windows;
+  }
   return limits;
-}
-
-bool Device::has_error_cqes() const noexcept {
-  return (capabilities_.features & hw::kFeatureErrorCqes) != 0;
 }
 
 hw::AdapterHandle Device::create_adapter() const {

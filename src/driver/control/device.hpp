@@ -45,10 +45,13 @@ class Device : Pinned {
   [[nodiscard]] const hw::GetCapabilities::Response& capabilities() const noexcept {
     return capabilities_;
   }
-  [[nodiscard]] bool has_error_cqes() const noexcept;
+  [[nodiscard]] bool has_feature(std::uint64_t bits) const noexcept {
+    return (capabilities_.features & bits) == bits;
+  }
+  [[nodiscard]] bool has_error_cqes() const noexcept { return has_feature(hw::kFeatureErrorCqes); }
   // `feature` is one of hw/extensions.hpp.
   [[nodiscard]] bool has_extension(std::uint64_t feature) const noexcept {
-    return function_.has_extensions() && (capabilities_.features & feature) != 0;
+    return function_.has_extensions() && has_feature(feature);
   }
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }

@@ -4,27 +4,16 @@
 
 #include "base/fail.hpp"
 #include "driver/control/region.hpp"
+#include "driver/queues/rights.hpp"
 
 namespace manaq::driver {
 namespace {
-
-constexpr unsigned kKnownAccess =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 
 // Verbs lets a device ignore these.
 constexpr unsigned kOptionalAccess = IBV_ACCESS_OPTIONAL_RANGE;
 
 bus::DmaAccess dma_access(unsigned access) noexcept {
   return (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? bus::DmaAccess::read_write : bus::DmaAccess::read;
-}
-
-std::uint32_t rights_of(unsigned access) noexcept {
-  const auto right = [&](unsigned flag, hw::Right value) {
-    return (access & flag) != 0 ? unsigned{value} : 0U;
-  };
-  return hw::local_read | right(IBV_ACCESS_LOCAL_WRITE, hw::local_write) |
-         right(IBV_ACCESS_REMOTE_READ, hw::remote_read) |
-         right(IBV_ACCESS_REMOTE_WRITE, hw::remote_write);
 }
 
 }  // namespace
@@ -50,22 +39,30 @@ std::uint32_t ProtectionDomain::bus_address_key() {
   return bus_address_key_;
 }
 
-void check_registration(std::size_t bytes, unsigned access) {
-  const std::string action(hw::CreateMr::kCommand.action);
+void check_registration(const Limits& limits, std::size_t bytes, unsigned access) {
+  constexpr const char* kAction = "register memory";
   constexpr std::size_t kMaxBytes = std::size_t{1} << 43;  // 2^31 small pages
   if (bytes == 0 || bytes > kMaxBytes) {
-    fail_invalid({.action = action,
+    fail_invalid({.action = kAction,
                   .cause = fmt::format("{} bytes are not between 1 and {}", bytes, kMaxBytes)});
   }
-  if (const unsigned other = access & ~(kKnownAccess | kOptionalAccess); other != 0) {
+  unsigned known = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  if (limits.atomics) known |= IBV_ACCESS_REMOTE_ATOMIC;
+  if (limits.max_mw != 0) known |= IBV_ACCESS_MW_BIND;
+  if (const unsigned other = access & ~(known | kOptionalAccess); other != 0) {
     throw Error(std::errc::operation_not_supported,
-                {.action = action,
+                {.action = kAction,
                  .cause = fmt::format("the device lacks the access flags {:#x}", other),
-                 .remedy = "use only LOCAL_WRITE, REMOTE_WRITE and REMOTE_READ"});
+                 .remedy = "use only LOCAL_WRITE, REMOTE_WRITE and REMOTE_READ, and REMOTE_ATOMIC "
+                           "and MW_BIND where Device::limits() has them"});
   }
   if ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     fail_invalid(
-        {.action = action, .cause = "IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE"});
+        {.action = kAction, .cause = "IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE"});
+  }
+  if ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    fail_invalid(
+        {.action = kAction, .cause = "IBV_ACCESS_REMOTE_ATOMIC needs IBV_ACCESS_LOCAL_WRITE"});
   }
 }
 
@@ -74,6 +71,7 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<s
     : domain_(std::move(domain)),
       memory_(domain_->device().function().bus(), memory, dma_access(access)),
       bytes_(memory),
+      access_(access),
       created_(create(access)) {}
 
 MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes,
@@ -81,6 +79,7 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t
     : domain_(std::move(domain)),
       memory_(domain_->device().function().bus(), bytes, dma_access(access)),
       bytes_(memory_.bytes().first(bytes)),
+      access_(access),
       created_(create(access)) {}
 
 hw::CreateMr::Response MemoryRegion::create(unsigned access) const {
@@ -89,7 +88,7 @@ hw::CreateMr::Response MemoryRegion::create(unsigned access) const {
   const auto created = function.channel().call(hw::CreateMr{.pd = domain_->handle(),
                                                             .region = region.handle(),
                                                             .address = address_of(bytes_.data()),
-                                                            .rights = rights_of(access)});
+                                                            .rights = queues::rights_of(access)});
   region.taken_over();
   return created;
 }

@@ -40,6 +40,9 @@ class MemoryRegion : Pinned {
   MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes, unsigned access);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
+  [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
+  [[nodiscard]] unsigned access() const noexcept { return access_; }
   [[nodiscard]] std::uint32_t lkey() const noexcept { return created_.lkey; }
   [[nodiscard]] std::uint32_t rkey() const noexcept { return created_.rkey; }
 
@@ -50,11 +53,12 @@ class MemoryRegion : Pinned {
   Quota::Share share_{domain_->device().quotas().mrs};
   DmaMemory memory_;
   std::span<std::byte> bytes_;
+  unsigned access_;
   hw::CreateMr::Response created_;
   Held<hw::DestroyMr> held_{domain_->device().function(), {.mr = created_.mr}};
 };
 
 // Throws Error unless a region of this size and access can exist.
-void check_registration(std::size_t bytes, unsigned access);
+void check_registration(const Limits& limits, std::size_t bytes, unsigned access);
 
 }  // namespace manaq::driver

@@ -10,21 +10,6 @@
 #include "driver/control/region.hpp"
 
 namespace manaq::driver {
-namespace {
-
-constexpr const char* kCreate = "create a queue pair";
-
-// Returns the true size: a queue holds at least one request, of at least one SGE.
-std::uint32_t within(std::string_view name, std::uint32_t asked, std::uint32_t limit) {
-  if (asked > limit) {
-    fail_invalid({.action = kCreate,
-                  .cause = fmt::format("{} is {}; the device's limit is {}", name, asked, limit),
-                  .remedy = "size it by Device::limits()"});
-  }
-  return std::max(asked, 1U);
-}
-
-}  // namespace
 
 QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
                      std::shared_ptr<CompletionQueue> send_cq,
@@ -40,7 +25,7 @@ QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
       created_(create()) {
   if (role == Role::gsi_sender) return;
   context().at_home([this] {
-    require_working_cqs(kCreate);
+    require_working_cqs(kCreateQp);
     attached_.emplace(*this);
   });
 }
@@ -73,25 +58,15 @@ hw::QpKind QueuePair::kind() const noexcept {
 }
 
 QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
-  if (options.type != IBV_QPT_RC && options.type != IBV_QPT_UD) {
-    throw Error(std::errc::operation_not_supported,
-                {.action = kCreate,
-                 .cause = fmt::format("its type is {}, and there are only RC and UD",
-                                      static_cast<int>(options.type))});
-  }
   if (&send_cq_->context() != &recv_cq_->context()) {
     fail_invalid(
-        {.action = kCreate, .cause = "its completion queues belong to different contexts"});
+        {.action = kCreateQp, .cause = "its completion queues belong to different contexts"});
   }
   if (&send_cq_->context().device() != &device()) {
-    fail_invalid({.action = kCreate,
+    fail_invalid({.action = kCreateQp,
                   .cause = "its domain and its completion queues belong to different devices"});
   }
-  const Limits& limits = device().limits();
-  options.max_send_wr = within("max_send_wr", options.max_send_wr, limits.max_qp_wr);
-  options.max_recv_wr = within("max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
-  options.max_send_sge = within("max_send_sge", options.max_send_sge, limits.max_send_sge);
-  options.max_recv_sge = within("max_recv_sge", options.max_recv_sge, limits.max_recv_sge);
+  options = granted(options, device().limits());
   if (role_ == Role::gsi_receiver) options.max_send_wr = 0;
   return options;
 }
@@ -109,21 +84,34 @@ QueuePair::Created QueuePair::create() {
   const hw::QpLimits limits{options_.max_send_wr, options_.max_recv_wr, options_.max_send_sge,
                             options_.max_recv_sge};
   const Created created = is_rc() ? create_rc(parents, limits) : create_ud(parents, limits);
-  for (const hw::QueueId id : created.ids) require_id_fits(id, hw::doorbell::Queue::kMax, kCreate);
+  for (const hw::QueueId id : created.ids)
+    require_id_fits(id, hw::doorbell::Queue::kMax, kCreateQp);
   return created;
 }
 
+std::uint64_t QueuePair::rc_flags() const noexcept {
+  using Request = hw::CreateRcQp;
+  std::uint64_t flags = options_.memory_queue == Want::no ? Request::kNoMemoryQueue : 0;
+  if (options_.out_of_order != Want::no) flags |= hw::extension::kOutOfOrder;
+  if (options_.fixed_wqes == Want::no) return flags;
+  if (device().has_feature(hw::kFeatureSequenceInWqe)) flags |= Request::kSequenceInWqe;
+  return flags | Request::kFixedWqes;
+}
+
 QueuePair::Created QueuePair::create_rc(const hw::QpParents& parents, const hw::QpLimits& limits) {
-  constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
   Function& function = device().function();
   hw::CreateRcQp request{
-      .parents = parents, .doorbell_page = context().page_id(), .limits = limits};
+      .parents = parents,
+      .flags = rc_flags(),
+      .doorbell_page = context().page_id(),
+      .limits = limits,
+      .fixed_wqe_units = static_cast<std::uint8_t>(fixed_wqe_bytes(options_) / hw::kUnitBytes)};
   std::array<std::optional<Region>, hw::rc_queues> regions;
-  for (const hw::RcQueue queue : kQueues) {
+  for (std::size_t queue = 0; queue < regions.size(); ++queue) {
+    const std::span<std::byte> memory = rings_.region(static_cast<hw::RcQueue>(queue));
+    if (memory.empty()) continue;
     request.regions[queue] =
-        regions[queue]
-            .emplace(function, rings_.memory(), rings_.region(queue), Region::Use::ring)
-            .handle();
+        regions[queue].emplace(function, rings_.memory(), memory, Region::Use::ring).handle();
   }
   const auto response = device().rnic().call(request);
   for (std::optional<Region>& region : regions) {
@@ -133,7 +121,9 @@ QueuePair::Created QueuePair::create_rc(const hw::QpParents& parents, const hw::
       function, hw::DestroyRcQp{.adapter = parents.adapter, .qp = response.qp},
       device().rnic().id());
   Created created{response.qp, response.ids};
-  created.ids[hw::rc_memory] = {};  // meaningless without that queue
+  if (options_.memory_queue == Want::no) created.ids[hw::rc_memory] = {};  // it means nothing
+  negotiation_ = Negotiation(options_.out_of_order, response.ece_offer);
+  options_.out_of_order = negotiation_.want();
   return created;
 }
 
@@ -176,12 +166,23 @@ queues::QueuePairLayout QueuePair::layout() const {
       .max_recv_wr = options_.max_recv_wr,
       .max_send_sge = options_.max_send_sge,
       .max_recv_sge = options_.max_recv_sge,
-      .signal_all = options_.sq_sig_all};
+      .signal_all = options_.sq_sig_all,
+      .max_inline_bytes = options_.max_inline_data};
   if (is_rc()) {
     layout.read = ring(hw::rc_read);
     layout.max_read_sge = device().limits().max_recv_sge;
-    layout.rollback = reinterpret_cast<hw::Rollback*>(
-        rings_.region(hw::rc_send).last(sizeof(hw::Rollback)).data());
+    layout.fixed_wqe_bytes = fixed_wqe_bytes(options_);
+    if (layout.fixed_wqe_bytes == 0) {
+      layout.rollback = reinterpret_cast<hw::Rollback*>(
+          rings_.region(hw::rc_send).last(sizeof(hw::Rollback)).data());
+    }
+    if (options_.memory_queue != Want::no) layout.memory = ring(hw::rc_memory);
+    const Limits& limits = device().limits();
+    layout.features = {
+        .atomics = limits.atomics,
+        .send_with_invalidate = limits.send_with_invalidate || layout.fixed_wqe_bytes != 0,
+        .window_binds = limits.max_mw != 0,
+        .registration_is_oob = device().has_feature(hw::kFeatureRegistrationIsOob)};
     layout.error_cqes = device().has_error_cqes();
   } else {
     if (role_ != Role::ordinary) layout.transport = queues::Transport::gsi;
@@ -201,6 +202,15 @@ void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   send(command_for({number(), kind(), current_state(), attributes, mask}, device()));
 }
 
+void QueuePair::set_ece(const ibv_ece& peer) {
+  if (negotiation_.want() == Want::no) return;
+  if (const ibv_qp_state state = current_state(); state != IBV_QPS_RESET && state != IBV_QPS_INIT) {
+    fail_invalid({.action = fmt::format("set the ECE options of QP {}", number()),
+                  .cause = "they are fixed from RTR on"});
+  }
+  negotiation_.hear(peer);
+}
+
 void QueuePair::bring_up(const ibv_qp_attr& attributes) {
   const ibv_qp_state from = attached_ ? current_state() : IBV_QPS_RESET;
   for (const hw::SetQpState& command :
@@ -214,7 +224,17 @@ void QueuePair::send(hw::SetQpState command) {
   command.qp = created_.handle;
   if (attached_ && to == IBV_QPS_INIT)
     context().at_home([this] { require_working_cqs(hw::SetQpState::kCommand.action); });
-  device().rnic().call(command);
+  const std::uint32_t ece_options = to == IBV_QPS_RTR ? negotiation_.outcome() : 0;
+  if (ece_options != 0) {
+    device().rnic().call(hw::SetQpStateWithEce{.base = command, .ece_options = ece_options});
+  } else {
+    device().rnic().call(command);
+  }
+  if (to == IBV_QPS_RTR) options_.out_of_order = ece_options != 0 ? Want::required : Want::no;
+  if (to == IBV_QPS_RESET) {
+    negotiation_.forget();
+    options_.out_of_order = negotiation_.want();
+  }
   if (!attached_) return;
 
   // A failure from before the RESET must not be taken for one after it.

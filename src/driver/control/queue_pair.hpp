@@ -9,6 +9,7 @@
 #include "base/pinned.hpp"
 #include "driver/control/completion_queue.hpp"
 #include "driver/control/memory.hpp"
+#include "driver/control/queue_pair_options.hpp"
 #include "driver/control/queue_pair_rings.hpp"
 #include "driver/queues/queue_pair.hpp"
 #include "hw/transitions.hpp"
@@ -36,10 +37,13 @@ class QueuePair : Pinned {
   // From RESET or INIT to RTS.
   void bring_up(const ibv_qp_attr& attributes);
   void adopt();
+  [[nodiscard]] ibv_ece ece() const noexcept { return negotiation_.word(); }
+  void set_ece(const ibv_ece& peer);
 
   [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return raw(created_.ids[hw::rc_receive]); }
+  [[nodiscard]] hw::QueueId memory_queue_id() const noexcept { return created_.ids[hw::rc_memory]; }
   // From any thread, as `modify` is.
   [[nodiscard]] ibv_qp_state current_state();
   [[nodiscard]] queues::QueuePair& queues() noexcept { return attached_->queues; }
@@ -64,6 +68,7 @@ class QueuePair : Pinned {
   [[nodiscard]] hw::QpKind kind() const noexcept;
   [[nodiscard]] QueuePairOptions checked(QueuePairOptions options) const;
   void require_working_cqs(std::string_view action) const;
+  [[nodiscard]] std::uint64_t rc_flags() const noexcept;
   [[nodiscard]] Created create();
   [[nodiscard]] Created create_rc(const hw::QpParents& parents, const hw::QpLimits& limits);
   [[nodiscard]] Created create_ud(const hw::QpParents& parents, const hw::QpLimits& limits);
@@ -75,6 +80,7 @@ class QueuePair : Pinned {
   std::shared_ptr<CompletionQueue> recv_cq_;
   Role role_;
   QueuePairOptions options_;
+  Negotiation negotiation_;
   Quota::Share share_;
   QueuePairRings rings_;
   std::variant<std::monostate, Held<hw::DestroyRcQp>, Held<hw::DestroyUdQp>> held_;

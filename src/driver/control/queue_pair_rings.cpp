@@ -4,6 +4,9 @@
 #include <bit>
 #include <numeric>
 
+#include "driver/control/queue_pair_options.hpp"
+#include "hw/memory_queue.hpp"
+
 namespace manaq::driver {
 namespace {
 
@@ -29,11 +32,15 @@ QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,
   Sizes sizes{};
   // The further slot is a WRITE's immediate, or a datagram's address vector.
   if (options.max_send_wr != 0)
-    sizes[hw::rc_send] =
-        ring_for(options.max_send_wr, hw::OobSize::large, options.max_send_sge + 1);
+    sizes[hw::rc_send] = ring_for(options.max_send_wr, hw::OobSize::large, send_slots(options) + 1);
   sizes[hw::rc_receive] = ring_for(options.max_recv_wr, hw::OobSize::small, options.max_recv_sge);
   if (options.type == IBV_QPT_RC) {
-    sizes[hw::rc_send] += sizeof(hw::Rollback);
+    const auto ring_of = [&](std::uint32_t wqe_bytes) {
+      return std::bit_ceil(std::max(options.max_send_wr * wqe_bytes, hw::kMinRingBytes));
+    };
+    sizes[hw::rc_send] = options.fixed_wqes != Want::no ? ring_of(fixed_wqe_bytes(options))
+                                                        : sizes[hw::rc_send] + sizeof(hw::Rollback);
+    if (options.memory_queue != Want::no) sizes[hw::rc_memory] = ring_of(hw::kMemoryWqeBytes);
     sizes[hw::rc_respond] = hw::kMinRingBytes;
     sizes[hw::rc_read] = ring_for(options.max_send_wr, hw::OobSize::small,
                                   std::min(options.max_send_sge, limits.max_recv_sge));

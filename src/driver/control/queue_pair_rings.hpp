@@ -18,7 +18,8 @@ class QueuePairRings {
 
   [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
   [[nodiscard]] std::span<std::byte> ring(hw::RcQueue queue) const noexcept;
-  // The ring, and after an RC send ring its rollback block.
+  // The ring, and after an RC send ring of variable WQEs its rollback block. Empty for a queue
+  // that the queue pair lacks.
   [[nodiscard]] std::span<std::byte> region(hw::RcQueue queue) const noexcept;
 
  private:

@@ -10,6 +10,14 @@ namespace manaq::queues {
 
 enum class Transport : std::uint8_t { rc, ud, gsi };
 
+// What the device lets an RC queue pair post, beyond the plain requests.
+struct RcFeatures {
+  bool atomics = false;
+  bool send_with_invalidate = false;
+  bool window_binds = false;
+  bool registration_is_oob = false;
+};
+
 // All that the hot path needs from a control plane to drive a queue pair.
 struct QueuePairLayout {
   Transport transport = Transport::rc;
@@ -21,12 +29,17 @@ struct QueuePairLayout {
   std::uint32_t max_send_sge = 0;
   std::uint32_t max_recv_sge = 0;
   bool signal_all = false;
+  std::uint32_t max_inline_bytes = 0;
 
   // RC only.
   Ring read = {};
   std::uint32_t max_read_sge = 0;
-  hw::Rollback* rollback = nullptr;
-  bool error_cqes = true;  // whether the device ends each side of a failed QP with a CQE
+  hw::Rollback* rollback = nullptr;  // none with fixed-size WQEs
+  bool error_cqes = true;            // whether the device ends each side of a failed QP with a CQE
+  // If not 0, the send ring has room for `max_send_wr` WQEs of this size.
+  std::uint32_t fixed_wqe_bytes = 0;
+  Ring memory = {};  // only with fixed-size WQEs, and as deep
+  RcFeatures features = {};
 
   // UD only: the key under which the device reads address vectors.
   std::uint32_t vector_key = 0;

@@ -4,8 +4,9 @@ folders += {
     'queue_pair.cpp',
     'receive_queue.cpp',
     'routes.cpp',
-    'send_batch.cpp',
+    'send_fixed.cpp',
     'send_queue.cpp',
+    'send_variable.cpp',
     'status.cpp',
   ),
 }

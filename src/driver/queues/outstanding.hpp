@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/pinned.hpp"
@@ -62,9 +63,13 @@ class Outstanding : Pinned {
     return {requests.size(), PostStatus::ok};
   }
 
+  // A request has failed that may not be the oldest. It gets `fault` when its turn comes.
+  void blame(const Request* request, hw::Fault fault) noexcept { culprit_ = {request, fault}; }
+
   // Completes the oldest request with `fault`. The device is done with the rest.
   void fail_oldest(hw::Fault fault, Completions& out) noexcept {
     device_newest_ = retired_ = oldest();
+    if (retired_ == culprit_.request) fault = std::exchange(culprit_, {}).fault;
     *out.next++ = failure(retired_->wr_id, qp_number_, fault);
   }
 
@@ -77,14 +82,21 @@ class Outstanding : Pinned {
   void reset() noexcept {
     retired_ = newest_ = device_newest_ = slots_.data();
     *retired_ = Request{.next = retired_->next};
+    culprit_ = {};
   }
 
  private:
+  struct Culprit {
+    const Request* request = nullptr;
+    hw::Fault fault = hw::Fault::none;
+  };
+
   Request* device_newest_ = nullptr;
   Request* retired_ = nullptr;
   Request* newest_ = nullptr;
   std::vector<Request> slots_;
   std::uint32_t qp_number_;
+  Culprit culprit_;
 };
 
 }  // namespace manaq::queues

@@ -30,7 +30,7 @@ class QueuePair : Pinned {
   Posted post_send(std::span<const SendRequest> requests) noexcept {
     if (state_ != IBV_QPS_RTS) [[unlikely]]
       return post_send_unready(requests);
-    return send_.is_rc() ? send_.post_rc(requests) : send_.post_ud(requests);
+    return send_.post(requests);
   }
 
   Posted post_recv(std::span<const RecvRequest> requests) noexcept {
@@ -39,6 +39,9 @@ class QueuePair : Pinned {
     }
     return receive_.post(requests);
   }
+
+  // From now on, the newest send that each CQE retires completes even if it is unsignalled.
+  void report_progress() noexcept { send_.report_progress(); }
 
   void set_mtu(ibv_mtu mtu) noexcept { send_.set_mtu(mtu_bytes(mtu)); }
   // The device has accepted this state. `sq_psn` counts on the way from RTR to RTS.

@@ -21,6 +21,9 @@ namespace manaq::queues {
 // The device reports no single request. A CQE says that everything through some PSN is done, and
 // `note` takes that down; `retire` then hands out the completions, over as many polls
 // as it takes.
+//
+// A request of the memory queue has no PSN. It borrows the next one, whose send waits for it, until
+// a CQE of its own says that it is done; then it takes the one before. So all retire in one order.
 class SendQueue {
  public:
   struct Request {
@@ -32,6 +35,10 @@ class SendQueue {
     std::uint32_t length = 0;
     std::uint32_t end = 0;       // of its WQE
     std::uint32_t read_end = 0;  // of the read queue's WQEs up to here
+    // Only of a request of the memory queue.
+    Psn number = {};
+    bool fenced = false;
+    bool noted = false;  // as done
   };
 
   explicit SendQueue(const QueuePairLayout& layout);
@@ -40,8 +47,14 @@ class SendQueue {
   void start(Psn first) noexcept;
   void reset() noexcept;
 
-  Posted post_rc(std::span<const SendRequest> requests) noexcept;
-  Posted post_ud(std::span<const SendRequest> requests) noexcept;
+  Posted post(std::span<const SendRequest> requests) noexcept {
+    if (format_ == Format::variable) [[likely]]
+      return post_variable(requests);
+    return format_ == Format::datagram ? post_datagrams(requests) : post_fixed(requests);
+  }
+
+  // From now on, the newest request that each CQE retires completes even if it is unsignalled.
+  void report_progress() noexcept { reports_progress_ = true; }
 
   void note(const hw::Cqe& cqe) noexcept {
     if (hw::cqe::Type::of(cqe.kind) != raw(hw::CqeType::acknowledged)) {
@@ -81,6 +94,19 @@ class SendQueue {
 
  private:
   class Batch;
+  class VariableBatch;
+  class FixedBatch;
+  enum class Format : std::uint8_t { variable, fixed, datagram };
+
+  struct MemoryQueue {
+    std::uint32_t tail = 0;
+    std::uint32_t rung = 0;
+    Psn next_number{1};
+  };
+
+  Posted post_variable(std::span<const SendRequest> requests) noexcept;
+  Posted post_datagrams(std::span<const SendRequest> requests) noexcept;
+  Posted post_fixed(std::span<const SendRequest> requests) noexcept;
 
   // A PSN that is stale, or that was never posted, says nothing.
   void note_done_before(Psn psn) noexcept {
@@ -88,6 +114,11 @@ class SendQueue {
   }
   void note_other(const hw::Cqe& cqe) noexcept;
   void note_datagram_sent(const hw::Cqe& cqe) noexcept;
+  void note_error(const hw::Cqe& cqe) noexcept;
+  // Takes down that the memory requests are done, oldest first, for as long as `is_done` says so.
+  // Returns the first that is not.
+  template <class Predicate>
+  const Request* note_memory_done(Predicate is_done) noexcept;
 
   WqeRing ring_;
   Psn next_psn_;
@@ -101,7 +132,9 @@ class SendQueue {
   bus::DoorbellPage page_;
   hw::Rollback* rollback_;
   hw::Fault failure_ = hw::Fault::none;  // of the oldest request that is not done
+  Format format_;
   bool is_gsi_;
+  bool reports_progress_ = false;
   std::uint32_t max_sges_;
   std::uint64_t doorbells_ = 0;
 
@@ -112,15 +145,31 @@ class SendQueue {
   std::uint32_t max_psns_;  // in flight
   std::uint32_t vector_key_;
   std::uint64_t read_doorbells_ = 0;
+
+  std::uint32_t max_inline_bytes_;
+  RcFeatures features_;
+  std::uint32_t fixed_bytes_;
+  std::uint32_t fixed_slots_;
+  std::uint16_t next_read_number_ = 1;
+  unsigned fence_for_memory_ = 0;  // IBV_SEND_FENCE, if the newest request is a memory request
+  WqeRing memory_ring_;
+  MemoryQueue memory_;
+  hw::Rollback unread_rollback_;  // stands in where the device has none
 };
 
 inline void SendQueue::retire(Completions& out) noexcept {
   const Psn undone = undone_;
   const std::uint32_t qp_number = requests_.qp_number();
   Request* done = requests_.retired();
-  while (done != requests_.device_newest() && done->next->last_psn < undone) {
+  const auto has_more = [&] {
+    return done != requests_.device_newest() && done->next->last_psn < undone;
+  };
+  while (has_more()) {
     done = done->next;
-    if (done->signalled == 0) continue;
+    if (done->signalled == 0) {
+      while (done->signalled == 0 && has_more()) done = done->next;
+      if (done->signalled == 0 && !reports_progress_) break;
+    }
     ibv_wc& completion = *out.next++;
     completion.wr_id = done->wr_id;
     completion.status = IBV_WC_SUCCESS;

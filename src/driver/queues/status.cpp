@@ -73,9 +73,18 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {0x215, 0x215, IBV_WC_LOC_QP_OP_ERR, "the queue pair cannot do this: is max_rd_atomic 0?"},
     {0x216, 0x217, IBV_WC_LOC_QP_OP_ERR, "the device refuses the request's length or MTU"},
     {0x218, 0x218, IBV_WC_FATAL_ERR, kInternal},
-    {0x220, 0x227, IBV_WC_LOC_PROT_ERR, "the device refuses a memory-management request"},
+    {0x220, 0x221, IBV_WC_LOC_PROT_ERR, "the key is not that of a fast region or a window"},
+    {0x222, 0x222, IBV_WC_LOC_PROT_ERR,
+     "the key to invalidate is not the latest, or the region to register is still valid"},
+    {0x223, 0x223, IBV_WC_LOC_PROT_ERR, "the key belongs to another domain"},
+    {0x224, 0x224, IBV_WC_LOC_PROT_ERR, "the region may not be given those rights, or invalidated"},
+    {0x225, 0x226, IBV_WC_LOC_PROT_ERR, "the pages do not fit the region, or its length"},
+    {0x227, 0x227, IBV_WC_LOC_PROT_ERR, "the device refuses a memory-management request"},
     {raw(hw::extension::kBadResponse), raw(hw::extension::kBadResponse), IBV_WC_BAD_RESP_ERR,
      "the peer answered with the wrong kind of response"},
+    {raw(hw::extension::kBadBind), raw(hw::extension::kBadBind), IBV_WC_MW_BIND_ERR,
+     "the window is still bound, or its region lacks the range, IBV_ACCESS_MW_BIND or the right to "
+     "write"},
     {raw(kNoSender), raw(kNoSender), IBV_WC_LOC_QP_OP_ERR,
      "no queue pair could be made to send with this P_Key"},
     {raw(kCqOverflow), raw(kCqOverflow), IBV_WC_FATAL_ERR,
@@ -120,12 +129,15 @@ std::string_view describe(PostStatus status) noexcept {
     case PostStatus::queue_full: return "the queue is full";
     case PostStatus::wrong_state:
       return "the queue pair is not ready: sends need RTS, receives INIT";
-    case PostStatus::bad_opcode: return "this kind of queue pair has no such operation";
-    case PostStatus::bad_flags: return "the flags are not among SIGNALED, FENCE and SOLICITED";
+    case PostStatus::bad_opcode: return "this queue pair or its device has no such operation";
+    case PostStatus::bad_flags:
+      return "a flag is unknown, or is INLINE where max_inline_data is 0 or no data is sent";
     case PostStatus::too_many_sges: return "the request has more SGEs than its queue allows";
     case PostStatus::message_too_long:
       return "the message is longer than 16 MiB or, on UD, the MTU";
     case PostStatus::bad_destination: return "the datagram has no address handle, or no valid QPN";
+    case PostStatus::bad_length:
+      return "inline data must fit max_inline_data, an atomic takes 8 bytes, and a bind one SGE";
   }
   return "unknown status";
 }

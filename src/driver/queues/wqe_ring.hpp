@@ -2,10 +2,12 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "base/bytes.hpp"
@@ -14,8 +16,17 @@
 
 namespace manaq::queues {
 
+using Slot = std::array<std::uint64_t, 2>;
+
+inline void copy_sge(const ibv_sge& sge, Slot& slot) noexcept {
+  static_assert(offsetof(ibv_sge, length) == 8 && offsetof(ibv_sge, lkey) == 12);
+  const auto length_and_key = load<std::uint64_t>(bytes_of(sge).data() + 8);
+  slot[0] = sge.addr;
+  slot[1] = std::rotl(length_and_key, 32);
+}
+
 // The bytes of a work queue. A position counts bytes since RESET, modulo 2^32, and is masked on
-// use. Nothing that is written here is larger than a unit, so nothing straddles the ring's end.
+// use. No part is larger than a unit, so none straddles the ring's end.
 class WqeRing {
  public:
   explicit WqeRing(Ring ring) noexcept
@@ -24,6 +35,8 @@ class WqeRing {
         id_(ring.id) {}
 
   [[nodiscard]] hw::QueueId id() const noexcept { return id_; }
+
+  [[nodiscard]] bool exists() const noexcept { return base_ != nullptr; }
 
   // Whether the bytes up to `end` can be written while the device still owns those from `start`.
   [[nodiscard]] bool holds(std::uint32_t start, std::uint32_t end) const noexcept {
@@ -37,11 +50,20 @@ class WqeRing {
   }
 
   void write_sge(std::uint32_t position, const ibv_sge& sge) const noexcept {
-    static_assert(offsetof(ibv_sge, length) == 8 && offsetof(ibv_sge, lkey) == 12);
-    const auto length_and_key = load<std::uint64_t>(bytes_of(sge).data() + 8);
-    auto& words = at<std::array<std::uint64_t, 2>>(position);
-    words[0] = sge.addr;
-    words[1] = std::rotl(length_and_key, 32);
+    copy_sge(sge, at<Slot>(position));
+  }
+
+  // Copies what the SGEs name in this process.
+  void write_data(std::uint32_t position, std::span<const ibv_sge> sges) const noexcept {
+    for (const ibv_sge& sge : sges) {
+      if (sge.length == 0) continue;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes inline data so
+      const auto* from = reinterpret_cast<const std::byte*>(sge.addr);
+      const std::uint32_t before_end = std::min(sge.length, mask_ + 1 - (position & mask_));
+      std::memcpy(base_ + (position & mask_), from, before_end);
+      if (before_end != sge.length) std::memcpy(base_, from + before_end, sge.length - before_end);
+      position += sge.length;
+    }
   }
 
   void write_list(std::uint32_t position, std::span<const ibv_sge> sges) const noexcept {

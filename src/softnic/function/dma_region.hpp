@@ -43,12 +43,13 @@ class DmaRegion : Pinned {
   // Of memory, if it lies in one piece here; else null.
   [[nodiscard]] std::byte* direct() const noexcept { return direct_; }
 
+  [[nodiscard]] std::uint64_t bus_address(std::uint64_t offset) const noexcept;
+
   // The way for memory in any shape. False on a page that is not mapped.
   [[nodiscard]] bool read(std::uint64_t offset, std::span<std::byte> to) const noexcept;
   [[nodiscard]] bool write(std::uint64_t offset, std::span<const std::byte> from) const noexcept;
 
  private:
-  [[nodiscard]] std::uint64_t bus_address(std::uint64_t offset) const noexcept;
   template <class Visitor>
   bool for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit,
                       Visitor visit) const;

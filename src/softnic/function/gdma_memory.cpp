@@ -23,6 +23,21 @@ hw::Status add_pages(DmaRegion& region, std::span<const std::byte> list) {
   return region.pages_missing() == 0 ? hw::Status::ok : hw::Status::more_pages;
 }
 
+std::shared_ptr<Grant> grant_for(const hw::CreateMr& request,
+                                 std::shared_ptr<const ProtectionDomain> domain,
+                                 const Traits& traits) {
+  if (request.type == hw::MrType::window_type_1 || request.type == hw::MrType::window_type_2) {
+    require(traits.has(hw::extension::kWindowBinds), "the adapter has no windows");
+    return std::make_shared<Grant>(request.type, std::move(domain), 0);
+  }
+  require(request.type == hw::MrType::fast && traits.has(hw::kFeaturesFixedWqes),
+          "no such type of MR");
+  const auto pages = static_cast<std::uint32_t>(raw(request.region) >> 32);
+  require(request.region == hw::fast_pages_field(pages) && pages <= hw::FastRegistration::kMaxPages,
+          "a fast region has a page size, or too many pages");
+  return std::make_shared<Grant>(request.type, std::move(domain), pages);
+}
+
 // An MR that is in the key table for as long as it lives.
 class KeyedRegion : public MemoryRegion, Pinned {
  public:
@@ -89,8 +104,9 @@ hw::CreateMr::Response Gdma::run(const hw::CreateMr& request) {
     require(region.domain->allows_bus_addresses, "the domain allows no MR of bus addresses");
     region.rights = hw::local_read | hw::local_write;
     region.bytes = DmaSpace::kBytes;
+  } else if (request.type != hw::MrType::virtual_addresses) {
+    region.grant = grant_for(request, std::move(region.domain), adapter_.traits);
   } else {
-    require(request.type == hw::MrType::virtual_addresses, "no such type of MR");
     region.pages = unused_region(request.region);
     region.rights = request.rights | hw::local_read;
     region.start = request.address;

@@ -11,6 +11,7 @@ void KeyTable::add(MemoryRegion& region) {
     require(getrandom(&region.key, sizeof region.key, 0) == sizeof region.key,
             "there is no randomness for a key");
   } while (region.key == 0 || slots_[slot_of(region.key)] != nullptr);
+  if (region.grant != nullptr) region.grant->start_with(region.key);
   slots_[slot_of(region.key)] = &region;
 }
 
@@ -29,6 +30,94 @@ bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at,
 bool Memory::copy_by_page(const MemoryRegion& region, std::uint64_t at,
                           std::span<const std::byte> from) const noexcept {
   return region.pages != nullptr ? region.pages->write(at, from) : space_.write(at, from);
+}
+
+Grant* Memory::find_grant(std::uint32_t key, hw::Fault& fault) const noexcept {
+  Grant* grant = keys_.find_grant(key);
+  if (grant != nullptr && grant->domain() == domain_.get()) return grant;
+  fault = grant == nullptr ? hw::Fault::no_such_key : hw::Fault::key_domain;
+  return nullptr;
+}
+
+template <class Visitor>
+Denial Memory::reach(const hw::Sge& sge, hw::Right right, std::uint32_t offset, std::size_t bytes,
+                     Visitor visit) const noexcept {
+  const auto walk = [&](auto bus_address_of) {
+    for (std::size_t done = 0; done < bytes;) {
+      const std::uint64_t address = bus_address_of(sge.address + offset + done);
+      const std::size_t piece = std::min(bytes - done, kPageBytes - address % kPageBytes);
+      if (!visit(address, done, piece)) return Denial::range;
+      done += piece;
+    }
+    return Denial::none;
+  };
+  const auto walk_region = [&](const hw::Sge& within, hw::Right needed) {
+    const MemoryRegion* region = nullptr;
+    if (const Denial denial = find(within, needed, region); denial != Denial::none) return denial;
+    return walk([&](std::uint64_t address) {
+      return region->pages != nullptr ? region->pages->bus_address(address - region->start)
+                                      : address;
+    });
+  };
+
+  hw::Fault unused{};
+  Grant* grant = find_grant(sge.key, unused);
+  if (grant == nullptr) return walk_region(sge, right);
+  const Grant::Use use(*grant, sge.key);
+  const Grant::Terms* terms = use.terms();
+  if (terms == nullptr ||
+      (grant->type() == hw::MrType::window_type_2 && terms->qp_number != qp_number_)) {
+    return Denial::key;
+  }
+  if ((terms->rights & right) == 0) return Denial::rights;
+  const std::uint64_t at = sge.address - terms->start;
+  if (at > terms->bytes || sge.length > terms->bytes - at) return Denial::range;
+  if (grant->type() != hw::MrType::fast)
+    return walk_region({sge.address, terms->region_key, sge.length}, hw::bind_windows);
+  return walk([&](std::uint64_t address) {
+    const std::uint64_t from_first_page = address - round_down(terms->start, terms->page_bytes);
+    return terms->pages[from_first_page >> std::countr_zero(terms->page_bytes)] +
+           (address & (terms->page_bytes - 1));
+  });
+}
+
+Denial Memory::copy_granted(hw::Sge sge, hw::Right right, std::uint32_t offset,
+                            std::span<std::byte> to) const noexcept {
+  return reach(sge, right, offset, to.size(),
+               [&](std::uint64_t address, std::size_t done, std::size_t piece) {
+                 return space_.read(address, to.subspan(done, piece));
+               });
+}
+
+Denial Memory::copy_granted(hw::Sge sge, hw::Right right, std::uint32_t offset,
+                            std::span<const std::byte> from) const noexcept {
+  return reach(sge, right, offset, from.size(),
+               [&](std::uint64_t address, std::size_t done, std::size_t piece) {
+                 std::byte* to = space_.find(address, DmaAccess::read_write);
+                 if (to == nullptr) return space_.write(address, from.subspan(done, piece));
+                 place(to, from.subspan(done, piece), right);
+                 return true;
+               });
+}
+
+// With the CPU's own atomics, so that it is one for other engines and for the program too.
+Denial Memory::update(const hw::Sge& sge, const Update& update,
+                      std::uint64_t& before) const noexcept {
+  return reach(sge, hw::remote_atomic, 0, sizeof before,
+               [&](std::uint64_t address, std::size_t, std::size_t) {
+                 if (address % sizeof before != 0) return false;
+                 if (std::byte* memory = space_.find(address, DmaAccess::read_write)) {
+                   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(memory));
+                   before = update.compare ? *update.compare : word.fetch_add(update.swap_or_add);
+                   if (update.compare) word.compare_exchange_strong(before, update.swap_or_add);
+                   return true;
+                 }
+                 // Memory of another process, which only one engine reaches.
+                 if (!space_.read(address, writable_bytes_of(before))) return false;
+                 const std::uint64_t after = update.swap_or_add + (update.compare ? 0 : before);
+                 return update.compare.value_or(before) != before ||
+                        space_.write(address, bytes_of(after));
+               });
 }
 
 }  // namespace manaq::softnic

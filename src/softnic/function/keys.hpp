@@ -6,14 +6,18 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "base/pinned.hpp"
+#include "hw/faults.hpp"
 #include "hw/gdma_commands.hpp"
+#include "hw/memory_queue.hpp"
 #include "softnic/function/dma_region.hpp"
+#include "softnic/function/grant.hpp"
 #include "softnic/function/rings.hpp"
 
 namespace manaq::softnic {
@@ -29,6 +33,8 @@ struct MemoryRegion {
   std::uint64_t bytes = 0;
   std::shared_ptr<const ProtectionDomain> domain;
   std::shared_ptr<DmaRegion> pages;  // null if its addresses are bus addresses
+  // Of a fast region or a window. It has no `domain` here, so the usual checks pass it by.
+  std::shared_ptr<Grant> grant = {};
 };
 
 // The MRs by key. The data path reads it with no lock.
@@ -47,6 +53,13 @@ class KeyTable : Pinned {
     return region != nullptr && region->key == key ? region : nullptr;
   }
 
+  // Whichever variant of its key this is.
+  [[nodiscard]] Grant* find_grant(std::uint32_t key) const noexcept {
+    const MemoryRegion* region = slots_[slot_of(key)].load(std::memory_order_acquire);
+    const bool matches = region != nullptr && (region->key ^ key) <= hw::KeyVariant::kMask;
+    return matches ? region->grant.get() : nullptr;
+  }
+
  private:
   static constexpr std::size_t kSlots = 1U << 16;
   static_assert(kMaxMrs < kSlots);
@@ -62,12 +75,13 @@ enum class Denial : std::uint8_t { none, key, rights, range };
 class Memory {
  public:
   Memory(const KeyTable& keys, const DmaSpace& space,
-         std::shared_ptr<const ProtectionDomain> domain) noexcept
-      : keys_(keys), space_(space), domain_(std::move(domain)) {}
+         std::shared_ptr<const ProtectionDomain> domain, std::uint32_t qp_number) noexcept
+      : keys_(keys), space_(space), domain_(std::move(domain)), qp_number_(qp_number) {}
 
   [[nodiscard]] Denial check(const hw::Sge& sge, hw::Right right) const noexcept {
     const MemoryRegion* region = nullptr;
-    return sge.length == 0 ? Denial::none : find(sge, right, region);
+    const Denial denial = sge.length == 0 ? Denial::none : find(sge, right, region);
+    return denial != Denial::key ? denial : copy_granted(sge, right, 0, std::span<std::byte>());
   }
   [[nodiscard]] Denial check(const SgeList& list, hw::Right right) const noexcept;
 
@@ -79,7 +93,8 @@ class Memory {
     if (bytes.empty()) [[unlikely]]
       return Denial::none;
     const MemoryRegion* region = nullptr;
-    if (const Denial denial = find(sge, right, region); denial != Denial::none) return denial;
+    if (const Denial denial = find(sge, right, region); denial != Denial::none) [[unlikely]]
+      return denial != Denial::key ? denial : copy_granted(sge, right, offset, bytes);
     const std::uint64_t at = sge.address - region->start + offset;
     std::byte* direct = region->pages != nullptr ? region->pages->direct() : nullptr;
     if (direct == nullptr) [[unlikely]]
@@ -102,7 +117,36 @@ class Memory {
     return copy_across(list, right, offset, bytes);
   }
 
+  // What an atomic does to a word.
+  struct Update {
+    std::uint64_t swap_or_add;
+    std::optional<std::uint64_t> compare;  // none to add
+  };
+  // The SGE names one aligned word. `before` gets what it held.
+  [[nodiscard]] Denial update(const hw::Sge& sge, const Update& update,
+                              std::uint64_t& before) const noexcept;
+
+  // keys_changes.cpp: what memory WQEs do. `list` names the payload of a fast registration.
+  [[nodiscard]] hw::Fault register_pages(std::uint32_t key, const hw::Sge& list) const noexcept;
+  [[nodiscard]] hw::Fault bind(std::uint32_t key, std::uint32_t rights,
+                               const hw::Sge& range) const noexcept;
+  [[nodiscard]] hw::Fault invalidate(std::uint32_t key) const noexcept;
+
  private:
+  // Checks an SGE of any kind of key, and calls `visit` with the bus address of each piece of the
+  // `bytes` from `offset` on, how far into them it is, and its length.
+  template <class Visitor>
+  [[nodiscard]] Denial reach(const hw::Sge& sge, hw::Right right, std::uint32_t offset,
+                             std::size_t bytes, Visitor visit) const noexcept;
+  [[nodiscard, gnu::noinline]] Denial copy_granted(hw::Sge sge, hw::Right right,
+                                                   std::uint32_t offset,
+                                                   std::span<std::byte> to) const noexcept;
+  [[nodiscard, gnu::noinline]] Denial copy_granted(hw::Sge sge, hw::Right right,
+                                                   std::uint32_t offset,
+                                                   std::span<const std::byte> from) const noexcept;
+  // Sets `fault` if there is none in this domain.
+  [[nodiscard]] Grant* find_grant(std::uint32_t key, hw::Fault& fault) const noexcept;
+
   template <class Bytes>
   [[nodiscard, gnu::noinline]] Denial copy_across(SgeList list, hw::Right right,
                                                   std::uint32_t offset,
@@ -153,6 +197,7 @@ class Memory {
   const KeyTable& keys_;
   const DmaSpace& space_;
   std::shared_ptr<const ProtectionDomain> domain_;
+  std::uint32_t qp_number_;
 };
 
 }  // namespace manaq::softnic

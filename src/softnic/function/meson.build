@@ -10,6 +10,7 @@ folders += {
     'gdma.cpp',
     'gdma_memory.cpp',
     'keys.cpp',
+    'keys_changes.cpp',
     'pages.cpp',
     'rings.cpp',
     'rnic.cpp',

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "base/bytes.hpp"
@@ -46,6 +49,19 @@ struct SgeList {
   [[nodiscard]] SgeList without_first() const noexcept {
     return {ring, position + hw::kSgeBytes, count - 1};
   }
+  // Of a direct list: its bytes from `offset` on.
+  void read_direct(std::uint32_t offset, std::span<std::byte> to) const noexcept {
+    for (std::uint32_t at = position + offset; !to.empty();) {
+      const std::size_t piece = std::min(to.size(), kPageBytes - at % kPageBytes);
+      std::memcpy(to.data(), ring->at(at), piece);
+      to = to.subspan(piece);
+      at += static_cast<std::uint32_t>(piece);
+    }
+  }
+  [[nodiscard]] std::uint32_t direct_length(const hw::WqeHeader& header) const noexcept {
+    return (count - 1) * hw::kSgeBytes +
+           std::min(hw::wqe::LastBytes::of(header.padding), hw::kSgeBytes);
+  }
   // A list has at least one SGE.
   [[nodiscard]] std::uint64_t length() const noexcept {
     std::uint64_t total = (*this)[0].length;
@@ -68,6 +84,7 @@ class WorkQueue {
   WorkQueue(RingMemory memory, hw::CqeSource source) noexcept
       : memory_(std::move(memory)), source_(source) {}
 
+  [[nodiscard]] bool exists() const noexcept { return memory_.bytes() >= hw::kMinRingBytes; }
   [[nodiscard]] hw::CqeSource source() const noexcept { return source_; }
   [[nodiscard]] std::uint32_t head() const noexcept { return head_; }
   [[nodiscard]] std::uint32_t tail() const noexcept { return tail_; }

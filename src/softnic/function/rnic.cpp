@@ -14,8 +14,7 @@ void Rnic::execute(Message& message) {
   message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac,
                    QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp,
                    DestroyUdQp, SetQpState>(*this);
-  if ((adapter_.traits.features & extension::kDropCounters) != 0)
-    message.dispatch<extension::QueryDrops>(*this);
+  if (adapter_.traits.has(extension::kDropCounters)) message.dispatch<extension::QueryDrops>(*this);
   if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
 }
 
@@ -30,29 +29,32 @@ void Rnic::require_adapter(hw::AdapterHandle handle) const {
 
 hw::GetCapabilities::Response Rnic::run(const hw::GetCapabilities& /*request*/) const {
   const Traits& traits = adapter_.traits;
-  return {.highest_sq_id = 2 * kSendIdOffset - 1,
-          .highest_rq_id = kSendIdOffset - 1,
-          .highest_cq_id = Directory<CompletionQueue>::kSize - 1,
-          .qps = kMaxQps,
-          .cqs = kMaxCqs,
-          .mrs = kMaxMrs,
-          .pds = kMaxPds,
-          .inbound_reads = kMaxReadsInFlight,
-          .outbound_reads = kMaxReadsInFlight,
-          .send_ring_bytes = traits.max_depth * hw::kMaxSendWqeBytes,
-          .respond_ring_bytes = hw::kMinRingBytes,
-          .read_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
-          .receive_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
-          .send_sges = traits.send_sges,
-          .receive_sges = traits.receive_sges,
-          .features = traits.features};
+  return {
+      .highest_sq_id = 2 * kSendIdOffset - 1,
+      .highest_rq_id = kSendIdOffset - 1,
+      .highest_cq_id = Directory<CompletionQueue>::kSize - 1,
+      .qps = kMaxQps,
+      .cqs = kMaxCqs,
+      .mrs = kMaxMrs,
+      .pds = kMaxPds,
+      .inbound_reads = kMaxReadsInFlight,
+      .outbound_reads = kMaxReadsInFlight,
+      .windows = traits.has(hw::extension::kWindowBinds) ? kMaxMrs : 0,
+      .send_ring_bytes = traits.max_depth * hw::kMaxSendWqeBytes,
+      .respond_ring_bytes = hw::kMinRingBytes,
+      .read_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
+      .receive_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
+      .send_sges = traits.send_sges,
+      .receive_sges = traits.receive_sges,
+      .inline_bytes = traits.has(hw::extension::kInlineData) ? hw::extension::kMaxInlineBytes : 0,
+      .features = traits.features};
 }
 
 hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
   require(!opened_, "the adapter exists");
   const bool wanted = (request.wanted & hw::CreateAdapter::kWantErrorCqes) != 0;
   opened_ = {kAdapter, gdma_.event_queue(request.error_eq),
-             wanted && (adapter_.traits.features & hw::kFeatureErrorCqes) != 0,
+             wanted && adapter_.traits.has(hw::kFeatureErrorCqes),
              (request.wanted & adapter_.traits.features & hw::extension::kPkeys) != 0};
   return {.adapter = kAdapter};
 }

@@ -37,6 +37,23 @@ hw::QueueId id_of(std::uint32_t qp_number, hw::RcQueue queue) noexcept {
   return hw::QueueId{space + round_down(qp_number, hw::kIdsPerQp) + hw::kIdInGroup[queue]};
 }
 
+void check_rc_flags(const hw::CreateRcQp& request, const Traits& traits) {
+  using Request = hw::CreateRcQp;
+  std::uint64_t known = Request::kNoMemoryQueue;
+  if (traits.has(hw::kFeaturesFixedWqes)) known |= Request::kFixedWqes;
+  if (traits.has(hw::kFeatureSequenceInWqe)) known |= Request::kSequenceInWqe;
+  if (traits.has(hw::extension::kOutOfOrder)) known |= hw::extension::kOutOfOrder;
+  require((request.flags & ~known) == 0, "the adapter has no such kind of RC queue pair");
+  require((request.flags & Request::kNoMemoryQueue) != 0 || traits.has(hw::kFeaturesFixedWqes),
+          "the adapter has no memory queues");
+  const std::uint32_t bytes = request.fixed_wqe_units * hw::kUnitBytes;
+  require((request.flags & Request::kFixedWqes) == 0 ||
+              (std::has_single_bit(bytes) && bytes <= hw::kMaxSendWqeBytes &&
+               request.limits.send_sges <= hw::kMaxSendSges &&
+               bytes >= hw::fixed_wqe_bytes(request.limits.send_sges)),
+          "the fixed size of a WQE does not fit its SGEs");
+}
+
 }  // namespace
 
 hw::CreateCq::Response Rnic::run(const hw::CreateCq& request) {
@@ -102,8 +119,8 @@ hw::QpHandle Rnic::add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratc
 }
 
 hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
-  require(request.flags == hw::CreateRcQp::kNoMemoryQueue,
-          "the adapter has only plain RC queue pairs");
+  check_rc_flags(request, adapter_.traits);
+  const bool has_memory_queue = (request.flags & hw::CreateRcQp::kNoMemoryQueue) == 0;
   QueuePair::Parts parts =
       parts_for(hw::QpKind::rc, request.parents, request.doorbell_page, request.limits);
   constexpr std::array kQueues{hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive};
@@ -116,10 +133,16 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
       work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
   parts.receives = work_queue(request.regions[hw::rc_receive],
                               hw::from_receive_queue(response.ids[hw::rc_receive]));
+  if (has_memory_queue) {
+    response.ids[hw::rc_memory] = id_of(parts.number, hw::rc_memory);
+    parts.memory_requests = work_queue(request.regions[hw::rc_memory],
+                                       hw::from_send_queue(response.ids[hw::rc_memory]));
+  }
   const std::shared_ptr<DmaRegion>& scratch = gdma_.unused_region(request.regions[hw::rc_respond]);
   scratch->open_as_memory(DmaAccess::read_write);  // as hardware, which writes there, would need
   response.qp = add(std::move(parts), scratch);
   for (const hw::RcQueue queue : kQueues) gdma_.take_over(request.regions[queue]);
+  if (has_memory_queue) gdma_.take_over(request.regions[hw::rc_memory]);
   return response;
 }
 

@@ -11,6 +11,10 @@ namespace {
 
 constexpr std::uint32_t kUseOwnQkey = 1U << 31;
 
+bool is_direct(const hw::SendWqe& wqe) noexcept {
+  return hw::wqe::DirectList::of(wqe.header.shape) != 0;
+}
+
 IpAddress address_in(const std::array<std::uint8_t, 16>& field, bool ipv6) noexcept {
   IpAddress address{field};
   std::ranges::reverse(address.bytes);
@@ -42,8 +46,10 @@ hw::Fault Datagrams::check(const hw::SendWqe& wqe, WqeExtent& extent) noexcept {
     return hw::Fault::wqe_size;
   if (hw::send::Operation::of(wqe.control) > raw(hw::Opcode::ud_send_imm)) [[unlikely]]
     return hw::Fault::unsupported_wqe;
-  constexpr std::uint32_t kForm =
-      hw::wqe::Oob::kMask | hw::wqe::OobInList::kMask | hw::wqe::DirectList::kMask;
+  if (is_direct(wqe) && (extent.list.count == 1 || !qp_.traits().has(hw::extension::kInlineData)))
+      [[unlikely]]
+    return hw::Fault::wqe_field;
+  constexpr std::uint32_t kForm = hw::wqe::Oob::kMask | hw::wqe::OobInList::kMask;
   if ((wqe.header.shape & kForm) !=
       (hw::wqe_shape(hw::OobSize::large, 0) | hw::wqe::OobInList::kMask)) [[unlikely]] {
     return hw::Fault::wqe_field;
@@ -95,7 +101,9 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
       return false;
 
     const SgeList payload = extent.list.without_first();
-    const std::uint64_t length = payload.count != 0 ? payload.length() : 0;
+    const std::uint64_t length = is_direct(wqe)       ? payload.direct_length(wqe.header)
+                                 : payload.count != 0 ? payload.length()
+                                                      : 0;
     if (length > qp_.attributes().mtu) {
       qp_.engine().tally().add(Drop::oversize_send);
     } else {
@@ -113,10 +121,12 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
           (wqe.operands[0] & kUseOwnQkey) != 0 ? qp_.attributes().qkey : wqe.operands[0];
       store(draft->extensions, wire::Deth{swap32(qkey), swap32(qp_.source_number())});
       if (immediate) store(draft->extensions + sizeof(wire::Deth), swap32(wqe.operands[1]));
-      const Denial denial = length == 0
-                                ? Denial::none
-                                : qp_.memory().copy(payload, hw::local_read, 0, draft->payload);
-      if (denial != Denial::none) return fail(send_fault(denial));
+      if (is_direct(wqe)) {
+        payload.read_direct(0, draft->payload);
+      } else if (length != 0) {
+        const Denial denial = qp_.memory().copy(payload, hw::local_read, 0, draft->payload);
+        if (denial != Denial::none) return fail(send_fault(denial));
+      }
       egress.send(path_);
     }
     // Every send gets a CQE, signalled or not: Linux counts on that.

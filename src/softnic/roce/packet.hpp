@@ -28,9 +28,18 @@ struct Packet {
   [[nodiscard]] Header extension() const noexcept {
     return load<Header>(extensions);
   }
-  // As a number. Only if the shape has one.
+  // As a number. Only if the shape has one, or a key to invalidate.
   [[nodiscard]] std::uint32_t immediate() const noexcept {
     return swap32(load<std::uint32_t>(payload.data() - wire::kImmediateBytes));
+  }
+  // What a RETH names, which lies `offset` bytes into the extension headers.
+  [[nodiscard]] hw::Sge remote_memory(std::uint32_t offset = 0) const noexcept {
+    const auto reth = load<wire::Reth>(extensions + offset);
+    return {
+        .address = swap64(reth.address), .key = swap32(reth.rkey), .length = swap32(reth.length)};
+  }
+  [[nodiscard]] std::uint64_t atomic_result() const noexcept {
+    return swap64(load<rte_be64_t>(extensions + sizeof(wire::Aeth)));
   }
   [[nodiscard]] std::uint32_t length() const noexcept {
     return static_cast<std::uint32_t>(payload.size());

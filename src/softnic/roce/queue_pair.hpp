@@ -14,6 +14,7 @@
 #include "softnic/function/notifying_queues.hpp"
 #include "softnic/roce/datagrams.hpp"
 #include "softnic/roce/engine.hpp"
+#include "softnic/roce/memory_queue.hpp"
 #include "softnic/roce/requester.hpp"
 #include "softnic/roce/responder.hpp"
 
@@ -41,7 +42,7 @@ struct Attributes {
 };
 
 // Whom a failure is reported to.
-enum class Blame : std::uint8_t { oldest_send, oldest_receive, nobody };
+enum class Blame : std::uint8_t { oldest_send, oldest_memory_request, oldest_receive, nobody };
 
 // The device's end of a queue pair: its queues and state, which the transport's parts work on.
 class QueuePair : public Scheduled {
@@ -57,6 +58,7 @@ class QueuePair : public Scheduled {
     WorkQueue sends;
     WorkQueue receives;
     WorkQueue reads = {};  // RC: the scatter lists of READs
+    WorkQueue memory_requests = {};
     std::shared_ptr<EventQueue> errors;
     bool error_cqes;
   };
@@ -96,6 +98,17 @@ class QueuePair : public Scheduled {
     parts_.receive_cq->push(receives().source(), cqe);
   }
 
+  // Tells the driver that all sends before `psn` are done.
+  void report_done_before(Psn psn) noexcept {
+    send_cq().push(reads().source(), {.kind = raw(hw::CqeType::acknowledged),
+                                      .value = hw::cqe::Syndrome::with(wire::ack),
+                                      .sequence = (psn - 1).value()});
+  }
+
+  [[nodiscard]] bool allows_atomics() const noexcept {
+    return traits().has(hw::extension::kAtomics) &&
+           (attributes_.access & IBV_ACCESS_REMOTE_ATOMIC) != 0;
+  }
   [[nodiscard]] hw::QpKind kind() const noexcept { return parts_.kind; }
   [[nodiscard]] std::uint32_t number() const noexcept { return parts_.number; }
   [[nodiscard]] std::uint32_t source_number() const noexcept { return parts_.source_number; }
@@ -109,6 +122,7 @@ class QueuePair : public Scheduled {
   [[nodiscard]] WorkQueue& sends() noexcept { return parts_.sends; }
   [[nodiscard]] WorkQueue& receives() noexcept { return parts_.receives; }
   [[nodiscard]] WorkQueue& reads() noexcept { return parts_.reads; }
+  [[nodiscard]] MemoryQueue& memory_queue() noexcept { return memory_queue_; }
   [[nodiscard]] CompletionQueue& send_cq() const noexcept { return *parts_.send_cq; }
 
   [[nodiscard, gnu::cold]] bool drop(Drop reason) const noexcept {
@@ -117,6 +131,20 @@ class QueuePair : public Scheduled {
   void count(Counter counter) const noexcept { engine_.tally().add(counter); }
 
  private:
+  // Only the first two are on the straight path.
+  enum class Mode : std::uint8_t { plain, datagrams, extended };
+
+  [[nodiscard]] bool is_ready() const noexcept {
+    return state_ == IBV_QPS_RTS || state_ == IBV_QPS_RTR;
+  }
+  [[nodiscard]] bool admits(const Packet& packet) const noexcept;
+  [[nodiscard]] bool receive_in_order(const Packet& packet) noexcept;
+  [[nodiscard, gnu::noinline]] bool receive_extended(const Packet& packet) noexcept;
+  template <class Requests, class Responses>
+  [[nodiscard]] bool take_turns(Requests& requester, Responses& responder) noexcept;
+  [[nodiscard, gnu::noinline]] bool transmit_extended() noexcept;
+  [[nodiscard, gnu::noinline]] bool ring_memory_queue(hw::QueueId id, std::uint64_t value) noexcept;
+  void report_memory_side(hw::Fault fault) noexcept;
   [[nodiscard]] bool is_rc() const noexcept { return parts_.kind == hw::QpKind::rc; }
   [[nodiscard, gnu::noinline]] std::optional<std::uint16_t> look_up_pkey(
       std::uint16_t pkey) const noexcept;
@@ -127,6 +155,7 @@ class QueuePair : public Scheduled {
 
   Engine& engine_;
   ibv_qp_state state_ = IBV_QPS_RESET;
+  Mode mode_;
   bool responder_goes_first_ = true;
   bool send_side_reported_ = false;
   bool receive_side_reported_ = false;
@@ -136,6 +165,7 @@ class QueuePair : public Scheduled {
   Datagrams datagrams_{*this};
   Requester requester_{*this};
   Responder responder_{*this};
+  MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
 };
 
 inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {
@@ -143,7 +173,9 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
   const hw::QueueId id{static_cast<std::uint32_t>(hw::doorbell::Queue::of(value))};
   const bool for_reads = is_rc() && hw::from_receive_queue(id) == reads().source();
   if (offset == hw::kSqDoorbell) {
-    if (hw::from_send_queue(id) != sends().source() || !sends().ring(value)) return false;
+    if (hw::from_send_queue(id) != sends().source()) [[unlikely]]
+      return ring_memory_queue(id, value);
+    if (!sends().ring(value)) return false;
     responder_.expect_answer();
     engine_.schedule(*this);
   } else if (offset == hw::kRqDoorbell) {
@@ -160,36 +192,46 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
   return true;
 }
 
-inline bool QueuePair::receive(const Packet& packet) noexcept {
-  using wire::Kind;
-  const Kind kind = packet.shape.kind;
-  if (kind == Kind::congestion_notice) [[unlikely]] {
-    count(Counter::cnps_received);
-    return true;
-  }
-  if ((kind == Kind::datagram) == is_rc()) return drop(Drop::qp_type);
-  if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) return drop(Drop::qp_state);
-  if (!is_rc()) return datagrams_.receive(packet);
+// Of a packet for an RC queue pair.
+inline bool QueuePair::admits(const Packet& packet) const noexcept {
+  if (!is_ready()) return drop(Drop::qp_state);
   if (!pkey_index_for(packet)) return drop(Drop::pkey);
   if (!attributes_.path.is_return_of(packet)) return drop(Drop::wrong_peer);
-  if (kind <= Kind::other_request) return responder_.receive(packet);
+  return true;
+}
+
+inline bool QueuePair::receive_in_order(const Packet& packet) noexcept {
+  if (!admits(packet)) return false;
+  if (packet.shape.kind <= wire::Kind::atomic) return responder_.receive(packet);
   if (state_ != IBV_QPS_RTS) return drop(Drop::qp_state);
   return requester_.receive(packet);
 }
 
-inline bool QueuePair::transmit() noexcept {
-  if (!is_rc()) return state_ != IBV_QPS_RTS || datagrams_.transmit();
+inline bool QueuePair::receive(const Packet& packet) noexcept {
+  const wire::Kind kind = packet.shape.kind;
+  if (mode_ == Mode::plain && kind < wire::Kind::datagram) [[likely]]
+    return receive_in_order(packet);
+  if (mode_ != Mode::datagrams || kind != wire::Kind::datagram) return receive_extended(packet);
+  return is_ready() ? datagrams_.receive(packet) : drop(Drop::qp_state);
+}
+
+template <class Requests, class Responses>
+bool QueuePair::take_turns(Requests& requester, Responses& responder) noexcept {
   // Either half can end in ERR.
-  const auto request = [this] { return state_ != IBV_QPS_RTS || requester_.transmit(); };
-  const auto respond = [this] {
-    return !responder_.has_work() || (state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) ||
-           responder_.transmit();
-  };
+  const auto request = [&] { return state_ != IBV_QPS_RTS || requester.transmit(); };
+  const auto respond = [&] { return !responder.has_work() || !is_ready() || responder.transmit(); };
   const bool had_room = engine_.egress().room(attributes_.path.is_local()) != 0;
   if (responder_goes_first_ ? respond() && request() : request() && respond()) return true;
   // So that neither starves the other. A turn with no room was no turn.
   if (had_room) responder_goes_first_ = !responder_goes_first_;
   return false;
+}
+
+inline bool QueuePair::transmit() noexcept {
+  if (mode_ == Mode::plain) [[likely]]
+    return take_turns(requester_, responder_);
+  if (mode_ == Mode::extended) return transmit_extended();
+  return state_ != IBV_QPS_RTS || datagrams_.transmit();
 }
 
 // The codes for memory that a WQE names.
@@ -201,6 +243,13 @@ constexpr hw::Fault send_fault(Denial denial) noexcept {
 constexpr hw::Fault receive_fault(Denial denial) noexcept {
   constexpr std::array kFaults{hw::Fault::none, hw::Fault::receive_key, hw::Fault::receive_rights,
                                hw::Fault::receive_range};
+  return kFaults[raw(denial)];
+}
+
+// For memory that a peer names.
+constexpr hw::Fault remote_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights,
+                               hw::Fault::remote_range};
   return kFaults[raw(denial)];
 }
 

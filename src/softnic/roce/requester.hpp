@@ -9,6 +9,7 @@
 #include "softnic/function/rings.hpp"
 #include "softnic/roce/early_retry.hpp"
 #include "softnic/roce/packet.hpp"
+#include "softnic/roce/send_work.hpp"
 #include "softnic/roce/small_queue.hpp"
 #include "softnic/traits.hpp"
 
@@ -53,36 +54,28 @@ class Requester {
     Psn psn;
   };
 
-  // A send WQE, checked.
-  struct Request {
-    hw::SendWqe wqe;
-    WqeExtent extent;
-    hw::Opcode opcode;
-    std::uint32_t length;
-    std::uint32_t packets;
-  };
-
-  // A READ request on the wire. A READ longer than half the window is asked for in parts, so that
-  // its responses keep to the window too.
+  // A READ request or an atomic on the wire. A READ longer than half the window is asked for in
+  // parts, so that its responses keep to the window too.
   struct Read {
     Psn first;
     Psn end;
     Psn message_psn;
     std::uint32_t message_length;
     std::uint32_t scatter_position;
+    bool atomic;
   };
 
   enum class Step : std::uint8_t { done, no_room, waiting };
 
-  [[nodiscard]] hw::Fault decode(Request& request) const noexcept;
-  [[nodiscard]] Step send_request(const Request& request) noexcept;
+  [[nodiscard]] Step send_any() noexcept;
+  [[nodiscard]] bool may_start(const SendWork& work) noexcept;
+  [[nodiscard]] Step send_plain(const SendWork& work) noexcept;
   template <bool Whole>
-  [[nodiscard]] Step send_packet(const Request& request, std::uint32_t index) noexcept;
-  // These two take a copy, so that a short message's request can stay in registers.
-  [[nodiscard]] Step send_packets(Request request) noexcept;
-  [[nodiscard]] Step send_read(Request request) noexcept;
-  [[nodiscard]] hw::Fault check_scatter_list(const Request& request,
-                                             std::uint32_t& end) const noexcept;
+  [[nodiscard]] Step send_packet(const SendWork& work, std::uint32_t index) noexcept;
+  // These two take a copy, so that a short message's can stay in registers.
+  [[nodiscard]] Step send_packets(SendWork work) noexcept;
+  [[nodiscard]] Step send_read(SendWork work) noexcept;
+  void move_cursor_past(const SendWork& work) noexcept;
   [[nodiscard]] Step fail_at_cursor(hw::Fault fault) noexcept;
   void sent_up_to(Psn end) noexcept;
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "hw/extensions.hpp"
-#include "softnic/roce/queue_pair.hpp"
+#include "softnic/roce/send_decoding.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -48,27 +48,20 @@ void Requester::on_acknowledge(const Packet& packet) noexcept {
 // A response is placed by its PSN alone: Linux's rxe answers a resumed READ with "middle".
 [[gnu::noinline, gnu::flatten]] void Requester::on_read_response(const Packet& packet) noexcept {
   if (!acknowledge_before(packet.psn)) return;
-  if (packet.shape.kind != wire::Kind::read_response || reads_.empty() ||
-      packet.psn < reads_.front().first) {
+  const bool atomic = packet.shape.kind == wire::Kind::atomic_response;
+  if (reads_.empty() || packet.psn < reads_.front().first || atomic != reads_.front().atomic) {
     qp_->count(Counter::requester_read_psn_mismatches);
     return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
   }
   const Read& read = reads_.front();
   const std::uint32_t mtu = qp_->attributes().mtu;
   const std::uint32_t offset = (packet.psn - read.message_psn) * mtu;
-  if (packet.length() != std::min(mtu, read.message_length - offset)) {
-    return qp_->fail(Blame::oldest_send, hw::Fault::read_response_length);
-  }
-  WqeExtent extent;
-  if (!qp_->reads().measure_receive(read.scatter_position, qp_->traits().receive_sges, extent)) {
-    return qp_->fail(Blame::oldest_send, hw::Fault::malformed_receive);
-  }
-  if (const Denial denial =
-          qp_->memory().copy(extent.list, hw::local_write, offset, packet.payload);
-      denial != Denial::none) {
-    qp_->count(Counter::requester_protection_errors);
-    return qp_->fail(Blame::oldest_send, send_fault(denial));
-  }
+  const std::uint64_t word = atomic ? packet.atomic_result() : 0;
+  const std::span<const std::byte> bytes = atomic ? bytes_of(word) : packet.payload;
+  const hw::Fault fault = bytes.size() == std::min(mtu, read.message_length - offset)
+                              ? scatter(*qp_, read.scatter_position, offset, bytes)
+                              : hw::Fault::read_response_length;
+  if (fault != hw::Fault::none) return qp_->fail(Blame::oldest_send, fault);
   if (packet.psn + 1 == read.end) {
     reads_.pop_front();
     qp_->reads().release_up_to(reads_.empty() ? scatter_cursor_ : reads_.front().scatter_position);
@@ -137,9 +130,7 @@ void Requester::report_progress() noexcept {
   if (reported_ == unacked_) return;
   reported_ = unacked_;
   armed_.reset();
-  qp_->send_cq().push(qp_->reads().source(), {.kind = raw(hw::CqeType::acknowledged),
-                                              .value = hw::cqe::Syndrome::with(wire::ack),
-                                              .sequence = (unacked_ - 1).value()});
+  qp_->report_done_before(unacked_);
 }
 
 }  // namespace manaq::softnic

@@ -6,6 +6,7 @@
 #include "base/psn.hpp"
 #include "hw/faults.hpp"
 #include "softnic/function/keys.hpp"
+#include "softnic/roce/atomics.hpp"
 #include "softnic/roce/packet.hpp"
 #include "softnic/roce/small_queue.hpp"
 #include "softnic/traits.hpp"
@@ -34,7 +35,7 @@ class Responder {
   [[nodiscard]] bool has_work() const noexcept { return reply_ || !reads_.empty(); }
 
  private:
-  // A READ that is being answered.
+  // A READ or an atomic that is being answered.
   struct Read {
     hw::Sge rest;
     Psn psn;  // of the next response
@@ -42,6 +43,7 @@ class Responder {
     std::uint32_t msn;
     bool started;
     bool repeated;
+    std::optional<std::uint64_t> atomic_result = {};
   };
 
   // A request that ends the connection. Its NAK goes out behind the answers to earlier READs.
@@ -55,7 +57,12 @@ class Responder {
   [[nodiscard]] bool find_receive(WqeExtent& extent) noexcept;
   [[nodiscard]] bool on_send(const Packet& packet) noexcept;
   [[nodiscard]] bool on_write(const Packet& packet) noexcept;
+  [[nodiscard]] bool invalidate(const Packet& packet) noexcept;
+  [[nodiscard]] bool has_room_to_answer() noexcept;
   void on_read(const Packet& packet) noexcept;
+  void on_atomic(const Packet& packet) noexcept;
+  void queue_answer(Read read) noexcept;
+  [[nodiscard]] std::optional<Read> answer_for_repeat(const Packet& packet) noexcept;
   [[nodiscard]] bool on_duplicate(const Packet& packet) noexcept;
   [[nodiscard]] Read read_for(const Packet& packet) const noexcept;
 
@@ -80,6 +87,7 @@ class Responder {
   bool awaiting_retry_ = false;  // the peer has been sent a NAK for `expected_`
   std::optional<Failure> failure_;
   SmallQueue<Read, kMaxReadsInFlight> reads_;  // by PSN
+  AtomicResults atomic_results_;
 };
 
 }  // namespace manaq::softnic

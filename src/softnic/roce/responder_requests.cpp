@@ -1,5 +1,4 @@
 // The responder's checking and carrying out of requests.
-#include <array>
 #include <utility>
 
 #include "softnic/roce/queue_pair.hpp"
@@ -8,11 +7,6 @@ namespace manaq::softnic {
 namespace {
 
 using wire::Kind;
-
-hw::Sge remote_memory_of(const Packet& packet) noexcept {
-  const auto reth = packet.extension<wire::Reth>();
-  return {.address = swap64(reth.address), .key = swap32(reth.rkey), .length = swap32(reth.length)};
-}
 
 }  // namespace
 
@@ -35,7 +29,7 @@ void Responder::start(Psn first) noexcept {
   return true;
 }
 
-inline void Responder::reply(std::uint8_t syndrome) noexcept {
+void Responder::reply(std::uint8_t syndrome) noexcept {
   reply_ = syndrome;
   qp_->engine().schedule(*qp_);
 }
@@ -49,11 +43,9 @@ inline void Responder::reply(std::uint8_t syndrome) noexcept {
 }
 
 [[gnu::noinline]] bool Responder::refuse_access(Denial denial, bool on_receive) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights,
-                               hw::Fault::remote_range};
   qp_->count(Counter::responder_access_errors);
   return on_receive ? refuse(wire::nak_access, Blame::oldest_receive, hw::Fault::receive_rights)
-                    : refuse(wire::nak_access, Blame::nobody, kFaults[raw(denial)]);
+                    : refuse(wire::nak_access, Blame::nobody, remote_fault(denial));
 }
 
 inline bool Responder::fits_sequence(const Packet& packet) const noexcept {
@@ -70,13 +62,14 @@ inline void Responder::execute(const Packet& packet) noexcept {
   if (std::exchange(awaiting_retry_, false) && reply_) [[unlikely]]
     reply_ = wire::ack;
 
-  if (shape.kind == Kind::other_request || !fits_sequence(packet)) [[unlikely]] {
+  if (!fits_sequence(packet)) [[unlikely]] {
     const bool on_receive = under_way_ == Kind::send || (shape.kind == Kind::send && shape.first);
     refuse(wire::nak_invalid_request, on_receive ? Blame::oldest_receive : Blame::nobody,
            hw::Fault::invalid_request);
     return;
   }
-  if (shape.kind == Kind::read) return on_read(packet);
+  if (shape.kind >= Kind::read)
+    return shape.kind == Kind::read ? on_read(packet) : on_atomic(packet);
   if (shape.first) received_ = 0;
   if (!(shape.kind == Kind::send ? on_send(packet) : on_write(packet))) return;
 
@@ -123,16 +116,23 @@ inline bool Responder::on_send(const Packet& packet) noexcept {
     return refuse(wire::nak_operational, Blame::oldest_receive, receive_fault(denial));
   }
   received_ = total;
-  if (packet.shape.last) {
-    qp_->count(Counter::rx_send_requests);
-    qp_->complete_receive(
-        extent.end,
-        {.kind = raw(packet.shape.immediate ? hw::CqeType::send_imm : hw::CqeType::send),
-         .value = total,
-         .sequence = packet.psn.value(),
-         .immediate = packet.shape.immediate ? packet.immediate() : 0});
+  if (!packet.shape.last) return true;
+  hw::Cqe cqe{.kind = raw(hw::CqeType::send), .value = total, .sequence = packet.psn.value()};
+  if (packet.shape.extension_bytes != 0) {
+    if (packet.shape.invalidates && !invalidate(packet)) return false;
+    cqe.kind = raw(packet.shape.immediate ? hw::CqeType::send_imm : hw::CqeType::send_invalidate);
+    cqe.immediate = packet.immediate();
   }
+  qp_->count(Counter::rx_send_requests);
+  qp_->complete_receive(extent.end, cqe);
   return true;
+}
+
+[[gnu::noinline]] bool Responder::invalidate(const Packet& packet) noexcept {
+  const hw::Fault fault = qp_->memory().invalidate(packet.immediate());
+  if (fault == hw::Fault::none) return true;
+  qp_->count(Counter::responder_access_errors);
+  return refuse(wire::nak_access, Blame::oldest_receive, hw::Fault::remote_key);
 }
 
 inline bool Responder::on_write(const Packet& packet) noexcept {
@@ -144,7 +144,7 @@ inline bool Responder::on_write(const Packet& packet) noexcept {
   WqeExtent extent;
   if (shape.immediate && !find_receive(extent)) return false;
 
-  if (shape.first) target_ = remote_memory_of(packet);
+  if (shape.first) target_ = packet.remote_memory();
   const std::uint32_t total = received_ + packet.length();
   if (target_.length > wire::kMaxMessageBytes ||
       (shape.last ? total != target_.length : total >= target_.length)) {
@@ -160,75 +160,6 @@ inline bool Responder::on_write(const Packet& packet) noexcept {
                                        .sequence = packet.psn.value(),
                                        .immediate = packet.immediate()});
   }
-  return true;
-}
-
-Responder::Read Responder::read_for(const Packet& packet) const noexcept {
-  const hw::Sge source = remote_memory_of(packet);
-  return {.rest = source,
-          .psn = packet.psn,
-          .end = packet.psn + qp_->attributes().packets_for(source.length),
-          .msn = msn_,
-          .started = false,
-          .repeated = packet.psn != expected_};
-}
-
-[[gnu::noinline]] void Responder::on_read(const Packet& packet) noexcept {
-  const Attributes& attributes = qp_->attributes();
-  Read read = read_for(packet);
-  // A repeat may be one that the peer no longer waits for, so it neither counts nor keeps its slot.
-  std::uint32_t unanswered = 0;
-  std::optional<std::uint32_t> a_repeat;
-  for (std::uint32_t i = 0; i < reads_.size(); ++i) {
-    if (!reads_[i].repeated) ++unanswered;
-    if (reads_[i].repeated && !a_repeat) a_repeat = i;
-  }
-  if ((attributes.access & IBV_ACCESS_REMOTE_READ) == 0 ||
-      unanswered >= attributes.max_dest_rd_atomic || packet.length() != 0 ||
-      read.rest.length / attributes.mtu >= Psn::kHalfSpace ||
-      read.rest.length > wire::kMaxMessageBytes) {
-    refuse(wire::nak_invalid_request, Blame::nobody, hw::Fault::invalid_request);
-    return;
-  }
-  if (const Denial denial = qp_->memory().check(read.rest, hw::remote_read);
-      denial != Denial::none) {
-    refuse_access(denial, false);
-    return;
-  }
-  if (reads_.full()) reads_.erase(a_repeat.value_or(0));
-  read.msn = ++msn_;
-  reads_.push_back(read);
-  expected_ = read.end;
-  reply_.reset();  // its responses acknowledge all that came before
-  qp_->count(Counter::rx_read_requests);
-  qp_->engine().schedule(*qp_);
-}
-
-[[gnu::noinline, gnu::cold]] bool Responder::on_duplicate(const Packet& packet) noexcept {
-  qp_->count(Counter::responder_duplicates);
-  qp_->count(Counter::duplicate_requests);
-  if (packet.shape.kind != Kind::read) {
-    if (!reply_) reply(wire::ack);
-    return true;
-  }
-
-  // The network can hand up a READ long after its memory is gone, so a bad repeat is no error.
-  const Read read = read_for(packet);
-  if ((qp_->attributes().access & IBV_ACCESS_REMOTE_READ) == 0 ||
-      qp_->attributes().packets_for(read.rest.length) > expected_ - packet.psn ||
-      qp_->memory().check(read.rest, hw::remote_read) != Denial::none) {
-    return qp_->drop(Drop::stale_read);
-  }
-  std::uint32_t index = 0;
-  while (index < reads_.size() && reads_[index].end < read.end) ++index;
-  if (index < reads_.size() && reads_[index].end == read.end) {
-    if (read.psn < reads_[index].psn) reads_[index] = read;
-  } else if (reads_.full()) {
-    return qp_->drop(Drop::stale_read);
-  } else {
-    reads_.insert(index, read);
-  }
-  qp_->engine().schedule(*qp_);
   return true;
 }
 

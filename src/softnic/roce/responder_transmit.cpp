@@ -11,10 +11,6 @@ namespace {
 // timers are running, so a round of all must stay short.
 constexpr std::int64_t kShareBytes = 16 << 10;
 
-wire::Aeth aeth(std::uint8_t syndrome, std::uint32_t msn) noexcept {
-  return {swap32(std::uint32_t{syndrome} << 24 | (msn & Psn::kMax))};
-}
-
 wire::Opcode response_opcode(bool first, bool last) noexcept {
   if (first) return last ? wire::read_response_only : wire::read_response_first;
   return last ? wire::read_response_last : wire::read_response_middle;
@@ -31,12 +27,17 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
       return false;
     if (share <= 0 && qp_->engine().others_are_ready()) return false;
     const std::uint32_t length = std::min(read.rest.length, attributes.mtu);
-    const wire::Opcode opcode = response_opcode(!read.started, read.psn + 1 == read.end);
+    const wire::Opcode opcode = read.atomic_result
+                                    ? wire::atomic_acknowledge
+                                    : response_opcode(!read.started, read.psn + 1 == read.end);
     const std::optional<Draft> draft = egress.draft(
         attributes.path, {.opcode = opcode, .qp_number = attributes.peer, .psn = read.psn}, length);
     if (!draft) [[unlikely]]
       return false;
-    if (opcode != wire::read_response_middle) store(draft->extensions, aeth(wire::ack, read.msn));
+    if (opcode != wire::read_response_middle)
+      store(draft->extensions, wire::aeth(wire::ack, read.msn));
+    if (read.atomic_result)
+      store(draft->extensions + sizeof(wire::Aeth), swap64(*read.atomic_result));
 
     // The memory may have been deregistered since the request was checked.
     if (const Denial denial = qp_->memory().copy(read.rest, hw::remote_read, 0, draft->payload);
@@ -67,7 +68,7 @@ inline bool Responder::send_reply() noexcept {
       attributes.path, {.opcode = wire::acknowledge, .qp_number = attributes.peer, .psn = psn}, 0);
   if (!draft) [[unlikely]]
     return false;
-  store(draft->extensions, aeth(*reply_, msn_));
+  store(draft->extensions, wire::aeth(*reply_, msn_));
   egress.send(attributes.path);
   reply_.reset();
   ack_held_ = false;

@@ -62,9 +62,21 @@ struct Reth {
 };
 static_assert(sizeof(Reth) == 16);
 
+struct [[gnu::packed]] AtomicEth {
+  rte_be64_t address;
+  rte_be32_t rkey;
+  rte_be64_t swap_or_add;
+  rte_be64_t compare;
+};
+static_assert(sizeof(AtomicEth) == 28);
+
 struct Aeth {
   rte_be32_t word;  // the syndrome, then the MSN
 };
+
+inline Aeth aeth(std::uint8_t syndrome, std::uint32_t msn) noexcept {
+  return {swap32(std::uint32_t{syndrome} << 24 | (msn & 0xFF'FFFF))};
+}
 
 enum Syndrome : std::uint8_t {
   ack = 0x1F,      // with no credit count
@@ -126,10 +138,10 @@ enum class Kind : std::uint8_t {
   send,
   write,
   read,
-  other_request,  // one that this adapter does not do
+  atomic,
   read_response,
   acknowledge,
-  other_response,
+  atomic_response,
   datagram,
   congestion_notice,
 };
@@ -140,7 +152,9 @@ struct alignas(8) Shape {
   std::uint8_t extension_bytes = 0;
   bool first = false;
   bool last = false;
-  bool immediate = false;  // in the last four bytes of the extension headers
+  bool immediate = false;    // in the last four bytes of the extension headers
+  bool invalidates = false;  // the key in those bytes
+  bool compares = false;     // of an atomic
 };
 
 inline constexpr std::array<Shape, 256> kShapes = [] {
@@ -162,10 +176,11 @@ inline constexpr std::array<Shape, 256> kShapes = [] {
   shapes[read_response_last] = {Kind::read_response, sizeof(Aeth), false, true};
   shapes[read_response_only] = {Kind::read_response, sizeof(Aeth), true, true};
   shapes[acknowledge] = {Kind::acknowledge, sizeof(Aeth)};
-  shapes[atomic_acknowledge] = {Kind::other_response, sizeof(Aeth) + 8};
-  shapes[compare_swap] = shapes[fetch_add] = {Kind::other_request, 28, true, true};
-  shapes[send_last_invalidate] = {Kind::other_request, 4, false, true};
-  shapes[send_only_invalidate] = {Kind::other_request, 4, true, true};
+  shapes[atomic_acknowledge] = {Kind::atomic_response, sizeof(Aeth) + sizeof(rte_be64_t)};
+  shapes[compare_swap] = shapes[fetch_add] = {Kind::atomic, sizeof(AtomicEth), true, true};
+  shapes[compare_swap].compares = true;
+  shapes[send_last_invalidate] = {Kind::send, kImmediateBytes, false, true, false, true};
+  shapes[send_only_invalidate] = {Kind::send, kImmediateBytes, true, true, false, true};
   shapes[ud_send] = {Kind::datagram, sizeof(Deth), true, true};
   shapes[ud_send_imm] = {Kind::datagram, sizeof(Deth) + kImmediateBytes, true, true, true};
   shapes[congestion_notice] = {Kind::congestion_notice, 16};

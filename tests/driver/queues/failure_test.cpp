@@ -44,6 +44,7 @@ std::map<std::uint32_t, ibv_wc_status> reference_statuses() {
       {IBV_WC_FATAL_ERR,
        {0x108, 0x10A, 0x10C, 0x111, 0x145, 0x185, 0x1C5, 0x212, 0x213, 0x214, 0x218}},
       {IBV_WC_BAD_RESP_ERR, {raw(hw::extension::kBadResponse)}},  // ours
+      {IBV_WC_MW_BIND_ERR, {raw(hw::extension::kBadBind)}},
   };
   std::map<std::uint32_t, ibv_wc_status> statuses;
   for (const auto& [status, list] : codes) {

@@ -70,6 +70,9 @@ struct QpShape {
   bool error_cqes = true;
   std::uint32_t vector_key = 0;
   ibv_mtu mtu = IBV_MTU_1024;
+  std::uint32_t fixed_wqe_bytes = 0;
+  std::uint32_t memory_bytes = 0;  // the memory queue's id is `send_id + 2`
+  queues::RcFeatures features = {};
 
   [[nodiscard]] bool is_rc() const { return transport == queues::Transport::rc; }
 };
@@ -80,6 +83,7 @@ struct MemoryQp {
         send(shape.send_bytes),
         receive(shape.receive_bytes),
         read(shape.is_rc() ? shape.read_bytes : 0),
+        memory(shape.memory_bytes),
         driver({.transport = shape.transport,
                 .page = page,
                 .send = {send, hw::QueueId{shape.send_id}},
@@ -93,6 +97,9 @@ struct MemoryQp {
                 .max_read_sge = std::min(shape.max_send_sge, hw::kMaxRecvSges),
                 .rollback = shape.is_rc() ? &rollback : nullptr,
                 .error_cqes = shape.error_cqes,
+                .fixed_wqe_bytes = shape.fixed_wqe_bytes,
+                .memory = {memory, hw::QueueId{shape.send_id + 2}},
+                .features = shape.features,
                 .vector_key = shape.vector_key},
                send_cq.driver, recv_cq.driver) {
     driver.set_mtu(shape.mtu);
@@ -125,6 +132,7 @@ struct MemoryQp {
   std::vector<std::byte> send;
   std::vector<std::byte> receive;
   std::vector<std::byte> read;
+  std::vector<std::byte> memory;
   hw::Rollback rollback;
   queues::QueuePair driver;
 };

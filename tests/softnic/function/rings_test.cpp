@@ -232,11 +232,12 @@ TEST_F(Rings, ABadRcSendFailsWithItsCodeAfterTheGoodOneBeforeIt) {
       {"210", [](Wqe& wqe, hw::Sge&) { wqe.header.shape += 2; }},  // it ends past the tail
       {"210", [](Wqe& wqe, hw::Sge&) { wqe.header.shape |= 0xFF; }},
       {"215", [](Wqe& wqe, hw::Sge&) { wqe.control &= ~31U; }},
-      {"215", [](Wqe& wqe, hw::Sge&) { wqe.control |= 31; }},
+      {"215", [](Wqe& wqe, hw::Sge&) { wqe.control |= 16; }},
+      {"211", [](Wqe& wqe, hw::Sge&) { wqe.control |= 31; }},  // an atomic with no operands
       {"211", [](Wqe& wqe, hw::Sge&) { wqe.header.shape ^= (6 ^ 2) << 8; }},
       {"211", [](Wqe& wqe, hw::Sge&) { wqe.header.shape ^= (6 ^ 5) << 8; }},
       {"211", [](Wqe& wqe, hw::Sge&) { wqe.header.shape |= 1U << 11; }},
-      {"211", [](Wqe& wqe, hw::Sge&) { wqe.header.shape |= 1U << 31; }},
+      {"211", [](Wqe& wqe, hw::Sge&) { wqe.header.shape |= 1U << 13; }},  // a fence with no room
       {"211", [](Wqe& wqe, hw::Sge&) { wqe.control += 1U << 8; }},
       {"211", [](Wqe& wqe, hw::Sge&) { wqe = rc_wqe(Opcode::write_imm, kPsn + 1); }},
       {"217", [](Wqe& wqe, hw::Sge&) { wqe.header.shape ^= (1024 ^ 512) << 16; }},

@@ -140,7 +140,7 @@ TEST(Transitions, TheDriverNamesWhatIsWrong) {
                       "RESET to INIT: the mask lacks IBV_QP_ACCESS_FLAGS, IBV_QP_PKEY_INDEX"));
   EXPECT_TRUE(refused(IBV_QPS_INIT, init | IBV_QP_QKEY, kInvalid, "does not take IBV_QP_QKEY"));
   EXPECT_TRUE(refused(IBV_QPS_INIT, init, kInvalid, "IBV_QP_PORT is 2", 2));
-  EXPECT_TRUE(refused(IBV_QPS_INIT, init, kInvalid, "IBV_QP_PKEY_INDEX is 1", 1, 1));
+  EXPECT_TRUE(refused(IBV_QPS_INIT, init, kInvalid, "IBV_QP_PKEY_INDEX is 16", 1, 16));
   loop.connect();
   EXPECT_TRUE(refused(IBV_QPS_RTS, IBV_QP_CUR_STATE, kInvalid, "cur_qp_state says RESET"));
   EXPECT_TRUE(refused(IBV_QPS_SQD, 0, kLacking, "no SQD state"));

@@ -222,7 +222,7 @@ TEST(ResponderErrors, ABadSendFailsTheReceiveInUse) {
            {first, {send_last, 1, pattern(Script::kMtu + 1)}},
            {first, {write_last, 1, {1}}},
            {first, {read, 1}},
-           {first, {send_last_invalidate, 1, {1}}},
+           {first, {fetch_add, 1}},
        }) {
     Script us;
     expect_refusal(us, requests, "nak_invalid", IBV_WC_REM_INV_REQ_ERR);
@@ -249,13 +249,20 @@ TEST(ResponderErrors, OtherInvalidRequestsRaiseAnEvent) {
            {first(Script::kMtu + 1), {send_last, 1, {1}}},
            {{read, 0, {1}, {}, 1}},
            {{read, 0, {}, {}, 0x8000'0001}},
-           {{compare_swap, 0}},
-           {{fetch_add, 0}},
-           {{send_only_invalidate, 0, {1}}},
+           {{compare_swap, 0, {1}}},
+           {{fetch_add, 0, {1}}},
        }) {
     Script us;
     requests[0].remote = us.memory.remote();
     expect_refusal(us, requests, "nak_invalid");
+  }
+}
+
+TEST(ResponderErrors, AnAtomicIsInvalidWhereTheDeviceOrTheQueuePairHasNone) {
+  for (const Script::Options& options : {Script::Options{.profile = Profile::azure},
+                                         Script::Options{.connect = {.access = kAllAccess}}}) {
+    Script us(options);
+    expect_refusal(us, {{fetch_add, 0, {}, us.memory.remote()}}, "nak_invalid");
   }
 }
 

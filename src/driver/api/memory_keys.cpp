@@ -1,0 +1,30 @@
+#include "manaq/memory_keys.hpp"
+
+#include "driver/control/memory_keys.hpp"
+
+namespace manaq {
+
+FastRegion::FastRegion(const ProtectionDomain& domain, std::uint32_t max_pages)
+    : Handle(std::make_shared<driver::FastRegion>(object_of(domain), max_pages)) {}
+
+SendRequest FastRegion::registration(const MemoryRegion& memory, std::span<const ibv_sge> pieces,
+                                     unsigned access) {
+  return object().registration(object_of(memory), pieces, access);
+}
+
+RemoteMemory FastRegion::remote(std::size_t offset) const noexcept {
+  return {object().remote().address + offset, object().remote().rkey};
+}
+
+MemoryWindow::MemoryWindow(const ProtectionDomain& domain, ibv_mw_type type)
+    : Handle(std::make_shared<driver::MemoryWindow>(object_of(domain), type)) {}
+
+SendRequest MemoryWindow::binding(const ibv_sge& part, unsigned access) noexcept {
+  return object().binding(part, access);
+}
+
+RemoteMemory MemoryWindow::remote(std::size_t offset) const noexcept {
+  return {object().remote().address + offset, object().remote().rkey};
+}
+
+}  // namespace manaq

@@ -1,0 +1,93 @@
+// Making the keys of fast regions and windows valid and invalid.
+#include "hw/extensions.hpp"
+#include "softnic/function/keys.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+constexpr std::uint32_t kRemoteWrites = hw::remote_write | hw::remote_atomic;
+
+}  // namespace
+
+hw::Fault Memory::register_pages(std::uint32_t key, const hw::Sge& list) const noexcept {
+  using Block = hw::FastRegistration;
+  hw::Fault fault = hw::Fault::none;
+  Grant* grant = find_grant(key, fault);
+  if (grant == nullptr) return fault;
+  Block block;
+  if (grant->type() != hw::MrType::fast || list.length < sizeof block ||
+      copy(list, hw::local_read, list.length - std::uint32_t{sizeof block},
+           std::span<std::byte>(writable_bytes_of(block))) != Denial::none ||
+      Block::Addressing::of(block.options) != Block::kVirtualAddresses ||
+      Block::PageType::of(block.options) > hw::CreateRegion::kMaxPageType) {
+    return hw::Fault::illegal_command;
+  }
+  const std::uint32_t rights = Block::Rights::of(block.options);
+  if ((rights & kRemoteWrites) != 0 && (rights & hw::local_write) == 0)
+    return hw::Fault::key_rights;
+  if (block.bytes >= DmaSpace::kBytes || block.address + block.bytes < block.address)
+    return hw::Fault::page_count;
+  const std::uint64_t page_bytes = kPageBytes << Block::PageType::of(block.options);
+  const std::uint64_t count =
+      round_up(block.address % page_bytes + block.bytes, page_bytes) / page_bytes;
+
+  const auto read_pages = [&](std::span<std::uint64_t> room) {
+    if (count > room.size()) return hw::Fault::too_many_pages;
+    const std::span<std::uint64_t> pages = room.first(count);
+    if (Block::offset_after(static_cast<std::uint32_t>(count)) + sizeof block != list.length ||
+        copy(list, hw::local_read, 0, std::as_writable_bytes(pages)) != Denial::none) {
+      return hw::Fault::page_count;
+    }
+    for (std::uint64_t& page : pages) {
+      if (page % page_bytes != Block::kPagePresent) return hw::Fault::page_count;
+      page -= Block::kPagePresent;
+    }
+    return hw::Fault::none;
+  };
+  const bool was_free = grant->open(key, [&](Grant::Terms& terms) {
+    terms.rights = rights;
+    terms.start = block.address;
+    terms.bytes = block.bytes;
+    terms.page_bytes = page_bytes;
+    fault = read_pages(terms.pages);
+    return fault == hw::Fault::none;
+  });
+  return was_free ? fault : hw::Fault::key_state;
+}
+
+hw::Fault Memory::bind(std::uint32_t key, std::uint32_t rights,
+                       const hw::Sge& range) const noexcept {
+  hw::Fault unused{};
+  Grant* grant = find_grant(key, unused);
+  if (grant == nullptr || grant->type() == hw::MrType::fast) return hw::extension::kBadBind;
+  const MemoryRegion* region = nullptr;
+  if (range.length != 0 &&
+      (find(range, hw::bind_windows, region) != Denial::none ||
+       ((rights & kRemoteWrites) != 0 && (region->rights & hw::local_write) == 0))) {
+    return hw::extension::kBadBind;
+  }
+  const bool was_free = grant->open(key, [&](Grant::Terms& terms) {
+    terms.rights = rights & (kRemoteWrites | hw::remote_read);
+    terms.start = range.address;
+    terms.bytes = range.length;
+    terms.region_key = range.key;
+    terms.qp_number = qp_number_;
+    return true;
+  });
+  return was_free ? hw::Fault::none : hw::extension::kBadBind;
+}
+
+hw::Fault Memory::invalidate(std::uint32_t key) const noexcept {
+  hw::Fault fault = hw::Fault::none;
+  Grant* grant = find_grant(key, fault);
+  if (grant == nullptr) return fault;
+  if (grant->type() == hw::MrType::window_type_1) return hw::Fault::key_rights;
+  if (grant->type() == hw::MrType::window_type_2) {
+    const Grant::Use use(*grant, key);
+    if (use.terms() != nullptr && use.terms()->qp_number != qp_number_)
+      return hw::Fault::key_rights;
+  }
+  return grant->invalidate(key) ? hw::Fault::none : hw::Fault::key_state;
+}
+
+}  // namespace manaq::softnic

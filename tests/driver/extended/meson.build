@@ -1,0 +1,1 @@
+suites += {'extended': {'sources': files('features_test.cpp', 'keys_test.cpp', 'requests_test.cpp')}}
