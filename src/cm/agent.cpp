@@ -11,7 +11,7 @@ namespace {
 // Enough to empty the receive queue, and few enough that a flood cannot hold a poll.
 constexpr unsigned kBatchesPerPoll = 48;
 
-const Options& checked(const Options& options) {
+Options checked(const Options& options) {
   if (options.response_timeout > wire::TimeCode::kMax ||
       options.retries > wire::Req::CmRetries::kMax) {
     fail_invalid({.action = "start the connection manager",
@@ -122,16 +122,28 @@ std::optional<Event> Agent::take_event() {
 std::optional<Event> Agent::poll(Time now) {
   now_ = now;
   if (failure_.empty()) {
-    // Answers come before timers, which are all late after a pause of the program's.
-    for (unsigned batch = 0; batch < kBatchesPerPoll && mailbox_.receive(letters_); ++batch) {
-      for (const Letter& letter : std::exchange(letters_, {})) receive(letter);
-    }
-    finder_.run(now);
-    while (const std::optional<Id> id = timers_.take_expired(now)) on_timer(*find(*id));
-    flush();
-    if (device_->function().health().lost() || !mailbox_.failure().empty()) fail();
+    const bool has_mail = mailbox_.receive(letters_);
+    if (has_mail || now >= next_work_ || is_broken()) [[unlikely]]
+      work(has_mail);
   }
+  if (events_.empty()) return std::nullopt;
   return take_event();
+}
+
+// Answers come before timers, which are all late after a pause of the program's.
+[[gnu::noinline]] void Agent::work(bool has_mail) {
+  for (unsigned batches = 1; has_mail; ++batches) {
+    for (const Letter& letter : std::exchange(letters_, {})) receive(letter);
+    has_mail = batches < kBatchesPerPoll && mailbox_.receive(letters_);
+  }
+  finder_.run(now_);
+  while (const std::optional<Id> id = timers_.take_expired(now_)) on_timer(*find(*id));
+  flush();
+  if (is_broken()) fail();
+}
+
+bool Agent::is_broken() const noexcept {
+  return device_->function().health().lost() || !mailbox_.failure().empty();
 }
 
 void Agent::fail() {
@@ -154,9 +166,7 @@ std::optional<Time> Agent::arm() noexcept {
   if (!events_.empty()) return now_;
   if (!failure_.empty()) return std::nullopt;
   mailbox_.arm();
-  const std::optional<Time> timer = timers_.next(now_);
-  const std::optional<Time> search = finder_.next(now_);
-  return timer && search ? std::min(timer, search) : timer ? timer : search;
+  return next_work_ != Time::max() ? std::optional(next_work_) : std::nullopt;
 }
 
 bool Agent::busy() const noexcept {

@@ -73,6 +73,8 @@ class Agent : Pinned {
   void tell(Connection& connection, Event::Type type, std::string cause = {},
             Reason reason = Reason::none);
   [[nodiscard]] std::optional<Event> take_event();
+  void work(bool has_mail);
+  [[nodiscard]] bool is_broken() const noexcept;
   void fail();
   [[nodiscard]] std::uint16_t pkey_at(std::uint16_t index) const;
 
@@ -86,7 +88,7 @@ class Agent : Pinned {
   void on_route(Connection& connection, std::optional<MacAddress> mac);
   void begin_exchange(Connection& connection, State state, const wire::Mad& message);
   void end_exchange(Connection& connection) noexcept;
-  void leave_window(Connection& connection) noexcept;
+  [[nodiscard]] Window& window_of(State state) noexcept;
   void transmit(Connection& connection);
   void flush();
   void on_timer(Connection& connection);
@@ -145,7 +147,8 @@ class Agent : Pinned {
   std::vector<Letter> letters_;
   std::deque<Event> events_;
   Time now_;
-  std::string failure_;  // empty while the device works
+  Time next_work_ = Time::max();  // unless a message comes
+  std::string failure_;           // empty while the device works
 };
 
 }  // namespace manaq::cm

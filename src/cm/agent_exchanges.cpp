@@ -53,29 +53,23 @@ void Agent::begin_exchange(Connection& connection, State state, const wire::Mad&
   connection.message = message;
   connection.extension = {};
   connection.transmissions = 0;
-  Window& window = state == State::request_sent ? request_window_
-                   : state == State::reply_sent ? reply_window_
-                                                : closing_window_;
+  Window& window = window_of(state);
   connection.place = window.queue.insert(window.queue.end(), connection.id);
   connection.window = &window;
 }
 
 void Agent::end_exchange(Connection& connection) noexcept {
-  leave_window(connection);
+  connection.leave_window();
   timers_.stop(connection.id);
   connection.message.reset();
 }
 
-void Agent::leave_window(Connection& connection) noexcept {
-  Window* window = std::exchange(connection.window, nullptr);
-  if (window == nullptr) return;
-  if (const auto place = std::exchange(connection.place, {})) {
-    window->queue.erase(*place);
-  } else {
-    --window->on_their_way;
-  }
+Window& Agent::window_of(State state) noexcept {
+  if (state == State::request_sent) return request_window_;
+  return state == State::reply_sent ? reply_window_ : closing_window_;
 }
 
+// Ends every call and poll that has changed anything.
 void Agent::flush() {
   if (!failure_.empty()) return;
   for (Window* window : {&closing_window_, &reply_window_, &request_window_}) {
@@ -89,6 +83,7 @@ void Agent::flush() {
     }
   }
   mailbox_.flush();
+  next_work_ = std::min(timers_.next(now_), finder_.next(now_));
 }
 
 // A queue pair's number may be used again while the peer still has its last connection, and would
@@ -110,7 +105,7 @@ void Agent::transmit(Connection& connection) {
 void Agent::on_timer(Connection& connection) {
   if (connection.state == State::time_wait) return end_time_wait(connection);
   if (connection.window != nullptr) {
-    leave_window(connection);
+    connection.leave_window();
     return timers_.start(connection.id, connection.timeout - wait_in_window(connection));
   }
   if (connection.transmissions > connection.retries) return give_up(connection);

@@ -86,16 +86,16 @@ void Agent::on_mra(const Letter& letter) {
   const auto mra = letter.mad.as<wire::Mra>();
   const wire::Subject subject = wire::subject_in(mra.subject);
   Connection* connection = addressee(letter, mra);
-  if (connection == nullptr || connection->transmissions == 0 ||
-      !((subject == wire::Subject::req && connection->state == State::request_sent) ||
-        (subject == wire::Subject::rep && connection->state == State::reply_sent))) {
+  const State waiting = subject == wire::Subject::req ? State::request_sent : State::reply_sent;
+  if (connection == nullptr || subject > wire::Subject::rep || connection->state != waiting ||
+      connection->transmissions == 0) {
     ++tally_.drop_unmatched;
   } else if (connection->extension != Duration{}) {
     ++tally_.duplicates;
   } else {
     connection->extension =
         wire::duration_of(std::min(wire::TimeCode::of(mra.service_timeout), kLongestExtension));
-    leave_window(*connection);
+    connection->leave_window();
     timers_.start(connection->id, std::max(connection->timeout, connection->extension));
   }
 }

@@ -45,6 +45,16 @@ struct Window {
 struct Connection {
   [[nodiscard]] bool is_lookup() const noexcept { return space == PortSpace::udp; }
   [[nodiscard]] bool is_over() const noexcept { return state >= State::time_wait; }
+  void leave_window() noexcept {
+    if (window == nullptr) return;
+    if (place) {
+      window->queue.erase(*place);
+    } else {
+      --window->on_their_way;
+    }
+    window = nullptr;
+    place.reset();
+  }
 
   Id id = {};
   PortSpace space = {};

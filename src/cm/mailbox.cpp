@@ -82,13 +82,10 @@ void Mailbox::check(const Posted& posted) {
     failure_ = fmt::format("QP 1 refused a request: {}", describe(posted.status));
 }
 
-bool Mailbox::receive(std::vector<Letter>& letters) {
-  const std::size_t count = qp_.poll(completions_);
-  if (count == 0) return false;
-
+bool Mailbox::take(std::span<const ibv_wc> completions, std::vector<Letter>& letters) {
   std::array<std::uint64_t, kBatch> slots{};
   std::size_t emptied = 0;
-  for (const ibv_wc& completion : std::span(completions_).first(count)) {
+  for (const ibv_wc& completion : completions) {
     if (completion.status != IBV_WC_SUCCESS) {
       if (failure_.empty()) failure_ = "QP 1 failed: " + describe(completion);
       return false;

@@ -40,7 +40,10 @@ class Mailbox : Pinned {
     if (!waiting_.empty()) post_sends();
   }
   // Adds the CM's messages among those that have come. Returns whether more may wait.
-  bool receive(std::vector<Letter>& letters);
+  bool receive(std::vector<Letter>& letters) {
+    const std::size_t count = qp_.poll(completions_);
+    return count != 0 && take(std::span(completions_).first(count), letters);
+  }
 
   void arm() noexcept { qp_.arm(); }
   [[nodiscard]] bool busy() const noexcept { return !waiting_.empty() || in_flight() != 0; }
@@ -53,6 +56,7 @@ class Mailbox : Pinned {
 
   void post_sends();
   void post_receives(std::span<const std::uint64_t> slots);
+  bool take(std::span<const ibv_wc> completions, std::vector<Letter>& letters);
   void read(const ibv_wc& completion, std::vector<Letter>& letters);
   void check(const Posted& posted);
 

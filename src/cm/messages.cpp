@@ -49,6 +49,17 @@ wire::SidrRep sidr_rep_of(const Connection& connection, wire::SidrStatus status)
           .service = wire::service_id(PortSpace::udp, connection.own.endpoint.port)};
 }
 
+wire::SidrStatus status_of(Reason reason) noexcept {
+  if (reason == Reason::no_listener) return wire::SidrStatus::unsupported;
+  return reason == Reason::no_resources ? wire::SidrStatus::no_qp : wire::SidrStatus::rejected;
+}
+
+// The peer's message that this end answers.
+wire::Subject subject_of(const Connection& connection) noexcept {
+  if (!connection.peer_has_spoken) return wire::Subject::other;
+  return connection.active ? wire::Subject::rep : wire::Subject::req;
+}
+
 // The peer's READ depths, swapped, and no more than the device has.
 template <class Message>
 void read_depths(const Message& message, const Limits& limits, Offer& offer) noexcept {
@@ -181,19 +192,13 @@ wire::Mad reply_of(const Connection& connection) noexcept {
 }
 
 wire::Mad rejection_of(const Connection& connection, Reason reason, PrivateData data) noexcept {
-  using wire::SidrStatus;
   if (connection.is_lookup()) {
-    const SidrStatus status = reason == Reason::no_listener    ? SidrStatus::unsupported
-                              : reason == Reason::no_resources ? SidrStatus::no_qp
-                                                               : SidrStatus::rejected;
-    return mad_of(with_data(sidr_rep_of(connection, status), data), connection.transaction);
+    return mad_of(with_data(sidr_rep_of(connection, status_of(reason)), data),
+                  connection.transaction);
   }
-  const wire::Subject subject = !connection.peer_has_spoken ? wire::Subject::other
-                                : connection.active         ? wire::Subject::rep
-                                                            : wire::Subject::req;
   wire::Rej message{.local_id = connection.own.id,
                     .remote_id = connection.peer.id,
-                    .subject = raw(subject),
+                    .subject = raw(subject_of(connection)),
                     .reason = reason};
   if (reason == Reason::timeout) {
     message.info_length = wire::Rej::InfoLength::with(sizeof message.guid);
@@ -208,12 +213,11 @@ wire::Mad rtu_of(const Connection& connection) noexcept {
 }
 
 wire::Mad mra_of(const Connection& connection, std::uint8_t time_code) noexcept {
-  return mad_of(
-      wire::Mra{.local_id = connection.own.id,
-                .remote_id = connection.peer.id,
-                .subject = raw(connection.active ? wire::Subject::rep : wire::Subject::req),
-                .service_timeout = TimeCode::with(time_code)},
-      connection.transaction);
+  return mad_of(wire::Mra{.local_id = connection.own.id,
+                          .remote_id = connection.peer.id,
+                          .subject = raw(subject_of(connection)),
+                          .service_timeout = TimeCode::with(time_code)},
+                connection.transaction);
 }
 
 wire::Mad dreq_of(const Connection& connection) noexcept {

@@ -24,7 +24,7 @@ class PathFinder {
   void run(Time now) {
     while (const std::optional<Ends> ends = timers_.take_expired(now)) look(*ends, now);
   }
-  [[nodiscard]] std::optional<Time> next(Time now) const noexcept { return timers_.next(now); }
+  [[nodiscard]] Time next(Time now) const noexcept { return timers_.next(now); }
   [[nodiscard]] std::size_t searches() const noexcept { return searches_.size(); }
 
  private:

@@ -40,10 +40,10 @@ class Timers {
     return key;
   }
 
-  // When to call `take_expired` again, if at all.
-  [[nodiscard]] std::optional<Time> next(Time now) const noexcept {
+  // When to call `take_expired` again; `Time::max()` is never.
+  [[nodiscard]] Time next(Time now) const noexcept {
     if (!starting_.empty()) return now;
-    return order_.empty() ? std::nullopt : std::optional(order_.begin()->first);
+    return order_.empty() ? Time::max() : order_.begin()->first;
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return starting_.size() + due_.size(); }
