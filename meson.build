@@ -20,6 +20,8 @@ project(
 cpp = meson.get_compiler('cpp')
 add_project_arguments(
   cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion'),
+  # g++ takes the sources of a unit for headers.
+  cpp.get_supported_arguments('-Wno-subobject-linkage'),
   '-DALLOW_EXPERIMENTAL_API',
   language: 'cpp',
 )

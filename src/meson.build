@@ -3,9 +3,11 @@ folders = {}
 subdir('base')
 subdir('bus')
 subdir('cm')
+subdir('cm/workers')
 subdir('driver')
 subdir('net')
 subdir('runtime')
+subdir('runtime/workers')
 subdir('softnic')
 
 private_include = include_directories('.')

@@ -1,5 +1,7 @@
 # Tests are compiled far more often than they are run for long.
 quick_to_compile = ['optimization=0', 'debug=false']
+# Seeded tests try fewer cases in a slow build.
+fast_build = get_option('b_sanitize') == 'none' and get_option('optimization') not in ['0', 'g']
 
 test_libraries = declare_dependency(
   include_directories: include_directories('.'),
@@ -19,6 +21,7 @@ subdir('lab')
 # targets that its tests run). `meson test` names the project's root in MANAQ_SOURCE_DIR.
 suites = {}
 subdir('apps')
+subdir('async')
 subdir('base')
 subdir('bus/vfio')
 subdir('cm')

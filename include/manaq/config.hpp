@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -83,6 +84,18 @@ struct FaultConfig {
   std::uint64_t seed = 1;
 };
 
+/// What a worker does when it has nothing to do.
+enum class Idle : std::uint8_t { spin, sleep };
+
+/// [workers]: those of a Runtime.
+struct WorkersConfig {
+  /// By default one for each of the EAL's lcores, which is one unless `eal.args` gives more.
+  std::optional<std::uint32_t> count = {};
+  Idle idle = Idle::spin;
+  /// The bytes that each worker's buffer pool starts with.
+  std::size_t buffer_memory = std::size_t{4} << 20;
+};
+
 /// [eal]
 struct EalConfig {
   /// Empty lets manaq pick arguments that need no root and no hugepages.
@@ -112,6 +125,7 @@ struct Config {
   AdapterConfig adapter = {};
   PortConfig port = {};
   FaultConfig faults = {};
+  WorkersConfig workers = {};
   EalConfig eal = {};
   LogConfig log = {};
 };

@@ -6,6 +6,7 @@
 #include "manaq/address_handle.hpp"
 #include "manaq/completion_queue.hpp"
 #include "manaq/config.hpp"
+#include "manaq/connection_manager.hpp"
 #include "manaq/device.hpp"
 #include "manaq/discovery.hpp"
 #include "manaq/error.hpp"
@@ -14,5 +15,6 @@
 #include "manaq/memory_keys.hpp"
 #include "manaq/queue_pair.hpp"
 #include "manaq/requests.hpp"
+#include "manaq/runtime.hpp"
 #include "manaq/version.hpp"
 // IWYU pragma: end_exports

@@ -18,6 +18,8 @@ using Type = Value::Type;
 
 constexpr const char* kOnLink = "on-link";
 
+constexpr std::string_view kSizePrefixes = "kmgt";  // each 1,024 times the last
+
 struct Unit {
   std::string_view name;
   std::int64_t milliseconds;
@@ -103,6 +105,30 @@ std::uint64_t PowerOfTwo::read(const Value& value) const {
   throw Refusal(fmt::format("{} is not a power of two", number),
                 fmt::format("the nearest valid values are {} and {}", std::bit_floor(number),
                             std::bit_ceil(number)));
+}
+
+std::uint64_t Size::read(const Value& value) const {
+  const std::string text = fold(value.text);
+  std::string_view unit = text;
+  const std::optional<double> count = take_real(unit);
+  unit = trim(unit);
+  const std::size_t power = unit.empty() ? kSizePrefixes.size() : kSizePrefixes.find(unit.front());
+  const bool prefixed = power < kSizePrefixes.size();
+  if (prefixed) unit.remove_prefix(1);
+  if (!count || !(unit.empty() || unit == "b" || (prefixed && unit == "ib")))
+    refuse_form(value, "a size in bytes, KiB, MiB, GiB or TiB", R"("64KiB", "4k" or 4096)");
+  const double bytes = std::ldexp(*count, prefixed ? 10 * static_cast<int>(power + 1) : 0);
+  const bool too_low = bytes < static_cast<double>(min);
+  if (too_low || bytes > static_cast<double>(max))
+    refuse_range(value, write(min).text, write(max).text, too_low);
+  if (bytes != std::floor(bytes)) refuse_form(value, "a whole number of bytes", "4096");
+  return static_cast<std::uint64_t>(bytes);
+}
+
+Value Size::write(std::uint64_t bytes) {
+  constexpr std::array kNames{"B", "KiB", "MiB", "GiB", "TiB"};
+  const auto power = bytes == 0 ? 0 : std::min<std::size_t>(std::countr_zero(bytes) / 10, 4);
+  return Text::write(fmt::format("{}{}", bytes >> 10 * power, kNames.at(power)));
 }
 
 double Probability::read(const Value& value) {

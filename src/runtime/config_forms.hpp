@@ -27,6 +27,12 @@ struct PowerOfTwo : Integer {
   [[nodiscard]] std::uint64_t read(const Value& value) const;
 };
 
+// Bytes, with or without a unit: "64KiB", "4k".
+struct Size : Integer {
+  [[nodiscard]] std::uint64_t read(const Value& value) const;
+  [[nodiscard]] static Value write(std::uint64_t bytes);
+};
+
 struct Probability {
   [[nodiscard]] static double read(const Value& value);
   [[nodiscard]] static Value write(double probability);

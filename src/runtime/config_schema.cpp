@@ -29,7 +29,7 @@ Setting make_setting(std::string_view key, Table Config::* table, Member Table::
 std::span<const Setting> schema() {
   using namespace form;
   using namespace std::chrono_literals;
-  static const std::array settings{
+  static const std::array kSettings{
       SETTING(device, name, Name{}),
       SETTING(device, addresses, IpList{.max_count = 16}),
       SETTING(device, command_timeout, Duration{1ms, 1h}),
@@ -54,12 +54,16 @@ std::span<const Setting> schema() {
       SETTING(faults, corrupt, Probability{}),
       SETTING(faults, seed, Integer{0, std::numeric_limits<std::uint64_t>::max()}),
 
+      SETTING(workers, count, OrAuto<Integer>{{1, 128}}),
+      SETTING(workers, idle, Choice{{"spin", "sleep"}}),
+      SETTING(workers, buffer_memory, Size{{4096, std::uint64_t{1} << 40}}),
+
       SETTING(eal, args, Words{}),
       SETTING(eal, cpu, OrAuto<Integer>{{0, CPU_SETSIZE - 1}}),
 
       SETTING(log, level, Choice{{"debug", "info", "warning", "error", "off"}}),
   };
-  return settings;
+  return kSettings;
 }
 
 }  // namespace manaq::runtime

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <mutex>
 #include <optional>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -129,7 +130,13 @@ std::optional<Error> try_to_start(const EalConfig& config) {
 
 }  // namespace
 
+const std::vector<std::uint32_t>& process_cpus() {
+  static const std::vector<std::uint32_t> kCpus = allowed_cpus();
+  return kCpus;
+}
+
 void start_eal(const EalConfig& config) {
+  std::ignore = process_cpus();
   static std::mutex mutex;
   static std::optional<Error> failure;
   const std::scoped_lock lock(mutex);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "manaq/config.hpp"
 
 namespace manaq::runtime {
@@ -10,5 +13,8 @@ namespace manaq::runtime {
 // Throws Error. A process has one attempt at rte_eal_init, so if that fails, later calls throw the
 // same error.
 void start_eal(const EalConfig& config);
+
+// The CPUs that the process could use before the EAL tied its thread down.
+[[nodiscard]] const std::vector<std::uint32_t>& process_cpus();
 
 }  // namespace manaq::runtime

@@ -20,8 +20,8 @@ struct Sink {
 
 // Never destroyed: DPDK logs from its destructors, too.
 Sink& sink() {
-  static Sink* const instance = new Sink;
-  return *instance;
+  static Sink* const kSink = new Sink;
+  return *kSink;
 }
 
 LogLevel level_of_current_message() noexcept {

@@ -5,6 +5,7 @@ test_support = declare_dependency(
       'main.cpp',
       'rig.cpp',
       'rig_tap.cpp',
+      'workers.cpp',
     ),
     dependencies: test_libraries,
     override_options: quick_to_compile,

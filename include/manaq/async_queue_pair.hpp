@@ -1,0 +1,126 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "manaq/address.hpp"
+#include "manaq/address_handle.hpp"
+#include "manaq/buffer.hpp"
+#include "manaq/operation.hpp"
+#include "manaq/queue_pair.hpp"
+
+namespace manaq {
+
+class Worker;
+
+/// A queue pair of a worker, for that worker's thread alone. Destroying it closes it.
+///
+/// Sends start and complete in the order of their calls, and so do receives. A send never reaches
+/// the device before a receive that was asked for earlier.
+class AsyncQueuePair {
+ public:
+  explicit AsyncQueuePair(std::shared_ptr<workers::Queues> queues) noexcept
+      : queues_(std::move(queues)) {}
+  AsyncQueuePair(AsyncQueuePair&&) noexcept = default;
+  AsyncQueuePair& operator=(AsyncQueuePair&& other) noexcept;
+  AsyncQueuePair(const AsyncQueuePair&) = delete;
+  AsyncQueuePair& operator=(const AsyncQueuePair&) = delete;
+  ~AsyncQueuePair() { close(); }
+
+  Operation receive(const Payload& into);
+  /// Any request of the burst API. Its `wr_id` and IBV_SEND_SIGNALED do not count.
+  Operation post(const SendRequest& request);
+
+  /// Has every operation that is not done complete as `closed`, as later ones will. To be sure that
+  /// the peer has a message, await its send first.
+  void close() noexcept;
+  /// Ends when it has closed, for whatever reason, and the device has let go of it.
+  Task<> closed() const;
+  [[nodiscard]] bool is_open() const noexcept;
+  /// In words; empty while it is open.
+  [[nodiscard]] const std::string& why_closed() const noexcept;
+
+  [[nodiscard]] Worker& worker() const;
+  [[nodiscard]] std::uint32_t number() const noexcept;
+  [[nodiscard]] const QueuePairOptions& options() const noexcept;
+  [[nodiscard]] QueuePairCounters counters() const noexcept;
+
+  /// For manaq's own use.
+  friend const std::shared_ptr<workers::Queues>& object_of(const AsyncQueuePair& pair) noexcept {
+    return pair.queues_;
+  }
+
+ protected:
+  [[nodiscard]] workers::Queues& queues() const noexcept { return *queues_; }
+
+ private:
+  std::shared_ptr<workers::Queues> queues_;
+};
+
+struct SendOptions {
+  std::optional<std::uint32_t> immediate =
+      {};  ///< With a WRITE, it takes one of the peer's receives.
+  std::optional<std::uint32_t> invalidate = {};  ///< A key of the peer's, with a SEND.
+  bool fence = false;
+  bool solicited = false;
+};
+
+/// An RC queue pair. A message that finds no receive waits at the sender.
+class Connection : public AsyncQueuePair {
+ public:
+  using AsyncQueuePair::AsyncQueuePair;
+
+  Operation send(const Payload& message, const SendOptions& options = {});
+  Operation write(const Payload& from, RemoteMemory to, const SendOptions& options = {});
+  Operation read(const Payload& into, RemoteMemory from, const SendOptions& options = {});
+
+  /// For one from `Worker::open`, whose ends tell each other their numbers themselves. Sends wait
+  /// until this is done. If it throws, the connection closes.
+  Task<> connect(Peer peer, ConnectOptions options = {});
+
+  [[nodiscard]] const Endpoint& local() const noexcept;
+  [[nodiscard]] const Endpoint& peer() const noexcept;
+  /// What the peer sent along with its request or its reply, filled up with zeros.
+  [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
+};
+
+/// Where a worker's datagrams go. Copies are cheap, and a send holds on to it.
+class Recipient {
+ public:
+  Recipient(detail::Counted& handle, Destination destination) noexcept
+      : handle_(&handle), destination_(destination) {}
+
+  [[nodiscard]] const Destination& destination() const noexcept { return destination_; }
+
+ private:
+  friend class DatagramSocket;
+
+  detail::Ref<detail::Counted> handle_;
+  Destination destination_;
+};
+
+/// A UD queue pair. A receive needs `kGrhBytes` more than the datagram, and counts them.
+class DatagramSocket : public AsyncQueuePair {
+ public:
+  using AsyncQueuePair::AsyncQueuePair;
+
+  Operation send(const Payload& datagram, const Recipient& to, const SendOptions& options = {});
+
+  /// The datagram in a receive's buffer.
+  [[nodiscard]] static Buffer datagram(const Buffer& buffer, const Result& received) {
+    return buffer.part(kGrhBytes, received.check() - kGrhBytes);
+  }
+  /// The way back to its sender, which has this socket's Q_Key.
+  Task<Recipient> sender(Buffer buffer, Result received) const;
+
+  /// Answers look-ups of `port` for as long as the socket is open. Returns the port; 0 picks one.
+  Task<std::uint16_t> publish(std::uint16_t port);
+};
+
+}  // namespace manaq

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <coroutine>
+#include <cstddef>
+#include <exception>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace manaq {
+
+namespace detail {
+
+/// Each thread keeps the frames that it has used, so a task in a loop costs no allocation.
+[[nodiscard]] void* allocate_frame(std::size_t bytes);
+void free_frame(void* frame, std::size_t bytes) noexcept;
+
+struct PromiseBase {
+  struct Finish : std::suspend_always {
+    [[nodiscard]] std::coroutine_handle<> await_suspend(std::coroutine_handle<>) const noexcept {
+      return next;
+    }
+    std::coroutine_handle<> next;
+  };
+
+  static void* operator new(std::size_t bytes) { return allocate_frame(bytes); }
+  static void operator delete(void* frame, std::size_t bytes) noexcept { free_frame(frame, bytes); }
+
+  [[nodiscard]] static std::suspend_always initial_suspend() noexcept { return {}; }
+  [[nodiscard]] Finish final_suspend() const noexcept { return {{}, waiter}; }
+  void unhandled_exception() noexcept { failure = std::current_exception(); }
+  void rethrow() const {
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  std::coroutine_handle<> waiter = std::noop_coroutine();
+  std::exception_ptr failure;
+};
+
+template <class T>
+struct Returns : PromiseBase {
+  void return_value(T returned) { value.emplace(std::move(returned)); }
+  T take() {
+    rethrow();
+    return std::move(*value);
+  }
+  std::optional<T> value;
+};
+
+template <>
+struct Returns<void> : PromiseBase {
+  static void return_void() noexcept {}
+  void take() const { rethrow(); }
+};
+
+}  // namespace detail
+
+/// A coroutine of one worker. It starts when it is awaited or spawned, and what it returns or
+/// throws goes to whoever awaits it, once.
+template <class T = void>
+class [[nodiscard]] Task {
+ public:
+  struct promise_type : detail::Returns<T> {
+    Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
+  };
+
+  Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, {})) {}
+  Task& operator=(Task other) noexcept {
+    std::swap(frame_, other.frame_);
+    return *this;
+  }
+  ~Task() {
+    if (frame_) frame_.destroy();
+  }
+
+  [[nodiscard]] static bool await_ready() noexcept { return false; }
+  // A task that ends without waiting returns here, so no loop of them can exhaust the stack.
+  [[nodiscard]] bool await_suspend(std::coroutine_handle<> waiter) const {
+    frame_.resume();
+    frame_.promise().waiter = waiter;
+    return !frame_.done();
+  }
+  T await_resume() { return frame_.promise().take(); }
+
+ private:
+  using Frame = std::coroutine_handle<promise_type>;
+  explicit Task(Frame frame) noexcept : frame_(frame) {}
+
+  Frame frame_;
+};
+
+/// Runs the tasks side by side until all have ended. Throws the first failure, and logs any other.
+Task<> all(std::vector<Task<>> tasks);
+
+}  // namespace manaq

@@ -1,0 +1,214 @@
+// The workers' connections: their queue pairs, and what the connection manager says of them.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/fail.hpp"
+#include "cm/workers/desk.hpp"
+#include "manaq/worker.hpp"
+
+namespace manaq {
+namespace cm {
+namespace {
+
+using workers::Queues;
+
+// A caller's options, with a copy of what they point at.
+struct Terms {
+  Terms(const ConnectionOptions& given, std::size_t most_bytes)
+      : options(given), private_data(given.private_data.begin(), given.private_data.end()) {
+    require_fit(given.private_data, most_bytes);
+  }
+
+  static void require_fit(std::span<const std::byte> data, std::size_t most_bytes) {
+    if (data.size() <= most_bytes) return;
+    fail_invalid({.action = fmt::format("send {} bytes of private data", data.size()),
+                  .cause = fmt::format("this message holds {}", most_bytes)});
+  }
+
+  [[nodiscard]] Offer offer(const Queues& queues, std::uint8_t most_reads_in,
+                            std::uint8_t most_reads_out) const {
+    return {.qpn = queues.number(),
+            .responder_resources =
+                std::min(options.responder_resources.value_or(most_reads_in), most_reads_in),
+            .initiator_depth =
+                std::min(options.initiator_depth.value_or(most_reads_out), most_reads_out),
+            .retry_count = options.retry_cnt,
+            .rnr_retry_count = options.rnr_retry,
+            .private_data = private_data};
+  }
+
+  ConnectionOptions options;
+  std::vector<std::byte> private_data;
+};
+
+constexpr std::size_t kRequestBytes = 56;
+constexpr std::size_t kReplyBytes = 196;
+constexpr std::size_t kRejectionBytes = 148;
+
+Task<> join(Queues& queues, News& news, const std::function<void(QueuePair&)>& commands) {
+  queues.ends = {news.event.local, news.event.peer, std::move(news.event.offer.private_data)};
+  co_await queues.configure(commands);
+}
+
+Task<Connection> connect_once(workers::Core& core, const Endpoint& peer, const Terms& terms,
+                              Instant deadline) {
+  const ConnectionOptions& options = terms.options;
+  const std::shared_ptr<Queues> queues = co_await Queues::create(core, options.queues);
+  Connection connection(queues);
+  const auto line = std::make_shared<Line>(core.crew(), &core);
+  line->tie(queues);
+
+  const Limits& limits = core.device().limits();
+  const Offer offer = terms.offer(*queues, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom);
+  const Path path{.peer = peer,
+                  .mtu = options.path_mtu,
+                  .ack_timeout = options.ack_timeout,
+                  .pkey_index = options.pkey_index};
+  News reply = co_await line->dial(core, path, offer, deadline);
+  const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
+    qp.connect(reply.attributes);
+  };
+  co_await join(*queues, reply, commands);
+  queues->allow_sends();
+  core.after_doorbells([line] { line->establish(); });
+  co_return connection;
+}
+
+// A peer that still knows our QP number from before a restart refuses it; the next QP has another.
+Task<Connection> connect(workers::Core& core, Endpoint peer, Terms terms) {
+  constexpr int kAttempts = 4;
+  const Instant deadline = workers::later(core.now(), terms.options.timeout);
+  for (int attempt = 1;; ++attempt) {
+    try {
+      co_return co_await connect_once(core, peer, terms, deadline);
+    } catch (const Rejection& rejection) {
+      if (rejection.reason() != raw(Reason::stale_connection) || attempt == kAttempts) throw;
+    }
+  }
+}
+
+Task<Connection> accept(workers::Core& core, std::unique_ptr<Incoming> request, Terms terms) {
+  const std::shared_ptr<Queues> queues = co_await Queues::create(core, terms.options.queues);
+  Connection connection(queues);
+  const std::shared_ptr<Line> line = std::move(request->line);
+  line->tie(queues);
+
+  News& news = request->news;
+  const Offer offer =
+      terms.offer(*queues, news.event.offer.responder_resources, news.event.offer.initiator_depth);
+  news.attributes.max_dest_rd_atomic = offer.responder_resources;
+  news.attributes.max_rd_atomic = offer.initiator_depth;
+  const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
+    qp.connect(news.attributes);
+  };
+  co_await join(*queues, news, commands);
+  queues->on_early_message = [line] { line->establish(); };
+  core.after_doorbells([line, &core, offer] { line->answer(core, offer); });
+  co_return connection;
+}
+
+Task<Connection> accept_next(std::shared_ptr<Desk> desk, Terms terms) {
+  ConnectionRequest request = co_await Desk::next_request(desk);
+  terms.options.private_data = terms.private_data;
+  co_return co_await request.accept(desk->core().worker(), terms.options);
+}
+
+Task<std::uint16_t> publish(std::shared_ptr<Queues> queues, std::uint16_t port) {
+  if (!queues->is_open()) {
+    throw Error(std::errc::connection_reset, {.action = "publish a datagram socket",
+                                              .cause = "it has closed: " + queues->why_closed()});
+  }
+  const std::shared_ptr<Desk> desk = Desk::open(
+      queues->core(), {.local = {.port = port},
+                       .published = Offer{.qpn = queues->number(), .qkey = queues->qkey()}});
+  queues->on_stopped = [desk, earlier = std::move(queues->on_stopped)] {
+    desk->close("its socket has closed");
+    if (earlier) earlier();
+  };
+  const Endpoint local = co_await Desk::local(desk);
+  co_return local.port;
+}
+
+const Incoming& unanswered(const std::unique_ptr<Incoming>& incoming) {
+  if (incoming != nullptr) return *incoming;
+  fail_invalid({.action = "use a connection request", .cause = "it has been answered"});
+}
+
+}  // namespace
+}  // namespace cm
+
+Task<Connection> Worker::connect(const Endpoint& peer, const ConnectionOptions& options) {
+  return cm::connect(core_, peer, {options, cm::kRequestBytes});
+}
+
+Listener Worker::listen(const Endpoint& local, std::uint32_t backlog) {
+  return Listener(cm::Desk::open(core_, {.local = local, .backlog = backlog}));
+}
+
+Task<Recipient> Worker::look_up(Endpoint peer, Duration timeout) {
+  const auto line = std::make_shared<cm::Line>(core_.crew(), &core_);
+  const auto hang_up = [](cm::Line* asked) { asked->hang_up(); };
+  const std::unique_ptr<cm::Line, decltype(hang_up)> asking(line.get(), hang_up);
+  const cm::Path path{.peer = peer, .space = cm::PortSpace::udp};
+  const cm::Offer question;
+  const cm::News answer =
+      co_await line->dial(core_, path, question, workers::later(now(), timeout));
+  co_return co_await recipient(peer.address, answer.event.offer.qpn, answer.event.offer.qkey);
+}
+
+Task<std::uint16_t> DatagramSocket::publish(std::uint16_t port) {
+  return cm::publish(object_of(*this), port);
+}
+
+ConnectionRequest::ConnectionRequest(std::unique_ptr<cm::Incoming> incoming) noexcept
+    : incoming_(std::move(incoming)) {}
+ConnectionRequest::ConnectionRequest(ConnectionRequest&&) noexcept = default;
+ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&&) noexcept = default;
+ConnectionRequest::~ConnectionRequest() = default;
+
+const Endpoint& ConnectionRequest::local() const {
+  return cm::unanswered(incoming_).news.event.local;
+}
+
+const Endpoint& ConnectionRequest::peer() const {
+  return cm::unanswered(incoming_).news.event.peer;
+}
+
+std::span<const std::byte> ConnectionRequest::private_data() const {
+  return cm::unanswered(incoming_).news.event.offer.private_data;
+}
+
+Task<Connection> ConnectionRequest::accept(Worker& worker, const ConnectionOptions& options) {
+  cm::unanswered(incoming_);
+  cm::Terms terms(options, cm::kReplyBytes);
+  return cm::accept(core_of(worker), std::move(incoming_), std::move(terms));
+}
+
+void ConnectionRequest::reject(std::span<const std::byte> private_data) {
+  cm::Terms::require_fit(private_data, cm::kRejectionBytes);
+  cm::unanswered(incoming_).line->hang_up(cm::Reason::consumer,
+                                          {private_data.begin(), private_data.end()});
+  incoming_->line.reset();
+  incoming_.reset();
+}
+
+Listener& Listener::operator=(Listener&& other) noexcept {
+  if (this != &other) close();
+  desk_ = std::move(other.desk_);
+  return *this;
+}
+
+Task<Connection> Listener::accept(const ConnectionOptions& options) {
+  return cm::accept_next(desk_, {options, cm::kReplyBytes});
+}
+
+Task<ConnectionRequest> Listener::next_request() { return cm::Desk::next_request(desk_); }
+
+Task<Endpoint> Listener::local() { return cm::Desk::local(desk_); }
+
+void Listener::close() noexcept {
+  if (desk_ != nullptr) desk_->close("the listener has been closed");
+}
+
+}  // namespace manaq

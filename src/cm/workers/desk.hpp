@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "cm/workers/line.hpp"
+
+namespace manaq::cm {
+
+// One worker's place at a port: what a Listener, or a published datagram socket, stands for.
+class Desk final : public std::enable_shared_from_this<Desk>, public workers::Resident {
+ public:
+  struct Wish {
+    [[nodiscard]] PortSpace space() const noexcept {
+      return published ? PortSpace::udp : PortSpace::tcp;
+    }
+
+    Endpoint local;
+    std::uint32_t backlog = 1024;
+    std::optional<Offer> published = {};  // the answer to every look-up
+  };
+
+  static std::shared_ptr<Desk> open(workers::Core& core, const Wish& wish);
+  Desk(workers::Core& core, Wish wish)
+      : core_(core), wish_(std::move(wish)), changed_(core.worker()) {}
+
+  [[nodiscard]] const Wish& wish() const noexcept { return wish_; }
+  [[nodiscard]] workers::Core& core() const noexcept { return core_; }
+
+  // For the switchboard's thread.
+  void tell_open(const Endpoint& local);
+  void tell_request(std::unique_ptr<Incoming> incoming);
+  void tell_failure(const std::exception_ptr& failure);
+
+  // For its worker's thread.
+  static Task<Endpoint> local(std::shared_ptr<Desk> self);
+  static Task<ConnectionRequest> next_request(std::shared_ptr<Desk> self);
+  void close(std::string_view why) noexcept override;
+  void evict() noexcept override {}  // it has been closed by then
+
+ private:
+  template <class Change>
+  void tell(Change change);
+
+  workers::Core& core_;
+  Wish wish_;
+  Condition changed_;
+  std::optional<Endpoint> local_;
+  std::deque<std::unique_ptr<Incoming>> requests_;
+  std::exception_ptr failure_;
+  bool closed_ = false;
+};
+
+}  // namespace manaq::cm

@@ -1,0 +1,3 @@
+folders += {
+  'cm_workers': files('connecting.cpp', 'desk.cpp', 'line.cpp', 'switchboard.cpp'),
+}

@@ -1,0 +1,114 @@
+#include "manaq/async_queue_pair.hpp"
+
+#include <endian.h>
+
+#include "base/fail.hpp"
+#include "runtime/workers/queues.hpp"
+
+namespace manaq {
+namespace {
+
+void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
+           SendRequest& posting) noexcept {
+  if (options.fence) posting.flags |= IBV_SEND_FENCE;
+  if (options.solicited) posting.flags |= IBV_SEND_SOLICITED;
+  if (options.immediate) {
+    posting.opcode = with_immediate;
+    posting.imm_data = htobe32(*options.immediate);
+  }
+}
+
+Task<> wait_until_closed(std::shared_ptr<workers::Queues> queues) { co_await queues->closed(); }
+
+Task<> connect_to(std::shared_ptr<workers::Queues> queues, Peer peer, ConnectOptions options) {
+  const std::function<void(QueuePair&)> connect = [&](QueuePair& qp) { qp.connect(peer, options); };
+  try {
+    co_await queues->configure(connect);
+  } catch (const std::exception& failure) {
+    queues->close(failure.what());
+    throw;
+  }
+  queues->ends.peer.address = peer.address;
+  queues->allow_sends();
+}
+
+}  // namespace
+
+AsyncQueuePair& AsyncQueuePair::operator=(AsyncQueuePair&& other) noexcept {
+  if (this != &other) close();
+  queues_ = std::move(other.queues_);
+  return *this;
+}
+
+Operation AsyncQueuePair::receive(const Payload& into) { return queues_->receive(into); }
+
+Operation AsyncQueuePair::post(const SendRequest& request) {
+  const Payload payload = request.sges.size() == 1 ? Payload(request.sges[0]) : request.sges;
+  return queues_->send(payload, [&](SendRequest& posting, workers::Request&) {
+    posting = request;
+    posting.flags &= ~unsigned{IBV_SEND_SIGNALED};
+  });
+}
+
+void AsyncQueuePair::close() noexcept {
+  if (queues_ != nullptr) queues_->close("it was closed at this end");
+}
+
+Task<> AsyncQueuePair::closed() const { return wait_until_closed(queues_); }
+
+bool AsyncQueuePair::is_open() const noexcept { return queues_->is_open(); }
+
+const std::string& AsyncQueuePair::why_closed() const noexcept { return queues_->why_closed(); }
+
+Worker& AsyncQueuePair::worker() const { return queues_->core().worker(); }
+
+std::uint32_t AsyncQueuePair::number() const noexcept { return queues_->number(); }
+
+const QueuePairOptions& AsyncQueuePair::options() const noexcept { return queues_->options(); }
+
+QueuePairCounters AsyncQueuePair::counters() const noexcept { return queues_->counters(); }
+
+Operation Connection::send(const Payload& message, const SendOptions& options) {
+  return queues().send(message, [&](SendRequest& posting, workers::Request&) {
+    apply(options, IBV_WR_SEND_WITH_IMM, posting);
+  });
+}
+
+Operation Connection::write(const Payload& from, RemoteMemory to, const SendOptions& options) {
+  return queues().send(from, [&](SendRequest& posting, workers::Request&) {
+    posting.opcode = IBV_WR_RDMA_WRITE;
+    posting.remote = to;
+    apply(options, IBV_WR_RDMA_WRITE_WITH_IMM, posting);
+  });
+}
+
+Operation Connection::read(const Payload& into, RemoteMemory from, const SendOptions& options) {
+  return queues().send(into, [&](SendRequest& posting, workers::Request&) {
+    posting.opcode = IBV_WR_RDMA_READ;
+    posting.remote = from;
+    apply(options, IBV_WR_RDMA_READ, posting);
+  });
+}
+
+Task<> Connection::connect(Peer peer, ConnectOptions options) {
+  return connect_to(object_of(*this), peer, options);
+}
+
+const Endpoint& Connection::local() const noexcept { return queues().ends.local; }
+
+const Endpoint& Connection::peer() const noexcept { return queues().ends.peer; }
+
+std::span<const std::byte> Connection::private_data() const noexcept {
+  return queues().ends.private_data;
+}
+
+Operation DatagramSocket::send(const Payload& datagram, const Recipient& to,
+                               const SendOptions& options) {
+  return queues().send(datagram, [&](SendRequest& posting, workers::Request& request) {
+    posting.to = to.destination_;
+    request.address = to.handle_;
+    apply(options, IBV_WR_SEND_WITH_IMM, posting);
+  });
+}
+
+}  // namespace manaq

@@ -1,0 +1,23 @@
+folders += {
+  'runtime_workers': files(
+    'alarms.cpp',
+    'async_queue_pair.cpp',
+    'completions.cpp',
+    'core.cpp',
+    'core_tasks.cpp',
+    'core_threads.cpp',
+    'crew.cpp',
+    'frames.cpp',
+    'helper.cpp',
+    'lcores.cpp',
+    'mailbox.cpp',
+    'operation.cpp',
+    'pool.cpp',
+    'queues.cpp',
+    'queues_life.cpp',
+    'runtime.cpp',
+    'waiting.cpp',
+    'watcher.cpp',
+    'worker.cpp',
+  ),
+}

@@ -1,0 +1,177 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <coroutine>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "manaq/async_queue_pair.hpp"
+#include "runtime/workers/completions.hpp"
+#include "runtime/workers/core.hpp"
+#include "runtime/workers/lane.hpp"
+
+namespace manaq::workers {
+
+// What an AsyncQueuePair stands for. Once it closes, a task of its own keeps it until the device
+// has let go of every request.
+class Queues final : public std::enable_shared_from_this<Queues>, public Resident {
+ public:
+  // Who is at the other end of a connection.
+  struct Ends {
+    Endpoint local;
+    Endpoint peer;
+    std::vector<std::byte> private_data;
+  };
+
+  // It takes receives at once. A datagram socket, which is one with a `qkey`, also takes sends.
+  static Task<std::shared_ptr<Queues>> create(Core& core, QueuePairOptions options,
+                                              std::optional<std::uint32_t> qkey = {});
+  Queues(Core& core, QueuePair qp, Completions::Booking booking, std::uint32_t qkey);
+
+  // queues.cpp: the hot path.
+  [[nodiscard]] Operation receive(const Payload& into);
+  // `fill` completes the SendRequest.
+  template <class Fill>
+  [[nodiscard]] Operation send(const Payload& from, Fill fill);
+  void post() noexcept;
+  void complete(Request& request, const ibv_wc& completion) noexcept;
+
+  // queues_life.cpp.
+  // Runs commands on the queue pair, off the worker's thread. Throws Error if it has closed.
+  Task<> configure(const std::function<void(QueuePair&)>& commands);
+  void allow_sends() noexcept;
+  void cancel(Request& request, Status verdict);
+  void close(std::string_view why) noexcept override;
+  void evict() noexcept override;
+  Task<> closed();
+
+  [[nodiscard]] bool holds_device() const noexcept override { return !gone_; }
+  [[nodiscard]] bool is_open() const noexcept { return why_closed_.empty(); }
+  [[nodiscard]] const std::string& why_closed() const noexcept { return why_closed_; }
+  [[nodiscard]] Core& core() const;
+  [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
+  [[nodiscard]] std::uint32_t qkey() const noexcept { return qkey_; }
+  [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
+  [[nodiscard]] QueuePairCounters counters() const noexcept;
+
+  Ends ends;
+  // For the connection manager: a message has come while sends are held; the device has stopped.
+  std::function<void()> on_early_message;
+  std::function<void()> on_stopped;
+
+ private:
+  friend class Core;
+
+  // Suspends a task until `nudge`, even while the worker stops.
+  struct Nudged : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> task) const { queues.sleepers_.push_back(task); }
+    Queues& queues;
+  };
+
+  [[nodiscard]] Operation begin(const Payload& payload, std::span<const ibv_sge>& list);
+  [[gnu::noinline]] static std::span<const ibv_sge> keep_list(Request& request,
+                                                              const Payload& payload);
+  void enlist(Request& request) noexcept;
+  void schedule() noexcept;
+  template <class Posting>
+  void post(Lane<Posting>& lane) noexcept;
+  void finish(Request& request) noexcept;
+
+  [[gnu::cold]] void complete_failed(Request& request, const ibv_wc& completion) noexcept;
+  [[gnu::cold]] void attend() noexcept;
+  [[gnu::cold]] void end_later(Request& request, Status status) noexcept;
+  void end_waiting() noexcept;
+  void nudge() noexcept;
+  Nudged nudged() noexcept { return {{}, *this}; }
+  static Task<> tear_down(std::shared_ptr<Queues> self);
+  static Task<> restart(std::shared_ptr<Queues> self);
+  Task<bool> stop_device();
+
+  Core* core_;  // null once the worker is gone
+  Queues* next_scheduled_ = nullptr;
+  bool scheduled_ = false;
+  bool sends_go_first_ = false;
+  bool posts_sends_ = false;
+  bool posts_receives_ = true;
+  bool unusual_ = false;  // `attend` has something to do
+  Lane<SendRequest> sends_;
+  Lane<RecvRequest> receives_;
+  std::optional<QueuePair> qp_;
+
+  Completions::Booking booking_;
+  std::uint32_t number_;
+  std::uint32_t qkey_;
+  QueuePairOptions options_;
+  QueuePairCounters last_counters_;
+  std::string why_closed_;
+  bool restarting_ = false;
+  bool gone_ = false;
+  std::uint32_t configuring_ = 0;
+  std::vector<Request*> ended_;          // with no word from the device
+  std::vector<RecvRequest> taken_back_;  // by a restart, to be posted again
+  std::vector<std::coroutine_handle<>> sleepers_;
+  std::shared_ptr<Queues> while_scheduled_;  // of one that has closed
+};
+
+inline Operation Queues::begin(const Payload& payload, std::span<const ibv_sge>& list) {
+  Core& core = this->core();
+  core.require_own_thread();
+  Request& request = core.stock().take();
+  Operation operation(request);
+  request.done = false;
+  request.result = {.bytes = payload.sge_.length};
+  request.queues = this;
+  request.verdict = Status::closed;
+  request.sge = payload.sge_;
+  if (payload.buffers_.empty() && payload.sges_.empty()) [[likely]] {
+    list = {&request.sge, payload.sge_.length != 0 ? 1U : 0U};
+    request.memory = detail::Ref<detail::Counted>(payload.block_);
+  } else {
+    list = keep_list(request, payload);
+  }
+  return operation;
+}
+
+inline void Queues::schedule() noexcept {
+  if (!std::exchange(scheduled_, true)) core_->schedule(*this);
+}
+
+inline void Queues::enlist(Request& request) noexcept {
+  ++request.users;
+  if (!scheduled_ && gone_) [[unlikely]]
+    while_scheduled_ = shared_from_this();
+  schedule();
+}
+
+template <class Fill>
+Operation Queues::send(const Payload& from, Fill fill) {
+  std::span<const ibv_sge> list;
+  Operation operation = begin(from, list);
+  auto& request = static_cast<Request&>(*operation.pending_.get());
+  SendRequest& posting = sends_.stage();
+  fill(posting, request);
+  posting.wr_id = request.wr_id();
+  posting.sges = list;
+  request.is_receive = false;
+  sends_go_first_ = !receives_.has_waiting();
+  enlist(request);
+  return operation;
+}
+
+inline Core& Queues::core() const {
+  if (core_ == nullptr) [[unlikely]]
+    Core::refuse_after_end();
+  return *core_;
+}
+
+inline void Core::schedule(Queues& queues) noexcept {
+  queues.next_scheduled_ = nullptr;
+  *std::exchange(scheduled_end_, &queues.next_scheduled_) = &queues;
+}
+
+}  // namespace manaq::workers

@@ -1,0 +1,131 @@
+#include "manaq/runtime.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+
+#include "base/fail.hpp"
+#include "runtime/workers/crew.hpp"
+
+namespace manaq {
+namespace {
+
+// Takes manaq's words out of `words`. --set overrides --config, wherever they stand.
+Config config_from(std::vector<std::string>& words) {
+  Config config;
+  std::vector<std::string> eal_words;
+  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
+    eal_words.assign(words.begin(), dashes);
+    words.erase(words.begin(), dashes + 1);
+  }
+  const auto take = [&](const std::string& name, const auto& use) {
+    for (auto word = words.begin(); word != words.end();) {
+      if (word->starts_with(name + "=")) {
+        use(word->substr(name.size() + 1));
+        word = words.erase(word);
+      } else if (*word != name) {
+        ++word;
+      } else if (word + 1 == words.end()) {
+        fail_invalid({.action = "read the command line", .cause = name + " needs a value"});
+      } else {
+        use(word[1]);
+        word = words.erase(word, word + 2);
+      }
+    }
+  };
+  take("--config", [&](const std::string& path) { config.load(path); });
+  take("--set", [&](const std::string& text) {
+    const std::size_t equals = text.find('=');
+    if (equals == std::string::npos)
+      fail_invalid({.action = "use --set " + text, .cause = "it is not KEY=VALUE"});
+    config.set(text.substr(0, equals), text.substr(equals + 1));
+  });
+  take("--profile", [&](const std::string& name) { config.set("adapter.profile", name); });
+  take("--device", [&](const std::string& name) { config.set("device.name", name); });
+  if (!eal_words.empty()) config.eal.args = std::move(eal_words);
+  return config;
+}
+
+std::unique_ptr<workers::Crew> crew_for(const Config& config) {
+  return std::make_unique<workers::Crew>(Device(config), config.workers);
+}
+
+std::atomic<Runtime*> interruptible = nullptr;
+
+// Has the first SIGINT or SIGTERM stop a runtime, unless the program has other plans for it.
+class StopOnSignals : Pinned {
+ public:
+  explicit StopOnSignals(Runtime& runtime) noexcept {
+    if (Runtime* none = nullptr; !interruptible.compare_exchange_strong(none, &runtime)) return;
+    owns_ = true;
+    struct sigaction stop = {};
+    stop.sa_flags = SA_RESETHAND;
+    stop.sa_handler = [](int) {
+      const int saved = errno;
+      if (Runtime* running = interruptible) running->stop();
+      errno = saved;
+    };
+    for (std::size_t i = 0; i < kSignals.size(); ++i) {
+      sigaction(kSignals[i], nullptr, &before_[i]);
+      if (before_[i].sa_handler == SIG_DFL) sigaction(kSignals[i], &stop, nullptr);
+    }
+  }
+  ~StopOnSignals() {
+    if (!owns_) return;
+    for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &before_[i], nullptr);
+    interruptible = nullptr;
+  }
+
+ private:
+  static constexpr std::array kSignals{SIGINT, SIGTERM};
+  std::array<struct sigaction, kSignals.size()> before_{};
+  bool owns_ = false;
+};
+
+}  // namespace
+
+Runtime::Runtime(const Config& config) : crew_(crew_for(config)) {}
+
+Runtime::Runtime(int argc, const char* const* argv)
+    : arguments_(argv + std::min(argc, 1), argv + argc), crew_(crew_for(config_from(arguments_))) {}
+
+Runtime::Runtime(std::unique_ptr<workers::Crew> crew) noexcept : crew_(std::move(crew)) {}
+
+Runtime::~Runtime() = default;
+
+void Runtime::run(const std::function<Task<>(Worker&)>& main) { crew_->run(main); }
+
+int Runtime::on_each_worker(const std::function<Task<>(Worker&)>& main) noexcept {
+  try {
+    const StopOnSignals signals(*this);
+    run(main);
+    return 0;
+  } catch (const Error& error) {
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, error.what());
+    return error.code() == std::errc::invalid_argument ? 2 : 1;
+  } catch (...) {
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
+                 workers::what(std::current_exception()).c_str());
+    return 1;
+  }
+}
+
+void Runtime::stop() noexcept { crew_->stop(); }
+
+Worker& Runtime::worker(std::size_t index) const {
+  if (index >= workers()) {
+    fail_invalid({.action = fmt::format("use worker {}", index),
+                  .cause = fmt::format("there are {}", workers()),
+                  .remedy = "raise workers.count"});
+  }
+  return crew_->core(index).worker();
+}
+
+std::size_t Runtime::workers() const noexcept { return crew_->size(); }
+
+Device& Runtime::device() const noexcept { return crew_->device(); }
+
+}  // namespace manaq

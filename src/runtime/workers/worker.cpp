@@ -1,0 +1,171 @@
+#include "manaq/worker.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "runtime/workers/crew.hpp"
+#include "runtime/workers/queues.hpp"
+#include "runtime/workers/watcher.hpp"
+
+namespace manaq {
+namespace {
+
+// The owner of a region with a key of its own.
+class Exposed final : public detail::Block, workers::Resident {
+ public:
+  Exposed(workers::Core& core, MemoryRegion region) noexcept
+      : core_(&core), region_(std::move(region)) {
+    core.admit(*this);
+  }
+
+  [[nodiscard]] Buffer buffer() noexcept { return workers::Pool::whole(region_, *this); }
+
+ private:
+  void close(std::string_view) noexcept override {}
+  void evict() noexcept override { core_ = nullptr; }
+  void recycle() noexcept override {
+    if (core_ != nullptr) core_->discard(std::move(region_));
+    delete this;
+  }
+
+  workers::Core* core_;
+  MemoryRegion region_;
+};
+
+class HeldAddress final : public detail::Counted {
+ public:
+  explicit HeldAddress(AddressHandle handle) noexcept : handle_(std::move(handle)) {}
+
+  [[nodiscard]] static Recipient recipient(AddressHandle handle, std::uint32_t qpn,
+                                           std::uint32_t qkey) {
+    auto* held = new HeldAddress(std::move(handle));
+    return {*held, held->handle_.to(qpn, qkey)};
+  }
+  void recycle() noexcept override { delete this; }
+
+ private:
+  AddressHandle handle_;
+};
+
+Task<Recipient> find_sender(Worker& worker, Buffer buffer, Result received, std::uint32_t qkey) {
+  received.check();
+  const auto header = buffer.first(kGrhBytes).bytes().first<kGrhBytes>();
+  const auto find = [&] { return AddressHandle::to_sender(worker.device(), header); };
+  co_return HeldAddress::recipient(co_await worker.offload(find), received.source_qpn, qkey);
+}
+
+}  // namespace
+
+// An errand on its way to its worker.
+class Worker::Delivery final : public workers::Job {
+ public:
+  Delivery(Worker& worker, std::unique_ptr<Errand> errand) noexcept
+      : worker_(worker), errand_(std::move(errand)) {
+    worker.core_.crew().add_work();
+  }
+  ~Delivery() { worker_.core_.crew().finish_work(); }
+
+  void run() noexcept override {
+    worker_.spawn(keep(worker_, std::move(errand_)));
+    delete this;
+  }
+
+ private:
+  static Task<> keep(Worker& worker, std::unique_ptr<Errand> errand) {
+    co_await errand->run(worker);
+  }
+
+  Worker& worker_;
+  std::unique_ptr<Errand> errand_;
+};
+
+bool Worker::poll() {
+  if (core_.in_turn()) [[unlikely]] {
+    fail_invalid({.action = "poll a worker",
+                  .cause = "one of its own tasks or callbacks asks for that",
+                  .remedy = "use co_await, or return from the callback"});
+  }
+  const bool busy = core_.turn();
+  if (core_.has_failure()) [[unlikely]]
+    std::rethrow_exception(core_.take_failure());
+  if (!busy && core_.waits_for_commands()) [[unlikely]]
+    sched_yield();
+  return busy;
+}
+
+Duration Worker::arm() { return core_.arm(); }
+
+int Worker::event_fd() const noexcept { return core_.context().event_fd(); }
+
+void Worker::spawn(Task<> task) {
+  core_.require_own_thread();
+  core_.spawn(std::move(task));
+}
+
+bool Worker::stopping() const noexcept { return core_.stopping(); }
+
+Buffer Worker::buffer(std::size_t bytes) {
+  core_.require_own_thread();
+  return core_.pool().take(bytes);
+}
+
+Task<Buffer> Worker::expose(std::size_t bytes, unsigned access) {
+  workers::Pool::check_size(bytes);
+  std::optional<MemoryRegion> region;
+  const std::function<void()> allocate = [&] {
+    region = MemoryRegion::allocate(domain(), bytes, access | IBV_ACCESS_LOCAL_WRITE);
+  };
+  if (const std::exception_ptr failure = co_await core_.try_command(allocate))
+    std::rethrow_exception(failure);
+  co_return (new Exposed(core_, std::move(*region)))->buffer();
+}
+
+Task<Connection> Worker::open(QueuePairOptions options) {
+  co_return Connection(co_await workers::Queues::create(core_, options));
+}
+
+Task<DatagramSocket> Worker::open_datagram_socket(DatagramOptions options) {
+  co_return DatagramSocket(co_await workers::Queues::create(core_, options.queues, options.qkey));
+}
+
+// Finding a neighbour may take seconds, which commands must not wait behind.
+Task<Recipient> Worker::recipient(IpAddress peer, std::uint32_t qpn, std::uint32_t qkey) {
+  const auto find = [&] { return AddressHandle(device(), peer); };
+  co_return HeldAddress::recipient(co_await offload(find), qpn, qkey);
+}
+
+Task<Recipient> DatagramSocket::sender(Buffer buffer, Result received) const {
+  return find_sender(worker(), std::move(buffer), received, queues().qkey());
+}
+
+Instant Worker::now() const noexcept { return core_.now(); }
+
+Wait Worker::sleep(Duration delay) noexcept {
+  return {core_, delay > Duration::zero() ? workers::later(now(), delay) : Instant::min(), nullptr};
+}
+
+Task<bool> Worker::ready(int descriptor, short events, Instant deadline) {
+  return core_.watcher().ready(descriptor, events, deadline);
+}
+
+void Worker::take_errand(std::unique_ptr<Errand> errand) {
+  auto delivery = std::make_unique<Delivery>(*this, std::move(errand));
+  core_.hand(*delivery);
+  std::ignore = delivery.release();
+}
+
+Task<> Worker::travel(Worker* other, const std::function<void()>& work) {
+  workers::Core::Trip trip =
+      other != nullptr ? workers::Core::Trip(core_, &other->core_, work) : core_.try_offload(work);
+  if (const std::exception_ptr failure = co_await trip) std::rethrow_exception(failure);
+}
+
+std::size_t Worker::index() const noexcept { return core_.index(); }
+
+Device& Worker::device() const noexcept { return core_.device(); }
+
+const ProtectionDomain& Worker::domain() const noexcept { return core_.domain(); }
+
+Counters Worker::counters() const { return core_.counters(); }
+
+}  // namespace manaq

@@ -1,0 +1,179 @@
+#include <array>
+#include <map>
+
+#include "async/fixture.hpp"
+
+namespace manaq::test {
+namespace {
+
+const Endpoint kServer{address_of(2), 7471};
+
+std::span<const std::byte> wire_text(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+std::string text_in(std::span<const std::byte> padded) {
+  const std::string text(reinterpret_cast<const char*>(padded.data()), padded.size());
+  return text.substr(0, text.find('\0'));
+}
+
+Task<> keep_connection(Task<Connection> making, std::vector<Connection>& made) {
+  made.push_back(co_await making);
+}
+
+Task<> accept_for_ever(Listener listener, std::vector<Connection>& accepted) {
+  for (;;) accepted.push_back(co_await listener.accept());
+}
+
+TEST(Connecting, EachEndLearnsTheOthersAddressAndPrivateData) {
+  WorkerRig rig;
+  Listener listener = rig.b().listen(kServer.port);
+  std::vector<Connection> made;
+  rig.a().spawn(
+      keep_connection(rig.a().connect(kServer, {.private_data = wire_text("ask")}), made));
+  ConnectionRequest request = rig.run(rig.b(), listener.next_request());
+  EXPECT_EQ(text_in(request.private_data()), "ask");
+  EXPECT_EQ(request.peer().address, address_of(1));
+
+  const Connection server =
+      rig.run(rig.b(), request.accept(rig.b(), {.private_data = wire_text("yes")}));
+  ASSERT_TRUE(rig.run_until([&] { return !made.empty(); }));
+  EXPECT_EQ(text_in(made[0].private_data()), "yes");
+  EXPECT_EQ(text_in(server.private_data()), "ask");
+  EXPECT_EQ(made[0].peer(), kServer);
+  EXPECT_EQ(made[0].local(), server.peer());
+  EXPECT_EQ(server.local(), kServer);
+  EXPECT_THAT(error_text([&] { request.reject(); }), testing::HasSubstr("has been answered"));
+}
+
+TEST(Connecting, AFailureSaysWhy) {
+  WorkerRig rig;
+  const auto why = [&](const Endpoint& peer, std::errc code) {
+    return error_text([&] { rig.run(rig.a(), rig.a().connect(peer, {.timeout = 5s})); }, code);
+  };
+  Listener deaf = rig.b().listen(1);
+  EXPECT_THAT(why(kServer, std::errc::connection_refused),
+              testing::ContainsRegex("cannot connect to 192.0.2.2:7471: .*listen"));
+  EXPECT_THAT(why({address_of(9), 1}, std::errc::host_unreachable),
+              testing::HasSubstr("192.0.2.9"));
+  EXPECT_THAT(why({address_of(3), 1}, std::errc::timed_out), testing::HasSubstr("not answered"));
+  EXPECT_THAT(why({address_of(2), 1}, std::errc::timed_out), testing::HasSubstr("not answered"));
+  EXPECT_THAT(error_text([&] {
+                std::ignore =
+                    rig.a().connect(kServer, {.private_data = wire_text(std::string(57, 'x'))});
+              }),
+              testing::HasSubstr("holds 56"));
+  rig.pass(20s);
+  EXPECT_EQ(live(rig.a()), Counters{});
+
+  // Its peer has given up.
+  const Connection late = rig.run(rig.b(), deaf.accept());
+  rig.run(rig.b(), late.closed());
+}
+
+TEST(Connecting, ARejectionCarriesItsReasonAndDataAndADroppedRequestIsOne) {
+  WorkerRig rig;
+  Listener listener = rig.b().listen(kServer.port);
+  rig.b().spawn([](Listener& port) -> Task<> {
+    (co_await port.next_request()).reject(wire_text("go away"));
+    co_await port.next_request();
+  }(listener));
+  for (const char* expected : {"go away", ""}) {
+    try {
+      rig.run(rig.a(), rig.a().connect(kServer));
+      ADD_FAILURE() << "it has connected";
+    } catch (const Rejection& rejection) {
+      EXPECT_EQ(rejection.reason(), 28);
+      EXPECT_EQ(text_in(rejection.private_data()), expected);
+    }
+  }
+}
+
+TEST(Connecting, ReceivesAskedForAtOnceAreThereForThePeersFirstMessage) {
+  WorkerRig rig;
+  const auto talk = [](Task<Connection> making) -> Task<> {
+    Connection peer = co_await making;
+    const Operation sent = peer.send({});
+    const Operation got = peer.receive({});
+    (co_await all(sent, got)).check();
+  };
+  Listener listener = rig.b().listen(kServer.port);
+  rig.b().spawn(talk(listener.accept({.rnr_retry = 0})));
+  rig.run(rig.a(), talk(rig.a().connect(kServer, {.rnr_retry = 0})));
+  EXPECT_EQ(rig.rig.a.counted()["requester_rnr_naks"] + rig.rig.b.counted()["requester_rnr_naks"],
+            0);
+}
+
+TEST(Connecting, TheWorkersOfAPortTakeTurns) {
+  WorkerRig rig({.workers = {.count = 3}});
+  std::vector<Connection> accepted;
+  std::vector<Connection> made;
+  for (std::size_t i = 0; i < 3; ++i) {
+    Worker& worker = rig.runtime_b->worker(i);
+    worker.spawn(accept_for_ever(worker.listen(kServer.port), accepted));
+  }
+  for (std::size_t i = 0; i < 9; ++i) {
+    Worker& worker = rig.runtime_a->worker(i % 3);
+    worker.spawn(keep_connection(worker.connect(kServer), made));
+  }
+  ASSERT_TRUE(rig.run_until([&] { return made.size() == 9; }));
+  std::map<std::size_t, int> by_worker;
+  for (Connection& connection : accepted) {
+    ++by_worker[connection.worker().index()];
+    connection.receive({}).detach();
+  }
+  EXPECT_EQ(by_worker, (std::map<std::size_t, int>{{0, 3}, {1, 3}, {2, 3}}));
+  for (Connection& connection : made) EXPECT_TRUE(rig.run(connection.send({})));
+}
+
+TEST(Connecting, APortThatIsTakenIsNamedAndIsFreeOnceClosed) {
+  WorkerRig rig;
+  Listener first = rig.b().listen(kServer.port);
+  Listener second = rig.b().listen(kServer.port);
+  EXPECT_THAT(error_text([&] { rig.run(rig.b(), second.accept()); }, std::errc::address_in_use),
+              testing::HasSubstr("7471"));
+  first.close();
+  EXPECT_THAT(error_text([&] { rig.run(rig.b(), first.accept()); }, std::errc::operation_canceled),
+              testing::HasSubstr("closed"));
+  EXPECT_EQ(rig.run(rig.b(), rig.b().listen(kServer.port).local()).port, kServer.port);
+}
+
+TEST(Connecting, EndsThatSwapNumbersThemselvesHoldTheirSendsUntilThen) {
+  WorkerRig rig;
+  Connection one = rig.run(rig.a(), rig.a().open());
+  Connection other = rig.run(rig.b(), rig.b().open());
+  const Operation sent = one.send({}, {.immediate = 3});
+  const Operation got = other.receive({});
+  rig.run(rig.b(), other.connect({address_of(1), one.number()}));
+  EXPECT_FALSE(sent.done());
+  rig.run(rig.a(), one.connect({address_of(2), other.number()}));
+  EXPECT_EQ(rig.run(got).immediate, 3);
+
+  Connection lost = rig.run(rig.a(), rig.a().open());
+  const Operation held = lost.send({});
+  EXPECT_THROW(rig.run(rig.a(), lost.connect({address_of(9), 1})), Error);
+  EXPECT_EQ(rig.run(held).status, Status::closed);
+}
+
+// The small completion queues of `azure` make each worker need several.
+TEST(Connecting, RoundsOf64LeaveNothingBehind) {
+  WorkerRig rig(with_profile(Profile::azure));
+  std::vector<Connection> accepted;
+  rig.b().spawn(accept_for_ever(rig.b().listen(kServer.port), accepted));
+  std::vector<std::size_t> steps_taken;
+  for (int round = 0; round < (MANAQ_FAST_BUILD ? 100 : 4); ++round) {
+    std::vector<Connection> made;
+    for (int i = 0; i < 64; ++i) rig.a().spawn(keep_connection(rig.a().connect(kServer), made));
+    std::size_t& steps = steps_taken.emplace_back();
+    ASSERT_TRUE(rig.run_until([&] { return ++steps, made.size() == 64; }));
+    EXPECT_GT(live(rig.a())["completion_queues"], 1);
+    made.clear();
+    ASSERT_TRUE(rig.run_until(
+        [&] { return live(rig.a()).empty() && live(rig.b()) == Counters{{"tasks", 1}}; }));
+    accepted.clear();
+  }
+  EXPECT_LE(steps_taken.back(), steps_taken.front());
+}
+
+}  // namespace
+}  // namespace manaq::test

@@ -1,0 +1,18 @@
+suites += {
+  'async': {
+    'sources': files(
+      '../apps/process.cpp',
+      'closing_test.cpp',
+      'connecting_test.cpp',
+      'examples_test.cpp',
+      'operations_test.cpp',
+      'tasks_test.cpp',
+      'threads_test.cpp',
+    ),
+    'cpp_args': [
+      '-DMANAQ_EXAMPLES="@0@"'.format(meson.project_build_root() / 'examples'),
+      '-DMANAQ_FAST_BUILD=@0@'.format(fast_build),
+    ],
+    'depends': example_programs,
+  },
+}

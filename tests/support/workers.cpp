@@ -1,0 +1,96 @@
+#include "support/workers.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <stdexcept>
+
+#include "runtime/workers/crew.hpp"
+
+namespace manaq::test {
+namespace {
+
+std::unique_ptr<workers::Crew> crew_of(const Host& host, WorkersConfig config, const Time& now) {
+  config.buffer_memory = std::min<std::size_t>(config.buffer_memory, 256 << 10);
+  return std::make_unique<workers::Crew>(Device(object_of(host.device)), config, &now);
+}
+
+struct Outcome {
+  bool ended = false;
+  std::exception_ptr failure;
+};
+
+Task<> watch(Task<> task, std::shared_ptr<Outcome> outcome) {
+  try {
+    co_await task;
+  } catch (...) {
+    outcome->failure = std::current_exception();
+  }
+  outcome->ended = true;
+}
+
+Task<> accept_into(Listener& listener, ConnectionOptions options, std::optional<Connection>& end) {
+  end = co_await listener.accept(options);
+}
+
+}  // namespace
+
+WorkerRig::WorkerRig(const Config& config)
+    : rig(config),
+      runtime_a(crew_of(rig.a, config.workers, rig.now)),
+      runtime_b(crew_of(rig.b, config.workers, rig.now)) {}
+
+WorkerRig::~WorkerRig() = default;
+
+bool WorkerRig::step() {
+  bool busy = false;
+  for (std::optional<Runtime>* runtime : {&runtime_a, &runtime_b}) {
+    for (std::size_t i = 0; *runtime && i < (*runtime)->workers(); ++i)
+      busy |= (*runtime)->worker(i).poll();
+  }
+  return rig.step() || busy;
+}
+
+bool WorkerRig::run_until(const std::function<bool()>& done, Time limit) {
+  using namespace std::chrono_literals;
+  // The adapter looks at its timers only every few polls, so the clock waits for that.
+  constexpr Time kStill = 64us;
+  Time quiet{};
+  for (const Time end = rig.now + limit; !done();) {
+    if (rig.now >= end) return false;
+    if (step()) quiet = {};
+    const Time tick = quiet < kStill ? Time(1us) : std::min<Time>(quiet / 32, 20ms);
+    quiet += tick;
+    rig.now += tick;
+  }
+  return true;
+}
+
+void WorkerRig::pass(Time time) {
+  std::ignore = run_until([] { return false; }, time);
+}
+
+void WorkerRig::wait_for(Worker& worker, Task<> task) {
+  const auto outcome = std::make_shared<Outcome>();
+  worker.spawn(watch(std::move(task), outcome));
+  if (!run_until([&] { return outcome->ended; }, std::chrono::minutes(10)))
+    throw std::runtime_error("the task has not ended");
+  if (outcome->failure) std::rethrow_exception(outcome->failure);
+}
+
+Result WorkerRig::run(const Operation& operation) {
+  if (!run_until([&] { return operation.done(); }))
+    throw std::runtime_error("the operation has not completed");
+  return operation.result();
+}
+
+std::pair<Connection, Connection> WorkerRig::connect(const ConnectionOptions& options) {
+  Listener listener = b().listen(0);
+  const Endpoint server{address_of(rig.b.number), run(b(), listener.local()).port};
+  std::optional<Connection> accepted;
+  b().spawn(accept_into(listener, options, accepted));
+  Connection connected = run(a(), a().connect(server, options));
+  pass(std::chrono::microseconds(100));
+  return {std::move(connected), std::move(accepted.value())};
+}
+
+}  // namespace manaq::test
