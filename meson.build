@@ -38,6 +38,7 @@ threads = dependency('threads')
 public_include = include_directories('include')
 
 subdir('src')
+subdir('src/verbs')
 subdir('examples')
 subdir('apps')
 
@@ -46,6 +47,13 @@ manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_parts
 manaq_softnic = executable(
   'manaq-softnic',
   'apps/softnic/main.cpp',
+  dependencies: app_common,
+  install: true,
+)
+manaq_run = executable(
+  'manaq-run',
+  'apps/run/main.cpp',
+  cpp_args: '-DMANAQ_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
   dependencies: app_common,
   install: true,
 )

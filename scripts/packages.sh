@@ -4,7 +4,7 @@
 # libdpdk-dev brings the memif, ring, null and af_packet drivers, whose names change with the ABI.
 build_packages=(
   meson ninja-build pkg-config g++ libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
-  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev
+  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 test_tools=(tshark strace)

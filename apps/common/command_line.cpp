@@ -59,6 +59,8 @@ CommandLine::~CommandLine() = default;
 
 void CommandLine::section(const std::string& heading) { app_->option_defaults()->group(heading); }
 
+void CommandLine::footer(const std::string& text) { app_->footer(text); }
+
 void CommandLine::argument(const std::string& name, const std::string& help, Reader reader) {
   app_->add_option(name, help)->required()->each(naming(name, std::move(reader)));
 }

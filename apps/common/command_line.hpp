@@ -36,6 +36,8 @@ class CommandLine {
 
   // The heading in --help of the options declared from now on.
   void section(const std::string& heading);
+  // The end of --help, in place of what it says about the EAL's words.
+  void footer(const std::string& text);
   void argument(const std::string& name, const std::string& help, Reader reader);
   void option(const Option& option, Reader reader);
   // An option that stands for `--set key=VALUE`.

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fail.hpp"
@@ -16,7 +17,11 @@ EventFd::EventFd() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!descriptor_) fail_with_errno("create an eventfd", "raise the limit with `ulimit -n`");
 }
 
-void EventFd::signal() const noexcept { eventfd_write(get(), 1); }
+// Not `write`, at which a thread that is being cancelled would unwind, from inside a post or a poll.
+void EventFd::signal() const noexcept {
+  const eventfd_t one = 1;
+  syscall(SYS_write, get(), &one, sizeof one);
+}
 
 bool EventFd::clear() const noexcept {
   eventfd_t count = 0;

@@ -46,6 +46,11 @@ void Caretaker::run(const EventFd& stop) noexcept {
     if (function_.needs_serving()) {
       const Activity activity = function_.serve();
       pause = pace.pause_after(woken ? Activity::busy : activity);
+      // A program that left work undone may soon do so again, as when it waits on its memory.
+      if (activity == Activity::busy && look_every > kFirstLook) {
+        look_every = kFirstLook;
+        next_look = Pace::Clock::now() + look_every;
+      }
     }
     if (pause == 0ns) std::this_thread::yield();  // it may share its CPU with the thread it serves
     const timespec limit{.tv_sec = 0, .tv_nsec = pause.count()};

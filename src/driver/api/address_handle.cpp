@@ -15,12 +15,17 @@ AddressHandle::AddressHandle(const Device& device, const IpAddress& peer)
 
 AddressHandle AddressHandle::to_sender(const Device& device,
                                        std::span<const std::byte, kGrhBytes> grh) {
+  return {device, way_to_sender(device, grh)};
+}
+
+ibv_ah_attr AddressHandle::way_to_sender(const Device& device,
+                                         std::span<const std::byte, kGrhBytes> grh) {
   const std::optional<queues::Path> path = driver::way_back(grh);
   if (!path) {
     fail_invalid({.action = "find the sender of a datagram",
                   .cause = "the buffer starts with no IP header"});
   }
-  return {device, object_of(device)->routing().attributes_for(*path)};
+  return object_of(device)->routing().attributes_for(*path);
 }
 
 }  // namespace manaq

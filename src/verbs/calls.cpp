@@ -1,0 +1,55 @@
+#include "verbs/calls.hpp"
+
+#include <new>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+// Programs try these to learn what the device has, so they are no news.
+bool is_probe(std::errc code) noexcept {
+  return code == std::errc::operation_not_supported || code == std::errc::address_not_available;
+}
+
+int number_of(const std::function<void()>& body) noexcept {
+  const Uncancellable uncancellable;
+  try {
+    if (forked) return EIO;
+    body();
+    return 0;
+  } catch (const Error& error) {
+    log::write(is_probe(error.code()) ? LogLevel::info : LogLevel::warning, error.what());
+    return static_cast<int>(error.code());
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  } catch (const std::exception& error) {
+    log::write(LogLevel::warning, error.what());
+    return EIO;
+  }
+}
+
+}  // namespace
+
+void refuse(std::errc code, const std::string& action, const std::string& cause) {
+  throw Error(code, {.action = action, .cause = cause});
+}
+
+void require(bool holds, const char* action, const char* cause) {
+  if (!holds) refuse(std::errc::invalid_argument, action, cause);
+}
+
+void require_support(bool holds, const char* action, const char* feature) {
+  if (!holds)
+    refuse(std::errc::operation_not_supported, action, fmt::format("the device lacks {}", feature));
+}
+
+int number_on_error(const std::function<void()>& body) noexcept {
+  const int before = errno;
+  const int number = number_of(body);
+  errno = number != 0 ? number : before;
+  return number;
+}
+
+}  // namespace manaq::verbs

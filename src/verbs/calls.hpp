@@ -1,0 +1,48 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cerrno>
+#include <functional>
+#include <string>
+#include <system_error>
+
+#include "base/pinned.hpp"
+
+// How an exception becomes the result of a C function.
+namespace manaq::verbs {
+
+// Set in a child that was forked with the device open. It has none of the device's threads.
+inline std::atomic<bool> forked = false;
+
+// `pthread_cancel` unwinds the stack, which the driver's `noexcept` code cannot allow.
+class Uncancellable : Pinned {
+ public:
+  Uncancellable() noexcept { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+[[noreturn]] void refuse(std::errc code, const std::string& action, const std::string& cause);
+// These two throw EINVAL and EOPNOTSUPP.
+void require(bool holds, const char* action, const char* cause);
+void require_support(bool holds, const char* action, const char* feature);
+
+// Each runs `body`, logs what it throws, and sets `errno` to that.
+int number_on_error(const std::function<void()>& body) noexcept;
+
+inline int minus_one_on_error(const std::function<void()>& body) noexcept {
+  return number_on_error(body) == 0 ? 0 : -1;
+}
+
+template <class Body>
+auto null_on_error(Body body) noexcept {
+  decltype(body()) result = nullptr;
+  number_on_error([&] { result = body(); });
+  return result;
+}
+
+}  // namespace manaq::verbs

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <iterator>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+
+namespace manaq::verbs {
+
+// Counts the events of one object that the program has been given and has not acknowledged.
+class Receipts : Pinned {
+ public:
+  void issue() noexcept { add(1); }
+  void acknowledge(unsigned events) noexcept { add(-std::int64_t{events}); }
+  void await_all() noexcept;
+
+ private:
+  void add(std::int64_t events) noexcept;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::int64_t open_ = 0;
+};
+
+// A descriptor that the program may poll, or make non-blocking.
+class Semaphore {
+ public:
+  Semaphore();
+
+  [[nodiscard]] int fd() const noexcept { return descriptor_.get(); }
+  void raise() const noexcept;
+  // One `read`, so EAGAIN, signals and cancellation work as usual. If false, `errno` says why.
+  [[nodiscard]] bool lower() const;
+  void try_lower() const noexcept;
+
+ private:
+  Descriptor descriptor_;
+};
+
+// Events on their way to the program. Any thread may use it.
+template <class Item>
+class Channel : Pinned {
+ public:
+  [[nodiscard]] int fd() const noexcept { return semaphore_.fd(); }
+
+  // `receipts` is null for an event that names no object.
+  void push(Item item, Receipts* receipts) {
+    const std::scoped_lock lock(mutex_);
+    entries_.push_back({std::move(item), receipts});
+    semaphore_.raise();
+  }
+
+  // Waits as `Semaphore::lower` does. The event may have been withdrawn since it woke us.
+  [[nodiscard]] std::optional<Item> take() {
+    while (semaphore_.lower()) {
+      const std::scoped_lock lock(mutex_);
+      if (entries_.empty()) continue;
+      Entry entry = std::move(entries_.front());
+      entries_.pop_front();
+      if (entry.receipts != nullptr) entry.receipts->issue();
+      return std::move(entry.item);
+    }
+    return std::nullopt;
+  }
+
+  // Takes back an object's undelivered events.
+  std::vector<Item> withdraw(const Receipts& receipts) {
+    const std::scoped_lock lock(mutex_);
+    const auto theirs = std::ranges::stable_partition(
+        entries_, [&](const Entry& entry) { return entry.receipts != &receipts; });
+    std::vector<Item> items;
+    for (Entry& entry : theirs) {
+      items.push_back(std::move(entry.item));
+      semaphore_.try_lower();
+    }
+    entries_.erase(theirs.begin(), theirs.end());
+    return items;
+  }
+
+ private:
+  struct Entry {
+    Item item;
+    Receipts* receipts;
+  };
+
+  Semaphore semaphore_;
+  std::mutex mutex_;
+  std::deque<Entry> entries_;
+};
+
+}  // namespace manaq::verbs

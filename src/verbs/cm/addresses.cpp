@@ -1,0 +1,133 @@
+// Socket addresses, and looking them up.
+#include "verbs/cm/addresses.hpp"
+
+#include <netdb.h>
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+
+#include "base/bytes.hpp"
+#include "verbs/calls.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+// One allocation for `rdma_freeaddrinfo` to free.
+struct AddressInfo : rdma_addrinfo {
+  void set_source(const sockaddr* address, socklen_t bytes) noexcept {
+    set(source, address, bytes, ai_src_addr, ai_src_len);
+  }
+  void set_destination(const sockaddr* address, socklen_t bytes) noexcept {
+    set(destination, address, bytes, ai_dst_addr, ai_dst_len);
+  }
+
+  sockaddr_storage source{};
+  sockaddr_storage destination{};
+
+ private:
+  void set(sockaddr_storage& place, const sockaddr* address, socklen_t bytes, sockaddr*& pointer,
+           socklen_t& length) noexcept {
+    if (address == nullptr || bytes == 0) return;
+    length = std::min<socklen_t>(bytes, sizeof place);
+    pointer = static_cast<sockaddr*>(std::memcpy(&place, address, length));
+    ai_family = address->sa_family;
+  }
+};
+
+// Returns 0 or an EAI_ code.
+int look_up(const char* node, const char* service, const rdma_addrinfo& hints, AddressInfo& info) {
+  const bool passive = (hints.ai_flags & RAI_PASSIVE) != 0;
+  addrinfo wanted{};
+  wanted.ai_flags =
+      (passive ? AI_PASSIVE : 0) | ((hints.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0);
+  wanted.ai_family = hints.ai_family;
+  wanted.ai_socktype = info.ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int code = getaddrinfo(node, service, &wanted, &found); code != 0) return code;
+  if (passive) {
+    info.set_source(found->ai_addr, found->ai_addrlen);
+  } else {
+    info.set_destination(found->ai_addr, found->ai_addrlen);
+  }
+  freeaddrinfo(found);
+  return 0;
+}
+
+}  // namespace
+
+Endpoint endpoint_of(const sockaddr& address) {
+  const auto* bytes = reinterpret_cast<const std::byte*>(&address);
+  if (address.sa_family == AF_INET) {
+    const auto ipv4 = load<sockaddr_in>(bytes);
+    return {IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(ipv4.sin_addr)),
+            ntohs(ipv4.sin_port)};
+  }
+  if (address.sa_family != AF_INET6)
+    refuse(std::errc::address_family_not_supported, "use an address", "it is not IPv4 or IPv6");
+  const auto ipv6 = load<sockaddr_in6>(bytes);
+  return {std::bit_cast<IpAddress>(ipv6.sin6_addr), ntohs(ipv6.sin6_port)};
+}
+
+sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
+  sockaddr_storage storage{};
+  if (endpoint.address.is_ipv4()) {
+    const sockaddr_in ipv4{.sin_family = AF_INET,
+                           .sin_port = htons(endpoint.port),
+                           .sin_addr = std::bit_cast<std::array<in_addr, 4>>(endpoint.address)[3],
+                           .sin_zero = {}};
+    std::memcpy(&storage, &ipv4, sizeof ipv4);
+  } else {
+    const sockaddr_in6 ipv6{.sin6_family = AF_INET6,
+                            .sin6_port = htons(endpoint.port),
+                            .sin6_flowinfo = 0,
+                            .sin6_addr = std::bit_cast<in6_addr>(endpoint.address),
+                            .sin6_scope_id = 0};
+    std::memcpy(&storage, &ipv6, sizeof ipv6);
+  }
+  return storage;
+}
+
+bool is_any(const IpAddress& address) noexcept {
+  return address == IpAddress{} || address == IpAddress::from_ipv4({});
+}
+
+bool is_loopback(const IpAddress& address) noexcept {
+  return address.is_ipv4() ? address.bytes[12] == IN_LOOPBACKNET
+                           : address == std::bit_cast<IpAddress>(in6addr_loopback);
+}
+
+extern "C" {
+
+int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
+                     rdma_addrinfo** res) {
+  std::unique_ptr<AddressInfo> info(new (std::nothrow) AddressInfo{});
+  if (info == nullptr || (node == nullptr && service == nullptr && hints == nullptr)) {
+    errno = info == nullptr ? ENOMEM : EINVAL;
+    return -1;
+  }
+  const rdma_addrinfo given = hints != nullptr ? *hints : rdma_addrinfo{};
+  const bool datagrams = given.ai_qp_type == IBV_QPT_UD || given.ai_port_space == RDMA_PS_UDP;
+  info->ai_flags = given.ai_flags;
+  info->ai_family = given.ai_family;
+  info->ai_qp_type = datagrams ? IBV_QPT_UD : IBV_QPT_RC;
+  info->ai_port_space = datagrams ? RDMA_PS_UDP : RDMA_PS_TCP;
+  if (given.ai_qp_type != 0) info->ai_qp_type = given.ai_qp_type;
+  if (given.ai_port_space != 0) info->ai_port_space = given.ai_port_space;
+  info->set_source(given.ai_src_addr, given.ai_src_len);
+  info->set_destination(given.ai_dst_addr, given.ai_dst_len);
+  if (node != nullptr || service != nullptr) {
+    if (const int code = look_up(node, service, given, *info); code != 0) return code;
+  }
+  *res = info.release();
+  return 0;
+}
+
+void rdma_freeaddrinfo(rdma_addrinfo* res) {
+  while (res != nullptr) delete static_cast<AddressInfo*>(std::exchange(res, res->ai_next));
+}
+
+}  // extern "C"
+}  // namespace manaq::verbs

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "manaq/address.hpp"
+
+namespace manaq::verbs {
+
+// Throws Error unless it is IPv4 or IPv6.
+[[nodiscard]] Endpoint endpoint_of(const sockaddr& address);
+[[nodiscard]] sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept;
+
+[[nodiscard]] bool is_any(const IpAddress& address) noexcept;
+[[nodiscard]] bool is_loopback(const IpAddress& address) noexcept;
+
+}  // namespace manaq::verbs

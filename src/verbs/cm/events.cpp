@@ -1,0 +1,94 @@
+// Event channels. As in librdmacm, an event acts on the id's QP when the program takes it.
+#include "verbs/cm/id.hpp"
+#include "verbs/cm/switchboard.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+void deliver(Notice& notice) noexcept {
+  Id& id = Id::of(notice.id);
+  if (notice.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
+    notice.status = -number_on_error([&] { accept_reply(id); });
+    notice.event = notice.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
+    if (notice.status != 0) rdma_reject(&id, nullptr, 0);
+  }
+  if (notice.event == RDMA_CM_EVENT_REJECTED || notice.event == RDMA_CM_EVENT_CONNECT_ERROR)
+    flush_qp(id);
+  if (notice.event == RDMA_CM_EVENT_DISCONNECTED) id.told_of_end = true;
+}
+
+// Its undelivered events go with it, and so do the ids of a listener's undelivered requests.
+void move_to(Id& id, rdma_event_channel* shared) {
+  std::unique_ptr<EventChannel> own =
+      shared == nullptr ? std::make_unique<EventChannel>() : nullptr;
+  std::vector<std::unique_ptr<Notice>> waiting = id.events().notices.withdraw(id.receipts);
+  id.channel = shared != nullptr ? shared : own.get();
+  id.own_channel = std::move(own);
+  for (std::unique_ptr<Notice>& notice : waiting) {
+    Id& subject = Id::of(notice->id);
+    id.tell(std::move(notice));
+    if (&subject != &id) move_to(subject, shared);
+  }
+}
+
+}  // namespace
+
+void forget_event(Id& id) noexcept {
+  if (id.event != nullptr) rdma_ack_cm_event(std::exchange(id.event, nullptr));
+}
+
+int complete(Id& id) {
+  if (!id.is_synchronous()) return 0;
+  forget_event(id);
+  if (rdma_get_cm_event(id.channel, &id.event) != 0) return -1;
+  if (id.event->status == 0) return 0;
+  errno = id.event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : -id.event->status;
+  return -1;
+}
+
+extern "C" {
+
+rdma_event_channel* rdma_create_event_channel() {
+  return null_on_error([] { return new EventChannel; });
+}
+
+void rdma_destroy_event_channel(rdma_event_channel* channel) {
+  number_on_error([&] { delete static_cast<EventChannel*>(channel); });
+}
+
+int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  if (event == nullptr) {
+    errno = EINVAL;
+    return -1;
+  }
+  auto notice = static_cast<EventChannel*>(channel)->notices.take();
+  if (!notice) return -1;
+  deliver(**notice);
+  *event = notice->release();
+  return 0;
+}
+
+int rdma_ack_cm_event(rdma_cm_event* event) {
+  return minus_one_on_error([&] {
+    require(event != nullptr, "acknowledge an event", "it is null");
+    const std::unique_ptr<Notice> notice(static_cast<Notice*>(event));
+    Id::of(notice->listen_id != nullptr ? notice->listen_id : notice->id).receipts.acknowledge(1);
+  });
+}
+
+int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  return minus_one_on_error([&] {
+    Id& self = Id::of(id);
+    require(channel != nullptr ? channel != self.own_channel.get() : !self.is_synchronous(),
+            "migrate an id", "it is synchronous already");
+    forget_event(self);
+    {
+      const std::scoped_lock lock(self.board.stack().lock());
+      move_to(self, channel);
+    }
+    self.receipts.await_all();
+  });
+}
+
+}  // extern "C"
+}  // namespace manaq::verbs

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "manaq/connection_manager.hpp"
+#include "verbs/channel.hpp"
+
+namespace manaq::verbs {
+
+class Switchboard;
+
+// An event, with the private data that it points to.
+struct Notice : rdma_cm_event {
+  std::vector<std::byte> data;
+};
+
+struct EventChannel : rdma_event_channel {
+  EventChannel() : rdma_event_channel{} { fd = notices.fd(); }
+
+  Channel<std::unique_ptr<Notice>> notices;
+};
+
+// What the background thread also reads is guarded by the stack's lock: the channel, the addresses
+// and all from `step` on.
+struct Id : rdma_cm_id, Pinned {
+  enum class Step : std::uint8_t {
+    idle,
+    bound,
+    listening,
+    address_resolved,
+    route_resolved,
+    requesting,  // the request is sent
+    requested,   // made for a peer's request
+    accepted,    // by this end, which may be either
+  };
+
+  // With no channel it is synchronous, and has one of its own.
+  Id(Switchboard& owner, rdma_event_channel* shared, void* user_context, rdma_port_space space);
+
+  [[nodiscard]] static Id& of(rdma_cm_id* id) noexcept { return *static_cast<Id*>(id); }
+  [[nodiscard]] EventChannel& events() const noexcept {
+    return *static_cast<EventChannel*>(channel);
+  }
+  [[nodiscard]] bool is_synchronous() const noexcept { return own_channel != nullptr; }
+  [[nodiscard]] bool is_datagram() const noexcept { return ps == RDMA_PS_UDP; }
+
+  [[nodiscard]] std::unique_ptr<Notice> notice(rdma_cm_event_type type, int status = 0);
+  void tell(std::unique_ptr<Notice> notice) { events().notices.push(std::move(notice), &receipts); }
+  // These three show `path` in the fields that programs read.
+  void show_source();
+  void show_destination();
+  void show_route();
+
+  Switchboard& board;
+  std::unique_ptr<EventChannel> own_channel;
+  Receipts receipts;
+  std::optional<ibv_qp_init_attr> qp_for_requests;  // of a passive endpoint
+  ibv_sa_path_rec path_record{};
+
+  Step step = Step::idle;
+  cm::Path path;
+  std::optional<cm::Id> handle;
+  std::optional<cm::Offer> peer_offer;
+  std::optional<std::uint8_t> ack_timeout;
+  ibv_ece local_ece{};
+  bool holds_port = false;
+  bool reuses_port = false;
+  bool one_family_only = false;
+  bool told_of_end = false;
+};
+
+// What a synchronous id does after a call: waits for the event, and returns its outcome.
+int complete(Id& id);
+void forget_event(Id& id) noexcept;
+
+// Connects the id's QP after the peer's reply, and tells the peer. Throws Error.
+void accept_reply(Id& id);
+void flush_qp(Id& id) noexcept;
+// Takes a QP through one transition with the connection's attributes. Throws Error.
+void move_qp(Id& id, ibv_qp& qp, ibv_qp_state state, const cm::Offer* own = nullptr);
+
+}  // namespace manaq::verbs

@@ -1,0 +1,201 @@
+#include "verbs/cm/switchboard.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "verbs/cm/addresses.hpp"
+#include "verbs/context.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+constexpr std::uint16_t kUpperPorts = 0x8000;
+
+std::unique_ptr<Notice> with_offer(std::unique_ptr<Notice> notice, const cm::Offer& offer) {
+  notice->data = offer.private_data;
+  const void* data = notice->data.empty() ? nullptr : notice->data.data();
+  const auto bytes = static_cast<std::uint8_t>(notice->data.size());
+  if (Id::of(notice->id).is_datagram()) {
+    notice->param.ud = {data, bytes, {}, offer.qpn, offer.qkey};
+  } else {
+    notice->param.conn = {.private_data = data,
+                          .private_data_len = bytes,
+                          .responder_resources = offer.responder_resources,
+                          .initiator_depth = offer.initiator_depth,
+                          .flow_control = 0,
+                          .retry_count = offer.retry_count,
+                          .rnr_retry_count = offer.rnr_retry_count,
+                          .srq = 0,
+                          .qp_num = offer.qpn};
+  }
+  return notice;
+}
+
+bool listens_for(const Id& listener, const IpAddress& address) noexcept {
+  const bool ipv4 = listener.path.local.address.is_ipv4();
+  return ipv4 == address.is_ipv4() || (!ipv4 && !listener.one_family_only);
+}
+
+}  // namespace
+
+Switchboard& Switchboard::open() {
+  static Switchboard* const kBoard = [] {
+    Stack& stack = Stack::open();
+    Context& context = *new Context;
+    ibv_pd* domain = ibv_alloc_pd(&context.context);
+    if (domain == nullptr) fail_with_errno("start the connection manager");
+    const std::scoped_lock lock(stack.lock());
+    return new Switchboard(stack, &context.context, domain);
+  }();
+  return *kBoard;
+}
+
+Switchboard::Switchboard(Stack& stack, ibv_context* verbs, ibv_pd* default_pd)
+    : stack_(stack),
+      verbs_(verbs),
+      default_pd_(default_pd),
+      manager_(stack.device(), stack.context()),
+      last_port_(static_cast<std::uint16_t>(std::random_device{}())) {
+  stack.add(*this);
+  stack.wake();
+}
+
+// The two ends of the local link pick different ports, as two programs on one machine would.
+std::uint16_t Switchboard::free_port(rdma_port_space space) {
+  const unsigned parity = stack_.device().addresses().front().bytes.back() % 2;
+  for (unsigned tried = 0; tried < kUpperPorts / 2; ++tried) {
+    const auto port = static_cast<std::uint16_t>(++last_port_ << 1 | parity | kUpperPorts);
+    if (!ports_.contains({space, port})) return port;
+  }
+  refuse(std::errc::address_not_available, "pick a free port", "all are in use");
+}
+
+std::optional<IpAddress> Switchboard::own_address_like(const IpAddress& other) const {
+  const std::vector<IpAddress>& own = stack_.device().addresses();
+  const auto found = std::ranges::find(own, other.is_ipv4(), &IpAddress::is_ipv4);
+  return found != own.end() ? std::optional(*found) : std::nullopt;
+}
+
+void Switchboard::bind(Id& id, Endpoint local) {
+  const std::string action = "bind to " + local.to_string();
+  if (is_loopback(local.address))
+    local.address = own_address_like(local.address).value_or(local.address);
+  if (!is_any(local.address) && std::ranges::count(stack_.device().addresses(), local.address) == 0)
+    refuse(std::errc::address_not_available, action, "that is not one of the device's addresses");
+  if (local.port == 0) local.port = free_port(id.ps);
+  for (auto [next, end] = ports_.equal_range({id.ps, local.port}); next != end; ++next) {
+    const Id& other = *next->second;
+    const IpAddress& theirs = other.path.local.address;
+    const bool overlap = theirs == local.address || is_any(theirs) || is_any(local.address);
+    const bool shared = id.reuses_port && other.reuses_port && other.step != Id::Step::listening;
+    if (overlap && !shared) refuse(std::errc::address_in_use, action, "another id has that port");
+  }
+  ports_.emplace(Port{id.ps, local.port}, &id);
+  id.holds_port = true;
+  id.path.local = local;
+  id.step = Id::Step::bound;
+  id.show_source();
+}
+
+std::optional<IpAddress> Switchboard::find_on_this_machine(const Id& id,
+                                                           const Endpoint& peer) const {
+  const auto [first, end] = ports_.equal_range({id.ps, peer.port});
+  const bool is_ours =
+      std::any_of(first, end, [&](const auto& port) { return port.second != &id; });
+  for (const IpAddress& address : stack_.settings().other_end) {
+    if (!is_ours && address.is_ipv4() == peer.address.is_ipv4()) return address;
+  }
+  return own_address_like(peer.address);
+}
+
+void Switchboard::attach(Id& id, cm::Id handle) {
+  id.handle = handle;
+  ids_.emplace(handle, &id);
+}
+
+void Switchboard::detach(Id& id) {
+  if (const std::optional<cm::Id> handle = std::exchange(id.handle, std::nullopt)) {
+    ids_.erase(*handle);
+    manager_.release(*handle);
+  }
+  if (!std::exchange(id.holds_port, false)) return;
+  const auto [first, end] = ports_.equal_range({id.ps, id.path.local.port});
+  ports_.erase(std::find_if(first, end, [&](const auto& port) { return port.second == &id; }));
+}
+
+std::optional<Time> Switchboard::attend() {
+  while (const std::optional<cm::Event> event = manager_.poll(std::chrono::steady_clock::now())) {
+    if (event->type == cm::Event::Type::request) {
+      // A listener that was destroyed a moment ago has left its requests to us.
+      const auto listener = ids_.find(event->listener);
+      if (listener == ids_.end() ||
+          number_on_error([&] { on_request(*listener->second, *event); }) != 0)
+        manager_.release(event->id);
+    } else if (const auto found = ids_.find(event->id); found != ids_.end()) {
+      on_event(*found->second, *event);
+    }
+  }
+  return manager_.arm();
+}
+
+void Switchboard::on_request(Id& listener, const cm::Event& event) {
+  if (!listens_for(listener, event.local.address)) {
+    manager_.reject(event.id, {}, cm::Reason::no_listener);
+    return manager_.release(event.id);
+  }
+  auto id = std::make_unique<Id>(*this, listener.is_synchronous() ? nullptr : listener.channel,
+                                 listener.context, listener.ps);
+  id->step = Id::Step::requested;
+  id->path.local = event.local;
+  id->path.peer = event.peer;
+  id->peer_offer = event.offer;
+  id->ack_timeout = listener.ack_timeout;
+  id->show_source();
+  id->show_destination();
+  id->show_route();
+  std::unique_ptr<Notice> notice =
+      with_offer(id->notice(RDMA_CM_EVENT_CONNECT_REQUEST), event.offer);
+  notice->listen_id = &listener;
+  attach(*id.release(), event.id);
+  listener.tell(std::move(notice));
+}
+
+void Switchboard::on_event(Id& id, const cm::Event& event) {
+  using enum cm::Event::Type;
+  const auto tell = [&](rdma_cm_event_type type, int status = 0) {
+    id.tell(with_offer(id.notice(type, status), event.offer));
+  };
+  if (event.type == no_route || event.type == timed_out || event.type == failed)
+    log::warning("the connection with {} has failed: {}", event.peer.to_string(), event.cause);
+  switch (event.type) {
+    case request: break;
+    case reply: id.peer_offer = event.offer; return tell(RDMA_CM_EVENT_CONNECT_RESPONSE);
+    case established: {
+      std::unique_ptr<Notice> notice =
+          with_offer(id.notice(RDMA_CM_EVENT_ESTABLISHED), event.offer);
+      if (id.is_datagram()) notice->param.ud.ah_attr = manager_.attributes(event.id).ah_attr;
+      return id.tell(std::move(notice));
+    }
+    case rejected:
+      if (id.is_datagram()) return tell(RDMA_CM_EVENT_UNREACHABLE, -ECONNREFUSED);
+      return tell(RDMA_CM_EVENT_REJECTED, static_cast<int>(event.reason));
+    case no_route: return tell(RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);
+    case timed_out: return tell(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+    case disconnected: return tell(RDMA_CM_EVENT_DISCONNECTED);
+    case failed: return tell(RDMA_CM_EVENT_DEVICE_REMOVAL);
+  }
+}
+
+// Tells the peers, as the kernel does for a process that ends.
+void Switchboard::leave() {
+  using namespace std::chrono;
+  for (const auto& [handle, id] : std::exchange(ids_, {})) manager_.release(handle);
+  const Time limit = steady_clock::now() + 200ms;
+  for (Time now = steady_clock::now(); manager_.busy() && now < limit; now = steady_clock::now()) {
+    if (!manager_.poll(now)) std::this_thread::sleep_for(100us);
+  }
+}
+
+}  // namespace manaq::verbs

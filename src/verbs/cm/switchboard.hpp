@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "manaq/connection_manager.hpp"
+#include "verbs/cm/id.hpp"
+#include "verbs/stack.hpp"
+
+namespace manaq::verbs {
+
+// Joins the program's ids to the connection manager, and turns its events into theirs.
+class Switchboard final : Attendant {
+ public:
+  // Opens the device on first use. Throws Error.
+  static Switchboard& open();
+
+  [[nodiscard]] Stack& stack() const noexcept { return stack_; }
+  [[nodiscard]] ibv_context* verbs() const noexcept { return verbs_; }
+  [[nodiscard]] ibv_pd* default_pd() const noexcept { return default_pd_; }
+
+  // Holds the lock, and then lets the manager's timers start.
+  class Session : manaq::Pinned {
+   public:
+    explicit Session(Switchboard& board) noexcept : board_(board), lock_(board.stack_.lock()) {}
+    ~Session() { board_.stack_.wake(); }
+    [[nodiscard]] cm::Manager& manager() const noexcept { return board_.manager_; }
+
+   private:
+    Switchboard& board_;
+    std::scoped_lock<Lock> lock_;
+  };
+
+  // The rest need the lock.
+  void bind(Id& id, Endpoint local);
+  // The device's first address of that family.
+  [[nodiscard]] std::optional<IpAddress> own_address_like(const IpAddress& other) const;
+  // Where a connection to this machine goes: to a listener of this process, or else to the other
+  // end of the local link.
+  [[nodiscard]] std::optional<IpAddress> find_on_this_machine(const Id& id,
+                                                              const Endpoint& peer) const;
+  void attach(Id& id, cm::Id handle);
+  // No event names the id after this.
+  void detach(Id& id);
+
+ private:
+  using Port = std::pair<rdma_port_space, std::uint16_t>;
+
+  Switchboard(Stack& stack, ibv_context* verbs, ibv_pd* default_pd);
+  std::optional<Time> attend() override;
+  void leave() override;
+  void on_request(Id& listener, const cm::Event& event);
+  void on_event(Id& id, const cm::Event& event);
+  [[nodiscard]] std::uint16_t free_port(rdma_port_space space);
+
+  Stack& stack_;
+  ibv_context* verbs_;
+  ibv_pd* default_pd_;
+  cm::Manager manager_;
+  std::map<cm::Id, Id*> ids_;
+  std::multimap<Port, const Id*> ports_;
+  std::uint16_t last_port_;
+};
+
+}  // namespace manaq::verbs

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "manaq/completion_queue.hpp"
+#include "verbs/context.hpp"
+
+namespace manaq::verbs {
+
+class Cq;
+
+struct CompletionChannel final : ibv_comp_channel, Object {
+  explicit CompletionChannel(Context& owner);
+
+  Channel<Cq*> events;
+};
+
+// The driver wakes a context, perhaps for nothing, and also for completions that are already there.
+// Verbs promises one event for the next completion, so an armed queue is emptied into a backlog.
+class Cq final : public ibv_cq_ex, public Object, Attendant {
+ public:
+  Cq(Context& owner, const ibv_cq_init_attr_ex& wanted);
+  ~Cq() override;
+
+  [[nodiscard]] static Cq& of(ibv_cq* cq) noexcept { return of(reinterpret_cast<ibv_cq_ex*>(cq)); }
+  [[nodiscard]] static Cq& of(ibv_cq_ex* cq) noexcept { return *static_cast<Cq*>(cq); }
+
+  // Returns the count, or minus an error number.
+  [[nodiscard]] int poll(std::span<ibv_wc> completions) noexcept;
+  void request_event();
+  // Removes its undelivered events, and waits until the rest are acknowledged.
+  void end_events();
+  [[nodiscard]] Receipts& receipts() noexcept { return receipts_; }
+
+  // These need the lock.
+  [[nodiscard]] const CompletionQueue& native() const noexcept { return *queue_; }
+  // MANA writes an entry for every datagram, though programs leave room only for signalled ones.
+  void note_datagrams(std::size_t sent) noexcept {
+    if ((unpolled_datagrams_ += sent) >= kDatagramsBetweenPolls) [[unlikely]]
+      collect();
+  }
+
+  // From `ibv_start_poll` to `ibv_end_poll`.
+  struct Cursor {
+    std::mutex mutex;
+    ibv_wc completion{};
+  };
+  [[nodiscard]] Cursor& cursor() noexcept { return cursor_; }
+
+ private:
+  static constexpr std::size_t kDatagramsBetweenPolls = 128;
+
+  std::optional<Time> attend() override;
+  [[nodiscard]] std::size_t take(std::span<ibv_wc> completions) noexcept;
+  [[nodiscard]] std::size_t take_backlog(std::span<ibv_wc> completions) noexcept;
+  void collect() noexcept;
+  void fire() noexcept;
+  void report_overflow() noexcept;
+  void withdraw_events();
+
+  Context& owner_;
+  Lock& lock_;
+  CompletionChannel* channel_;
+  Use channel_use_;
+  std::optional<CompletionQueue> queue_;
+  std::deque<ibv_wc> backlog_;
+  std::size_t unpolled_datagrams_ = 0;
+  bool armed_ = false;
+  bool overflow_reported_ = false;
+  Receipts receipts_;
+  Cursor cursor_;
+};
+
+// Fills in `start_poll` and the rest.
+void install_extended_polling(ibv_cq_ex& cq) noexcept;
+
+}  // namespace manaq::verbs

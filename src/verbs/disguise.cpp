@@ -1,0 +1,90 @@
+// Two signs of a kernel device that middleware insists on. Each call is otherwise the C library's.
+#include <dlfcn.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "verbs/cm/addresses.hpp"
+#include "verbs/stack.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+template <class Function>
+Function* next_definition(const char* name) noexcept {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+// UCX passes over a device that has no character device which it may read and write.
+const char* with_device_node(const char* given) noexcept {
+  // The headers promise the compiler that it is not null, and some callers break that.
+  const char* const volatile path = given;
+  return path != nullptr && std::strcmp(path, "/dev/infiniband/manaq0") == 0 ? "/dev/null" : path;
+}
+
+// libfabric offers connections only on the addresses of network interfaces.
+class Interface : Pinned {
+ public:
+  explicit Interface(const std::vector<IpAddress>& addresses) : entries_(addresses.size()) {
+    for (std::size_t i = addresses.size(); i-- > 0;) {
+      Entry& entry = entries_[i];
+      IpAddress one_host = addresses[i];
+      std::fill(one_host.bytes.end() - (one_host.is_ipv4() ? 4 : 16), one_host.bytes.end(), 0xFF);
+      entry.address = socket_address_of({addresses[i]});
+      entry.mask = socket_address_of({one_host});
+      entry.listed.ifa_next = std::exchange(first_, &entry.listed);
+      entry.listed.ifa_name = name_.data();
+      entry.listed.ifa_flags = IFF_UP | IFF_RUNNING;
+      entry.listed.ifa_addr = reinterpret_cast<sockaddr*>(&entry.address);
+      entry.listed.ifa_netmask = reinterpret_cast<sockaddr*>(&entry.mask);
+    }
+  }
+
+  [[nodiscard]] ifaddrs* first() const noexcept { return first_; }
+
+ private:
+  struct Entry {
+    ifaddrs listed;
+    sockaddr_storage address;
+    sockaddr_storage mask;
+  };
+
+  std::string name_ = kDeviceName;
+  std::vector<Entry> entries_;
+  ifaddrs* first_ = nullptr;
+};
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): theirs are reserved
+extern "C" {
+
+int stat(const char* path, struct stat* status) noexcept {
+  static auto* const kNext = next_definition<int(const char*, struct stat*)>("stat");
+  return kNext(with_device_node(path), status);
+}
+
+int access(const char* path, int mode) noexcept {
+  static auto* const kNext = next_definition<int(const char*, int)>("access");
+  return kNext(with_device_node(path), mode);
+}
+
+// glibc's list is one block, so `freeifaddrs` leaves the entries alone that follow it.
+int getifaddrs(ifaddrs** list) noexcept {
+  const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
+  Stack* stack = Stack::if_open();
+  if (result != 0 || *list == nullptr || stack == nullptr) return result;
+  static const auto* const kInterface = new Interface(stack->device().addresses());
+  while (*list != nullptr) list = &(*list)->ifa_next;
+  *list = kInterface->first();
+  return 0;
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+}  // namespace manaq::verbs

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "base/pinned.hpp"
+#include "verbs/calls.hpp"
+
+namespace manaq::verbs {
+
+// Costs a lone thread one exchange, and lets no poller starve the others: while anyone waits,
+// newcomers queue up too.
+class Lock : Pinned {
+ public:
+  [[nodiscard]] bool try_lock() noexcept {
+    return waiting_.load(std::memory_order_relaxed) == 0 &&
+           !held_.exchange(true, std::memory_order_acquire);
+  }
+  void lock() noexcept {
+    if (!try_lock()) [[unlikely]]
+      wait();
+  }
+  void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+ private:
+  [[gnu::noinline]] void wait() noexcept {
+    // A post or a poll is over sooner than a sleep; a command or a preempted holder is not.
+    constexpr unsigned kYieldsBeforeSleeping = 64;
+    ++waiting_;
+    const std::scoped_lock first_in_line(line_);
+    for (unsigned tries = 0; held_.exchange(true, std::memory_order_acquire); ++tries) {
+      if (tries < kYieldsBeforeSleeping) {
+        std::this_thread::yield();
+      } else {
+        const Uncancellable uncancellable;
+        std::this_thread::sleep_for(std::chrono::microseconds(20));
+      }
+    }
+    --waiting_;
+  }
+
+  std::atomic<bool> held_ = false;
+  std::atomic<std::uint32_t> waiting_ = 0;
+  std::mutex line_;
+};
+
+}  // namespace manaq::verbs

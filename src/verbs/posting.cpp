@@ -1,0 +1,132 @@
+// Lists of work requests become the driver's batches.
+#include <array>
+
+#include "verbs/address_handle.hpp"
+#include "verbs/queue_pair.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+// Guarded by the stack's lock.
+std::array<SendRequest, Qp::kBatch> sends;
+std::array<RecvRequest, Qp::kBatch> receives;
+std::array<ibv_sge, Qp::kBatch> bounced;
+
+template <class Request>
+std::span<const ibv_sge> sges_of(const Request& request) noexcept {
+  return {request.sg_list, static_cast<unsigned>(request.num_sge)};  // too many, if negative
+}
+
+template <class Request>
+int refused(Request* first, const Posted& posted, Request** bad) noexcept {
+  for (std::size_t i = 0; i < posted.count; ++i) first = first->next;
+  *bad = first;
+  return posted.status == PostStatus::queue_full ? ENOMEM : EINVAL;
+}
+
+template <class Request>
+[[gnu::flatten]] int post_list(ibv_qp* qp, Request* first, Request** bad) {
+  if (forked.load(std::memory_order_relaxed)) [[unlikely]] {
+    *bad = first;
+    return EIO;
+  }
+  return Qp::of(qp).post(first, bad);
+}
+
+}  // namespace
+
+inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
+  SendRequest& to = sends[place];
+  to.wr_id = from.wr_id;
+  to.sges = sges_of(from);
+  to.opcode = from.opcode;
+  to.flags = from.send_flags;
+  to.imm_data = from.imm_data;
+  if (qp_base.qp_type == IBV_QPT_UD) {
+    if (from.wr.ud.ah == nullptr) return EINVAL;
+    if (from.opcode != IBV_WR_SEND && from.opcode != IBV_WR_SEND_WITH_IMM) return EINVAL;
+    to.to = static_cast<const Ah*>(from.wr.ud.ah)
+                ->native.to(from.wr.ud.remote_qpn, from.wr.ud.remote_qkey);
+  } else {
+    to.remote = {from.wr.rdma.remote_addr, from.wr.rdma.rkey};
+  }
+
+  switch (from.opcode) {
+    case IBV_WR_SEND_WITH_INV: to.remote.rkey = from.invalidate_rkey; [[fallthrough]];
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      if (bounce_ && (to.flags & IBV_SEND_INLINE) != 0) {
+        const auto copy = from.num_sge >= 0 ? bounce_->copy(place, to.sges) : std::nullopt;
+        if (!copy) return EINVAL;
+        to.sges = {&(bounced[place] = *copy), 1};
+        to.flags &= ~IBV_SEND_INLINE;
+      }
+      return 0;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      to.remote = {from.wr.atomic.remote_addr, from.wr.atomic.rkey};
+      to.compare_add = from.wr.atomic.compare_add;
+      to.swap = from.wr.atomic.swap;
+      break;
+    case IBV_WR_LOCAL_INV:
+      to.remote.rkey = from.invalidate_rkey;
+      to.sges = {};
+      break;
+    case IBV_WR_RDMA_READ: break;
+    default: return EINVAL;
+  }
+  to.flags &= ~IBV_SEND_INLINE;  // it means nothing here
+  return 0;
+}
+
+int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
+  const std::scoped_lock lock(lock_);
+  (void)whole;
+  while (next != nullptr) {
+    ibv_send_wr* const first = next;
+    std::size_t count = 0;
+    int error = 0;
+    for (; next != nullptr && count < kBatch; next = next->next, ++count) {
+      error = translate(*next, count);
+      if (error != 0) [[unlikely]]
+        break;
+    }
+    const Posted posted = native_->post_send({sends.data(), count});
+    if (bounce_) bounce_->advance(posted.count);
+    if (qp_base.qp_type == IBV_QPT_UD) send_cq_.note_datagrams(posted.count);
+    if (!posted) [[unlikely]]
+      return refused(first, posted, bad);
+    if (error != 0) [[unlikely]] {
+      *bad = next;
+      return error;
+    }
+  }
+  return 0;
+}
+
+int Qp::post(ibv_recv_wr* next, ibv_recv_wr** bad) noexcept {
+  const std::scoped_lock lock(lock_);
+  while (next != nullptr) {
+    ibv_recv_wr* const first = next;
+    std::size_t count = 0;
+    for (; next != nullptr && count < kBatch; next = next->next)
+      receives[count++] = {next->wr_id, sges_of(*next)};
+    const Posted posted = native_->post_recv({receives.data(), count});
+    if (!posted) [[unlikely]]
+      return refused(first, posted, bad);
+  }
+  return 0;
+}
+
+void install_posting(ibv_context_ops& table) noexcept {
+  table.post_send = post_list<ibv_send_wr>;
+  table.post_recv = post_list<ibv_recv_wr>;
+  table.post_srq_recv = [](ibv_srq*, ibv_recv_wr* first, ibv_recv_wr** bad) {
+    *bad = first;
+    return EOPNOTSUPP;
+  };
+}
+
+}  // namespace manaq::verbs

@@ -1,0 +1,206 @@
+// What the device and its port say about themselves.
+#include <endian.h>
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "manaq/version.hpp"
+#include "verbs/context.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+// The EUI-64, as in Linux and in the connection manager's messages.
+__be64 guid_of(const Device& device) noexcept {
+  const auto mac = device.mac().bytes;
+  return std::bit_cast<__be64>(std::array<std::uint8_t, 8>{std::uint8_t(mac[0] ^ 2), mac[1], mac[2],
+                                                           0xFF, 0xFE, mac[3], mac[4], mac[5]});
+}
+
+ibv_device_attr attributes_of(const Device& device) {
+  const Limits& limits = device.limits();
+  const auto count = [](std::uint32_t limit) {
+    return int(std::min<std::uint32_t>(limit, INT_MAX));
+  };
+  ibv_device_attr out{};
+  version().copy(&out.fw_ver[0], sizeof out.fw_ver - 1);
+  out.node_guid = out.sys_image_guid = guid_of(device);
+  out.max_mr_size = std::uint64_t{1} << 43;
+  out.page_size_cap = 4096;
+  out.vendor_id = 0x1414;
+  out.vendor_part_id = 0x00BA;
+  out.max_qp = count(limits.max_qp);
+  out.max_qp_wr = count(limits.max_qp_wr);
+  out.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID |
+                         IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_CURR_QP_STATE_MOD;
+  out.max_sge = count(std::min(limits.max_send_sge, limits.max_recv_sge));
+  out.max_sge_rd = count(limits.max_recv_sge);
+  out.max_cq = count(limits.max_cq);
+  out.max_cqe = count(limits.max_cqe);
+  out.max_mr = count(limits.max_mr);
+  out.max_pd = count(limits.max_pd);
+  out.max_qp_rd_atom = limits.max_qp_rd_atom;
+  out.max_res_rd_atom = count(limits.max_qp * limits.max_qp_rd_atom);
+  out.max_qp_init_rd_atom = limits.max_qp_init_rd_atom;
+  out.max_ah = INT_MAX;
+  out.max_pkeys = limits.max_pkeys;
+  out.phys_port_cnt = 1;
+  return out;
+}
+
+ibv_port_attr port_attributes_of(const Context& context) {
+  constexpr std::uint8_t kDisabled = 3;
+  constexpr std::uint8_t kLinkUp = 5;
+  const Device& device = context.device();
+  const bool up = context.stack().link_is_local() || device.link_up();
+  ibv_port_attr out{};
+  out.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+  out.phys_state = up ? kLinkUp : kDisabled;
+  out.max_mtu = IBV_MTU_4096;
+  out.active_mtu = device.limits().active_mtu;
+  out.gid_tbl_len = static_cast<int>(device.addresses().size());
+  out.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
+  out.max_msg_sz = device.limits().max_msg_sz;
+  out.pkey_tbl_len = device.limits().max_pkeys;
+  out.max_vl_num = 1;
+  // Four lanes of 25 Gbit/s: nominal, since the device reports no speed.
+  out.active_width = 2;
+  out.active_speed = 32;
+  out.link_layer = IBV_LINK_LAYER_ETHERNET;
+  out.flags = IBV_QPF_GRH_REQUIRED;
+  return out;
+}
+
+// The caller's structure may be of an older or a newer rdma-core.
+template <class Structure>
+void copy_sized(Structure* to, std::size_t size, const Structure& from) noexcept {
+  std::memset(to, 0, size);
+  std::memcpy(to, &from, std::min(size, sizeof from));
+}
+
+void require_port(std::uint32_t port) {
+  require(port == kPort, "query a port", "there is only port 1");
+}
+
+int query_port_sized(ibv_context* context, std::uint8_t port, ibv_port_attr* out,
+                     std::size_t size) {
+  return number_on_error([&] {
+    require_port(port);
+    copy_sized(out, size, port_attributes_of(Context::of(context)));
+  });
+}
+
+int query_device_sized(ibv_context* context, const ibv_query_device_ex_input* input,
+                       ibv_device_attr_ex* out, std::size_t size) {
+  return number_on_error([&] {
+    require(input == nullptr || input->comp_mask == 0, "query the device", "comp_mask is not 0");
+    ibv_device_attr_ex all{};
+    all.orig_attr = attributes_of(Context::of(context).device());
+    all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+    all.phys_port_cnt_ex = 1;
+    copy_sized(out, size, all);
+  });
+}
+
+ibv_gid_entry gid_at(ibv_context* context, std::uint32_t port, std::uint32_t index) {
+  require_port(port);
+  const std::vector<IpAddress>& addresses = Context::of(context).device().addresses();
+  if (index >= addresses.size()) {
+    fail_invalid({.action = fmt::format("query GID {}", index),
+                  .cause = fmt::format("the last is {}", addresses.size() - 1)});
+  }
+  return {.gid = addresses[index].gid(),
+          .gid_index = index,
+          .port_num = port,
+          .gid_type = IBV_GID_TYPE_ROCE_V2,
+          .ndev_ifindex = 0};
+}
+
+}  // namespace
+
+void install_queries(verbs_context& table) noexcept {
+  table.query_port = query_port_sized;
+  table.query_device_ex = query_device_sized;
+}
+
+extern "C" {
+
+__be64 ibv_get_device_guid(ibv_device* /*device*/) {
+  __be64 guid = 0;
+  number_on_error([&] { guid = guid_of(Stack::open().device()); });
+  return guid;
+}
+
+int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
+  return number_on_error([&] { *device_attr = attributes_of(Context::of(context).device()); });
+}
+
+// The parentheses keep a macro of the same name away.
+int(ibv_query_port)(ibv_context* context, std::uint8_t port_num, _compat_ibv_port_attr* port_attr) {
+  return query_port_sized(context, port_num, reinterpret_cast<ibv_port_attr*>(port_attr),
+                          offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
+  return minus_one_on_error([&] { *gid = gid_at(context, port_num, index).gid; });
+}
+
+// Private to rdma-core, whose own programs use it.
+int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index,
+                       unsigned* type) {
+  constexpr unsigned kRoceV2InSysfs = 1;
+  return minus_one_on_error([&] {
+    gid_at(context, port_num, index);
+    *type = kRoceV2InSysfs;
+  });
+}
+
+int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index,
+                      ibv_gid_entry* entry, std::uint32_t flags, std::size_t entry_size) {
+  return number_on_error([&] {
+    require(flags == 0, "query a GID", "the flags are not 0");
+    copy_sized(entry, entry_size, gid_at(context, port_num, gid_index));
+  });
+}
+
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
+                             std::uint32_t flags, std::size_t entry_size) {
+  const std::size_t count = Context::of(context).device().addresses().size();
+  const int number = number_on_error([&] {
+    require(flags == 0, "query the GID table", "the flags are not 0");
+    require(max_entries >= count, "query the GID table", "it has more entries than fit");
+    for (std::uint32_t index = 0; index < count; ++index) {
+      std::byte* place = reinterpret_cast<std::byte*>(entries) + index * entry_size;
+      copy_sized(reinterpret_cast<ibv_gid_entry*>(place), entry_size,
+                 gid_at(context, kPort, index));
+    }
+  });
+  return number != 0 ? -number : static_cast<ssize_t>(count);
+}
+
+int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
+  return minus_one_on_error([&] {
+    require_port(port_num);
+    const std::vector<std::uint16_t> pkeys = Context::of(context).device().pkeys();
+    require(index >= 0 && index < std::ssize(pkeys), "query a P_Key", "the table is shorter");
+    *pkey = htobe16(pkeys[index]);
+  });
+}
+
+int ibv_get_pkey_index(ibv_context* context, std::uint8_t port_num, __be16 pkey) {
+  int index = -1;
+  number_on_error([&] {
+    require_port(port_num);
+    const std::vector<std::uint16_t> pkeys = Context::of(context).device().pkeys();
+    const auto found = std::ranges::find(pkeys, be16toh(pkey));
+    require(found != pkeys.end(), "find a P_Key", "it is not in the table");
+    index = static_cast<int>(found - pkeys.begin());
+  });
+  return index;
+}
+
+}  // extern "C"
+}  // namespace manaq::verbs

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "manaq/config.hpp"
+
+namespace manaq::verbs {
+
+// What manaq-run has left in the environment; docs/verbs.md lists the variables.
+struct Settings {
+  // Takes an end of the local link, if the configuration leaves the addresses open. Throws Error.
+  static Settings from_environment();
+
+  Config config;
+  std::string counters_file;
+  // These two only at an end of the local link.
+  std::vector<IpAddress> other_end;
+  Descriptor claim;
+};
+
+}  // namespace manaq::verbs

@@ -1,0 +1,140 @@
+#include "verbs/stack.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <tuple>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+
+namespace manaq::verbs {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+std::atomic<Stack*> the_stack = nullptr;
+thread_local bool opening = false;
+
+// DPDK moves the thread that starts it, and its own threads inherit that thread's signal mask.
+class Opening : Pinned {
+ public:
+  Opening() noexcept : knows_cpus_(sched_getaffinity(0, sizeof cpus_, &cpus_) == 0) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &signals_);
+    opening = true;
+  }
+  ~Opening() {
+    opening = false;
+    if (knows_cpus_) sched_setaffinity(0, sizeof cpus_, &cpus_);
+    pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
+  }
+
+ private:
+  cpu_set_t cpus_{};
+  bool knows_cpus_;
+  sigset_t signals_{};
+};
+
+// One line in one write, so that the processes of a job can share the file.
+void append_counters(const Device& device, const std::string& path) {
+  std::string line = fmt::format(R"({{"address": "{}")", device.addresses().front().to_string());
+  for (const auto& [name, count] : device.counters())
+    line += fmt::format(R"(, "{}": {})", name, count);
+  line += "}\n";
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file || write(file.get(), line.data(), line.size()) != std::ssize(line))
+    fail_with_errno("write the counters to " + path);
+}
+
+}  // namespace
+
+Stack& Stack::open() {
+  static std::mutex mutex;
+  if (Stack* stack = the_stack) return *stack;
+  if (opening) refuse(std::errc::no_such_device, "open manaq0", "it is being opened");
+  const std::scoped_lock lock(mutex);
+  if (the_stack == nullptr) {
+    const Opening guard;
+    the_stack = new Stack;
+    std::ignore = std::atexit([] { the_stack.load()->leave(); });
+    pthread_atfork(nullptr, nullptr, [] {
+      if (!forked.exchange(true)) the_stack.load()->settings_.claim = {};
+    });
+  }
+  return *the_stack;
+}
+
+Stack* Stack::if_open() noexcept { return forked ? nullptr : the_stack.load(); }
+
+bool Stack::is_opening_on_this_thread() noexcept { return opening; }
+
+Stack::Stack()
+    : settings_(Settings::from_environment()),
+      device_(settings_.config),
+      context_(device_),
+      never_used_(context_, 1),
+      thread_("manaq-verbs", [this](const EventFd& stop) { run(stop); }) {}
+
+bool Stack::link_is_local() const noexcept {
+  const Config& config = settings_.config;
+  const bool is_hardware = config.device.name.starts_with("vfio:");
+  return !is_hardware && config.port.kind != PortKind::dpdk;
+}
+
+void Stack::settle() noexcept {
+  constexpr unsigned kPolls = 8;
+  for (unsigned i = 0; i < kPolls; ++i) std::ignore = never_used_.poll({});
+}
+
+void Stack::run(const EventFd& stop) noexcept {
+  std::array<pollfd, 4> watched{{{stop.get(), POLLIN, 0},
+                                 {wake_.get(), POLLIN, 0},
+                                 {context_.event_fd(), POLLIN, 0},
+                                 {device_.event_fd(), POLLIN, 0}}};
+  for (std::optional<Time> next; watched[0].revents == 0;) {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(next.value_or(Time{}) - Clock::now());
+    poll(watched.data(), watched.size(), next ? static_cast<int>(std::max(left, 0ms).count()) : -1);
+    if (watched[1].revents != 0) wake_.clear();
+    if (number_on_error([&] { next = attend(); }) != 0) next = Clock::now() + 100ms;
+  }
+}
+
+std::optional<Time> Stack::attend() {
+  const std::scoped_lock lock(lock_);
+  context_.wait(0ms);
+  while (const std::optional<Event> event = device_.next_event()) {
+    for (Attendant* attendant : attendants_) attendant->hear(*event);
+  }
+  std::optional<Time> first;
+  for (Attendant* attendant : attendants_) {
+    const std::optional<Time> next = attendant->attend();
+    if (next && (!first || *next < *first)) first = next;
+  }
+  return first;
+}
+
+void Stack::leave() noexcept {
+  number_on_error([this] {
+    if (!settings_.counters_file.empty()) append_counters(device_, settings_.counters_file);
+  });
+  number_on_error([this] {
+    // A signal handler may have called `exit` from inside a poll.
+    for (const Time limit = Clock::now() + 200ms; !lock_.try_lock(); std::this_thread::yield()) {
+      if (Clock::now() > limit) return;
+    }
+    const std::scoped_lock lock(std::adopt_lock, lock_);
+    settle();
+    for (Attendant* attendant : attendants_) attendant->leave();
+  });
+}
+
+}  // namespace manaq::verbs

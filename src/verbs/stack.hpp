@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <set>
+
+#include "base/descriptor.hpp"
+#include "base/service_thread.hpp"
+#include "manaq/completion_queue.hpp"
+#include "manaq/device.hpp"
+#include "verbs/lock.hpp"
+#include "verbs/settings.hpp"
+
+namespace manaq::verbs {
+
+inline constexpr const char* kDeviceName = "manaq0";
+inline constexpr std::uint8_t kPort = 1;
+
+using Time = std::chrono::steady_clock::time_point;
+
+// Something that must go on while the program sleeps. It is called with the lock held.
+class Attendant : Pinned {
+ public:
+  virtual ~Attendant() = default;
+
+  // After each wake-up. Returns when it must be called again at the latest.
+  virtual std::optional<Time> attend() { return std::nullopt; }
+  virtual void hear(const Event& /*event*/) {}
+  // The program is ending.
+  virtual void leave() {}
+};
+
+// The process's one device. It opens on first use and stays open, so a program may end at any time.
+//
+// A verbs program may join any two CQs with a QP, so all share one context, and so one lock.
+class Stack : Pinned {
+ public:
+  // Throws Error.
+  static Stack& open();
+  // Null until it is open, and in a forked child.
+  static Stack* if_open() noexcept;
+  // DPDK's plug-ins for other adapters call verbs while the device opens.
+  static bool is_opening_on_this_thread() noexcept;
+
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] Device& device() noexcept { return device_; }
+  // A memif link comes and goes with the peer's process, which programs must not see as a fault.
+  [[nodiscard]] bool link_is_local() const noexcept;
+  // Has the attendants called soon.
+  void wake() const noexcept { wake_.signal(); }
+  [[nodiscard]] Lock& lock() noexcept { return lock_; }
+
+  // These need the lock.
+  [[nodiscard]] manaq::Context& context() noexcept { return context_; }
+  void add(Attendant& attendant) { attendants_.insert(&attendant); }
+  void remove(Attendant& attendant) noexcept { attendants_.erase(&attendant); }
+  // Lets the embedded adapter send the ACKs that it holds back.
+  void settle() noexcept;
+
+ private:
+  Stack();
+  void run(const EventFd& stop) noexcept;
+  [[nodiscard]] std::optional<Time> attend();
+  void leave() noexcept;
+
+  Settings settings_;
+  Device device_;
+  Lock lock_;
+  manaq::Context context_;
+  CompletionQueue never_used_;
+  std::set<Attendant*> attendants_;
+  EventFd wake_;
+  ServiceThread thread_;
+};
+
+}  // namespace manaq::verbs
