@@ -12,7 +12,7 @@ class PingPong {
       : rig_(rig),
         watch_(watch),
         pacer_(rig.pacer()),
-        reads_(rig.plan().operation == Operation::read),
+        reads_(rig.plan().fetches()),
         tagged_(rig.plan().tagged) {}
 
   std::uint64_t ping(std::uint64_t count, Histogram& round_trips) {

@@ -34,7 +34,8 @@ Capacity capacity_of(const Device& device, const FaultConfig& faults) {
           .mtu = mtu_bytes(limits.active_mtu),
           .reads = std::min(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom),
           .memory_bytes = memory / 4,
-          .faults = faults.loss + faults.reorder + faults.duplicate + faults.corrupt > 0};
+          .faults = faults.loss + faults.reorder + faults.duplicate + faults.corrupt > 0,
+          .atomics = limits.atomics};
 }
 
 void await_link(Control& control, const Device& device, const Options& options) {

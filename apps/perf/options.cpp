@@ -16,11 +16,13 @@ using app::CommandLine;
 using Text = const std::string&;
 
 // By operation, then by measure.
-constexpr std::array<std::string_view, 6> kTests = {"send-lat", "send-bw",  "write-lat",
-                                                    "write-bw", "read-lat", "read-bw"};
+constexpr std::array<std::string_view, 8> kTests = {"send-lat",   "send-bw",  "write-lat",
+                                                    "write-bw",   "read-lat", "read-bw",
+                                                    "atomic-lat", "atomic-bw"};
 constexpr std::array<std::string_view, 2> kTransports = {"RC", "UD"};
 constexpr std::array<std::string_view, 5> kMtus = {"256", "512", "1024", "2048", "4096"};
-constexpr std::array<std::string_view, 1> kApis = {"burst"};
+constexpr std::array<std::string_view, 2> kApis = {"burst", "async"};
+constexpr std::array<std::string_view, 2> kAtomics = {"FETCH_AND_ADD", "CMP_AND_SWAP"};
 
 constexpr std::uint64_t kMostMessages = 1'000'000'000'000;
 constexpr std::uint32_t kMostQps = 4096;
@@ -55,6 +57,8 @@ void declare_messages(CommandLine& line, Workload& work) {
               [&](Text text) { work.warm_up = app::read_whole(text, 0, kMostMessages); });
   line.flag("-b,--bidirectional", "Bandwidth in both directions at once", work.bidirectional);
   line.flag("--imm", "SEND or WRITE with immediate data", work.immediate);
+  line.option({"-A,--atomic-type", "TYPE", "FETCH_AND_ADD or CMP_AND_SWAP [FETCH_AND_ADD]"},
+              [&](Text text) { work.swaps = app::read_choice(text, kAtomics) != 0; });
   line.flag("--verify", "Check every byte of every message", work.verify);
   line.exclusive("-s", "-a");
   line.exclusive("-n", "-D");
@@ -82,8 +86,11 @@ void declare_queues(CommandLine& line, Options& options) {
       {"-u,--qp-timeout", "TIMEOUT", "RC retries after 4.096 us x 2^TIMEOUT [14]"},
       [&](Text text) { options.ack_timeout = app::read_number<std::uint8_t>(text, 0, 31); });
   line.flag("--ipv6", "RoCEv2 over IPv6", work.ipv6);
-  line.option({"--api", "burst", "The API to measure [burst]"},
-              [](Text text) { static_cast<void>(app::read_choice(text, kApis)); });
+  line.flag("--fixed-wqe", "Send WQEs of one size", work.features.fixed_wqes);
+  line.flag("--mmq", "Queue pairs with a memory queue", work.features.memory_queue);
+  line.flag("--ooo", "Out-of-order delivery", work.features.out_of_order);
+  line.option({"--api", "burst|async", "The API to measure [burst]"},
+              [&](Text text) { options.api = static_cast<Api>(app::read_choice(text, kApis)); });
 }
 
 void declare_ends(CommandLine& line, Options& options) {
@@ -122,7 +129,16 @@ void check_combination(const Options& options) {
   };
   const bool latency = work.measure == Measure::latency;
   forbid(work.transport == Transport::ud && work.operation != Operation::send,
-         "UD has no WRITE or READ", "use -c RC");
+         "UD has no WRITE or READ, and no atomics", "use -c RC");
+  const Features& features = work.features;
+  forbid(work.transport == Transport::ud &&
+             (features.fixed_wqes || features.memory_queue || features.out_of_order),
+         "--fixed-wqe, --mmq and --ooo are for RC", "use -c RC");
+  const bool atomic = work.operation == Operation::atomic;
+  forbid(atomic && (work.immediate || work.all_sizes ||
+                    (!work.sizes.empty() && work.sizes != std::vector{kAtomicBytes})),
+         "an atomic has 8 bytes, and no immediate data", "leave out -s, -a and --imm");
+  forbid(work.swaps && !atomic, "-A is for atomic tests", "leave it out");
   forbid(work.immediate && work.operation == Operation::read, "a READ has no immediate data",
          "leave out --imm");
   forbid(latency && work.bidirectional, "-b is for bandwidth tests", "leave it out");
@@ -164,6 +180,10 @@ std::map<std::string, std::string> Workload::terms() const {
       {"the receive depth (-r)", in_words(receive_depth)},
       {"the batch (-l)", in_words(batch)},
       {"the signal interval (-Q)", in_words(signal_every)},
+      {"fixed-size WQEs (--fixed-wqe)", in_words(features.fixed_wqes)},
+      {"the memory queue (--mmq)", in_words(features.memory_queue)},
+      {"out-of-order delivery (--ooo)", in_words(features.out_of_order)},
+      {"the atomic (-A)", std::string(kAtomics[swaps ? 1 : 0])},
       {"the second direction (-b)", in_words(bidirectional)},
       {"immediate data (--imm)", in_words(immediate)},
       {"verification (--verify)", in_words(verify)},

@@ -14,10 +14,19 @@
 namespace manaq::perf {
 
 inline constexpr std::string_view kProgram = "manaq-perf";
+inline constexpr std::uint32_t kAtomicBytes = 8;
 
-enum class Operation : std::uint8_t { send, write, read };
+enum class Operation : std::uint8_t { send, write, read, atomic };
+enum class Api : std::uint8_t { burst, async };
 enum class Measure : std::uint8_t { latency, bandwidth };
 enum class Transport : std::uint8_t { rc, ud };
+
+// Of RC queue pairs.
+struct Features {
+  bool fixed_wqes = false;
+  bool memory_queue = false;
+  bool out_of_order = false;
+};
 
 // What to measure. Both ends must ask for the same. The plan chooses whatever is left empty.
 struct Workload {
@@ -40,6 +49,8 @@ struct Workload {
   std::optional<std::uint32_t> receive_depth = {};
   std::optional<std::uint32_t> batch = {};
   std::optional<std::uint32_t> signal_every = {};
+  Features features = {};
+  bool swaps = false;  // an atomic compares and swaps, and does not add
   bool bidirectional = false;
   bool immediate = false;
   bool verify = false;
@@ -49,6 +60,7 @@ struct Workload {
 struct Options {
   Workload workload = {};
   Config config = {};
+  Api api = Api::burst;
   bool listen = false;
   std::optional<std::string> bind = {};
   std::optional<std::string> connect = {};

@@ -14,8 +14,9 @@ constexpr unsigned kMostDoublings = 7;
 
 }  // namespace
 
-Pacer::Pacer(QueuePair& qp, const Destination& peer, const ibv_sge& header_room)
-    : qp_(qp),
+Pacer::Pacer(Queues& queues, Queues::Index qp, const Destination& peer, const ibv_sge& header_room)
+    : queues_(queues),
+      qp_(qp),
       peer_(peer),
       header_room_(header_room),
       shortest_interval_(to_ticks(kShortestInterval)) {
@@ -53,17 +54,19 @@ void Pacer::complete(const ibv_wc& completion) {
 
 bool Pacer::send(std::uint32_t word) {
   if (sending_ == kPacerDepth) return false;
-  post_all(qp_, SendRequest{.wr_id = make_wr_id(kLane),
+  const SendRequest request{.wr_id = make_wr_id(kLane),
                             .opcode = IBV_WR_SEND_WITH_IMM,
                             .flags = IBV_SEND_SIGNALED,
                             .imm_data = htobe32(word),
-                            .to = peer_});
+                            .to = peer_};
+  queues_.post(qp_, {&request, 1});
   ++sending_;
   return true;
 }
 
 void Pacer::post_receive() {
-  post_all(qp_, RecvRequest{.wr_id = make_wr_id(kLane), .sges = {&header_room_, 1}});
+  const RecvRequest request{.wr_id = make_wr_id(kLane), .sges = {&header_room_, 1}};
+  queues_.post(qp_, {&request, 1});
 }
 
 }  // namespace manaq::perf

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "manaq/queue_pair.hpp"
 #include "perf/clock.hpp"
+#include "perf/queues.hpp"
 
 namespace manaq::perf {
 
@@ -17,7 +17,7 @@ class Pacer {
  public:
   static constexpr std::uint32_t kLane = UINT32_MAX;
 
-  Pacer(QueuePair& qp, const Destination& peer, const ibv_sge& header_room);
+  Pacer(Queues& queues, Queues::Index qp, const Destination& peer, const ibv_sge& header_room);
 
   // Datagrams that were posted and are not yet accounted for.
   [[nodiscard]] std::uint64_t unsettled() const noexcept { return posted_ - settled_; }
@@ -48,7 +48,8 @@ class Pacer {
     interval_ = 0;
   }
 
-  QueuePair& qp_;
+  Queues& queues_;
+  Queues::Index qp_;
   Destination peer_;
   ibv_sge header_room_;  // even an empty datagram brings its IP header
   std::uint32_t sending_ = 0;

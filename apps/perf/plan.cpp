@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "common/program.hpp"
 #include "manaq/address_handle.hpp"
@@ -32,6 +33,7 @@ std::uint32_t messages_in(std::uint32_t bytes, const Plan& plan, std::uint32_t l
 }
 
 std::vector<std::uint32_t> sizes_of(const Workload& work, std::uint32_t largest) {
+  if (work.operation == Operation::atomic) return {kAtomicBytes};
   if (!work.sizes.empty()) return work.sizes;
   if (!work.all_sizes)
     return {std::min(work.measure == Measure::latency ? 64 : 64 * kKiB, largest)};
@@ -119,6 +121,7 @@ void count_verified_slots(Plan& plan) {
       plan.targets.count = plan.send_depth;
       ++plan.sources.count;
       break;
+    case Operation::atomic: plan.targets.count = std::exchange(plan.sources.count, 1); break;
   }
 }
 
@@ -141,6 +144,8 @@ Plan make_plan(const Workload& work, const Capacity& capacity, std::uint32_t siz
   plan.operation = work.operation;
   plan.measure = work.measure;
   plan.transport = work.transport;
+  plan.features = work.features;
+  plan.swaps = work.swaps;
   plan.verify = work.verify;
   plan.size = size;
   plan.mtu = mtu;
@@ -149,9 +154,10 @@ Plan make_plan(const Workload& work, const Capacity& capacity, std::uint32_t siz
 
   const bool writes = plan.operation == Operation::write;
   const bool latency = plan.measure == Measure::latency;
-  // Only its number tells which datagram has come; only a receive, that a WRITE of a stream has.
+  // Only its number tells which datagram has come; only a receive, that a WRITE of a stream has,
+  // or one whose last byte need not land last.
   plan.numbered = work.immediate || (plan.datagrams() && (plan.verify || capacity.faults)) ||
-                  (writes && !latency && plan.verify);
+                  (writes && (latency ? work.features.out_of_order : plan.verify));
   plan.tagged = writes && latency && !plan.numbered;
   if (plan.tagged && size == 0) {
     app::refuse({.action = "run write-lat",
@@ -177,12 +183,18 @@ Capacity Capacity::shared_with(const Capacity& other) const noexcept {
           .mtu = std::min(mtu, other.mtu),
           .reads = std::min(reads, other.reads),
           .memory_bytes = std::min(memory_bytes, other.memory_bytes),
-          .faults = faults || other.faults};
+          .faults = faults || other.faults,
+          .atomics = atomics && other.atomics};
 }
 
 std::vector<Plan> make_plans(const Workload& work, const Capacity& capacity) {
   const std::uint32_t mtu = work.mtu.value_or(capacity.mtu);
   require(mtu, capacity.mtu, "bytes of path MTU", "the device's limit", "lower -m");
+  if (work.operation == Operation::atomic && !capacity.atomics) {
+    throw Error(std::errc::operation_not_supported,
+                {.action = fmt::format("run {}", work.test_name()),
+                 .cause = "one end's device has no atomics"});
+  }
   std::vector<Plan> plans;
   const bool datagrams = work.transport == Transport::ud;
   for (const std::uint32_t size : sizes_of(work, datagrams ? mtu : capacity.message_bytes)) {

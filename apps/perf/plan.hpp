@@ -20,6 +20,7 @@ struct Capacity {
   std::uint8_t reads = 0;  // in flight
   std::uint64_t memory_bytes = 0;
   bool faults = false;
+  bool atomics = false;
 };
 
 // An array of message buffers for each queue pair, somewhere in an end's memory region.
@@ -39,10 +40,14 @@ inline constexpr std::uint32_t kPacerDepth = 16;
 // The run of one size, with every choice made. Both ends work out the same plan.
 struct Plan {
   [[nodiscard]] bool datagrams() const noexcept { return transport == Transport::ud; }
+  // Whether a request brings data back.
+  [[nodiscard]] bool fetches() const noexcept { return operation >= Operation::read; }
 
   Operation operation = Operation::send;
   Measure measure = Measure::latency;
   Transport transport = Transport::rc;
+  Features features;
+  bool swaps = false;
   bool verify = false;
   bool numbered = false;  // each message has its number as immediate data
   bool tagged = false;    // the receiver sees a WRITE arrive by its last byte

@@ -37,7 +37,8 @@ void Receiver::skip_to(std::uint64_t number) noexcept {
 
 void Receiver::repost() {
   for (; spent_ >= plan_.receive_batch; spent_ -= plan_.receive_batch) {
-    post_all(wiring_.qp, std::span<const RecvRequest>(&requests_[cursor_], plan_.receive_batch));
+    wiring_.queues.post(wiring_.lane,
+                        std::span<const RecvRequest>(&requests_[cursor_], plan_.receive_batch));
     cursor_ += plan_.receive_batch;
     if (cursor_ == requests_.size()) cursor_ = 0;
   }

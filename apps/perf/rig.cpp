@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <random>
+#include <tuple>
 
 #include "manaq/error.hpp"
 
@@ -22,65 +23,69 @@ ibv_mtu mtu_code(std::uint32_t bytes) noexcept {
 Rig::Rig(const Link& link, const Plan& plan, Control& control)
     : link_(link),
       plan_(plan),
-      memory_(MemoryRegion::allocate(link.domain, plan.memory_bytes, kAccess)),
-      cq_(link.context, plan.cq_entries) {
+      memory_(MemoryRegion::allocate(
+          link.domain, plan.memory_bytes,
+          kAccess | (plan.operation == Operation::atomic ? IBV_ACCESS_REMOTE_ATOMIC : 0))),
+      queues_(link, plan.cq_entries) {
+  Offer mine = make_offer();
+  const auto want = [](bool asked) { return asked ? Want::required : Want::no; };
   const auto add_qp = [&](std::uint32_t sends, std::uint32_t receives) {
-    qps_.emplace_back(link.domain, cq_, cq_,
-                      QueuePairOptions{.type = plan.datagrams() ? IBV_QPT_UD : IBV_QPT_RC,
-                                       .max_send_wr = sends,
-                                       .max_recv_wr = receives});
+    queues_.add({.type = plan.datagrams() ? IBV_QPT_UD : IBV_QPT_RC,
+                 .max_send_wr = sends,
+                 .max_recv_wr = receives,
+                 .memory_queue = want(plan.features.memory_queue),
+                 .fixed_wqes = want(plan.features.fixed_wqes),
+                 .out_of_order = want(plan.features.out_of_order)},
+                mine.qkey);
   };
   for (std::uint32_t i = 0; i < plan.qps; ++i) add_qp(plan.send_depth, plan.receive_depth);
   if (plan.datagrams()) add_qp(kPacerDepth, kPacerDepth);
 
-  const Offer mine = make_offer();
+  mine.qpns = queues_.numbers();
   connect(mine, control.exchange(mine));
 }
 
 // Fresh numbers each time, so that nothing left over from another size or run is taken for this.
 Offer Rig::make_offer() const {
   std::random_device random;
-  Offer offer{.qpns = {},
-              .psn = random() & 0xffffff,
-              .qkey = random() >> 1,
-              .memory = memory_.remote().address,
-              .rkey = memory_.rkey(),
-              .salt = random()};
-  for (const QueuePair& qp : qps_) offer.qpns.push_back(qp.number());
-  return offer;
+  return {.qpns = {},
+          .psn = random() & 0xffffff,
+          .qkey = random() >> 1,
+          .memory = memory_.remote().address,
+          .rkey = memory_.rkey(),
+          .salt = random()};
 }
 
 void Rig::connect(const Offer& mine, const Offer& theirs) {
-  if (theirs.qpns.size() != qps_.size()) {
+  if (theirs.qpns.size() != queues_.size()) {
     throw Error(std::errc::protocol_error,
                 {.action = "understand the peer",
                  .cause = fmt::format("it offers {} queue pairs where {} were agreed",
-                                      theirs.qpns.size(), qps_.size())});
+                                      theirs.qpns.size(), queues_.size())});
   }
   verifier_ = Verifier(theirs.salt);
   if (plan_.datagrams()) peer_handle_.emplace(link_.device, link_.peer);
   lanes_.reserve(plan_.qps);
 
-  for (std::uint32_t i = 0; i < qps_.size(); ++i) {
-    QueuePair& qp = qps_[i];
+  for (std::uint32_t i = 0; i < queues_.size(); ++i) {
     Route route{.memory = {.address = theirs.memory, .rkey = theirs.rkey}, .destination = {}};
     if (peer_handle_) {
-      qp.activate(mine.qkey);
       route.destination = peer_handle_->to(theirs.qpns[i], theirs.qkey);
     } else {
-      qp.connect({.address = link_.peer, .qpn = theirs.qpns[i], .psn = theirs.psn},
-                 {.psn = mine.psn,
-                  .path_mtu = mtu_code(plan_.mtu),
-                  .max_rd_atomic = plan_.reads,
-                  .timeout = link_.ack_timeout});
+      queues_.connect(i, {.address = link_.peer, .qpn = theirs.qpns[i], .psn = theirs.psn},
+                      {.psn = mine.psn,
+                       .path_mtu = mtu_code(plan_.mtu),
+                       .max_rd_atomic = plan_.reads,
+                       .timeout = link_.ack_timeout});
     }
     if (i < plan_.qps) {
-      const Wiring wiring{plan_, memory_, qp, verifier_, i};
+      const Wiring wiring{plan_, memory_, queues_, verifier_, i};
       lanes_.push_back({Sender(wiring, route, mine.salt), Receiver(wiring)});
     } else {
-      pacer_.emplace(qp, route.destination, memory_.sge(plan_.scratch, kGrhBytes));
+      pacer_.emplace(queues_, i, route.destination, memory_.sge(plan_.scratch, kGrhBytes));
     }
   }
+  std::ignore = queues_.poll();  // a worker posts the receives in its turn
 }
 
 void Rig::begin(std::uint64_t first) {
@@ -93,7 +98,7 @@ void Rig::begin(std::uint64_t first) {
   earlier_doorbells_ = doorbells();
 }
 
-Tally Rig::tally() const {
+Tally Rig::tally() {
   Tally tally;
   tally.received = received_;
   tally.duplicates = duplicates_;
@@ -103,9 +108,9 @@ Tally Rig::tally() const {
   return tally;
 }
 
-std::uint64_t Rig::doorbells() const noexcept {
+std::uint64_t Rig::doorbells() noexcept {
   std::uint64_t sum = 0;
-  for (const QueuePair& qp : std::span(qps_).first(plan_.qps)) sum += qp.counters().send_doorbells;
+  for (Queues::Index qp = 0; qp < plan_.qps; ++qp) sum += queues_.doorbells(qp);
   return sum;
 }
 

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "manaq/address_handle.hpp"
-#include "manaq/completion_queue.hpp"
 #include "perf/messages.hpp"
 #include "perf/pacer.hpp"
 #include "perf/receiver.hpp"
@@ -15,15 +13,6 @@
 #include "perf/watch.hpp"
 
 namespace manaq::perf {
-
-// What stays the same from one size to the next.
-struct Link {
-  const Device& device;
-  Context context;
-  ProtectionDomain domain;
-  IpAddress peer;
-  std::uint8_t ack_timeout;
-};
 
 struct Lane {
   Sender sender;
@@ -49,14 +38,14 @@ class Rig {
   // Starts the counts afresh, and numbers messages from `first`.
   void begin(std::uint64_t first);
   // What the queues have counted since then.
-  [[nodiscard]] Tally tally() const;
+  [[nodiscard]] Tally tally();
 
   // Polls once: `on_message(lane)` for each new message, and `on_retired(count)` as requests
   // complete. Returns whether anything did.
   template <class OnMessage, class OnRetired>
   bool poll(Watch& watch, OnMessage on_message, OnRetired on_retired) {
-    const std::size_t count = cq_.poll(completions_);
-    for (const ibv_wc& completion : std::span(completions_).first(count)) {
+    const std::span<const ibv_wc> completions = queues_.poll();
+    for (const ibv_wc& completion : completions) {
       if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
         fail(watch, completion);
       if (lane_of(completion) == Pacer::kLane) [[unlikely]] {
@@ -75,29 +64,27 @@ class Rig {
         lane.receiver.replenish();
       }
     }
-    watch.turn(count == 0);
-    return count != 0;
+    watch.turn(completions.empty());
+    return !completions.empty();
   }
 
  private:
   [[nodiscard]] Offer make_offer() const;
   void connect(const Offer& mine, const Offer& theirs);
-  [[nodiscard]] std::uint64_t doorbells() const noexcept;
+  [[nodiscard]] std::uint64_t doorbells() noexcept;
   [[noreturn]] void fail(Watch& watch, const ibv_wc& completion) const;
 
   const Link& link_;
   Plan plan_;
   MemoryRegion memory_;
-  CompletionQueue cq_;
   std::optional<AddressHandle> peer_handle_;
-  std::vector<QueuePair> qps_;  // UD: the pacer's is last
+  Queues queues_;  // UD: the pacer's is last
   Verifier verifier_{0};
   std::vector<Lane> lanes_;
   std::optional<Pacer> pacer_;
   std::uint64_t received_ = 0;
   std::uint64_t duplicates_ = 0;
   std::uint64_t earlier_doorbells_ = 0;
-  std::array<ibv_wc, 256> completions_ = {};
 };
 
 }  // namespace manaq::perf

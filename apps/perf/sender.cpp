@@ -2,12 +2,16 @@
 
 #include <endian.h>
 
+#include <cstring>
+
 #include "perf/pattern.hpp"
 
 namespace manaq::perf {
 namespace {
 
 ibv_wr_opcode opcode_of(const Plan& plan) noexcept {
+  if (plan.operation == Operation::atomic)
+    return plan.swaps ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
   if (plan.operation == Operation::read) return IBV_WR_RDMA_READ;
   if (plan.operation == Operation::send) return plan.numbered ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
   return plan.numbered ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
@@ -20,7 +24,8 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
       plan_(wiring.plan),
       peer_memory_(route.memory),
       salt_(salt),
-      stamped_(plan_.verify || plan_.numbered || plan_.tagged),
+      stamped_(plan_.verify || plan_.numbered || plan_.tagged ||
+               plan_.operation == Operation::atomic),
       sges_(plan_.batch),
       requests_(plan_.batch) {
   for (std::uint32_t i = 0; i < plan_.batch; ++i) {
@@ -31,6 +36,7 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
                     .to = route.destination};
     aim(i, 0);
   }
+  if (plan_.operation == Operation::atomic) return;  // its word starts at 0
   // The peer READs these as they are. Untouched, they would also all be the kernel's zero page.
   for (std::uint32_t slot = 0; slot < plan_.sources.count; ++slot) {
     Pattern(salt_, wiring_.lane, slot).fill(wiring_.bytes(plan_.sources, slot));
@@ -38,7 +44,7 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
 }
 
 void Sender::aim(std::uint32_t index, std::uint64_t number) noexcept {
-  const bool reads = plan_.operation == Operation::read;
+  const bool reads = plan_.fetches();
   const Slots& here = reads ? plan_.targets : plan_.sources;
   const Slots& there = reads ? plan_.sources : plan_.targets;
   sges_[index] = wiring_.memory.sge(here.offset(wiring_.lane, number), plan_.size);
@@ -50,18 +56,30 @@ void Sender::stamp(std::uint32_t count) noexcept {
     const std::uint64_t number = next_ + i;
     if (plan_.numbered) requests_[i].imm_data = htobe32(static_cast<std::uint32_t>(number));
     if (plan_.verify) aim(i, number);
-    if (plan_.verify && plan_.operation != Operation::read) {
+    if (plan_.operation == Operation::atomic) {
+      requests_[i].compare_add = plan_.swaps ? atomics_ : 1;
+      requests_[i].swap = ++atomics_;
+    }
+    if (plan_.verify && !plan_.fetches()) {
       Pattern(salt_, wiring_.lane, number).fill(wiring_.bytes(plan_.sources, number));
     }
     if (plan_.tagged) wiring_.bytes(plan_.sources, number).back() = tag_of(number);
   }
 }
 
-void Sender::check_reads(std::uint32_t count) {
+void Sender::check_fetched(std::uint32_t count) {
   const std::uint64_t oldest = next_ - in_flight_;
   for (std::uint64_t number = oldest; number < oldest + count; ++number) {
-    wiring_.verifier.check({wiring_.lane, number}, number % plan_.sources.count,
-                           wiring_.bytes(plan_.targets, number));
+    const MessageId id{wiring_.lane, number};
+    const std::span<const std::byte> bytes = wiring_.bytes(plan_.targets, number);
+    if (plan_.operation == Operation::read) {
+      wiring_.verifier.check(id, number % plan_.sources.count, bytes);
+      continue;
+    }
+    std::uint64_t before = 0;
+    std::memcpy(&before, bytes.data(), sizeof before);
+    const std::uint64_t due = atomics_ - (next_ - number);
+    if (before != due) wiring_.verifier.reject(id, "the value before", before, due);
   }
 }
 

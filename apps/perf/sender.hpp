@@ -37,7 +37,7 @@ class Sender {
     if (covered < count && (signal_last || starves)) covered = signal(count - 1, covered);
     unsignalled_ += count - covered;
 
-    post_all(wiring_.qp, std::span<const SendRequest>(requests_.data(), count));
+    wiring_.queues.post(wiring_.lane, std::span<const SendRequest>(requests_.data(), count));
     in_flight_ += count;
     next_ += count;
 
@@ -46,7 +46,7 @@ class Sender {
   }
 
   void complete(const ibv_wc& completion) {
-    if (plan_.verify && plan_.operation == Operation::read) check_reads(retired_by(completion));
+    if (plan_.verify && plan_.fetches()) check_fetched(retired_by(completion));
     in_flight_ -= retired_by(completion);
   }
 
@@ -60,7 +60,7 @@ class Sender {
   }
   void aim(std::uint32_t index, std::uint64_t number) noexcept;
   void stamp(std::uint32_t count) noexcept;
-  void check_reads(std::uint32_t count);
+  void check_fetched(std::uint32_t count);
 
   Wiring wiring_;
   const Plan& plan_;
@@ -70,6 +70,7 @@ class Sender {
   std::vector<ibv_sge> sges_;
   std::vector<SendRequest> requests_;
   std::uint64_t next_ = 0;
+  std::uint64_t atomics_ = 0;  // each raises the peer's word by one
   std::uint32_t in_flight_ = 0;
   std::uint32_t unsignalled_ = 0;  // since the last signal
 };

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "common/program.hpp"
+#include "manaq/runtime.hpp"
 #include "perf/cpus.hpp"
 #include "perf/loops.hpp"
 #include "perf/meeting.hpp"
@@ -20,9 +21,9 @@ std::uint64_t retransmits_of(const Device& device) {
          counters["requester_rnr_naks"] + counters["requester_implicit_naks"];
 }
 
-// As in perftest: half a round trip, but a whole one for READ.
+// As in perftest: half a round trip, but a whole one for READ and atomics.
 double latency_ns_per_tick(const Plan& plan) {
-  return nanoseconds_per_tick() / (plan.operation == Operation::read ? 1 : 2);
+  return nanoseconds_per_tick() / (plan.fetches() ? 1 : 2);
 }
 
 Percentiles percentiles_of(const Histogram& histogram, double scale) {
@@ -42,20 +43,48 @@ void print(const std::string& text) {
   }
 }
 
+// The device, opened for the API to measure.
+class Opened {
+ public:
+  Opened(Config config, Api api) {
+    config.workers.count = 1;
+    if (api == Api::async) {
+      runtime_.emplace(config);
+    } else {
+      context_.emplace(device_.emplace(config));
+      domain_.emplace(*device_);
+    }
+  }
+
+  [[nodiscard]] Device& device() { return runtime_ ? runtime_->device() : *device_; }
+  [[nodiscard]] Link link_to(const IpAddress& peer, std::uint8_t ack_timeout) {
+    Worker* worker = runtime_ ? &runtime_->worker() : nullptr;
+    return {.device = device(),
+            .domain = worker != nullptr ? worker->domain() : *domain_,
+            .context = context_ ? &*context_ : nullptr,
+            .worker = worker,
+            .peer = peer,
+            .ack_timeout = ack_timeout};
+  }
+
+ private:
+  std::optional<Runtime> runtime_;
+  std::optional<Device> device_;
+  std::optional<Context> context_;
+  std::optional<ProtectionDomain> domain_;
+};
+
 class Session {
  public:
-  Session(const Options& options, const Role& role, Control& control, Device& device)
+  Session(const Options& options, const Role& role, Control& control, Opened& opened)
       : options_(options),
         work_(options.workload),
         role_(role),
         control_(control),
-        meeting_(meet(control, device, options)),
+        meeting_(meet(control, opened.device(), options)),
         plans_(make_plans(work_, meeting_.mine.capacity.shared_with(meeting_.theirs.capacity))),
-        link_{.device = device,
-              .context = Context(device),
-              .domain = ProtectionDomain(device),
-              .peer = meeting_.theirs.address,
-              .ack_timeout = options.ack_timeout.value_or(ConnectOptions{}.timeout)} {}
+        link_(opened.link_to(meeting_.theirs.address,
+                             options.ack_timeout.value_or(ConnectOptions{}.timeout))) {}
 
   void run() {
     if (role_.prints && meeting_.share_a_cpu()) {
@@ -153,10 +182,10 @@ class Session {
 
 void run_session(const Options& options, Socket socket, const Role& role) {
   Control control(std::move(socket), options.patience);
-  std::optional<Device> device;  // stays on the link until the peer has stopped polling
+  std::optional<Opened> device;  // stays on the link until the peer has stopped polling
   try {
     agree_on_workload(control, options.workload);
-    device.emplace(agree_on_link(control, options.config, role.link));
+    device.emplace(agree_on_link(control, options.config, role.link), options.api);
     if (role.cpu) move_to_cpu(*role.cpu);
     Session(options, role, control, *device).run();
   } catch (const std::exception& failure) {

@@ -44,8 +44,7 @@ std::vector<Bar> bars_of(const Histogram& histogram) {
 std::string table_heading(const Workload& work, const Plan& plan, const Station& mine,
                           const Station& theirs) {
   const bool latency = plan.measure == Measure::latency;
-  const char* trips =
-      plan.operation == Operation::read ? "; whole round trips" : "; half round trips";
+  const char* trips = plan.fetches() ? "; whole round trips" : "; half round trips";
   std::string text = fmt::format(
       "{} over {}{}: {} {} {}, MTU {}, {} QP{}{}\n", work.test_name(), work.transport_name(),
       plan.numbered ? " with immediate data" : "", mine.address.to_string(),

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "manaq/memory.hpp"
-#include "manaq/queue_pair.hpp"
 #include "perf/plan.hpp"
+#include "perf/queues.hpp"
 #include "perf/verifier.hpp"
 
 namespace manaq::perf {
@@ -20,7 +20,7 @@ struct Wiring {
 
   const Plan& plan;
   const MemoryRegion& memory;
-  QueuePair& qp;
+  Queues& queues;
   Verifier& verifier;
   std::uint32_t lane;
 };
@@ -37,21 +37,6 @@ constexpr std::uint32_t retired_by(const ibv_wc& completion) noexcept {
 }
 constexpr bool is_receive(const ibv_wc& completion) noexcept {
   return (completion.opcode & IBV_WC_RECV) != 0;
-}
-
-[[noreturn]] void fail_post(const QueuePair& qp, PostStatus status);
-
-// The tests count what they have posted, so a refusal is a failure.
-template <class Requests>
-void post_all(QueuePair& qp, const Requests& requests) {
-  Posted posted;
-  if constexpr (requires { qp.post_send(requests); }) {
-    posted = qp.post_send(requests);
-  } else {
-    posted = qp.post_recv(requests);
-  }
-  if (!posted) [[unlikely]]
-    fail_post(qp, posted.status);
 }
 
 }  // namespace manaq::perf

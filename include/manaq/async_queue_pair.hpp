@@ -34,7 +34,8 @@ class AsyncQueuePair {
   ~AsyncQueuePair() { close(); }
 
   Operation receive(const Payload& into);
-  /// Any request of the burst API. Its `wr_id` and IBV_SEND_SIGNALED do not count.
+  /// Any request of the burst API, such as a FastRegion's. Its `wr_id` and IBV_SEND_SIGNALED do not
+  /// count, and its memory must stay until it completes, even with IBV_SEND_INLINE.
   Operation post(const SendRequest& request);
 
   /// Has every operation that is not done complete as `closed`, as later ones will. To be sure that
@@ -66,7 +67,8 @@ class AsyncQueuePair {
 struct SendOptions {
   std::optional<std::uint32_t> immediate =
       {};  ///< With a WRITE, it takes one of the peer's receives.
-  std::optional<std::uint32_t> invalidate = {};  ///< A key of the peer's, with a SEND.
+  std::optional<std::uint32_t> invalidate =
+      {};  ///< A key of the peer's: for a SEND with no immediate.
   bool fence = false;
   bool solicited = false;
 };
@@ -79,10 +81,20 @@ class Connection : public AsyncQueuePair {
   Operation send(const Payload& message, const SendOptions& options = {});
   Operation write(const Payload& from, RemoteMemory to, const SendOptions& options = {});
   Operation read(const Payload& into, RemoteMemory from, const SendOptions& options = {});
+  /// On 8 aligned bytes, where `Limits::atomics` says so. `before` gets what they held.
+  Operation fetch_add(const Payload& before, RemoteMemory word, std::uint64_t addend);
+  Operation compare_swap(const Payload& before, RemoteMemory word, std::uint64_t expected,
+                         std::uint64_t desired);
 
   /// For one from `Worker::open`, whose ends tell each other their numbers themselves. Sends wait
   /// until this is done. If it throws, the connection closes.
   Task<> connect(Peer peer, ConnectOptions options = {});
+
+  /// The same as a QueuePair's, for such ends to agree on out-of-order delivery before they
+  /// connect.
+  [[nodiscard]] ibv_ece ece() const noexcept;
+  void set_ece(const ibv_ece& peer);
+  [[nodiscard]] bool data_in_order() const noexcept { return options().out_of_order == Want::no; }
 
   [[nodiscard]] const Endpoint& local() const noexcept;
   [[nodiscard]] const Endpoint& peer() const noexcept;

@@ -148,9 +148,11 @@ class [[nodiscard]] Operation {
 /// Waits for all. Returns the first that did not succeed, or else success with the sum of bytes.
 Task<Result> all(std::span<const Operation> operations);
 
-template <std::same_as<Operation>... More>
-Task<Result> all(Operation first, More... more) {
-  const std::array<Operation, 1 + sizeof...(More)> operations{std::move(first), std::move(more)...};
+/// It takes named operations only: C++ would start unnamed ones in any order.
+template <class... Named>
+  requires(std::same_as<const Named, const Operation> && ...)
+Task<Result> all(Named&... named) {
+  const std::array<Operation, sizeof...(Named)> operations{named...};
   co_return co_await all(std::span<const Operation>(operations));
 }
 

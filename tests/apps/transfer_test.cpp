@@ -88,14 +88,19 @@ TEST_P(Shape, IsDeliveredWhole) {
   expect_all_verified(measure(fmt::format("{} --verify -n 500", GetParam())), 500);
 }
 
-INSTANTIATE_TEST_SUITE_P(Perf, Shape,
-                         testing::Values("write-lat --imm -s 0,9", "send-lat -s 0 -t 1 -r 1",
-                                         "send-bw --imm -s 0,9 -t 1 -r 1",
-                                         "read-bw -s 0,9 -t 5 -l 5",
-                                         "write-bw -s 5k -m 256 -t 10 -l 7 -Q 6 -r 3",
-                                         "send-bw -c UD -s 0,9 -r 2",
-                                         "send-bw -c UD -q 64 --profile azure"),
-                         name_of);
+INSTANTIATE_TEST_SUITE_P(
+    Perf, Shape,
+    testing::Values("write-lat --imm -s 0,9", "send-lat -s 0 -t 1 -r 1",
+                    "send-bw --imm -s 0,9 -t 1 -r 1", "read-bw -s 0,9 -t 5 -l 5",
+                    "write-bw -s 5k -m 256 -t 10 -l 7 -Q 6 -r 3", "send-bw -c UD -s 0,9 -r 2",
+                    "send-bw -c UD -q 64 --profile azure", "atomic-lat -q 3",
+                    "atomic-bw -A CMP_AND_SWAP --loss 0.02 --duplicate 0.02",
+                    "write-bw -s 5k --fixed-wqe", "read-bw -s 5k --mmq", "send-lat --api async",
+                    "write-lat --api async", "atomic-lat --api async",
+                    "send-bw --api async -s 0,5k -q 37 --profile minimal",
+                    "write-bw --api async --loss 0.01", "read-bw --api async -s 9",
+                    "send-bw --api async -c UD -s 64"),
+    name_of);
 
 TEST(Perf, DuplicatedDatagramsCountOnce) {
   const Outcome outcome = run(perf_with("send-bw -c UD -s 64 -n 2000 --duplicate 0.05 --json"));
@@ -109,6 +114,7 @@ TEST(Perf, ACleanLinkLosesNoDatagramOfALongStream) {
 
 TEST(Perf, RingsOneDoorbellForEachMeasuredBatch) {
   EXPECT_EQ(measure("send-bw -s 64 -n 3200").at(0).doorbells, 100U);
+  EXPECT_EQ(measure("send-bw -s 64 -n 3200 --api async").at(0).doorbells, 100U);
   EXPECT_EQ(measure("write-bw -s 64 -n 3200 -l 1").at(0).doorbells, 3200U);
   EXPECT_EQ(measure("send-bw -c UD -s 64 -n 3200 -l 16 -q 2 -b").at(0).doorbells, 400U);
 }

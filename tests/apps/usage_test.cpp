@@ -20,7 +20,9 @@ TEST(PerfUsage, AnswersHelpAndVersionOnStandardOutput) {
 TEST(PerfUsage, NamesWhatIsWrongAndExitsWithTwo) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "TEST is required"},
-      {"atomic-bw", "the choices are send-lat, "},
+      {"swap-bw", "the choices are send-lat, "},
+      {"atomic-lat -s 16", "an atomic has 8 bytes"},
+      {"send-bw -c UD --ooo", "are for RC"},
       {"send-bw --frob", "--frob"},
       {"send-bw -s 4q", "-s \"4q\": it is not a size"},
       {"send-bw -s 1,", "it is not a size"},

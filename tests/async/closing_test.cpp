@@ -33,7 +33,7 @@ class Ledger {
 };
 
 // Ten of each kind: some with the device, and some waiting for room.
-void load(Connected& rig, Ledger& ledger) {
+void burden(Connected& rig, Ledger& ledger) {
   for (int i = 0; i < 10; ++i) {
     ledger.watch(rig.client.send(rig.a().buffer(100)));
     ledger.watch(rig.client.receive(rig.a().buffer(100)));
@@ -46,7 +46,7 @@ constexpr ConnectionOptions kShallow{.queues = {.max_send_wr = 4, .max_recv_wr =
 TEST_P(OnEachProfile, ClosingCompletesEachOperationOnceAndTellsThePeer) {
   Ledger ledger;
   Connected rig(kShallow, with_profile(GetParam()));
-  load(rig, ledger);
+  burden(rig, ledger);
   rig.client.close();
   ledger.watch(rig.client.send({}));
   rig.run(rig.a(), rig.client.closed());
@@ -73,7 +73,7 @@ TEST(Closing, AMessageThatWasSentIsReceivedThoughItsSenderClosesAtOnce) {
 TEST(Closing, TheEndOfTheRuntimeCompletesAllAndItsHandlesOutliveIt) {
   Ledger ledger;
   Connected rig(kShallow);
-  load(rig, ledger);
+  burden(rig, ledger);
   const Buffer buffer = text_buffer(rig.a(), "still mine");
   const Buffer exposed = rig.run(rig.a(), rig.a().expose(64));
   const Operation kept = rig.client.receive(buffer);
@@ -111,7 +111,7 @@ TEST(Closing, ATaskThatIgnoresTheStopIsDestroyedInTheEnd) {
 TEST(Closing, ALostDeviceCompletesAllAndFailsListeners) {
   Ledger ledger;
   Connected rig(kShallow);
-  load(rig, ledger);
+  burden(rig, ledger);
   Listener listener = rig.a().listen(1);
   rig.run(rig.a(), listener.local());
   object_of(rig.a().device())->function().health().give_up("the test says so");

@@ -21,6 +21,19 @@ Task<> keep_connection(Task<Connection> making, std::vector<Connection>& made) {
   made.push_back(co_await making);
 }
 
+Task<> keep_unless_cancelled(Task<Connection> making, std::vector<Connection>& made) {
+  try {
+    made.push_back(co_await making);
+  } catch (const Error& error) {
+    if (error.code() != std::errc::operation_canceled) throw;
+  }
+}
+
+struct Finally {
+  ~Finally() { step(); }
+  std::function<void()> step;
+};
+
 Task<> accept_for_ever(Listener listener, std::vector<Connection>& accepted) {
   for (;;) accepted.push_back(co_await listener.accept());
 }
@@ -153,6 +166,38 @@ TEST(Connecting, EndsThatSwapNumbersThemselvesHoldTheirSendsUntilThen) {
   const Operation held = lost.send({});
   EXPECT_THROW(rig.run(rig.a(), lost.connect({address_of(9), 1})), Error);
   EXPECT_EQ(rig.run(held).status, Status::closed);
+}
+
+TEST(Connecting, OutOfOrderDeliveryNeedsBothEndsAndARequiredOneRefusesAPlainPeer) {
+  WorkerRig rig;
+  if (!rig.a().device().limits().out_of_order) GTEST_SKIP() << "TEMPORARY";
+  const auto wanting = [](Want want) {
+    return ConnectionOptions{.queues = {.out_of_order = want}};
+  };
+  const auto in_order = [&](Want client_wants, Want server_wants) {
+    Listener listener = rig.b().listen(kServer.port);
+    std::vector<Connection> accepted;
+    const Finally close{[&] { listener.close(), rig.pass(1ms); }};
+    rig.b().spawn(keep_unless_cancelled(listener.accept(wanting(server_wants)), accepted));
+    Connection client = rig.run(rig.a(), rig.a().connect(kServer, wanting(client_wants)));
+    accepted.at(0).receive({}).detach();
+    EXPECT_TRUE(rig.run(client.send({})));
+    EXPECT_EQ(client.data_in_order(), accepted[0].data_in_order());
+    return client.data_in_order();
+  };
+  EXPECT_FALSE(in_order(Want::preferred, Want::required));
+  EXPECT_FALSE(in_order(Want::required, Want::preferred));
+  EXPECT_TRUE(in_order(Want::preferred, Want::no));
+  EXPECT_TRUE(in_order(Want::no, Want::preferred));
+  EXPECT_THAT(
+      error_text([&] { in_order(Want::required, Want::no); }, std::errc::operation_not_supported),
+      testing::HasSubstr("out-of-order"));
+  try {
+    in_order(Want::no, Want::required);
+    ADD_FAILURE() << "it has connected";
+  } catch (const Rejection& rejection) {
+    EXPECT_EQ(rejection.reason(), 35);
+  }
 }
 
 // The small completion queues of `azure` make each worker need several.

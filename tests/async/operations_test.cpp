@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "async/fixture.hpp"
+#include "base/bytes.hpp"
 
 namespace manaq::test {
 namespace {
@@ -193,6 +194,37 @@ TEST(Operations, ACallbackComesAtOnceIfItIsDoneAndASecondListenerIsRefused) {
   rig.run(got);
   got.then([&](const Result&) { ++calls; });
   EXPECT_EQ(calls, 2);
+}
+
+TEST(Operations, AtomicsGiveWhatWasThereBefore) {
+  Connected rig;
+  const Buffer word = rig.run(rig.b(), rig.b().expose(8, IBV_ACCESS_REMOTE_ATOMIC));
+  const Buffer before = rig.a().buffer(24);
+  EXPECT_TRUE(
+      rig.run(rig.a(), all(rig.client.fetch_add(before.part(0, 8), word.remote(), 5),
+                           rig.client.compare_swap(before.part(8, 8), word.remote(), 4, 1),
+                           rig.client.compare_swap(before.part(16, 8), word.remote(), 5, 9))));
+  using Words = std::array<std::uint64_t, 3>;
+  EXPECT_EQ(load<Words>(before.bytes().data()), (Words{0, 5, 5}));
+  EXPECT_EQ(load<std::uint64_t>(word.bytes().data()), 9);
+}
+
+TEST(Operations, APeerUsesAFastKeyAndTakesItBackWithItsAnswer) {
+  Connected rig({.queues = {.memory_queue = Want::required}});
+  const auto memory = MemoryRegion::allocate(rig.a().domain(), 4096, IBV_ACCESS_LOCAL_WRITE);
+  FastRegion region(rig.a().domain(), 1);
+  const std::array piece{memory.sge(0, 4)};
+  EXPECT_TRUE(rig.run(rig.client.post(region.registration(memory, piece, kAllAccess))));
+
+  const Buffer data = text_buffer(rig.b(), "data");
+  const Operation answer = rig.client.receive({});
+  const Operation impossible = rig.server.write(data, region.remote(), {.invalidate = 1});
+  rig.server.write(data, region.remote()).detach();
+  rig.server.send({}, {.invalidate = region.remote().rkey}).detach();
+  EXPECT_EQ(rig.run(answer).invalidated, region.remote().rkey);
+  EXPECT_EQ(impossible.result().refusal, PostStatus::bad_opcode);
+  EXPECT_TRUE(std::ranges::equal(memory.bytes().first(4), data.bytes()));
+  EXPECT_EQ(rig.run(rig.server.write(data, region.remote())).wc_status, IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST(Buffers, OneIsNotGivenOutAgainWhileAnOperationHasIt) {

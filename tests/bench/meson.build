@@ -13,7 +13,14 @@ count_allocations = shared_module(
   build_by_default: false,
 )
 
-benchmarks = [manaq_perf, memif_floor, count_allocations]
+workers_bench = executable(
+  'workers_bench',
+  'workers_bench.cpp',
+  dependencies: [manaq, fmt],
+  build_by_default: false,
+)
+
+benchmarks = [manaq_perf, memif_floor, workers_bench, count_allocations]
 
 google_benchmark = dependency('benchmark', include_type: 'system', required: false)
 if google_benchmark.found()

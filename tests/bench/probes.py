@@ -129,13 +129,17 @@ class Build:
         )
 
     def system_calls(self, arguments: str) -> float:
-        """Of both ends, from start to exit."""
-        strace = [installed("strace"), "-cf", "-Ucalls"]
+        """Of the threads that post and poll, at both ends. The others wake by the clock."""
+        strace = [installed("strace"), "-f", "-qq", "--decode-pids=comm", "-esignal=none"]
         try:
             run([*strace, "true"])
         except FailedError as error:
             raise SkippedError("strace may not trace here") from error
-        return numbers(r"(\d+) total$", run([*strace, *self.perf_command(arguments)]).stderr)[0]
+        trace = run([*strace, *self.perf_command(arguments)]).stderr
+        calls = len(re.findall(r"^\[pid +\d+<manaq-perf>\] \w+\(", trace, re.MULTILINE))
+        if calls == 0:
+            raise FailedError(f"found no call of manaq-perf in:\n{trace[-2000:]}")
+        return calls
 
 
 def sockperf_latency_ns() -> float:

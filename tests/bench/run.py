@@ -6,79 +6,24 @@ ratio is the median of the rounds' ratios. Run nothing else meanwhile.
 """
 
 import argparse
-import statistics
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import instructions
+import workers
 from probes import Build, FailedError, SkippedError, sockperf_latency_ns, ucx
+from tables import Rival, Target, compare, heading, row, verdict
 
-Probe = Callable[[], float]
 # Yields the lines of one table.
 Section = Callable[[], Iterator[str]]
 
+TESTS = ("send-lat", "send-bw", "send-bw -c UD", "write-bw", "read-bw", "send-bw --api async")
 FEW_MESSAGES = 10_000
 MANY_MESSAGES = 1_010_000
 # What a run's set-up varies by. A cost in every 1,000th message would be twice this.
 SET_UP_NOISE = 500
-
-
-@dataclass(frozen=True)
-class Target:
-    ratio: float
-    at_most: bool = False
-
-    def judge(self, ratio: float) -> str:
-        met = ratio <= self.ratio if self.at_most else ratio >= self.ratio
-        return f"{'≤' if self.at_most else '≥'} {self.ratio:g}: {verdict(met=met)}"
-
-
-@dataclass(frozen=True)
-class Rival:
-    name: str
-    probe: Probe
-    target: Target | None = None
-
-
-def verdict(*, met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def heading(*cells: str) -> Iterator[str]:
-    yield row(*cells)
-    yield row(*["---"] * len(cells))
-
-
-def figure(values: list[float]) -> str:
-    """The median, and the range."""
-    median = statistics.median(values)
-    digits = 0 if median >= 100 else 1 if median >= 10 else 2
-    return f"{median:.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def compare(title: str, ours: Probe, rivals: list[Rival], rounds: int) -> Iterator[str]:
-    yield from heading(title, "manaq", "the other", "ratio", "target")
-    for rival in rivals:
-        try:
-            pairs = [(rival.probe(), ours()) for _ in range(rounds)]
-        except SkippedError as reason:
-            yield row(rival.name, "", f"skipped: {reason}", "", "")
-            continue
-        ratios = [mine / theirs for theirs, mine in pairs]
-        yield row(
-            rival.name,
-            figure([mine for _, mine in pairs]),
-            figure([theirs for theirs, _ in pairs]),
-            figure(ratios),
-            rival.target.judge(statistics.median(ratios)) if rival.target else "",
-        )
 
 
 def latency(build: Build, rounds: int) -> Iterator[str]:
@@ -119,7 +64,7 @@ def overheads(build: Build) -> Iterator[str]:
     )
     counters = {"heap allocations": build.allocations, "system calls": build.system_calls}
     for name, count in counters.items():
-        for test in ("send-lat", "send-bw", "send-bw -c UD", "write-bw", "read-bw"):
+        for test in TESTS:
             try:
                 few, many = (count(f"{test} -s 64 -n {n}") for n in (FEW_MESSAGES, MANY_MESSAGES))
             except SkippedError as reason:
@@ -136,6 +81,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "latency": partial(latency, build, rounds),
         "rate": partial(rate, build, rounds),
         "bandwidth": partial(bandwidth, build, rounds),
+        "workers": partial(workers.tables, build, rounds),
         "overheads": partial(overheads, build),
     }
 

@@ -35,6 +35,7 @@ struct Terms {
                 std::min(options.initiator_depth.value_or(most_reads_out), most_reads_out),
             .retry_count = options.retry_cnt,
             .rnr_retry_count = options.rnr_retry,
+            .ece = queues.ece(),
             .private_data = private_data};
   }
 
@@ -46,8 +47,21 @@ constexpr std::size_t kRequestBytes = 56;
 constexpr std::size_t kReplyBytes = 196;
 constexpr std::size_t kRejectionBytes = 148;
 
-Task<> join(Queues& queues, News& news, const std::function<void(QueuePair&)>& commands) {
+// Throws Error, and tells the peer, if this end requires what the peer lacks.
+void negotiate(Queues& queues, Line& line, const Offer& theirs) {
+  try {
+    queues.set_ece(theirs.ece);
+  } catch (const Error&) {
+    line.hang_up(Reason::option_unsupported);
+    throw;
+  }
+}
+
+Task<> join(Queues& queues, News& news) {
   queues.ends = {news.event.local, news.event.peer, std::move(news.event.offer.private_data)};
+  const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
+    qp.connect(news.attributes);
+  };
   co_await queues.configure(commands);
 }
 
@@ -66,10 +80,8 @@ Task<Connection> connect_once(workers::Core& core, const Endpoint& peer, const T
                   .ack_timeout = options.ack_timeout,
                   .pkey_index = options.pkey_index};
   News reply = co_await line->dial(core, path, offer, deadline);
-  const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
-    qp.connect(reply.attributes);
-  };
-  co_await join(*queues, reply, commands);
+  negotiate(*queues, *line, reply.event.offer);
+  co_await join(*queues, reply);
   queues->allow_sends();
   core.after_doorbells([line] { line->establish(); });
   co_return connection;
@@ -95,23 +107,30 @@ Task<Connection> accept(workers::Core& core, std::unique_ptr<Incoming> request, 
   line->tie(queues);
 
   News& news = request->news;
+  negotiate(*queues, *line, news.event.offer);
   const Offer offer =
       terms.offer(*queues, news.event.offer.responder_resources, news.event.offer.initiator_depth);
   news.attributes.max_dest_rd_atomic = offer.responder_resources;
   news.attributes.max_rd_atomic = offer.initiator_depth;
-  const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
-    qp.connect(news.attributes);
-  };
-  co_await join(*queues, news, commands);
+  co_await join(*queues, news);
   queues->on_early_message = [line] { line->establish(); };
   core.after_doorbells([line, &core, offer] { line->answer(core, offer); });
   co_return connection;
 }
 
+// A peer that lacks what this end requires has been told so, and is no reason to stop listening.
 Task<Connection> accept_next(std::shared_ptr<Desk> desk, Terms terms) {
-  ConnectionRequest request = co_await Desk::next_request(desk);
   terms.options.private_data = terms.private_data;
-  co_return co_await request.accept(desk->core().worker(), terms.options);
+  const bool is_choosy = terms.options.queues.out_of_order == Want::required &&
+                         desk->core().device().limits().out_of_order;
+  for (;;) {
+    ConnectionRequest request = co_await Desk::next_request(desk);
+    try {
+      co_return co_await request.accept(desk->core().worker(), terms.options);
+    } catch (const Error& error) {
+      if (!is_choosy || error.code() != std::errc::operation_not_supported) throw;
+    }
+  }
 }
 
 Task<std::uint16_t> publish(std::shared_ptr<Queues> queues, std::uint16_t port) {

@@ -8,6 +8,9 @@
 namespace manaq {
 namespace {
 
+// What a request has no form for becomes one that the driver refuses.
+constexpr ibv_wr_opcode kNoSuchOperation = IBV_WR_TSO;
+
 void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
            SendRequest& posting) noexcept {
   if (options.fence) posting.flags |= IBV_SEND_FENCE;
@@ -15,6 +18,10 @@ void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
   if (options.immediate) {
     posting.opcode = with_immediate;
     posting.imm_data = htobe32(*options.immediate);
+  }
+  if (options.invalidate) {
+    posting.opcode = posting.opcode == IBV_WR_SEND ? IBV_WR_SEND_WITH_INV : kNoSuchOperation;
+    posting.remote.rkey = *options.invalidate;
   }
 }
 
@@ -86,9 +93,31 @@ Operation Connection::read(const Payload& into, RemoteMemory from, const SendOpt
   return queues().send(into, [&](SendRequest& posting, workers::Request&) {
     posting.opcode = IBV_WR_RDMA_READ;
     posting.remote = from;
-    apply(options, IBV_WR_RDMA_READ, posting);
+    apply(options, kNoSuchOperation, posting);
   });
 }
+
+Operation Connection::fetch_add(const Payload& before, RemoteMemory word, std::uint64_t addend) {
+  return queues().send(before, [&](SendRequest& posting, workers::Request&) {
+    posting.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+    posting.remote = word;
+    posting.compare_add = addend;
+  });
+}
+
+Operation Connection::compare_swap(const Payload& before, RemoteMemory word, std::uint64_t expected,
+                                   std::uint64_t desired) {
+  return queues().send(before, [&](SendRequest& posting, workers::Request&) {
+    posting.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
+    posting.remote = word;
+    posting.compare_add = expected;
+    posting.swap = desired;
+  });
+}
+
+ibv_ece Connection::ece() const noexcept { return queues().ece(); }
+
+void Connection::set_ece(const ibv_ece& peer) { queues().set_ece(peer); }
 
 Task<> Connection::connect(Peer peer, ConnectOptions options) {
   return connect_to(object_of(*this), peer, options);

@@ -56,7 +56,10 @@ inline void Core::ring_doorbells() noexcept {
 bool Core::turn() noexcept {
   require_own_thread();
   in_turn_ = true;
-  bool busy = completions_.reap();
+  // What a program's own loop has asked for between turns need not wait for this one.
+  const bool asked = first_scheduled_ != nullptr;
+  if (asked) ring_doorbells();
+  bool busy = completions_.reap() || asked;
   if (!mailbox_.empty()) [[unlikely]] {
     mailbox_.run();
     busy = true;

@@ -44,6 +44,10 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
   // queues_life.cpp.
   // Runs commands on the queue pair, off the worker's thread. Throws Error if it has closed.
   Task<> configure(const std::function<void(QueuePair&)>& commands);
+  [[nodiscard]] ibv_ece ece() const noexcept { return qp_ ? qp_->ece() : ibv_ece{}; }
+  void set_ece(const ibv_ece& peer) {
+    if (is_open()) qp_->set_ece(peer);
+  }
   void allow_sends() noexcept;
   void cancel(Request& request, Status verdict);
   void close(std::string_view why) noexcept override;
