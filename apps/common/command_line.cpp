@@ -32,7 +32,8 @@ CommandLine::Reader naming(const std::string& names, CommandLine::Reader reader)
 CommandLine::CommandLine(const std::string& program, const std::string& summary, Config& config)
     : app_(std::make_unique<CLI::App>(summary, program)), config_(config) {
   app_->get_formatter()->column_width(32);
-  app_->footer("Words before a -- go to DPDK's EAL.");
+  app_->footer(
+      "Words before a -- go to DPDK's EAL. MANAQ_TABLE_KEY in the environment sets table.key.");
   app_->set_version_flag("--version", fmt::format("{} {}", program, version()));
 
   const auto repeatable = [this](const Option& option, const Reader& reader) {
@@ -44,6 +45,16 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
   section("Configuration");
   repeatable({"--config", "FILE", "Read settings from a TOML file"},
              [&config](const std::string& path) { config.load(path); });
+  // It stands here, and always runs, so that the environment comes between the file and --set.
+  app_->add_flag_function(
+          "--print-config",
+          [this](std::int64_t count) {
+            prints_config_ = count > 0;
+            config_.load_environment();
+          },
+          "Print the settings in force as TOML, and exit")
+      ->default_str("0")
+      ->force_callback();
   repeatable({"--set", "KEY=VALUE", "Override one setting, such as port.vlan=7"},
              [&config](const std::string& text) {
                const std::size_t equals = text.find('=');
@@ -98,12 +109,15 @@ bool CommandLine::parse(std::span<const char* const> argv) {
     app_->exit(request);
     return false;
   } catch (const CLI::ParseError& error) {
-    refuse({.action = "read the command line",
-            .cause = error.what(),
-            .remedy = fmt::format("see `{} --help`", app_->get_name())});
+    if (!prints_config_ || dynamic_cast<const CLI::RequiredError*>(&error) == nullptr) {
+      refuse({.action = "read the command line",
+              .cause = error.what(),
+              .remedy = fmt::format("see `{} --help`", app_->get_name())});
+    }
   }
   if (!eal_words.empty()) config_.eal.args = std::move(eal_words);
-  return true;
+  if (prints_config_) fmt::print("{}", config_.to_toml());
+  return !prints_config_;
 }
 
 }  // namespace manaq::app

@@ -17,7 +17,7 @@ namespace manaq::app {
 // to compile.
 //
 // Options take effect in the order in which they were declared, wherever they stand on the line:
-// --set overrides --config, and a program's own options override both.
+// --config, the environment, --set, and then a program's own options.
 class CommandLine {
  public:
   // Throws BadValue, or Error, if the text will not do.
@@ -45,12 +45,14 @@ class CommandLine {
   void flag(const std::string& names, const std::string& help, bool& given);
   void exclusive(const std::string& one, const std::string& other);
 
-  // Returns false if it has answered --help or --version. Throws Error for bad usage.
+  // Returns false if it has answered --help, --version or --print-config. Throws Error for bad
+  // usage.
   [[nodiscard]] bool parse(std::span<const char* const> argv);
 
  private:
   std::unique_ptr<CLI::App> app_;
   Config& config_;
+  bool prints_config_ = false;
 };
 
 }  // namespace manaq::app

@@ -58,6 +58,8 @@ struct AdapterConfig {
   std::uint32_t window = 256;
   /// A pcapng file for every frame sent and received. Empty for none.
   std::string pcap = {};
+  /// Where a served adapter lets its client start captures. Empty for nowhere.
+  std::string capture_folder = {};
 };
 
 /// [port]: where the software adapter's frames go.
@@ -102,6 +104,9 @@ struct EalConfig {
   std::vector<std::string> args = {};
   /// The CPU to run on, when `args` is empty. By default the thread is not moved.
   std::optional<std::uint32_t> cpu = {};
+  /// The file prefix under which `dpdk-telemetry.py` finds the program, when `args` is empty.
+  /// Empty for no telemetry.
+  std::string telemetry = "rte";
 };
 
 /// [log]
@@ -114,8 +119,13 @@ struct Config {
   /// Overrides the settings that the file names. Throws Error, with the line, and then leaves the
   /// configuration as it was.
   void load(const std::string& path);
+  /// Overrides the settings that the environment names, as in MANAQ_FAULTS_LOSS=0.01. Fails as
+  /// `load` does.
+  void load_environment();
   /// Overrides one setting, as in `set("faults.loss", "0.01")`. Throws Error.
   void set(std::string_view key, std::string_view value);
+  /// Every setting, as a file that `load` reads.
+  [[nodiscard]] std::string to_toml() const;
 
   DeviceConfig device = {};
   /// [neighbours]: the MAC addresses of peers.

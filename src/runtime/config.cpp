@@ -1,6 +1,9 @@
 #include "runtime/config.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cctype>
 
 #include "base/fail.hpp"
 #include "runtime/config_forms.hpp"
@@ -12,6 +15,7 @@ namespace {
 
 constexpr std::string_view kNeighbours = "neighbours";
 constexpr std::string_view kRoutes = "routes";
+constexpr std::string_view kVariablePrefix = "MANAQ_";
 
 std::string_view table_of(std::string_view key) { return key.substr(0, key.find('.')); }
 
@@ -90,6 +94,51 @@ void assign_all(Config& config, const ConfigFile& file, const std::string& path)
   }
 }
 
+// MANAQ_FAULTS_LOSS for faults.loss.
+std::string variable_for(std::string_view key) {
+  std::string name(kVariablePrefix);
+  for (const unsigned char letter : key)
+    name += letter == '.' ? '_' : static_cast<char>(std::toupper(letter));
+  return name;
+}
+
+// Addresses make no names of variables, so these tables are lists: "KEY=VALUE,KEY=VALUE".
+void assign_entries(Config& config, std::string_view table, std::string_view entries) {
+  while (!trim(entries).empty()) {
+    const std::string_view entry = entries.substr(0, entries.find(','));
+    entries.remove_prefix(std::min(entry.size() + 1, entries.size()));
+    const std::size_t equals = entry.find('=');
+    if (equals == std::string_view::npos) {
+      throw Refusal(fmt::format("\"{}\" is not KEY=VALUE", entry),
+                    "separate the entries of the table with commas");
+    }
+    assign(config, fmt::format("{}.{}", table, trim(entry.substr(0, equals))),
+           {.text = std::string(entry.substr(equals + 1))});
+  }
+}
+
+// A variable that starts with no table's name is not a setting, and is left alone.
+void assign_variable(Config& config, std::string_view name, std::string_view value) {
+  std::string key = fold(name.substr(kVariablePrefix.size()));
+  if (key == kNeighbours || key == kRoutes) return assign_entries(config, key, value);
+  const std::size_t joint = key.find('_');
+  if (joint == std::string::npos) return;
+  key[joint] = '.';
+  if (std::ranges::none_of(schema(), [&](const Setting& setting) {
+        return table_of(setting.key) == table_of(key);
+      })) {
+    return;
+  }
+  if (std::ranges::find(schema(), key, &Setting::key) == schema().end())
+    throw Refusal("there is no such setting",
+                  "the nearest one is " + variable_for(nearest_key(key)));
+  assign(config, key, {.text = std::string(value)});
+}
+
+std::string toml_entry(const std::string& key, const Value& value) {
+  return fmt::format("{} = {}\n", write_toml(form::Text::write(key)), write_toml(value));
+}
+
 }  // namespace
 
 void validate(const Config& config) {
@@ -115,6 +164,48 @@ void Config::load(const std::string& path) {
   Config changed = *this;
   runtime::assign_all(changed, file, path);
   *this = std::move(changed);
+}
+
+void Config::load_environment() {
+  Config changed = *this;
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (!text.starts_with(runtime::kVariablePrefix) || equals == std::string_view::npos) continue;
+    const std::string_view name = text.substr(0, equals);
+    const std::string_view value = text.substr(equals + 1);
+    try {
+      if (!value.empty()) runtime::assign_variable(changed, name, value);
+    } catch (const runtime::Refusal& refusal) {
+      runtime::fail_to(fmt::format("use {} of the environment", name), refusal);
+    }
+  }
+  *this = std::move(changed);
+}
+
+std::string Config::to_toml() const {
+  using namespace runtime;
+  std::string text;
+  std::string_view table;
+  for (const Setting& setting : schema()) {
+    if (table_of(setting.key) != table) {
+      table = table_of(setting.key);
+      text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", table);
+    }
+    text += fmt::format("{} = {}\n", member_of(setting.key), write_toml(setting.write(*this)));
+  }
+  text += fmt::format("\n[{}]\n", kNeighbours);
+  for (const auto& [address, mac] : neighbours)
+    text += toml_entry(address.to_string(), form::Mac::write(mac));
+  text += fmt::format("\n[{}]\n", kRoutes);
+  for (auto route = routes.begin(); route != routes.end(); ++route) {
+    const bool replaced = std::any_of(route + 1, routes.end(), [&](const Route& later) {
+      return key_of(later) == key_of(*route);
+    });
+    if (!replaced)
+      text += toml_entry(form::RouteEntry::key(*route), form::RouteEntry::write(*route));
+  }
+  return text;
 }
 
 void Config::set(std::string_view key, std::string_view value) {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <limits>
 
 #include "manaq/error.hpp"
 #include "runtime/config_toml.hpp"
@@ -17,6 +18,9 @@ namespace {
 using Type = Value::Type;
 
 constexpr const char* kOnLink = "on-link";
+constexpr const char* kOff = "off";
+// TOML's integers are signed, so a larger number is written as a string.
+constexpr std::uint64_t kLargestTomlInteger = std::numeric_limits<std::int64_t>::max();
 
 constexpr std::string_view kSizePrefixes = "kmgt";  // each 1,024 times the last
 
@@ -84,7 +88,7 @@ std::uint64_t Integer::read(const Value& value) const {
   std::uint64_t number = 0;
   const auto [rest, error] = std::from_chars(digits.begin(), digits.end(), number, hex ? 16 : 10);
   const bool spelled_right = !digits.empty() && rest == digits.end();
-  if (!value.may_be(Type::integer) || !spelled_right) {
+  if ((!value.may_be(Type::integer) && number <= kLargestTomlInteger) || !spelled_right) {
     refuse_form(value, "a whole number",
                 std::to_string(spelled_right ? std::clamp(number, min, max) : min));
   }
@@ -96,7 +100,8 @@ std::uint64_t Integer::read(const Value& value) const {
 }
 
 Value Integer::write(std::uint64_t number) {
-  return {.type = Type::integer, .text = std::to_string(number)};
+  return {.type = number <= kLargestTomlInteger ? Type::integer : Type::string,
+          .text = std::to_string(number)};
 }
 
 std::uint64_t PowerOfTwo::read(const Value& value) const {
@@ -183,6 +188,35 @@ std::string Name::read(const Value& value) {
   std::string name = Text::read(value);
   if (name.empty()) throw Refusal("it is empty", "give a name, or leave the setting out");
   return name;
+}
+
+std::string DeviceName::read(const Value& value) {
+  const std::string name(trim(Name::read(value)));
+  const std::size_t colon = name.find(':');
+  const std::string kind = fold(name.substr(0, colon));
+  const std::string place = colon == std::string::npos ? "" : name.substr(colon + 1);
+  if (kind == "soft" && colon == std::string::npos) return "soft";
+  if (kind == "vfio" && !place.empty()) return "vfio:" + fold(place);
+  if (kind == "vfio-user" && !place.empty()) return "vfio-user:" + place;
+  const std::string near = nearest(kind, std::vector<std::string>{"soft", "vfio", "vfio-user"});
+  throw Refusal(
+      value.shown() + " is no kind of device",
+      fmt::format("the nearest valid value is \"{}{}\"; see `manaq-cli --list-devices`", near,
+                  near == "soft"   ? ""
+                  : near == "vfio" ? ":PCI-ADDRESS"
+                                   : ":SOCKET"));
+}
+
+std::string FilePrefix::read(const Value& value) {
+  std::string prefix = Name::read(value);
+  if (fold(prefix) == kOff) return {};
+  if (prefix.find_first_of("/%") != std::string::npos || prefix.starts_with('.'))
+    refuse_form(value, "a file prefix", R"("rte" or "off")");
+  return prefix;
+}
+
+Value FilePrefix::write(const std::string& prefix) {
+  return Text::write(prefix.empty() ? kOff : prefix);
 }
 
 std::vector<std::string> Words::read(const Value& value) {

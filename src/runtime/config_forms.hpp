@@ -55,6 +55,17 @@ struct Name : Text {
   [[nodiscard]] static std::string read(const Value& value);
 };
 
+// A kind of device, in any letter case, and what that kind needs after a colon.
+struct DeviceName : Text {
+  [[nodiscard]] static std::string read(const Value& value);
+};
+
+// One part of a path, or "off", which stands for the empty text.
+struct FilePrefix {
+  [[nodiscard]] static std::string read(const Value& value);
+  [[nodiscard]] static Value write(const std::string& prefix);
+};
+
 struct Words {
   [[nodiscard]] static std::vector<std::string> read(const Value& value);
   [[nodiscard]] static Value write(const std::vector<std::string>& words);

@@ -30,7 +30,7 @@ std::span<const Setting> schema() {
   using namespace form;
   using namespace std::chrono_literals;
   static const std::array kSettings{
-      SETTING(device, name, Name{}),
+      SETTING(device, name, DeviceName{}),
       SETTING(device, addresses, IpList{.max_count = 16}),
       SETTING(device, command_timeout, Duration{1ms, 1h}),
       SETTING(device, resolve_timeout, Duration{1ms, 1h}),
@@ -40,6 +40,7 @@ std::span<const Setting> schema() {
       SETTING(adapter, mtu, OrAuto<Integer>{{352, 9000}}),
       SETTING(adapter, window, Integer{4, 4096}),
       SETTING(adapter, pcap, Text{}),
+      SETTING(adapter, capture_folder, Text{}),
 
       SETTING(port, kind, Choice{{"memif", "dpdk", "none"}}),
       SETTING(port, socket, Name{}),
@@ -60,6 +61,7 @@ std::span<const Setting> schema() {
 
       SETTING(eal, args, Words{}),
       SETTING(eal, cpu, OrAuto<Integer>{{0, CPU_SETSIZE - 1}}),
+      SETTING(eal, telemetry, FilePrefix{}),
 
       SETTING(log, level, Choice{{"debug", "info", "warning", "error", "off"}}),
   };

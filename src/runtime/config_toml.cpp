@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <sstream>
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
@@ -124,6 +125,18 @@ Value parse_toml_array(std::string_view text) {
   } catch (const toml::parse_error& error) {
     throw Refusal(std::string(error.description()), remedy);
   }
+}
+
+std::string write_toml(const Value& value) {
+  if (value.type == Value::Type::list) {
+    std::string items;
+    for (const Value& item : value.items) items += (items.empty() ? "" : ", ") + write_toml(item);
+    return '[' + items + ']';
+  }
+  if (value.type != Value::Type::string) return value.text;
+  std::ostringstream text;
+  text << toml::toml_formatter(toml::value(value.text), toml::format_flags::allow_unicode_strings);
+  return text.str();
 }
 
 }  // namespace manaq::runtime

@@ -27,4 +27,7 @@ struct ConfigFile {
 // Reads `["a", "b"]`. Throws Refusal.
 [[nodiscard]] Value parse_toml_array(std::string_view text);
 
+// As it stands after the `=`.
+[[nodiscard]] std::string write_toml(const Value& value);
+
 }  // namespace manaq::runtime

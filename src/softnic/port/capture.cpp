@@ -72,8 +72,9 @@ void Capture::Close::operator()(rte_pcapng* writer) const noexcept { rte_pcapng_
 Capture::Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan)
     : path_(path), snap_bytes_(frame_bytes(mtu)), vlan_(vlan), blocks_(kBurstFrames + 1, mtu) {
   const std::string action = fmt::format("write the capture file {}", path);
-  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file) fail_with_errno(action, "check adapter.pcap");
+  // A pipe that nobody reads is refused, and not waited for.
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
+  if (!file || fcntl(file.get(), F_SETFL, 0) != 0) fail_with_errno(action, "check adapter.pcap");
 
   // The library describes an interface only by asking a device, and the adapter may have none.
   const auto lock = Ethdev::lock_list();
