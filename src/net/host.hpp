@@ -27,6 +27,7 @@ class Host : Pinned {
   [[nodiscard]] std::optional<MacAddress> find(const IpAddress& neighbour, Time now) const {
     return neighbours_.find(neighbour, now);
   }
+  [[nodiscard]] const Neighbours& neighbours() const noexcept { return neighbours_; }
   // Sends one request, from the host's address `source`.
   void solicit(const IpAddress& neighbour, const IpAddress& source, Time now);
 

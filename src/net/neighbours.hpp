@@ -28,6 +28,14 @@ class Neighbours {
     return found != entries_.end() && now - found->second.since < kLifetime;
   }
 
+  [[nodiscard]] std::map<IpAddress, std::optional<MacAddress>> all(Time now) const {
+    std::map<IpAddress, std::optional<MacAddress>> tracked;
+    for (const auto& [address, entry] : entries_) {
+      if (tracks(address, now)) tracked.emplace(address, entry.mac);
+    }
+    return tracked;
+  }
+
   // With no MAC address, it has been asked for.
   void note(const IpAddress& address, const std::optional<MacAddress>& mac, Time now) {
     if (entries_.size() == kCapacity && !entries_.contains(address)) {

@@ -91,6 +91,11 @@ std::optional<MacAddress> Service::find(const IpAddress& neighbour) {
   return host_.find(neighbour, Clock::now());
 }
 
+std::map<IpAddress, std::optional<MacAddress>> Service::neighbours() {
+  const std::scoped_lock lock(mutex_);
+  return host_.neighbours().all(Clock::now());
+}
+
 void Service::solicit(const IpAddress& neighbour, const IpAddress& source) {
   const std::scoped_lock lock(mutex_);
   if (!device_.function().health().lost()) host_.solicit(neighbour, source, Clock::now());

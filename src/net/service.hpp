@@ -22,6 +22,7 @@ class Service final : public driver::Resolver {
                                                   Deadline deadline) override;
   [[nodiscard]] std::optional<MacAddress> find(const IpAddress& neighbour) override;
   void solicit(const IpAddress& neighbour, const IpAddress& source) override;
+  [[nodiscard]] std::map<IpAddress, std::optional<MacAddress>> neighbours() override;
   [[nodiscard]] std::optional<std::chrono::nanoseconds> echo(const queues::Path& path,
                                                              Deadline deadline) override;
   [[nodiscard]] bool link_up() const noexcept override { return device_.monitor().link_up(); }

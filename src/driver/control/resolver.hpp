@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <optional>
 
 #include "base/pinned.hpp"
@@ -31,6 +32,8 @@ class Resolver : Pinned {
   // The two halves of `resolve`, for a caller that cannot wait: what is known, and one request.
   [[nodiscard]] virtual std::optional<MacAddress> find(const IpAddress& neighbour) = 0;
   virtual void solicit(const IpAddress& neighbour, const IpAddress& source) = 0;
+  // Those that have answered, and with no MAC address those that have been asked.
+  [[nodiscard]] virtual std::map<IpAddress, std::optional<MacAddress>> neighbours() { return {}; }
   // The round-trip time.
   [[nodiscard]] virtual std::optional<std::chrono::nanoseconds> echo(const queues::Path& path,
                                                                      Deadline deadline) = 0;

@@ -37,6 +37,11 @@ class Routing {
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept { return addresses_; }
   [[nodiscard]] bool owns(const IpAddress& address) const noexcept;
   void add_neighbour(const IpAddress& peer, const MacAddress& mac);
+  [[nodiscard]] std::map<IpAddress, MacAddress> given_neighbours() const {
+    const std::scoped_lock lock(mutex_);
+    return neighbours_;
+  }
+  [[nodiscard]] Resolver* resolver() const noexcept { return resolver_; }
 
   // From the first address of the peer's family.
   [[nodiscard]] ibv_ah_attr attributes_for(const IpAddress& peer) const;
