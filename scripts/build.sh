@@ -7,6 +7,10 @@ sanitizer_options=(
   -Dcpp_args='-g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 )
 
+thread_sanitizer_options=(
+  -Db_sanitize=thread -Db_lundef=false -Db_ndebug=false -Doptimization=0 -Dcpp_args='-g1 -Wno-tsan'
+)
+
 # configure FOLDER [MESON-OPTION...]
 configure() {
   local folder=$1 stamp=$1/configured-for wanted
@@ -47,4 +51,16 @@ test_in() {
   rm -f "$1"/meson-logs/testlog.json "$1"/tests/*.results.json
   UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1} \
     meson test -C "$1" --no-rebuild --print-errorlogs || true
+}
+
+# The workers' tests, whose threads hand work to each other, under ThreadSanitizer.
+test_threads() {
+  local folder=build-threads
+  say "testing in $folder/"
+  configure "$folder" "${thread_sanitizer_options[@]}"
+  compile "$folder" tests/async_tests
+  rm -f "$folder"/meson-logs/testlog.json "$folder"/tests/*.results.json
+  # Its shadow memory does not fit the most random of address layouts.
+  TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/async/races.txt" GTEST_FILTER='-Examples.*' \
+    setarch --addr-no-randomize meson test -C "$folder" --no-rebuild --print-errorlogs --suite async || true
 }

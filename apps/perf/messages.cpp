@@ -22,8 +22,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, terms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adapter, embedded)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Station, address, mac, capacity, processor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, qpns, psn, qkey, memory, rkey, salt)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, requested, received, duplicates, errors, first_error,
-                                   doorbells, retransmits, nanoseconds, latency_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, requested, completed, received, duplicates, errors,
+                                   first_error, doorbells, retransmits, nanoseconds, latency_ns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, text, bad_usage)
 
 namespace {

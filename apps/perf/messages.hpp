@@ -65,6 +65,7 @@ struct Percentiles {
 struct Tally {
   static constexpr std::string_view kName = "tally";
   std::uint64_t requested = 0;
+  std::vector<std::uint64_t> completed;  // of those, by queue pair
   std::uint64_t received = 0;
   std::uint64_t duplicates = 0;
   std::uint64_t errors = 0;

@@ -42,13 +42,20 @@ Result combine(const Plan& plan, const Tally& leader, const Tally& follower) {
   } else if (result.messages != requested && result.errors++ == 0) {
     result.first_error = fmt::format("{} were sent, and {} received", requested, result.messages);
   }
+  if (plan.qps > 1 && plan.measure == Measure::bandwidth && plan.count == UINT64_MAX) {
+    for (const std::uint64_t messages : leader.completed) {
+      result.qp_gbit_s.push_back(
+          8.0 * plan.size * static_cast<double>(messages) /
+          static_cast<double>(std::max<std::uint64_t>(leader.nanoseconds, 1)));
+    }
+  }
   result.verified = plan.verify && result.errors == 0 && result.messages != 0;
   return result;
 }
 
 std::string to_json(const Workload& work, const Result& result) {
   const Percentiles& latency = result.latency_ns;
-  return nlohmann::ordered_json{
+  nlohmann::ordered_json line{
       {"test", work.test_name()},
       {"transport", work.transport_name()},
       {"size", result.size},
@@ -65,8 +72,9 @@ std::string to_json(const Workload& work, const Result& result) {
         {"p99", latency.p99},
         {"p999", latency.p999},
         {"max", latency.max}}},
-  }
-      .dump();
+  };
+  if (!result.qp_gbit_s.empty()) line["qp_gbit_s"] = result.qp_gbit_s;
+  return line.dump();
 }
 
 }  // namespace manaq::perf

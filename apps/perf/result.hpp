@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "perf/messages.hpp"
 #include "perf/plan.hpp"
@@ -24,6 +25,7 @@ struct Result {
   std::uint64_t retransmits = 0;
   std::uint64_t nanoseconds = 0;
   Percentiles latency_ns;
+  std::vector<double> qp_gbit_s = {};  // of a timed stream on several queue pairs
 };
 
 // The leader is the end that makes requests even without -b.

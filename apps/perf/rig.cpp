@@ -92,6 +92,7 @@ void Rig::begin(std::uint64_t first) {
   for (Lane& lane : lanes_) {
     lane.sender.skip_to(first);
     lane.receiver.skip_to(first);
+    lane.completed = 0;
   }
   received_ = 0;
   duplicates_ = 0;
@@ -100,6 +101,7 @@ void Rig::begin(std::uint64_t first) {
 
 Tally Rig::tally() {
   Tally tally;
+  for (const Lane& lane : lanes_) tally.completed.push_back(lane.completed);
   tally.received = received_;
   tally.duplicates = duplicates_;
   tally.errors = verifier_.errors();  // a wrong message counts in the warm-up too

@@ -18,6 +18,7 @@ struct Lane {
   Sender sender;
   Receiver receiver;
   std::uint64_t quota = 0;  // of a stream: the messages still to post
+  std::uint64_t completed = 0;
 };
 
 // The queues and memory of one end for one size, connected to the peer's.
@@ -55,6 +56,7 @@ class Rig {
       Lane& lane = lanes_[lane_of(completion)];
       if (!is_receive(completion)) {
         lane.sender.complete(completion);
+        lane.completed += retired_by(completion);
         on_retired(retired_by(completion));
       } else if (lane.receiver.accept(completion)) [[likely]] {
         ++received_;

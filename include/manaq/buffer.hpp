@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <variant>
 
 #include "manaq/requests.hpp"
 
@@ -117,18 +118,16 @@ class Buffer {
 class Payload {
  public:
   Payload() = default;
-  Payload(const Buffer& buffer) noexcept : sge_(buffer.sge()), block_(buffer.block_.get()) {}
+  Payload(const Buffer& buffer) noexcept : sge_(buffer.sge()), held_(buffer.block_.get()) {}
   Payload(const ibv_sge& sge) noexcept : sge_(sge) {}
-  Payload(std::span<const Buffer> buffers) noexcept : buffers_(buffers) {}
-  Payload(std::span<const ibv_sge> sges) noexcept : sges_(sges) {}
+  Payload(std::span<const Buffer> buffers) noexcept : held_(buffers) {}
+  Payload(std::span<const ibv_sge> sges) noexcept : held_(sges) {}
 
  private:
   friend class workers::Queues;
 
   ibv_sge sge_ = {};
-  detail::Block* block_ = nullptr;
-  std::span<const Buffer> buffers_;
-  std::span<const ibv_sge> sges_;
+  std::variant<detail::Block*, std::span<const Buffer>, std::span<const ibv_sge>> held_;
 };
 
 }  // namespace manaq

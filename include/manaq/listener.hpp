@@ -30,6 +30,8 @@ struct ConnectionOptions {
   /// READs in flight towards this end, and from it. By default, as many as both ends allow.
   std::optional<std::uint8_t> responder_resources = {};
   std::optional<std::uint8_t> initiator_depth = {};
+  /// What the peer may do to memory whose keys allow it.
+  unsigned access = ConnectOptions{}.access;
   std::uint8_t rnr_retry = 7;  ///< Of the peer's sends; 7 retries for ever.
 
   // The end that connects decides these for both.

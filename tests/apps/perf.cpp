@@ -15,8 +15,10 @@ std::vector<Line> lines_of(const Outcome& outcome) {
   std::vector<Line> lines;
   std::istringstream stream(outcome.out);
   for (std::string text; std::getline(stream, text);) {
-    const auto json = nlohmann::json::parse(text);
+    auto json = nlohmann::json::parse(text);
     lines.push_back(json.get<Line>());
+    lines.back().qp_gbit_s = json.value("qp_gbit_s", std::vector<double>());
+    json.erase("qp_gbit_s");
     EXPECT_TRUE(nlohmann::json(lines.back()) == json) << text;
   }
   return lines;

@@ -25,6 +25,7 @@ struct Line {
   double gbit_s = 0;
   double mmsg_s = 0;
   std::map<std::string, std::uint64_t> latency_ns;
+  std::vector<double> qp_gbit_s;
 };
 
 // Fails the test if a line has a field too few, or one too many.

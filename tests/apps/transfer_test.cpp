@@ -132,6 +132,8 @@ TEST(Perf, RunsForADurationAndShowsProgress) {
   const Outcome outcome = run(perf_with("send-bw -s 64 -q 3 -D 2.3 --warm-up 0 --verify --json"));
   const Line line = lines_of(outcome).at(0);
   EXPECT_TRUE(line.verified);
+  ASSERT_EQ(line.qp_gbit_s.size(), 3U);
+  EXPECT_NEAR((line.qp_gbit_s[0] + line.qp_gbit_s[1] + line.qp_gbit_s[2]) / line.gbit_s, 1, 1e-6);
   EXPECT_GE(static_cast<double>(line.messages) / line.mmsg_s / 1e6, 2.29);
   EXPECT_THAT(outcome.err, testing::ContainsRegex("send-bw, 64 bytes: [0-9]+%"));
 }

@@ -136,6 +136,14 @@ TEST(Operations, AFailureNamesItsCauseAndClosesBothEnds) {
   EXPECT_EQ(rig.run(theirs).status, Status::closed);
 }
 
+TEST(Operations, AConnectionThatGrantsNoAccessRefusesEvenAGoodKey) {
+  Connected rig({.access = 0});
+  const Buffer lent = rig.run(rig.b(), rig.b().expose(8));
+  EXPECT_EQ(rig.run(rig.client.write(text_buffer(rig.a(), "x"), lent.remote())).status,
+            Status::failed);
+  EXPECT_EQ(lent.text(), std::string(8, 0));
+}
+
 TEST(Operations, OneThatStillWaitsIsCancelledAlone) {
   Connected rig({.queues = {.max_send_wr = 1}});
   const Operation first = rig.client.send({}, {.immediate = 1});
@@ -200,10 +208,9 @@ TEST(Operations, AtomicsGiveWhatWasThereBefore) {
   Connected rig;
   const Buffer word = rig.run(rig.b(), rig.b().expose(8, IBV_ACCESS_REMOTE_ATOMIC));
   const Buffer before = rig.a().buffer(24);
-  EXPECT_TRUE(
-      rig.run(rig.a(), all(rig.client.fetch_add(before.part(0, 8), word.remote(), 5),
-                           rig.client.compare_swap(before.part(8, 8), word.remote(), 4, 1),
-                           rig.client.compare_swap(before.part(16, 8), word.remote(), 5, 9))));
+  rig.client.fetch_add(before.part(0, 8), word.remote(), 5).detach();
+  rig.client.compare_swap(before.part(8, 8), word.remote(), 4, 1).detach();
+  EXPECT_TRUE(rig.run(rig.client.compare_swap(before.part(16, 8), word.remote(), 5, 9)));
   using Words = std::array<std::uint64_t, 3>;
   EXPECT_EQ(load<Words>(before.bytes().data()), (Words{0, 5, 5}));
   EXPECT_EQ(load<std::uint64_t>(word.bytes().data()), 9);

@@ -57,7 +57,8 @@ void negotiate(Queues& queues, Line& line, const Offer& theirs) {
   }
 }
 
-Task<> join(Queues& queues, News& news) {
+Task<> join(Queues& queues, News& news, const Terms& terms) {
+  news.attributes.qp_access_flags &= terms.options.access;
   queues.ends = {news.event.local, news.event.peer, std::move(news.event.offer.private_data)};
   const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
     qp.connect(news.attributes);
@@ -81,7 +82,7 @@ Task<Connection> connect_once(workers::Core& core, const Endpoint& peer, const T
                   .pkey_index = options.pkey_index};
   News reply = co_await line->dial(core, path, offer, deadline);
   negotiate(*queues, *line, reply.event.offer);
-  co_await join(*queues, reply);
+  co_await join(*queues, reply, terms);
   queues->allow_sends();
   core.after_doorbells([line] { line->establish(); });
   co_return connection;
@@ -112,7 +113,7 @@ Task<Connection> accept(workers::Core& core, std::unique_ptr<Incoming> request, 
       terms.offer(*queues, news.event.offer.responder_resources, news.event.offer.initiator_depth);
   news.attributes.max_dest_rd_atomic = offer.responder_resources;
   news.attributes.max_rd_atomic = offer.initiator_depth;
-  co_await join(*queues, news);
+  co_await join(*queues, news, terms);
   queues->on_early_message = [line] { line->establish(); };
   core.after_doorbells([line, &core, offer] { line->answer(core, offer); });
   co_return connection;

@@ -11,8 +11,17 @@ namespace {
 // What a request has no form for becomes one that the driver refuses.
 constexpr ibv_wr_opcode kNoSuchOperation = IBV_WR_TSO;
 
-void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
-           SendRequest& posting) noexcept {
+// Copying a constant is quicker than clearing a new request.
+template <ibv_wr_opcode Opcode>
+const SendRequest& blank() noexcept {
+  static const SendRequest kBlank{.opcode = Opcode};
+  const SendRequest* opaque = &kBlank;
+  asm("" : "+r"(opaque));  // or the compiler clears after all
+  return *opaque;
+}
+
+inline void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
+                  SendRequest& posting) noexcept {
   if (options.fence) posting.flags |= IBV_SEND_FENCE;
   if (options.solicited) posting.flags |= IBV_SEND_SOLICITED;
   if (options.immediate) {
@@ -47,12 +56,13 @@ AsyncQueuePair& AsyncQueuePair::operator=(AsyncQueuePair&& other) noexcept {
   return *this;
 }
 
-Operation AsyncQueuePair::receive(const Payload& into) { return queues_->receive(into); }
+[[gnu::flatten]] Operation AsyncQueuePair::receive(const Payload& into) {
+  return queues_->receive(into);
+}
 
 Operation AsyncQueuePair::post(const SendRequest& request) {
   const Payload payload = request.sges.size() == 1 ? Payload(request.sges[0]) : request.sges;
-  return queues_->send(payload, [&](SendRequest& posting, workers::Request&) {
-    posting = request;
+  return queues_->send(payload, request, [&](SendRequest& posting, workers::Request&) {
     posting.flags &= ~unsigned{IBV_SEND_SIGNALED};
   });
 }
@@ -76,43 +86,43 @@ const QueuePairOptions& AsyncQueuePair::options() const noexcept { return queues
 QueuePairCounters AsyncQueuePair::counters() const noexcept { return queues_->counters(); }
 
 Operation Connection::send(const Payload& message, const SendOptions& options) {
-  return queues().send(message, [&](SendRequest& posting, workers::Request&) {
+  return queues().send(message, blank<IBV_WR_SEND>(), [&](SendRequest& posting, workers::Request&) {
     apply(options, IBV_WR_SEND_WITH_IMM, posting);
   });
 }
 
 Operation Connection::write(const Payload& from, RemoteMemory to, const SendOptions& options) {
-  return queues().send(from, [&](SendRequest& posting, workers::Request&) {
-    posting.opcode = IBV_WR_RDMA_WRITE;
-    posting.remote = to;
-    apply(options, IBV_WR_RDMA_WRITE_WITH_IMM, posting);
-  });
+  return queues().send(from, blank<IBV_WR_RDMA_WRITE>(),
+                       [&](SendRequest& posting, workers::Request&) {
+                         posting.remote = to;
+                         apply(options, IBV_WR_RDMA_WRITE_WITH_IMM, posting);
+                       });
 }
 
 Operation Connection::read(const Payload& into, RemoteMemory from, const SendOptions& options) {
-  return queues().send(into, [&](SendRequest& posting, workers::Request&) {
-    posting.opcode = IBV_WR_RDMA_READ;
-    posting.remote = from;
-    apply(options, kNoSuchOperation, posting);
-  });
+  return queues().send(into, blank<IBV_WR_RDMA_READ>(),
+                       [&](SendRequest& posting, workers::Request&) {
+                         posting.remote = from;
+                         apply(options, kNoSuchOperation, posting);
+                       });
 }
 
 Operation Connection::fetch_add(const Payload& before, RemoteMemory word, std::uint64_t addend) {
-  return queues().send(before, [&](SendRequest& posting, workers::Request&) {
-    posting.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
-    posting.remote = word;
-    posting.compare_add = addend;
-  });
+  return queues().send(before, blank<IBV_WR_ATOMIC_FETCH_AND_ADD>(),
+                       [&](SendRequest& posting, workers::Request&) {
+                         posting.remote = word;
+                         posting.compare_add = addend;
+                       });
 }
 
 Operation Connection::compare_swap(const Payload& before, RemoteMemory word, std::uint64_t expected,
                                    std::uint64_t desired) {
-  return queues().send(before, [&](SendRequest& posting, workers::Request&) {
-    posting.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
-    posting.remote = word;
-    posting.compare_add = expected;
-    posting.swap = desired;
-  });
+  return queues().send(before, blank<IBV_WR_ATOMIC_CMP_AND_SWP>(),
+                       [&](SendRequest& posting, workers::Request&) {
+                         posting.remote = word;
+                         posting.compare_add = expected;
+                         posting.swap = desired;
+                       });
 }
 
 ibv_ece Connection::ece() const noexcept { return queues().ece(); }
@@ -133,11 +143,13 @@ std::span<const std::byte> Connection::private_data() const noexcept {
 
 Operation DatagramSocket::send(const Payload& datagram, const Recipient& to,
                                const SendOptions& options) {
-  return queues().send(datagram, [&](SendRequest& posting, workers::Request& request) {
-    posting.to = to.destination_;
-    request.address = to.handle_;
-    apply(options, IBV_WR_SEND_WITH_IMM, posting);
-  });
+  return queues().send(datagram, blank<IBV_WR_SEND>(),
+                       [&](SendRequest& posting, workers::Request& request) {
+                         posting.to = to.destination_;
+                         request.address = to.handle_;
+                         request.holds_more = true;
+                         apply(options, IBV_WR_SEND_WITH_IMM, posting);
+                       });
 }
 
 }  // namespace manaq

@@ -12,9 +12,14 @@ namespace {
 constexpr std::uint32_t kFirstCqEntries = 2048;
 constexpr std::uint32_t kEntriesPerConnection = 4;
 
+// A datagram gets an entry of its own, and so does a request of a memory queue.
+bool has_entry_per_send(const QueuePairOptions& options) noexcept {
+  return options.type == IBV_QPT_UD || options.memory_queue != Want::no;
+}
+
 std::uint32_t entries_for(const QueuePairOptions& options) noexcept {
-  return std::max(options.max_recv_wr, 1U) +
-         (options.type == IBV_QPT_UD ? std::max(options.max_send_wr, 1U) : kEntriesPerConnection);
+  return std::max(options.max_recv_wr, 1U) + kEntriesPerConnection +
+         (has_entry_per_send(options) ? std::max(options.max_send_wr, 1U) : 0);
 }
 
 }  // namespace
@@ -26,11 +31,10 @@ Completions::Completions(Core& core)
 
 QueuePairOptions Completions::fitted(QueuePairOptions options) const noexcept {
   const std::uint32_t deepest = core_.device().limits().max_qp_wr;
-  const bool datagrams = options.type == IBV_QPT_UD;
-  options.max_send_wr =
-      std::min({options.max_send_wr, deepest, datagrams ? largest_ / 2 : deepest});
-  options.max_recv_wr = std::min(
-      {options.max_recv_wr, deepest, datagrams ? largest_ / 2 : largest_ - kEntriesPerConnection});
+  const bool shared = has_entry_per_send(options);
+  const std::uint32_t room = (largest_ - kEntriesPerConnection) / (shared ? 2 : 1);
+  options.max_send_wr = std::min({options.max_send_wr, deepest, shared ? room : deepest});
+  options.max_recv_wr = std::min({options.max_recv_wr, deepest, room});
   return options;
 }
 
@@ -66,7 +70,7 @@ void Completions::release(Booking booking) noexcept {
   queues_.remove_if([&](const Queue& queue) { return &queue == booking.queue; });
 }
 
-bool Completions::reap() noexcept {
+[[gnu::flatten]] bool Completions::reap() noexcept {
   bool any = false;
   for (Queue& queue : queues_) {
     for (const ibv_wc& completion : std::span(burst_.data(), queue.cq.poll(burst_))) {

@@ -17,7 +17,8 @@ namespace {
 // Reading the clock costs as much as an idle turn, so timers and the connection manager get a look
 // only this often.
 constexpr std::uint64_t kLooksPerSecond = 100'000;
-constexpr std::uint32_t kTurnsUnseen = 8;
+// Even the TSC, which says when that is, is read only once in so many turns, unless they are slow.
+constexpr std::uint32_t kQuickTurns = 16;
 
 }  // namespace
 
@@ -47,13 +48,13 @@ const ProtectionDomain& Core::domain() const noexcept { return crew_.domain(); }
 
 Instant Core::now() const noexcept { return crew_.now(); }
 
-inline void Core::ring_doorbells() noexcept {
+[[gnu::flatten]] void Core::ring_doorbells() noexcept {
   scheduled_end_ = &first_scheduled_;
   for (Queues* queues = std::exchange(first_scheduled_, nullptr); queues != nullptr;)
     std::exchange(queues, queues->next_scheduled_)->post();
 }
 
-bool Core::turn() noexcept {
+[[gnu::flatten]] bool Core::turn() noexcept {
   require_own_thread();
   in_turn_ = true;
   // What a program's own loop has asked for between turns need not wait for this one.
@@ -64,9 +65,7 @@ bool Core::turn() noexcept {
     mailbox_.run();
     busy = true;
   }
-  // What a completion has asked for does not wait for the clock.
-  const bool urgent = first_scheduled_ != nullptr && turns_unseen_++ < kTurnsUnseen;
-  if (!urgent && rte_rdtsc() >= next_look_) [[unlikely]]
+  if (--turns_to_glance_ == 0) [[unlikely]]
     busy |= keep_time();
   if (!pollers_.alone()) busy |= run_pollers();
   if (!ready_.alone()) busy |= run_ready();
@@ -84,8 +83,10 @@ bool Core::turn() noexcept {
 }
 
 bool Core::keep_time() noexcept {
-  turns_unseen_ = 0;
-  next_look_ = rte_rdtsc() + ticks_per_look_;
+  const std::uint64_t ticks = rte_rdtsc();
+  turns_to_glance_ = ticks - std::exchange(last_glance_, ticks) < ticks_per_look_ ? kQuickTurns : 1;
+  if (ticks < next_look_) return false;
+  next_look_ = ticks + ticks_per_look_;
   if (asleep_.load(std::memory_order_relaxed)) {
     asleep_ = false;
     context_.wait({});  // so that the descriptor is no longer readable
@@ -174,7 +175,7 @@ Duration Core::arm() {
   Instant due = alarms_.next_due();
   if (has_work || due - 1ms < now()) return 0ms;
   asleep_ = true;
-  next_look_ = 0;
+  look_soon();
   completions_.arm();
   if (Service* service = index_ == 0 ? crew_.service() : nullptr)
     due = std::min(due, service->arm());

@@ -84,13 +84,16 @@ class Core : Pinned {
   // For pollers, which are run once a turn.
   void each_turn(detail::Chore& chore) noexcept { chore.move_before(pollers_); }
   void after_doorbells(std::function<void()> step) { afterwards_.push_back(std::move(step)); }
-  void look_soon() noexcept { next_look_ = 0; }
+  void look_soon() noexcept {
+    next_look_ = 0;
+    turns_to_glance_ = 1;
+  }
   void keep_awake() noexcept { kept_awake_ = true; }
   [[nodiscard]] Instant now() const noexcept;
 
   // core_tasks.cpp: tasks, their failures, and stopping.
   void spawn(Task<> task) noexcept;
-  [[gnu::cold]] void fail(const std::exception_ptr& failure) noexcept;
+  [[gnu::cold, gnu::noinline]] void fail(const std::exception_ptr& failure) noexcept;
   [[nodiscard]] std::exception_ptr take_failure() noexcept { return std::exchange(failure_, {}); }
   [[nodiscard]] bool has_failure() const noexcept { return failure_ != nullptr; }
   [[nodiscard]] bool stopping() const noexcept { return stopped_at_.has_value(); }
@@ -145,7 +148,7 @@ class Core : Pinned {
   void run_round(detail::Link& list) noexcept;
   [[gnu::noinline]] void run_afterwards() noexcept;
   void run(detail::Chore& chore) noexcept;
-  void ring_doorbells() noexcept;
+  [[gnu::noinline]] void ring_doorbells() noexcept;
   void rest(std::optional<Instant>& idle_since);
   static Root run_root(Core& core, Task<> task);
   void wind_down(Instant time) noexcept;
@@ -167,7 +170,8 @@ class Core : Pinned {
   detail::Link ready_;
   detail::Link pollers_;
   detail::Link round_end_;
-  std::uint32_t turns_unseen_ = 0;
+  std::uint32_t turns_to_glance_ = 1;
+  std::uint64_t last_glance_ = 0;
   std::uint64_t next_look_ = 0;  // in TSC ticks
   std::uint64_t ticks_per_look_;
   std::vector<std::function<void()>> afterwards_;
@@ -194,7 +198,7 @@ class Core : Pinned {
   std::unique_ptr<Watcher> watcher_;
 };
 
-// Whether it only says that a wait or a queue pair has ended.
+// Whether it only says that a wait, a queue pair or a listener has ended.
 [[nodiscard]] bool is_cancellation(const std::exception_ptr& failure) noexcept;
 // The text of any exception.
 [[nodiscard]] std::string what(const std::exception_ptr& failure);

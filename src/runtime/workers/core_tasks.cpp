@@ -19,7 +19,8 @@ bool is_cancellation(const std::exception_ptr& failure) noexcept {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
     return error.code() == std::errc::operation_canceled ||
-           error.code() == std::errc::connection_reset;
+           error.code() == std::errc::connection_reset ||
+           error.code() == std::errc::connection_refused;
   } catch (...) {
     return false;
   }
@@ -71,7 +72,8 @@ Core::Root Core::run_root(Core&, Task<> task) {
 void Core::spawn(Task<> task) noexcept { run_root(*this, std::move(task)); }
 
 void Core::fail(const std::exception_ptr& failure) noexcept {
-  if (stopping() && is_cancellation(failure)) return;  // that is how stopping ends a task
+  if (crew_.is_stopping() && is_cancellation(failure))
+    return log::debug("stopping has ended a task: {}", what(failure));
   if (failure_ == nullptr) {
     failure_ = failure;
   } else {

@@ -19,7 +19,15 @@ class Lane : Pinned {
  public:
   explicit Lane(std::uint32_t depth) noexcept : room_(depth) {}
 
-  [[nodiscard]] Posting& stage() { return staged_.emplace_back(); }
+  // After this, `stage` cannot fail.
+  void make_room() {
+    if (staged_.size() == staged_.capacity()) [[unlikely]]
+      grow();
+  }
+  Posting& stage(const Posting& posting) noexcept {
+    if (staged_.size() == staged_.capacity()) __builtin_unreachable();
+    return staged_.emplace_back(posting);
+  }
   [[nodiscard]] bool has_waiting() const noexcept { return first_ != staged_.size(); }
   [[nodiscard]] bool has_posted() const noexcept { return oldest_ != nullptr; }
 
@@ -63,6 +71,7 @@ class Lane : Pinned {
   }
 
  private:
+  [[gnu::noinline]] void grow() { staged_.reserve(2 * staged_.size() + 1); }
   void drop_waiting(std::size_t count) noexcept {
     first_ += count;
     if (first_ == staged_.size()) {

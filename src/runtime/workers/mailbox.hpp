@@ -33,7 +33,7 @@ class Mailbox : Pinned {
   void put(Job& job);
   [[nodiscard]] bool empty() const noexcept { return !has_mail_.load(); }
   // Runs some of the jobs.
-  void run() noexcept;
+  [[gnu::noinline]] void run() noexcept;
 
  private:
   static constexpr unsigned kSlots = 1024;

@@ -61,8 +61,17 @@ void detail::Pending::refuse_second_listener() {
 
 workers::Request::Extras& workers::Request::use_extras() {
   if (extras == nullptr) extras = std::make_unique<Extras>(*this);
-  uses_extras = true;
+  holds_more = true;
   return *extras;
+}
+
+void workers::Request::let_go_of_more() noexcept {
+  holds_more = false;
+  address = {};
+  if (extras == nullptr) return;
+  extras->disarm();
+  extras->sges.clear();
+  extras->held.clear();
 }
 
 void workers::Request::Extras::run() { request.queues->cancel(request, Status::timed_out); }

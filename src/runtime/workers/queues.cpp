@@ -7,25 +7,34 @@
 
 namespace manaq::workers {
 
-std::span<const ibv_sge> Queues::keep_list(Request& request, const Payload& payload) {
+std::span<const ibv_sge> Queues::keep_list(Request& request, const Payload& payload) try {
+  request.memory = nullptr;
   Request::Extras& extras = request.use_extras();
-  extras.sges.assign(payload.sges_.begin(), payload.sges_.end());
-  for (const Buffer& buffer : payload.buffers_) {
-    extras.sges.push_back(buffer.sge());
-    extras.held.emplace_back(buffer.block_.get());
+  if (const auto* sges = std::get_if<std::span<const ibv_sge>>(&payload.held_)) {
+    extras.sges.assign(sges->begin(), sges->end());
+  } else {
+    for (const Buffer& buffer : std::get<std::span<const Buffer>>(payload.held_)) {
+      extras.sges.push_back(buffer.sge());
+      extras.held.emplace_back(buffer.block_.get());
+    }
   }
   for (const ibv_sge& sge : extras.sges) request.result.bytes += sge.length;
   return extras.sges;
+} catch (...) {
+  request.let_go_of_more();
+  request.recycle();
+  throw;
 }
 
+void Queues::stay_while_scheduled() noexcept { while_scheduled_ = shared_from_this(); }
+
 Operation Queues::receive(const Payload& into) {
+  receives_.make_room();
   std::span<const ibv_sge> list;
-  Operation operation = begin(into, list);
-  auto& request = static_cast<Request&>(*operation.pending_.get());
-  receives_.stage() = {.wr_id = request.wr_id(), .sges = list};
+  Request& request = begin(into, list);
+  receives_.stage({.wr_id = request.wr_id(), .sges = list});
   request.is_receive = true;
-  enlist(request);
-  return operation;
+  return enlist(request);
 }
 
 // Only the last send of a batch is signalled. A completion also stands for all before it.
@@ -57,14 +66,11 @@ void Queues::post() noexcept {
     attend();
 }
 
-inline void Queues::finish(Request& request) noexcept {
+[[gnu::always_inline]] inline void Queues::finish(Request& request) noexcept {
   request.done = true;
-  request.memory = {};
-  request.address = {};
-  if (std::exchange(request.uses_extras, false)) [[unlikely]] {
-    request.extras->disarm();
-    request.extras->held.clear();
-  }
+  if (request.memory != nullptr && --request.memory->users == 0) request.memory->recycle();
+  if (request.holds_more) [[unlikely]]
+    request.let_go_of_more();
   if (request.notify != nullptr) {
     try {
       std::exchange(request.notify, nullptr)(request);
@@ -107,7 +113,7 @@ void Queues::complete_failed(Request& request, const ibv_wc& completion) noexcep
   const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
   if (flushed && restarting_ && is_open() && request.is_receive &&
       request.verdict == Status::closed) {
-    const bool listed = request.uses_extras && request.sge.length == 0;
+    const bool listed = request.extras != nullptr && !request.extras->sges.empty();
     taken_back_.push_back({request.wr_id(), listed ? std::span<const ibv_sge>(request.extras->sges)
                                                    : std::span<const ibv_sge>(
                                                          &request.sge, request.sge.length != 0)});

@@ -35,9 +35,9 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
 
   // queues.cpp: the hot path.
   [[nodiscard]] Operation receive(const Payload& into);
-  // `fill` completes the SendRequest.
+  // `fill(posting, request)` completes a copy of `form`.
   template <class Fill>
-  [[nodiscard]] Operation send(const Payload& from, Fill fill);
+  [[nodiscard]] Operation send(const Payload& from, const SendRequest& form, Fill fill);
   void post() noexcept;
   void complete(Request& request, const ibv_wc& completion) noexcept;
 
@@ -77,18 +77,21 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
     Queues& queues;
   };
 
-  [[nodiscard]] Operation begin(const Payload& payload, std::span<const ibv_sge>& list);
+  // Sets `list` to the request's own copy of the payload's SGEs.
+  [[nodiscard]] Request& begin(const Payload& payload, std::span<const ibv_sge>& list);
   [[gnu::noinline]] static std::span<const ibv_sge> keep_list(Request& request,
                                                               const Payload& payload);
-  void enlist(Request& request) noexcept;
+  [[nodiscard]] Operation enlist(Request& request) noexcept;
+  [[gnu::cold, gnu::noinline]] void stay_while_scheduled() noexcept;
   void schedule() noexcept;
   template <class Posting>
   void post(Lane<Posting>& lane) noexcept;
   void finish(Request& request) noexcept;
 
-  [[gnu::cold]] void complete_failed(Request& request, const ibv_wc& completion) noexcept;
-  [[gnu::cold]] void attend() noexcept;
-  [[gnu::cold]] void end_later(Request& request, Status status) noexcept;
+  [[gnu::cold, gnu::noinline]] void complete_failed(Request& request,
+                                                    const ibv_wc& completion) noexcept;
+  [[gnu::cold, gnu::noinline]] void attend() noexcept;
+  [[gnu::cold, gnu::noinline]] void end_later(Request& request, Status status) noexcept;
   void end_waiting() noexcept;
   void nudge() noexcept;
   Nudged nudged() noexcept { return {{}, *this}; }
@@ -122,49 +125,51 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
   std::shared_ptr<Queues> while_scheduled_;  // of one that has closed
 };
 
-inline Operation Queues::begin(const Payload& payload, std::span<const ibv_sge>& list) {
+inline Request& Queues::begin(const Payload& payload, std::span<const ibv_sge>& list) {
   Core& core = this->core();
   core.require_own_thread();
   Request& request = core.stock().take();
-  Operation operation(request);
   request.done = false;
   request.result = {.bytes = payload.sge_.length};
   request.queues = this;
   request.verdict = Status::closed;
   request.sge = payload.sge_;
-  if (payload.buffers_.empty() && payload.sges_.empty()) [[likely]] {
+  if (detail::Block* const* block = std::get_if<detail::Block*>(&payload.held_)) [[likely]] {
     list = {&request.sge, payload.sge_.length != 0 ? 1U : 0U};
-    request.memory = detail::Ref<detail::Counted>(payload.block_);
+    request.memory = *block;
+    if (*block != nullptr) ++(*block)->users;
   } else {
     list = keep_list(request, payload);
   }
-  return operation;
+  return request;
 }
 
 inline void Queues::schedule() noexcept {
   if (!std::exchange(scheduled_, true)) core_->schedule(*this);
 }
 
-inline void Queues::enlist(Request& request) noexcept {
-  ++request.users;
-  if (!scheduled_ && gone_) [[unlikely]]
-    while_scheduled_ = shared_from_this();
-  schedule();
+inline Operation Queues::enlist(Request& request) noexcept {
+  if (!scheduled_) {
+    if (gone_) [[unlikely]]
+      stay_while_scheduled();
+    schedule();
+  }
+  request.users = 1;  // until it completes
+  return Operation(request);
 }
 
 template <class Fill>
-Operation Queues::send(const Payload& from, Fill fill) {
+Operation Queues::send(const Payload& from, const SendRequest& form, Fill fill) {
+  sends_.make_room();
   std::span<const ibv_sge> list;
-  Operation operation = begin(from, list);
-  auto& request = static_cast<Request&>(*operation.pending_.get());
-  SendRequest& posting = sends_.stage();
+  Request& request = begin(from, list);
+  SendRequest& posting = sends_.stage(form);
   fill(posting, request);
   posting.wr_id = request.wr_id();
   posting.sges = list;
   request.is_receive = false;
   sends_go_first_ = !receives_.has_waiting();
-  enlist(request);
-  return operation;
+  return enlist(request);
 }
 
 inline Core& Queues::core() const {

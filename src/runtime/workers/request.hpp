@@ -31,16 +31,17 @@ struct alignas(64) Request : detail::Pending {
   }
   [[nodiscard]] std::uint64_t wr_id() noexcept { return reinterpret_cast<std::uintptr_t>(this); }
   Extras& use_extras();
+  [[gnu::noinline]] void let_go_of_more() noexcept;
 
   Request* next = nullptr;
   Queues* queues = nullptr;
   ibv_sge sge = {};
-  detail::Ref<detail::Counted> memory;
-  detail::Ref<detail::Counted> address;
+  detail::Counted* memory = nullptr;  // of which it is a user
   bool is_receive = false;
-  bool uses_extras = false;
+  bool holds_more = false;          // an address, or extras in use
   Status verdict = Status::closed;  // if it is flushed
   Stock* stock = nullptr;
+  detail::Ref<detail::Counted> address;
   std::unique_ptr<Extras> extras;
 };
 

@@ -52,7 +52,9 @@ Member join(Party& party, Task<>& task) {
   } catch (...) {
     if (party.failure == nullptr) {
       party.failure = std::current_exception();
-    } else if (!workers::is_cancellation(std::current_exception())) {
+    } else if (workers::is_cancellation(std::current_exception())) {
+      log::info("a further task has ended: {}", workers::what(std::current_exception()));
+    } else {
       log::write(LogLevel::error,
                  "a further task has failed: " + workers::what(std::current_exception()));
     }
