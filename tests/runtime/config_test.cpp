@@ -65,7 +65,9 @@ TEST(DefaultConfigFile, NamesEverySettingAtItsDefault) {
 
 TEST_F(ConfigFileTest, SetsEveryMember) {
   const Config expected{
-      .device = {.name = "other", .addresses = {IpAddress::parse("::2")}, .command_timeout = 500ms},
+      .device = {.name = "vfio-user:Other",
+                 .addresses = {IpAddress::parse("::2")},
+                 .command_timeout = 500ms},
       .neighbours = {{IpAddress::parse("192.0.2.2"), {{2, 0, 0, 0, 0, 2}}},
                      {IpAddress::parse("2001:db8::3"), {{2, 0, 0, 0, 0, 3}}}},
       .adapter = {.profile = Profile::minimal,
@@ -83,7 +85,7 @@ TEST_F(ConfigFileTest, SetsEveryMember) {
       .eal = {.args = {"-l", "0 1"}, .cpu = 3},
       .log = {.level = LogLevel::off}};
   EXPECT_EQ(describe(loaded(R"(
-    device = {name = "other", addresses = ["::2"], command_timeout = "500ms"}
+    device = {name = "vfio-user:Other", addresses = ["::2"], command_timeout = "500ms"}
     faults = {loss = 0.25, reorder = 1e-9, duplicate = 1, corrupt = 0.5, seed = 42}
     eal = {args = ["-l", "0 1"], cpu = 3}
     log.level = "off"
