@@ -23,8 +23,8 @@ class Runtime {
  public:
   /// These start the EAL if nobody has, and open the device. They throw Error.
   explicit Runtime(const Config& config = {});
-  /// Takes `--config FILE`, `--set KEY=VALUE`, `--profile NAME` and `--device NAME`, and gives the
-  /// words before a `--` to the EAL.
+  /// Takes `--config FILE`, the environment, `--set KEY=VALUE`, `--profile NAME` and `--device
+  /// NAME`, and gives the words before a `--` to the EAL.
   Runtime(int argc, const char* const* argv);
   explicit Runtime(std::unique_ptr<workers::Crew> crew) noexcept;
   Runtime(const Runtime&) = delete;

@@ -1,12 +1,13 @@
 #include "runtime/workers/mailbox.hpp"
 
 #include <span>
-#include <tuple>
+
+#include "base/handover.hpp"
 
 namespace manaq::workers {
 
 void Mailbox::put(Job& job) {
-  job.sent_.store(true, std::memory_order_release);
+  before_putting_into(*ring());
   if (overflowing_ || rte_ring_mp_enqueue(ring(), &job) != 0) {
     const std::scoped_lock lock(overflow_mutex_);
     overflow_.push_back(&job);
@@ -31,10 +32,8 @@ void Mailbox::run() noexcept {
     jobs = overflow;
   }
   if (jobs.size() == burst.size() || overflowing_) has_mail_ = true;
-  for (Job* job : jobs) {
-    std::ignore = job->sent_.load(std::memory_order_acquire);
-    job->run();
-  }
+  after_taking_from(*ring());
+  for (Job* job : jobs) job->run();
 }
 
 }  // namespace manaq::workers

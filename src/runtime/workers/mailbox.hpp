@@ -19,10 +19,6 @@ class Job : Pinned {
 
  protected:
   ~Job() = default;
-
- private:
-  friend class Mailbox;
-  std::atomic<bool> sent_ = false;  // the ring's own ordering is invisible to ThreadSanitizer
 };
 
 // Jobs for one worker, from any thread.

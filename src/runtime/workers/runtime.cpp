@@ -13,7 +13,8 @@
 namespace manaq {
 namespace {
 
-// Takes manaq's words out of `words`. --set overrides --config, wherever they stand.
+// Takes manaq's words out of `words`. --set overrides the environment, and that --config, wherever
+// they stand.
 Config config_from(std::vector<std::string>& words) {
   Config config;
   std::vector<std::string> eal_words;
@@ -37,6 +38,7 @@ Config config_from(std::vector<std::string>& words) {
     }
   };
   take("--config", [&](const std::string& path) { config.load(path); });
+  config.load_environment();
   take("--set", [&](const std::string& text) {
     const std::size_t equals = text.find('=');
     if (equals == std::string::npos)

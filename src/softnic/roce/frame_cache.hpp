@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 
+#include "base/handover.hpp"
 #include "base/pinned.hpp"
 
 namespace manaq::softnic {
@@ -46,10 +47,12 @@ class FrameCache : Pinned {
     for (std::uint32_t wanted = kBatch; wanted != 0 && count_ == 0; wanted /= 2) {
       if (rte_pktmbuf_alloc_bulk(pool_, frames_.data(), wanted) == 0) count_ = wanted;
     }
+    after_taking_from(*pool_);
     return count_ != 0;
   }
   [[gnu::noinline]] void give_back(std::uint32_t count) noexcept {
     count_ -= count;
+    before_putting_into(*pool_);
     if (count != 0) rte_mempool_put_bulk(pool_, reinterpret_cast<void**>(&frames_[count_]), count);
   }
   [[gnu::noinline]] static void release(rte_mbuf* frame) noexcept { rte_pktmbuf_free_seg(frame); }

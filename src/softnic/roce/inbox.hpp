@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <span>
 
+#include "base/handover.hpp"
 #include "base/pinned.hpp"
 
 namespace manaq::softnic {
@@ -21,14 +22,18 @@ class Inbox : Pinned {
 
   // Returns how many fitted.
   [[nodiscard]] std::size_t put(std::span<rte_mbuf* const> frames) noexcept {
+    before_putting_into(*this);
     return rte_ring_mp_enqueue_burst(ring(), reinterpret_cast<void* const*>(frames.data()),
                                      static_cast<unsigned>(frames.size()), nullptr);
   }
 
   [[nodiscard]] bool empty() noexcept { return rte_ring_empty(ring()) != 0; }
   [[nodiscard]] std::size_t take(std::span<rte_mbuf*> frames) noexcept {
-    return rte_ring_mc_dequeue_burst(ring(), reinterpret_cast<void**>(frames.data()),
-                                     static_cast<unsigned>(frames.size()), nullptr);
+    const std::size_t count =
+        rte_ring_mc_dequeue_burst(ring(), reinterpret_cast<void**>(frames.data()),
+                                  static_cast<unsigned>(frames.size()), nullptr);
+    after_taking_from(*this);
+    return count;
   }
 
  private:
