@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "manaq/address.hpp"
+#include "manaq/nvmf.hpp"
+#include "manaq/runtime.hpp"
+
+namespace manaq::nvmf {
+
+namespace target {
+class Hub;
+}
+
+struct NamespaceConfig {
+  /// 1 to 1,024. By default, one more than that of the namespace before it.
+  std::optional<std::uint32_t> id = {};
+  /// A raw image or a block device, which is locked while it is served. Empty for RAM.
+  std::string path = {};
+  /// The size of RAM. For a file, 0 takes it as it is; any other size creates it if it is missing,
+  /// and refuses one of another size.
+  std::uint64_t bytes = 0;
+  std::uint32_t block_bytes = 512;  ///< 512, 1,024, 2,048 or 4,096.
+  bool read_only = false;
+  bool direct = true;  ///< Bypass the page cache, where the file system can.
+  /// By default it follows from the subsystem's NQN, `id` and the last part of `path`.
+  std::optional<Uuid> uuid = {};
+};
+
+struct SubsystemConfig {
+  std::string nqn = {};
+  std::vector<NamespaceConfig> namespaces = {};
+  /// The NQNs of the hosts that may discover it and connect. By default, all may.
+  std::optional<std::vector<std::string>> hosts = {};
+};
+
+struct TargetConfig {
+  Endpoint local = {.port = kDefaultPort};
+  std::vector<SubsystemConfig> subsystems = {};
+  std::uint32_t queue_depth = 128;  ///< The entries of an I/O queue: 2 to 1,024.
+  /// A write up to this size comes with its command: a multiple of 512, up to 64 KiB.
+  std::uint32_t in_capsule_bytes = 4096;
+  std::uint32_t max_transfer_bytes = 1 << 20;  ///< A power of two from 8 KiB to 1 MiB.
+};
+
+/// Serves namespaces to hosts, with a discovery controller on the same port. I/O queues go to the
+/// runtime's workers in turn. Its member functions are for the first worker's thread.
+class Target {
+ public:
+  /// Opens the namespaces. Throws Error. The runtime must outlive the target.
+  Target(Runtime& runtime, const TargetConfig& config);
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  /// Has the workers do what `stop` does, as does stopping the runtime.
+  ~Target();
+
+  /// Ends when hosts can connect, and says where. The workers then serve until it is stopped.
+  Task<Endpoint> start();
+  /// Drops all hosts, waits for their I/O, and flushes and unlocks the files, for good. Throws Error
+  /// if a flush has ever failed. It also works after the runtime has been stopped.
+  Task<> stop();
+  /// Serves one more subsystem. It blocks while it opens the namespaces. Throws Error.
+  void add(const SubsystemConfig& subsystem);
+
+  /// `controllers` and `queues` are those that exist now. `keep_alive_timeouts` and
+  /// `stale_controllers` count the controllers that the target has ended.
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  std::shared_ptr<target::Hub> hub_;
+};
+
+}  // namespace manaq::nvmf

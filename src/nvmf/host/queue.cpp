@@ -1,0 +1,96 @@
+#include "nvmf/host/queue.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <chrono>
+#include <utility>
+
+namespace manaq::nvmf::host {
+
+Queue::Queue(Connection connection, std::uint32_t depth, std::uint32_t in_capsule_bytes,
+             Condition& changed)
+    : connection_(std::move(connection)),
+      in_capsule_bytes_(in_capsule_bytes),
+      changed_(changed),
+      commands_(connection_.worker().buffer(depth * sizeof(Command))),
+      responses_(connection_.worker().buffer(depth * sizeof(Response))),
+      entries_(depth) {
+  for (auto index = static_cast<std::uint16_t>(depth); index-- != 0 && is_open();) {
+    entries_[index].id = index;
+    free_.push_back(Tag{index});
+    await_response(&responses_.bytes()[index * sizeof(Response)]);
+  }
+}
+
+void Queue::await_response(std::byte* place) {
+  const ibv_sge room{address_of(place), sizeof(Response), responses_.sge().lkey};
+  connection_.receive(room).then([this, place](const Result& got) { take_response(place, got); });
+}
+
+void Queue::take_response(std::byte* place, const Result& got) {
+  if (!got || !is_open()) return changed_.notify_all();
+  if (got.bytes != sizeof(Response) || got.written)
+    return abort("the target has sent a response of the wrong length");
+  const auto response = load<Response>(place);
+  const auto index = static_cast<std::uint16_t>(response.command_id % kTagsPerUse);
+  if (index >= entries_.size() || !entries_[index].in_flight ||
+      entries_[index].id != response.command_id)
+    return abort("the target has answered a command that is not in flight");
+  entries_[index].in_flight = false;
+  free_.push_back(Tag{index});
+  await_response(place);
+  if (listener_) return listener_(Tag{index}, response);
+  answer_ = response;
+  changed_.notify_all();
+}
+
+// A command's bytes are reused once it is answered. If its SEND then goes out again, because the
+// acknowledgement was lost, the target's adapter knows it for a duplicate and reads none of it.
+void Queue::send(Command command, const Buffer& data) {
+  const std::uint16_t index = raw(free_.back());
+  free_.pop_back();
+  Entry& entry = entries_[index];
+  entry = {.id = static_cast<std::uint16_t>(entry.id + kTagsPerUse), .in_flight = true};
+  command.id = entry.id;
+
+  const auto bytes = static_cast<std::uint32_t>(data.size());
+  const bool to_target = (raw(command.opcode) & 1) != 0;
+  const bool in_capsule = to_target && bytes != 0 && bytes <= in_capsule_bytes_;
+  command.sgl = in_capsule ? Sgl::in_capsule(bytes) : Sgl::keyed(data.remote(), bytes);
+  std::byte* place = &commands_.bytes()[index * sizeof command];
+  store(place, command);
+  if (in_capsule) {
+    const std::array capsule{commands_.part(index * sizeof command, sizeof command), data};
+    connection_.send(std::span<const Buffer>(capsule)).detach();
+  } else {
+    connection_.send(ibv_sge{address_of(place), sizeof command, commands_.sge().lkey}).detach();
+  }
+}
+
+Task<Response> Queue::ask(Command command, Buffer data, Duration limit) {
+  Worker& worker = connection_.worker();
+  const Instant deadline = worker.now() + limit;
+  answer_.reset();
+  if (has_room()) send(command, data);
+  while (!answer_ && is_open() && worker.now() < deadline) co_await changed_.wait(deadline);
+  if (answer_) co_return *answer_;
+  const bool timed_out = is_open();
+  abort(fmt::format("the target has not answered for {:g} s",
+                    std::chrono::duration<double>(limit).count()));
+  throw Error(timed_out ? std::errc::timed_out : std::errc::connection_reset,
+              {.action = "talk to " + connection_.peer().to_string(), .cause = why_closed()});
+}
+
+void Queue::abort(std::string why) noexcept {
+  if (is_open()) why_aborted_ = std::move(why);
+  connection_.close();
+  changed_.notify_all();
+}
+
+Task<> Queue::close() {
+  connection_.close();
+  return connection_.closed();
+}
+
+}  // namespace manaq::nvmf::host

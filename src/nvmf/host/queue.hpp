@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "manaq/worker.hpp"
+#include "nvmf/wire.hpp"
+
+namespace manaq::nvmf::host {
+
+// The place of a command in flight.
+enum class Tag : std::uint16_t {};
+
+// One connection to a controller: sends commands, and matches responses to them. Await `close`
+// before it is destroyed.
+class Queue : Pinned {
+ public:
+  static constexpr std::uint32_t kMaxDepth = 1023;
+  using Listener = std::function<void(Tag, const Response&)>;
+
+  // It holds `depth` commands, and notifies `changed` when it closes.
+  Queue(Connection connection, std::uint32_t depth, std::uint32_t in_capsule_bytes,
+        Condition& changed);
+
+  // Gets the responses to `send`. Their tags are free again by then.
+  void listen(Listener listener) { listener_ = std::move(listener); }
+  [[nodiscard]] bool has_room() const noexcept { return !free_.empty() && is_open(); }
+  [[nodiscard]] Tag next_tag() const noexcept { return free_.back(); }
+  // Uses the next tag, and fills in the id and the SGL.
+  void send(Command command, const Buffer& data);
+  // For one command at a time. Throws Error if the queue closes, which it does after `limit`.
+  Task<Response> ask(Command command, Buffer data, Duration limit);
+
+  void abort(std::string why) noexcept;
+  Task<> close();
+  [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
+  [[nodiscard]] const std::string& why_closed() const noexcept {
+    return why_aborted_.empty() ? connection_.why_closed() : why_aborted_;
+  }
+
+ private:
+  // An id is a tag with a count of its uses above it, which shows up a repeated response.
+  static constexpr std::uint16_t kTagsPerUse = kMaxDepth + 1;
+  struct Entry {
+    std::uint16_t id = 0;
+    bool in_flight = false;
+  };
+
+  void await_response(std::byte* place);
+  void take_response(std::byte* place, const Result& got);
+
+  Connection connection_;
+  std::uint32_t in_capsule_bytes_;
+  Condition& changed_;
+  Buffer commands_;
+  Buffer responses_;
+  std::vector<Entry> entries_;
+  std::vector<Tag> free_;
+  Listener listener_;
+  std::optional<Response> answer_;  // to `ask`
+  std::string why_aborted_;
+};
+
+}  // namespace manaq::nvmf::host

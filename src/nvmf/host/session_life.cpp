@@ -1,0 +1,174 @@
+// How a session connects, notices a lost connection, and connects again.
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "nvmf/host/session.hpp"
+
+namespace manaq::nvmf::host {
+
+Task<> Session::open(std::shared_ptr<Session> self) {
+  self->ranges_ = co_await self->worker_.expose(Queue::kMaxDepth * sizeof(Range));
+  try {
+    co_await self->associate(ConnectionOptions{}.timeout);
+  } catch (...) {
+    self->failure_ = std::current_exception();
+  }
+  if (self->failure_) {
+    co_await self->dissociate();
+    std::rethrow_exception(self->failure_);
+  }
+  self->worker_.spawn(supervise(self));
+}
+
+Task<> Session::associate(Duration connect_limit) {
+  association_.emplace(worker_, terms_, changed_);
+  co_await association_->open(connect_limit);
+  const SubsystemInfo now = co_await association_->open_for_io();
+  if (info_.queue_depth == 0) {
+    info_ = now;
+  } else {
+    require_same_namespaces(now);
+    recut_parts(now.max_transfer_bytes);
+    // The list of namespaces stays, since callers may hold references into it.
+    info_.max_transfer_bytes = now.max_transfer_bytes;
+    info_.in_capsule_bytes = now.in_capsule_bytes;
+    info_.queue_depth = now.queue_depth;
+    ++reconnects_;
+  }
+  in_flight_.resize(now.queue_depth);
+  io_ = &association_->io();
+  io_->listen([this](Tag tag, const Response& response) { on_response(tag, response); });
+  issue_waiting();
+}
+
+// Otherwise the writes that wait would land on another disk.
+void Session::require_same_namespaces(const SubsystemInfo& now) {
+  for (const NamespaceInfo& known : info_.namespaces) {
+    const auto found = std::ranges::find(now.namespaces, known.id, &NamespaceInfo::id);
+    if (found != now.namespaces.end() && found->uuid == known.uuid &&
+        found->block_bytes == known.block_bytes && found->bytes >= known.bytes)
+      continue;
+    hopeless_ = true;
+    throw Error(std::errc::no_such_device,
+                {.action = "reconnect to " + terms_.nqn,
+                 .cause = fmt::format("namespace {} is not the one that it was", known.id)});
+  }
+}
+
+// The target may take less at a time than it did.
+void Session::recut_parts(std::uint32_t most) {
+  std::deque<Part> parts;
+  for (Part part : to_repeat_) {
+    while (part.bytes > most && part.request->order.opcode != Opcode::manage_dataset) {
+      parts.push_back({part.request, part.start, most, part.setbacks});
+      ++part.request->parts;
+      part.start += most;
+      part.bytes -= most;
+    }
+    parts.push_back(part);
+  }
+  to_repeat_ = std::move(parts);
+}
+
+Task<> Session::dissociate() {
+  io_ = nullptr;
+  if (association_) {
+    co_await association_->close();
+    hopeless_ = hopeless_ || association_->was_refused();
+    association_.reset();
+  }
+  take_back_parts();
+}
+
+Task<> Session::supervise(std::shared_ptr<Session> self) {
+  std::exception_ptr failure;
+  try {
+    for (;;) {
+      const std::string why_lost = co_await self->watch();
+      if (why_lost.empty()) break;
+      co_await self->reconnect(why_lost);
+    }
+    co_await self->association_->shut_down();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (self->state_ == State::aborted || self->worker_.stopping()) {
+    failure = std::make_exception_ptr(
+        Error(std::errc::operation_canceled,
+              {.action = "use " + self->terms_.nqn, .cause = "the initiator has been closed"}));
+  }
+  self->failure_ = failure;
+  self->state_ = State::aborted;
+  co_await self->dissociate();
+  self->fail_requests();
+  self->state_ = State::ended;
+  self->changed_.notify_all();
+}
+
+// Returns why the connection is lost, or nothing when it is time to leave.
+Task<std::string> Session::watch() {
+  const InitiatorOptions& options = terms_.options;
+  const Duration round = std::min(options.keep_alive, options.command_timeout) / 4;
+  for (Instant due = worker_.now() + round; association_->is_open();) {
+    if (state_ == State::leaving && requests_ == 0) co_return std::string();
+    co_await changed_.wait(due);
+    if (worker_.now() < due) continue;
+    due = worker_.now() + round;
+    if (age_parts(round)) co_return std::string("a command has timed out");
+    try {
+      co_await association_->keep_alive();
+    } catch (const Error& error) {
+      association_->abort(error.what());
+    }
+  }
+  co_return association_->why_closed();
+}
+
+Task<> Session::reconnect(std::string why_lost) {
+  using namespace std::chrono_literals;
+  const Instant deadline = worker_.now() + terms_.options.reconnect_for;
+  const std::string where = fmt::format("{} at {}", terms_.nqn, terms_.target.to_string());
+  const auto is_wanted = [&] {
+    return worker_.now() < deadline && !worker_.stopping() &&
+           (state_ == State::open || (state_ == State::leaving && requests_ != 0));
+  };
+  if (is_wanted()) log::warning("reconnecting to {}: {}", where, why_lost);
+  co_await dissociate();
+
+  std::string last_try;
+  for (Duration pause = 20ms; is_wanted(); pause = std::min<Duration>(2 * pause, 2s)) {
+    std::exception_ptr failure;
+    try {
+      co_await associate(std::clamp<Duration>(deadline - worker_.now(), 100ms, 3s));
+      log::info("reconnected to {}", where);
+      co_return;
+    } catch (const Error& error) {
+      failure = std::current_exception();
+      last_try = fmt::format("; the last try: {}", error.what());
+    }
+    co_await dissociate();
+    if (hopeless_) std::rethrow_exception(failure);
+    if (is_wanted()) co_await changed_.wait(std::min(worker_.now() + pause, deadline));
+  }
+  throw Error(std::errc::connection_aborted,
+              {.action = "use " + where, .cause = "the connection is lost: " + why_lost + last_try});
+}
+
+Task<> Session::disconnect(std::shared_ptr<Session> self) {
+  if (self->state_ == State::open) self->state_ = State::leaving;
+  self->changed_.notify_all();
+  while (self->state_ != State::ended) co_await self->changed_.wait();
+  if (self->failure_) std::rethrow_exception(self->failure_);
+}
+
+void Session::abort() noexcept {
+  if (state_ == State::ended) return;
+  state_ = State::aborted;
+  if (association_) association_->abort("it was closed at this end");
+  changed_.notify_all();
+}
+
+}  // namespace manaq::nvmf::host

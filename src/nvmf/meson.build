@@ -1,0 +1,22 @@
+folders += {
+  'nvmf': files(
+    'host/association.cpp',
+    'host/discovery.cpp',
+    'host/initiator.cpp',
+    'host/queue.cpp',
+    'host/session.cpp',
+    'host/session_life.cpp',
+    'names.cpp',
+    'status.cpp',
+    'target/controller.cpp',
+    'target/controller_commands.cpp',
+    'target/hub.cpp',
+    'target/image.cpp',
+    'target/io_queue.cpp',
+    'target/queue.cpp',
+    'target/reports.cpp',
+    'target/storage.cpp',
+    'target/subsystem.cpp',
+    'target/target.cpp',
+  ),
+}

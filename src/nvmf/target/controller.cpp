@@ -1,0 +1,154 @@
+// How a controller comes, proves that its host lives, and goes.
+#include "nvmf/target/controller.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/log.hpp"
+#include "nvmf/names.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+constexpr Duration kTimeToProveLife = std::chrono::seconds(2);
+// For a host that has asked for no keep-alive.
+constexpr Duration kChallengeInterval = std::chrono::seconds(30);
+
+}  // namespace
+
+Controller::Controller(Connection connection, const Shape& shape, Hub& hub)
+    : Queue(std::move(connection), shape, hub.storage_of(hub.home())),
+      hub_(hub),
+      watchdog_(hub.home(), [this] { on_silence(); }) {}
+
+Controller::~Controller() {
+  for (const auto& [id, berth] : io_queues_) berth->controller = nullptr;
+  hub_.forget(id_);
+}
+
+bool Controller::serves(const std::string& subsystem_nqn,
+                        const std::string& host_nqn) const noexcept {
+  return subsystem_ != nullptr && subsystem_->nqn() == subsystem_nqn && host_nqn_ == host_nqn;
+}
+
+Task<Answer> Controller::connect(Greeting greeting) {
+  if (greeting.controller_id != kAnyController) co_return bad_datum(offsetof(ConnectData, cntlid));
+  std::shared_ptr<const Subsystem> subsystem;
+  if (greeting.subsystem_nqn != kDiscoveryNqn) {
+    const auto found = hub_.subsystems().find(greeting.subsystem_nqn);
+    if (found == hub_.subsystems().end()) co_return bad_datum(offsetof(ConnectData, subnqn));
+    subsystem = found->second;
+    if (!subsystem->allows(greeting.host_nqn)) {
+      log::warning("{} is not allowed to use {}", greeting.host_nqn, subsystem->nqn());
+      co_return Code::connect_host;
+    }
+    if (subsystem->has_images()) storage().need_ring();
+  }
+  id_ = hub_.enrol(*this).value_or(0);
+  if (id_ == 0) co_return Code::connect_busy;
+  subsystem_ = std::move(subsystem);
+  host_nqn_ = greeting.host_nqn;
+  log::info("controller {}: {} at {} connects to {}", id_, host_nqn_,
+            connection().peer().to_string(), greeting.subsystem_nqn);
+
+  if (subsystem_ != nullptr) co_await outlast_stale_controllers();
+  keep_alive_ = std::chrono::milliseconds(greeting.terms.keep_alive_ms);
+  feed_watchdog();
+  co_return Answer(Code::success, id_);
+}
+
+// A host that reconnects sends its unfinished writes again, and then newer ones. If a write of its
+// old controller landed after those, it would undo them. But a host may also have several paths, so
+// each of its other controllers either proves to be alive, or ends with all its I/O.
+Task<> Controller::outlast_stale_controllers() {
+  std::vector<std::uint16_t> others;
+  for (const auto& [id, other] : hub_.controllers()) {
+    if (other == this || !other->serves(subsystem_->nqn(), host_nqn_)) continue;
+    others.push_back(id);
+    other->challenge();
+  }
+  const auto in_doubt = [this](std::uint16_t id) {
+    const Controller* other = hub_.find_controller(id);
+    return other != nullptr && (other->open_challenges_ != 0 || !other->is_open());
+  };
+  while (is_open() && std::ranges::any_of(others, in_doubt)) co_await hub_.changed.wait();
+}
+
+// The host's adapter acknowledges an empty WRITE, if it still has the connection. If not, it closes.
+void Controller::challenge() {
+  if (!is_open()) return;
+  ++open_challenges_;
+  connection().write({}, {}).within(kTimeToProveLife).then([this](const Result& result) {
+    --open_challenges_;
+    if (result.status == Status::failed || result.status == Status::timed_out)
+      ++hub_.stale_controllers;
+    hub_.changed.notify_all();
+  });
+}
+
+void Controller::feed_watchdog() {
+  if (!is_open()) return;
+  watchdog_.start(keep_alive_.count() != 0 ? keep_alive_ + kKeepAliveGrain : kChallengeInterval);
+}
+
+void Controller::on_silence() {
+  if (keep_alive_.count() == 0) {
+    challenge();
+    return feed_watchdog();
+  }
+  ++hub_.keep_alive_timeouts;
+  expel(fmt::format("it has sent no Keep Alive for {} ms", keep_alive_.count()));
+}
+
+void Controller::on_closed() {
+  if (id_ != 0) log::info("controller {} ends: {}", id_, connection().why_closed());
+  watchdog_.stop();
+  for (const auto& [id, berth] : io_queues_) berth->evict();
+  hub_.changed.notify_all();
+}
+
+Answer Controller::attach(Berth& berth, std::uint16_t queue_id) {
+  if (!is_open()) return bad_datum(offsetof(ConnectData, cntlid));
+  if (status_ != kReady || configuring_ || !io_queues_.emplace(queue_id, &berth).second)
+    return Code::command_sequence;
+  berth.controller = this;
+  return {Code::success, id_};
+}
+
+void Controller::detach(const Berth& berth) noexcept {
+  std::erase_if(io_queues_, [&](const auto& entry) { return entry.second == &berth; });
+}
+
+Task<> Controller::drop_io_queues() {
+  for (const auto& [id, berth] : io_queues_) berth->evict();
+  while (!io_queues_.empty()) co_await hub_.changed.wait();
+}
+
+// The answer waits until the change is complete, so the status never shows one under way.
+Task<Answer> Controller::configure(std::uint32_t value) {
+  if (std::exchange(configuring_, true)) co_return Code::command_sequence;
+  const bool enables = (value & kEnable) != 0;
+  const bool shuts_down = (value & kAnyShutDown) != 0;
+  if (!enables || shuts_down) co_await drop_io_queues();
+
+  Code flushed = Code::success;
+  if (shuts_down && subsystem_ != nullptr) {
+    for (const Volume& volume : subsystem_->volumes()) {
+      if (!volume.image || volume.read_only) continue;
+      const Work flush{.volume = &volume, .step = Work::Step::flush};
+      if (const Code code = co_await perform(flush); code != Code::success) flushed = code;
+    }
+  }
+  // Discovery has no use for the sizes of I/O queue entries.
+  const std::uint32_t setup = value & ~(kEnable | kAnyShutDown) & 0x00FF'FFFF;
+  const bool possible = setup == kPlainConfiguration || (setup == 0 && subsystem_ == nullptr);
+  status_ = 0;
+  if (enables) status_ |= possible ? kReady : kFatal;
+  if (shuts_down) status_ |= flushed == Code::success ? kHasShutDown : kFatal;
+  configuration_ = value;
+  configuring_ = false;
+  co_return flushed;
+}
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "nvmf/target/hub.hpp"
+#include "nvmf/target/queue.hpp"
+
+namespace manaq::nvmf::target {
+
+// An admin queue, and the controller that its Connect makes. It ends after its I/O queues.
+class Controller final : public Queue {
+ public:
+  static constexpr std::uint8_t kMaxEventRequests = 4;
+  static constexpr std::chrono::milliseconds kKeepAliveGrain = std::chrono::seconds(1);
+
+  Controller(Connection connection, const Shape& shape, Hub& hub);
+  ~Controller() override;
+
+  [[nodiscard]] bool serves(const std::string& subsystem_nqn,
+                            const std::string& host_nqn) const noexcept;
+  // Null for a discovery controller.
+  [[nodiscard]] const std::shared_ptr<const Subsystem>& subsystem() const noexcept {
+    return subsystem_;
+  }
+
+  [[nodiscard]] Answer attach(Berth& berth, std::uint16_t queue_id);
+  void detach(const Berth& berth) noexcept;
+  // Ends when the last of their I/O has.
+  Task<> drop_io_queues();
+
+ private:
+  // controller.cpp: its life.
+  Task<Answer> connect(Greeting greeting) override;
+  void on_closed() override;
+  Task<> outlast_stale_controllers();
+  void challenge();
+  void feed_watchdog();
+  void on_silence();
+  Task<Answer> configure(std::uint32_t value);
+
+  // controller_commands.cpp.
+  void execute(Slot& slot) override;
+  [[nodiscard]] Answer answer_to(Slot& slot);
+  [[nodiscard]] Answer read_property(const Command& command) const;
+  [[nodiscard]] Answer feature(const Command& command);
+  [[nodiscard]] Code send_identity(Slot& slot);
+  [[nodiscard]] Code send_log(Slot& slot);
+
+  Hub& hub_;
+  std::uint16_t id_ = 0;
+  std::shared_ptr<const Subsystem> subsystem_;
+  std::string host_nqn_;
+  std::map<std::uint16_t, Berth*> io_queues_;
+
+  std::uint32_t configuration_ = 0;
+  std::uint32_t status_ = 0;
+  bool configuring_ = false;
+  std::uint32_t event_mask_ = 0;
+  std::uint8_t event_requests_ = 0;
+
+  std::chrono::milliseconds keep_alive_{};
+  Timer watchdog_;
+  std::uint32_t open_challenges_ = 0;
+};
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,129 @@
+// What a controller answers on its admin queue.
+#include <algorithm>
+#include <vector>
+
+#include "nvmf/target/controller.hpp"
+#include "nvmf/target/reports.hpp"
+
+namespace manaq::nvmf::target {
+
+void Controller::execute(Slot& slot) {
+  const Command& command = slot.command;
+  if (command.is(Fabrics::set_property)) {
+    if (Property{command.dword11} != Property::configuration || (command.dword10 & 7) != 0)
+      return respond(slot, Code::invalid_field);
+    return respond_later(slot, configure(command.dword12));
+  }
+  if (command.is(Fabrics::get_property)) return respond(slot, read_property(command));
+  if (command.opcode == Opcode::fabrics) return respond(slot, Code::invalid_opcode);
+  if ((status_ & kReady) == 0) return respond(slot, Code::command_sequence);
+  // Nothing that a host can ask to hear of ever happens, so these stay unanswered.
+  if (command.opcode == Opcode::request_event && event_requests_ < kMaxEventRequests) {
+    ++event_requests_;
+    return;
+  }
+  try {
+    respond(slot, answer_to(slot));
+  } catch (const Error& error) {
+    expel(error.what());  // there is no memory for its data
+  }
+}
+
+Answer Controller::answer_to(Slot& slot) {
+  constexpr std::uint64_t kNotAborted = 1;
+  switch (slot.command.opcode) {
+    case Opcode::keep_alive: feed_watchdog(); return Code::success;
+    case Opcode::identify: return send_identity(slot);
+    case Opcode::get_log_page: return send_log(slot);
+    case Opcode::set_features:
+    case Opcode::get_features: return feature(slot.command);
+    case Opcode::abort: return {Code::success, kNotAborted};
+    case Opcode::request_event: return Code::too_many_event_requests;
+    default: return Code::invalid_opcode;
+  }
+}
+
+Answer Controller::read_property(const Command& command) const {
+  constexpr std::uint64_t kContiguousQueues = 1U << 16;
+  constexpr std::uint64_t kReadyWithin15s = 30U << 24;
+  constexpr std::uint64_t kNvmCommands = std::uint64_t{1} << 37;
+  const Property property{command.dword11};
+  if ((command.dword10 & 7) != get_property(property).dword10) return Code::invalid_field;
+  switch (property) {
+    case Property::capabilities:
+      return {Code::success,
+              (hub_.config().queue_depth - 1) | kContiguousQueues | kReadyWithin15s | kNvmCommands};
+    case Property::version: return {Code::success, kVersion13};
+    case Property::configuration: return {Code::success, configuration_};
+    case Property::status: return {Code::success, status_};
+  }
+  return Code::invalid_field;
+}
+
+Answer Controller::feature(const Command& command) {
+  const bool sets = command.opcode == Opcode::set_features;
+  const std::uint32_t value = command.dword11;
+  switch (static_cast<Feature>(command.dword10)) {
+    case Feature::queue_count:
+      if (subsystem_ == nullptr) break;
+      if (sets && ((value & 0xFFFF) == 0xFFFF || value >> 16 == 0xFFFF)) break;
+      return {Code::success, (kMaxIoQueues - 1U) << 16 | (kMaxIoQueues - 1U)};
+    case Feature::write_cache:
+      if (subsystem_ == nullptr || !subsystem_->has_images()) break;
+      if (sets && (value & 1) == 0) return Code::feature_not_changeable;
+      return {Code::success, 1};
+    case Feature::events:
+      if (sets) event_mask_ = value;
+      return {Code::success, event_mask_};
+    case Feature::keep_alive:
+      if (sets) {
+        keep_alive_ = std::chrono::milliseconds(value);
+        feed_watchdog();
+      }
+      return {Code::success, static_cast<std::uint64_t>(keep_alive_.count())};
+  }
+  return Code::invalid_field;
+}
+
+Code Controller::send_identity(Slot& slot) {
+  const auto subject = static_cast<Subject>(slot.command.dword10);
+  if (subject == Subject::controller)
+    return deliver(slot, bytes_of(controller_page(hub_.config(), subsystem_.get(), id_)));
+  if (subsystem_ == nullptr) return Code::invalid_field;
+
+  const std::uint32_t id = slot.command.namespace_id;
+  const Volume* volume = subsystem_->find(id);
+  switch (subject) {
+    case Subject::a_namespace:
+      if (id == 0 || id > highest_id(*subsystem_)) return Code::invalid_namespace;
+      return deliver(slot, bytes_of(volume != nullptr ? namespace_page(*volume) : NamespacePage{}));
+    case Subject::namespace_list:
+      if (id >= 0xFFFF'FFFE) return Code::invalid_namespace;
+      return deliver(slot, bytes_of(namespaces_after(*subsystem_, id)));
+    case Subject::namespace_names:
+      return volume != nullptr ? deliver(slot, names_page(*volume)) : Code::invalid_namespace;
+    default: return Code::invalid_field;
+  }
+}
+
+Code Controller::send_log(Slot& slot) {
+  const Command& command = slot.command;
+  const std::uint64_t bytes =
+      4 * (std::uint64_t{command.dword10 >> 16 | (command.dword11 & 0xFFFF) << 16} + 1);
+  const std::uint64_t offset = command.dword12 | std::uint64_t{command.dword13} << 32;
+  if (bytes > hub_.config().max_transfer_bytes || offset % 4 != 0) return Code::invalid_field;
+
+  const auto name = static_cast<Log>(command.dword10);
+  std::vector<std::byte> log;
+  if (subsystem_ != nullptr) {
+    log = plain_log(name);
+  } else if (name == Log::discovery) {
+    log = discovery_log(hub_, host_nqn_, connection().local());
+  }
+  if (log.empty()) return Code::invalid_log_page;
+  log.erase(log.begin(), log.begin() + std::ptrdiff_t(std::min<std::uint64_t>(offset, log.size())));
+  log.resize(bytes);
+  return deliver(slot, log);
+}
+
+}  // namespace manaq::nvmf::target

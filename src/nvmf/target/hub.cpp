@@ -1,0 +1,199 @@
+#include "nvmf/target/hub.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "nvmf/target/controller.hpp"
+#include "nvmf/target/io_queue.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+constexpr std::uint16_t kLastControllerId = 0xFFEF;
+
+Objection objection_to(const QueueRequest& request, const TargetConfig& config) noexcept {
+  const std::uint32_t most = request.queue_id == kAdminQueue ? kAdminEntries : config.queue_depth;
+  if (request.format != 0) return Objection::format;
+  if (request.queue_id > kMaxIoQueues) return Objection::queue_id;
+  if (request.last_send_entry == 0 || request.last_send_entry >= most)
+    return Objection::send_entries;
+  if (request.receive_entries < request.last_send_entry) return Objection::receive_entries;
+  return Objection::none;
+}
+
+}  // namespace
+
+void Berth::evict() {
+  worker.submit([self = shared_from_this()](Worker&) {
+    self->evicted = true;
+    if (self->queue != nullptr) self->queue->close();
+  });
+}
+
+Hub::Hub(Runtime& runtime, const TargetConfig& config)
+    : changed(runtime.worker()), runtime_(runtime), config_(config), storages_(runtime.workers()) {
+  // The device must hold a receive for each entry, and their completions.
+  const Limits& limits = runtime.device().limits();
+  config_.queue_depth = std::min({config.queue_depth, limits.max_qp_wr / 2, limits.max_cqe / 2});
+  add(config.subsystems);
+}
+
+// All is checked before any file is created.
+void Hub::add(const std::vector<SubsystemConfig>& configs) {
+  std::set<std::string> nqns;
+  std::set<Uuid> uuids;
+  for (const auto& [nqn, subsystem] : subsystems_) {
+    nqns.insert(nqn);
+    for (const Volume& volume : subsystem->volumes()) uuids.insert(volume.uuid);
+  }
+  for (const SubsystemConfig& config : configs) {
+    const std::string action = "serve " + config.nqn;
+    Subsystem::check(config);
+    if (!nqns.insert(config.nqn).second)
+      fail_invalid({.action = action, .cause = "two subsystems have that NQN"});
+    for (const Uuid& uuid : Subsystem::uuids(config)) {
+      if (!uuids.insert(uuid).second)
+        fail_invalid({.action = action, .cause = "two namespaces have the UUID " + uuid.to_string()});
+    }
+    if (std::ranges::any_of(config.namespaces, [](const auto& one) { return !one.path.empty(); }))
+      Storage::require_ring();
+  }
+  for (const SubsystemConfig& config : configs)
+    subsystems_.emplace(config.nqn, std::make_shared<Subsystem>(config, home().domain()));
+}
+
+Task<Endpoint> Hub::start() {
+  if (closed_ || listener_ != nullptr)
+    fail_invalid({.action = "start the target", .cause = "it has been started before"});
+  Listener listener = home().listen(config_.local);
+  const Endpoint local = co_await listener.local();
+  if (!closed_) home().spawn(admit_all(shared_from_this(), std::move(listener)));
+  co_return local;
+}
+
+Task<> Hub::admit_all(std::shared_ptr<Hub> self, Listener listener) {
+  self->listener_ = &listener;
+  try {
+    for (;;) self->admit(co_await listener.next_request());
+  } catch (const Error& error) {
+    self->listener_ = nullptr;
+    if (error.code() != std::errc::operation_canceled) throw;
+  }
+}
+
+void Hub::admit(ConnectionRequest request) {
+  const auto wish = load<QueueRequest>(request.private_data().data());
+  if (const Objection objection = objection_to(wish, config_); objection != Objection::none)
+    return request.reject(bytes_of(QueueRejection{.objection = objection}));
+  const bool is_admin = wish.queue_id == kAdminQueue;
+  const Shape shape{.id = wish.queue_id,
+                    .entries = wish.last_send_entry + 1U,
+                    .in_capsule_bytes =
+                        is_admin ? std::uint32_t{sizeof(ConnectData)} : config_.in_capsule_bytes};
+  // From the last worker down, since the first has the admin queues.
+  const std::size_t last = runtime_.workers() - 1;
+  Worker& worker = runtime_.worker(is_admin ? 0 : last - io_queues_placed_++ % runtime_.workers());
+  const auto berth = std::make_shared<Berth>(worker);
+  berths_.insert(berth);
+  worker.submit([self = shared_from_this(), berth, asked = std::move(request), shape](
+                    Worker&) mutable { return host_queue(self, berth, std::move(asked), shape); });
+}
+
+Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
+                       ConnectionRequest request, Shape shape) {
+  Worker& worker = berth->worker;
+  const Endpoint peer = request.peer();
+  const QueueReply reply{.receive_entries = static_cast<std::uint16_t>(shape.entries)};
+  const ConnectionOptions options{
+      .queues = Queue::needs(shape), .private_data = bytes_of(reply), .responder_resources = 0};
+  std::unique_ptr<Queue> queue;
+  try {
+    Connection connection = co_await request.accept(worker, options);
+    if (shape.id == kAdminQueue) {
+      queue = std::make_unique<Controller>(std::move(connection), shape, *self);
+    } else {
+      queue = std::make_unique<IoQueue>(std::move(connection), shape, *self, *berth);
+    }
+    berth->queue = queue.get();
+    if (berth->evicted) queue->close();
+    co_await queue->serve();
+    if (shape.id == kAdminQueue) co_await static_cast<Controller&>(*queue).drop_io_queues();
+  } catch (const Error& error) {
+    if (!worker.stopping()) log::warning("cannot serve {}: {}", peer.to_string(), error.what());
+  }
+  berth->queue = nullptr;
+  queue.reset();
+  self->home().submit([self, berth](Worker&) { self->vacate(berth); });
+}
+
+void Hub::vacate(const std::shared_ptr<Berth>& berth) {
+  if (berth->controller != nullptr) berth->controller->detach(*berth);
+  berths_.erase(berth);
+  changed.notify_all();
+}
+
+void Hub::close() {
+  closed_ = true;
+  if (listener_ != nullptr) listener_->close();
+  for (const std::shared_ptr<Berth>& berth : berths_) berth->evict();
+}
+
+Task<> Hub::stop() {
+  const std::shared_ptr<Hub> self = shared_from_this();
+  close();
+  while (!berths_.empty()) {
+    if (home().stopping()) {
+      co_await home().call(home(), [] {});  // a turn; every wait would be cancelled
+    } else {
+      try {
+        co_await changed.wait();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the worker has begun to stop
+      }
+    }
+  }
+  auto subsystems = std::exchange(subsystems_, {});
+  const auto sync = [&] {
+    const auto closing = std::move(subsystems);
+    for (const auto& [nqn, subsystem] : closing) {
+      for (const Volume& volume : subsystem->volumes()) {
+        if (volume.image) volume.image->sync();
+      }
+    }
+  };
+  co_await home().offload(sync);
+}
+
+std::shared_ptr<Storage> Hub::storage_of(Worker& worker) {
+  std::shared_ptr<Storage> storage = storages_[worker.index()].lock();
+  if (storage == nullptr) storages_[worker.index()] = storage = std::make_shared<Storage>(worker);
+  return storage;
+}
+
+Controller* Hub::find_controller(std::uint16_t id) const {
+  const auto found = controllers_.find(id);
+  return found != controllers_.end() ? found->second : nullptr;
+}
+
+std::optional<std::uint16_t> Hub::enrol(Controller& controller) {
+  if (controllers_.size() == kLastControllerId) return std::nullopt;
+  do {
+    last_controller_id_ = static_cast<std::uint16_t>(last_controller_id_ % kLastControllerId + 1);
+  } while (!controllers_.emplace(last_controller_id_, &controller).second);
+  return last_controller_id_;
+}
+
+void Hub::forget(std::uint16_t controller_id) noexcept {
+  controllers_.erase(controller_id);
+  changed.notify_all();
+}
+
+Counters Hub::counters() const {
+  return {{"controllers", controllers_.size()},
+          {"queues", berths_.size()},
+          {"keep_alive_timeouts", keep_alive_timeouts},
+          {"stale_controllers", stale_controllers}};
+}
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "manaq/nvmf_target.hpp"
+#include "nvmf/target/queue.hpp"
+#include "nvmf/target/subsystem.hpp"
+
+namespace manaq::nvmf::target {
+
+class Controller;
+
+inline constexpr std::uint16_t kMaxIoQueues = 128;
+
+// A queue's place, from its request until the last of its I/O has ended.
+struct Berth : std::enable_shared_from_this<Berth> {
+  explicit Berth(Worker& owner) noexcept : worker(owner) {}
+  // From any thread: has the queue close.
+  void evict();
+
+  Worker& worker;
+  // These are for its worker,
+  Queue* queue = nullptr;
+  bool evicted = false;
+  // and this is for the first.
+  Controller* controller = nullptr;
+};
+
+// What a Target stands for. It lives on the first worker, and so does every controller. The others
+// use only `home`, `config` and `storage_of`.
+class Hub : public std::enable_shared_from_this<Hub>, Pinned {
+ public:
+  Hub(Runtime& runtime, const TargetConfig& config);
+
+  void add(const std::vector<SubsystemConfig>& configs);
+  Task<Endpoint> start();
+  void close();
+  Task<> stop();
+
+  [[nodiscard]] Worker& home() const { return runtime_.worker(); }
+  [[nodiscard]] const TargetConfig& config() const noexcept { return config_; }
+  [[nodiscard]] std::shared_ptr<Storage> storage_of(Worker& worker);
+
+  [[nodiscard]] const auto& subsystems() const noexcept { return subsystems_; }
+  [[nodiscard]] std::uint64_t generation() const noexcept { return subsystems_.size(); }
+  [[nodiscard]] const auto& controllers() const noexcept { return controllers_; }
+  [[nodiscard]] Controller* find_controller(std::uint16_t id) const;
+  // Gives it an id, if one is free.
+  [[nodiscard]] std::optional<std::uint16_t> enrol(Controller& controller);
+  void forget(std::uint16_t controller_id) noexcept;
+  [[nodiscard]] Counters counters() const;
+
+  // A queue or a controller has gone, or a controller has proved to be alive.
+  Condition changed;
+  std::uint64_t keep_alive_timeouts = 0;
+  std::uint64_t stale_controllers = 0;
+
+ private:
+  static Task<> admit_all(std::shared_ptr<Hub> self, Listener listener);
+  void admit(ConnectionRequest request);
+  static Task<> host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
+                           ConnectionRequest request, Shape shape);
+  void vacate(const std::shared_ptr<Berth>& berth);
+
+  Runtime& runtime_;
+  TargetConfig config_;
+  std::vector<std::weak_ptr<Storage>> storages_;  // by worker
+  std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
+  std::map<std::uint16_t, Controller*> controllers_;
+  std::set<std::shared_ptr<Berth>> berths_;
+  Listener* listener_ = nullptr;
+  bool closed_ = false;
+  std::uint16_t last_controller_id_ = 0;
+  std::size_t io_queues_placed_ = 0;
+};
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,150 @@
+#include "nvmf/target/image.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <filesystem>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+// The kernel keeps a killed target's locks until its last write has landed.
+template <class Attempt>
+bool with_patience(const Attempt& attempt) {
+  using namespace std::chrono_literals;
+  const auto end = std::chrono::steady_clock::now() + 2s;
+  while (!attempt()) {
+    const bool taken = errno == EAGAIN || errno == EBUSY;
+    if (!taken || std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::sleep_for(5ms);
+  }
+  return true;
+}
+
+[[noreturn]] void fail_in_use(const std::string& path) {
+  throw Error(std::errc::device_or_resource_busy,
+              {.action = "serve " + path,
+               .cause = "it is in use: another namespace, target or program has it, or it is mounted",
+               .remedy = "stop that one; `lslocks` and `findmnt` show who it is"});
+}
+
+}  // namespace
+
+Image::Image(const NamespaceConfig& config) : path_(config.path), read_only_(config.read_only) {
+  open(config);
+  try {
+    lock();
+    if (created_) set_size(config.bytes);
+  } catch (const Error&) {
+    if (created_) unlink(path_.c_str());
+    throw;
+  }
+  measure(config);
+  // This also clears O_NONBLOCK, with which io_uring would not wait for the disk.
+  direct_ = config.direct && fcntl(file_.get(), F_SETFL, O_DIRECT) == 0;
+  if (!direct_ && fcntl(file_.get(), F_SETFL, 0) != 0) fail_with_errno("set up " + path_);
+}
+
+Image::~Image() {
+  if (!read_only_ && fdatasync(file_.get()) != 0) report(errno);
+}
+
+void Image::refuse(const std::string& cause, const std::string& remedy) const {
+  fail_invalid({.action = "serve " + path_, .cause = cause, .remedy = remedy});
+}
+
+void Image::open(const NamespaceConfig& config) {
+  struct stat found = {};
+  const bool exists = stat(path_.c_str(), &found) == 0;
+  if (!exists && errno != ENOENT) fail_with_errno("open " + path_);
+  if (exists && !S_ISREG(found.st_mode) && !S_ISBLK(found.st_mode))
+    refuse("it is neither a file nor a block device");
+  if (!exists && (config.bytes == 0 || read_only_))
+    refuse("there is no such file", read_only_ ? "" : "to create it, give its size");
+
+  // On a block device, O_EXCL refuses one that is mounted.
+  const int flags = (read_only_ ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NONBLOCK |
+                    (exists ? 0 : O_CREAT | O_EXCL) | (S_ISBLK(found.st_mode) ? O_EXCL : 0);
+  int opened = -1;
+  if (!with_patience([&] { return (opened = ::open(path_.c_str(), flags, 0600)) >= 0; })) {
+    if (errno == EBUSY) fail_in_use(path_);
+    fail_with_errno((exists ? "open " : "create ") + path_);
+  }
+  file_ = Descriptor(opened);
+  created_ = !exists;
+}
+
+// Programs use one kind of lock or the other: QEMU that of fcntl, and mkfs or udev that of flock.
+void Image::lock() {
+  struct flock whole = {};
+  whole.l_type = read_only_ ? F_RDLCK : F_WRLCK;
+  const bool locked = with_patience([&] {
+    return flock(file_.get(), (read_only_ ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0 &&
+           fcntl(file_.get(), F_OFD_SETLK, &whole) == 0;
+  });
+  if (locked) return;
+  if (errno == EAGAIN) fail_in_use(path_);
+  fail_with_errno("lock " + path_, "keep it on a file system that has locks");
+}
+
+// A flush is worth nothing unless the file's name and size are durable too.
+void Image::set_size(std::uint64_t bytes) {
+  const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
+  const Descriptor parent(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!parent || ftruncate(file_.get(), static_cast<off_t>(bytes)) != 0 ||
+      fsync(file_.get()) != 0 || fsync(parent.get()) != 0) {
+    fail_with_errno(fmt::format("create {} with {} bytes", path_, bytes));
+  }
+}
+
+void Image::measure(const NamespaceConfig& config) {
+  const off_t end = lseek(file_.get(), 0, SEEK_END);
+  if (end < 0) fail_with_errno("find the size of " + path_);
+  bytes_ = static_cast<std::uint64_t>(end);
+  if (config.bytes != 0 && config.bytes != bytes_) {
+    refuse(fmt::format("it exists, with {} bytes and not {}", bytes_, config.bytes),
+           "to serve it as it is, give no size");
+  }
+  if (bytes_ < config.block_bytes)
+    refuse(fmt::format("its {} bytes are less than a block of {}", bytes_, config.block_bytes));
+  if (const std::uint64_t rest = bytes_ % config.block_bytes; rest != 0)
+    log::warning("the last {} bytes of {} are no whole block, and are not served", rest, path_);
+}
+
+void Image::end_sync(int error) noexcept {
+  if (error != 0 && sync_error_ == 0) {
+    sync_error_ = error;
+    log::write(LogLevel::error,
+               fmt::format("cannot flush {}: {}; writes may be lost, so every further flush fails",
+                           path_, std::generic_category().message(error)));
+  }
+  ++syncs_;
+}
+
+void Image::sync() {
+  if (!read_only_ && begin_sync()) end_sync(fdatasync(file_.get()) == 0 ? 0 : errno);
+  errno = sync_error_;
+  if (errno != 0) fail_with_errno("flush " + path_, "check the disk, and the image's contents");
+}
+
+void Image::use_page_cache() noexcept {
+  if (!direct_) return;
+  fcntl(file_.get(), F_SETFL, 0);
+  if (direct_.exchange(false))
+    log::warning("{} takes no direct I/O in such blocks; using the page cache", path_);
+}
+
+void Image::report(int error) noexcept {
+  if (reported_.exchange(error) != error)
+    log::warning("I/O on {} has failed: {}", path_, std::generic_category().message(error));
+}
+
+}  // namespace manaq::nvmf::target

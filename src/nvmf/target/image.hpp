@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+#include "manaq/nvmf_target.hpp"
+
+namespace manaq::nvmf::target {
+
+// A file or a block device, open and locked. All workers share it.
+//
+// Linux reports a failed write-back to one sync only, and then forgets the data. So one sync runs at
+// a time, for all who came before it began, and after a failed one no flush succeeds again.
+class Image : Pinned {
+ public:
+  enum class Ticket : std::uint64_t {};
+
+  explicit Image(const NamespaceConfig& config);
+  ~Image();
+
+  [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
+  [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+
+  // For all that has been written by now.
+  [[nodiscard]] Ticket ticket() const noexcept { return Ticket{(syncs_ + 3) & ~std::uint64_t{1}}; }
+  [[nodiscard]] bool has_synced(Ticket ticket) const noexcept {
+    return syncs_ >= static_cast<std::uint64_t>(ticket);
+  }
+  // False while another sync runs.
+  [[nodiscard]] bool begin_sync() noexcept { return (syncs_.fetch_or(1) & 1) == 0; }
+  void end_sync(int error) noexcept;
+  // The errno of the first sync that failed, or 0.
+  [[nodiscard]] int sync_error() const noexcept { return sync_error_; }
+  // Blocks; for when no worker uses it. Throws Error if this or any earlier sync has failed.
+  void sync();
+
+  // For a disk that cannot do direct I/O in blocks of this size.
+  void use_page_cache() noexcept;
+  // Logs an errno, unless it is the one that was logged last.
+  void report(int error) noexcept;
+
+ private:
+  void open(const NamespaceConfig& config);
+  void lock();
+  void set_size(std::uint64_t bytes);
+  void measure(const NamespaceConfig& config);
+  [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = {}) const;
+
+  std::string path_;
+  bool read_only_;
+  bool created_ = false;
+  Descriptor file_;
+  std::uint64_t bytes_ = 0;
+  std::atomic<bool> direct_ = false;
+  std::atomic<std::uint64_t> syncs_ = 0;  // twice those that have ended, plus one that runs
+  std::atomic<int> sync_error_ = 0;
+  std::atomic<int> reported_ = 0;
+};
+
+}  // namespace manaq::nvmf::target

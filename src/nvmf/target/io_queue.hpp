@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+
+#include "nvmf/target/hub.hpp"
+#include "nvmf/target/queue.hpp"
+
+namespace manaq::nvmf::target {
+
+// Reads and writes. RAM's data moves straight between the namespace and the host; an image's goes
+// through one buffer, which both the device and the disk use.
+class IoQueue final : public Queue {
+ public:
+  IoQueue(Connection connection, const Shape& shape, Hub& hub, Berth& berth);
+
+ private:
+  void execute(Slot& slot) override;
+  Task<Answer> connect(Greeting greeting) override;
+
+  // These return an error, or else see to the response.
+  [[nodiscard]] Code transfer(Slot& slot, const Volume& volume);
+  [[nodiscard]] Code write_zeroes(Slot& slot, const Volume& volume);
+  Task<Answer> manage_dataset(Slot& slot, const Volume& volume);
+
+  void transfer_ram(Slot& slot, const ibv_sge& blocks);
+  void start_job(Slot& slot);
+  void end_job(Slot& slot, Code code);
+  void start_buffered(Slot& slot);
+  void give_back(std::size_t buffer_bytes);
+
+  Hub& hub_;
+  Berth& berth_;
+  std::uint32_t max_transfer_bytes_;
+  std::shared_ptr<const Subsystem> subsystem_;
+  std::size_t buffered_bytes_ = 0;
+  std::deque<Slot*> short_of_buffer_;
+};
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "manaq/worker.hpp"
+#include "nvmf/pages.hpp"
+#include "nvmf/target/storage.hpp"
+#include "nvmf/wire.hpp"
+
+namespace manaq::nvmf::target {
+
+struct Answer {
+  Answer(Code status = Code::success, std::uint64_t value = 0) noexcept
+      : code(status), result(value) {}
+
+  Code code;
+  std::uint64_t result;
+};
+
+// A receive, and then the command that came in it, until that is answered.
+struct Slot {
+  [[nodiscard]] std::byte* data_in_capsule() const noexcept { return capsule + sizeof(Command); }
+
+  Command command;
+  std::byte* capsule = nullptr;
+  std::uint32_t data_bytes = 0;  // that came in the capsule
+  bool used_key = false;
+  Job job;
+  Buffer buffer;
+};
+
+// What the host has asked for when it opened the connection, and what it gets.
+struct Shape {
+  std::uint16_t id = 0;
+  std::uint32_t entries = 0;
+  std::uint32_t in_capsule_bytes = 0;
+};
+
+// One connection of a host: takes capsules, moves their data, and sends responses.
+class Queue : Pinned {
+ public:
+  [[nodiscard]] static QueuePairOptions needs(const Shape& shape) noexcept;
+
+  Queue(Connection connection, const Shape& shape, std::shared_ptr<Storage> storage);
+  virtual ~Queue() = default;
+
+  // Ends when the connection has closed, and both the device and the storage have let go.
+  Task<> serve();
+  void close() noexcept { connection_.close(); }
+  [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
+
+ protected:
+  // What a Connect says, or why it is refused.
+  struct Greeting {
+    Answer refusal;
+    ConnectTerms terms = {};
+    std::uint16_t controller_id = 0;
+    std::string subsystem_nqn = {};
+    std::string host_nqn = {};
+  };
+  enum class Direction : std::uint8_t { to_host, from_host };
+
+  // A refusal of Connect that points at a field of the command, or of its data.
+  [[nodiscard]] static Answer bad_term(std::uint32_t offset) noexcept {
+    return {Code::connect_parameter, offset};
+  }
+  [[nodiscard]] static Answer bad_datum(std::uint32_t offset) noexcept {
+    return {Code::connect_parameter, 1U << 16 | offset};
+  }
+
+  // Gets each command once the queue is connected.
+  virtual void execute(Slot& slot) = 0;
+  virtual Task<Answer> connect(Greeting greeting) = 0;
+  // The connection has closed, and commands may still be under way.
+  virtual void on_closed() {}
+
+  // Checks that the command's SGL describes exactly `bytes`. Data in the capsule is then at its
+  // start.
+  [[nodiscard]] static Code check_data(Slot& slot, std::uint64_t bytes,
+                                       Direction direction) noexcept;
+  void respond(Slot& slot, Answer answer);
+  // Responds with what the task gives.
+  void respond_later(Slot& slot, Task<Answer> task);
+  // These three are for tasks. The last gives a response's code.
+  Task<Code> fetch(Slot& slot, Buffer into);
+  Task<Code> perform(Work work);
+  [[nodiscard]] Code deliver(Slot& slot, std::span<const std::byte> data);
+
+  // The queue stays until each hold has been released.
+  void hold() noexcept { ++holds_; }
+  void release() noexcept {
+    if (--holds_ == 0) released_.notify_all();
+  }
+  // Closes it, and logs what the host has done.
+  void expel(std::string_view why);
+
+  [[nodiscard]] Worker& worker() const noexcept { return worker_; }
+  [[nodiscard]] Connection& connection() noexcept { return connection_; }
+  [[nodiscard]] Storage& storage() const noexcept { return *storage_; }
+  [[nodiscard]] std::span<Slot> slots() noexcept { return slots_; }
+
+ private:
+  enum class State : std::uint8_t { fresh, connecting, connected };
+
+  void await_capsule(Slot& slot);
+  void take_capsule(Slot& slot, std::uint32_t bytes);
+  Task<> answer_with(Slot& slot, Task<Answer> task);
+  Task<Greeting> read_greeting(Slot& slot);
+  Task<Answer> greet(Slot& slot);
+
+  Worker& worker_;
+  Connection connection_;
+  Shape shape_;
+  std::shared_ptr<Storage> storage_;
+  bool can_invalidate_;
+  State state_ = State::fresh;
+  ConnectTerms terms_;
+  std::uint32_t head_ = 0;
+
+  Buffer capsules_;
+  std::vector<Slot> slots_;
+  // A slot takes its next command while its response is on the way, so responses have a ring.
+  Buffer responses_;
+  std::uint32_t responses_begun_ = 0;
+  std::uint32_t responses_ended_ = 0;
+
+  std::uint32_t holds_ = 0;
+  Condition released_;
+  Timer connect_deadline_;
+};
+
+inline Code Queue::check_data(Slot& slot, std::uint64_t bytes, Direction direction) noexcept {
+  const Sgl& sgl = slot.command.sgl;
+  if (sgl.type() == SglType::keyed || sgl.type() == SglType::keyed_invalidate) {
+    slot.used_key = sgl.bytes() == bytes;
+    return slot.used_key ? Code::success : Code::bad_sgl_length;
+  }
+  if (sgl.type() != SglType::in_capsule || direction == Direction::to_host)
+    return Code::bad_sgl_type;
+  if (sgl.address > slot.data_bytes) return Code::bad_sgl_offset;
+  if (sgl.bytes() != bytes || bytes > slot.data_bytes - sgl.address) return Code::bad_sgl_length;
+  if (sgl.address != 0)
+    std::memmove(slot.data_in_capsule(), slot.data_in_capsule() + sgl.address, bytes);
+  return Code::success;
+}
+
+}  // namespace manaq::nvmf::target

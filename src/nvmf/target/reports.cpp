@@ -1,0 +1,135 @@
+#include "nvmf/target/reports.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "manaq/version.hpp"
+#include "nvmf/names.hpp"
+#include "nvmf/target/controller.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+template <class Part>
+void append(std::vector<std::byte>& bytes, const Part& part) {
+  bytes.resize(bytes.size() + sizeof part);
+  store(&bytes[bytes.size() - sizeof part], part);
+}
+
+DiscoveryRecord record_for(std::string_view nqn, const Endpoint& local) {
+  using Record = DiscoveryRecord;
+  Record record{};
+  record.trtype = Record::kRdma;
+  record.adrfam = local.address.is_ipv4() ? Record::Family::ipv4 : Record::Family::ipv6;
+  record.subtype = nqn == kDiscoveryNqn ? Record::Kind::this_service : Record::Kind::subsystem;
+  record.portid = 1;
+  record.cntlid = kAnyController;
+  record.asqsz = kAdminEntries;
+  put_text(record.trsvcid, std::to_string(local.port), ' ');
+  put_text(record.subnqn, nqn, '\0');
+  put_text(record.traddr, local.address.to_string(), ' ');
+  record.qptype = 1;  // reliable connected
+  record.prtype = 4;  // RoCEv2
+  record.cms = 1;     // rdma_cm
+  return record;
+}
+
+}  // namespace
+
+ControllerPage controller_page(const TargetConfig& config, const Subsystem* subsystem,
+                               std::uint16_t controller_id) {
+  const std::string_view nqn = subsystem != nullptr ? subsystem->nqn() : kDiscoveryNqn;
+  std::string serial = uuid_for(nqn).to_string();
+  std::erase(serial, '-');
+
+  ControllerPage page{};
+  put_text(page.sn, serial, ' ');
+  put_text(page.mn, "manaq", ' ');
+  put_text(page.fr, version(), ' ');
+  put_text(page.subnqn, nqn, '\0');
+  page.mdts = static_cast<std::uint8_t>(std::countr_zero(config.max_transfer_bytes / kPageBytes));
+  page.cntlid = controller_id;
+  page.ver = kVersion13;
+  page.ctratt = 0x1;  // host ids have 128 bits
+  page.aerl = Controller::kMaxEventRequests - 1;
+  page.lpa = 0x4;  // logs can be read from an offset
+  page.kas = Controller::kKeepAliveGrain / std::chrono::milliseconds(100);
+  page.maxcmd = static_cast<std::uint16_t>(config.queue_depth);
+  page.sgls = 0x5 | ControllerPage::kDataInCapsule;  // SGLs, also with keys
+  page.cntrltype = subsystem != nullptr ? 1 : 2;
+  if (subsystem == nullptr) return page;
+
+  page.cmic = 0x3;  // several ports and controllers
+  page.acl = 3;
+  page.frmw = 0x3;  // one slot, read-only
+  page.sqes = 0x66;
+  page.cqes = 0x44;
+  page.nn = highest_id(*subsystem);
+  page.oncs = 0xC;  // manage_dataset and write_zeroes
+  page.vwc = subsystem->has_images() ? 1 : 0;
+  page.ioccsz = (std::uint32_t{sizeof(Command)} + config.in_capsule_bytes) / 16;
+  page.iorcsz = sizeof(Response) / 16;
+  page.msdbd = 1;
+  return page;
+}
+
+std::uint32_t highest_id(const Subsystem& subsystem) noexcept {
+  return subsystem.volumes().empty() ? 0 : subsystem.volumes().back().id;
+}
+
+NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept {
+  static_assert(Subsystem::kMaxNamespaceId <= NamespaceList{}.size());
+  NamespaceList list{};
+  std::size_t count = 0;
+  for (const Volume& volume : subsystem.volumes()) {
+    if (volume.id > id) list[count++] = volume.id;
+  }
+  return list;
+}
+
+NamespacePage namespace_page(const Volume& volume) noexcept {
+  NamespacePage page{};
+  page.nsze = page.ncap = page.nuse = volume.blocks;
+  page.nmic = 1;  // several controllers share it
+  page.nsattr = volume.read_only ? 1 : 0;
+  page.nguid = volume.uuid;
+  page.lbaf[0].lbads = volume.block_shift;
+  return page;
+}
+
+std::vector<std::byte> names_page(const Volume& volume) {
+  std::vector<std::byte> page;
+  for (const auto type : {NamespaceName::Type::uuid, NamespaceName::Type::nguid})
+    append(page, NamespaceName{type, sizeof(Uuid), {}, volume.uuid});
+  page.resize(kIdentifyBytes);
+  return page;
+}
+
+std::vector<std::byte> plain_log(Log log) {
+  if (log != Log::errors && log != Log::health && log != Log::firmware) return {};
+  std::vector<std::byte> page(log == Log::errors ? 64 : 512);
+  if (log == Log::health) page[3] = std::byte{100};  // per cent of spare capacity
+  if (log == Log::firmware) {
+    Text<8> revision{};
+    put_text(revision, version(), ' ');
+    page[0] = std::byte{1};  // the active slot
+    store(&page[8], revision);
+  }
+  return page;
+}
+
+std::vector<std::byte> discovery_log(const Hub& hub, const std::string& host_nqn,
+                                     const Endpoint& local) {
+  std::vector<std::byte> log(sizeof(DiscoveryHeader));
+  append(log, record_for(kDiscoveryNqn, local));
+  for (const auto& [nqn, subsystem] : hub.subsystems()) {
+    if (subsystem->allows(host_nqn)) append(log, record_for(nqn, local));
+  }
+  DiscoveryHeader header{};
+  header.genctr = hub.generation();
+  header.numrec = (log.size() - sizeof header) / sizeof(DiscoveryRecord);
+  store(log.data(), header);
+  return log;
+}
+
+}  // namespace manaq::nvmf::target

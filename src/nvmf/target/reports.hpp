@@ -1,0 +1,28 @@
+// What the target says of itself: the pages of Identify, and the logs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "nvmf/pages.hpp"
+#include "nvmf/target/hub.hpp"
+
+namespace manaq::nvmf::target {
+
+// With no subsystem, a discovery controller's.
+[[nodiscard]] ControllerPage controller_page(const TargetConfig& config, const Subsystem* subsystem,
+                                             std::uint16_t controller_id);
+[[nodiscard]] std::uint32_t highest_id(const Subsystem& subsystem) noexcept;
+[[nodiscard]] NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept;
+[[nodiscard]] NamespacePage namespace_page(const Volume& volume) noexcept;
+[[nodiscard]] std::vector<std::byte> names_page(const Volume& volume);
+
+// The logs that every I/O controller must have. Empty for any other.
+[[nodiscard]] std::vector<std::byte> plain_log(Log log);
+// `local` is where the host has reached the target.
+[[nodiscard]] std::vector<std::byte> discovery_log(const Hub& hub, const std::string& host_nqn,
+                                                   const Endpoint& local);
+
+}  // namespace manaq::nvmf::target

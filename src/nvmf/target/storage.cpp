@@ -1,0 +1,188 @@
+#include "nvmf/target/storage.hpp"
+
+#include <fcntl.h>
+#include <liburing.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+using Step = Work::Step;
+
+constexpr std::uint32_t kRingEntries = 512;
+// The most that is zeroed in one go, so that other hosts get their turn.
+constexpr std::size_t kSliceBytes = 256 << 10;
+
+// Never written, and not const, so that it takes no room in the program's file.
+alignas(kPageBytes) std::array<std::byte, kSliceBytes> zero_slice;
+
+Code code_for(int error, Step step) noexcept {
+  switch (error) {
+    case 0: return Code::success;
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG: return Code::capacity_exceeded;
+    case EROFS: return Code::write_protected;
+    default: return step == Step::read ? Code::read_error : Code::write_fault;
+  }
+}
+
+bool moves_data(Step step) noexcept {
+  return step == Step::read || step == Step::write || step == Step::zero_by_writing;
+}
+
+}  // namespace
+
+void Storage::CloseRing::operator()(io_uring* ring) const noexcept {
+  io_uring_queue_exit(ring);
+  std::default_delete<io_uring>()(ring);
+}
+
+Storage::Ring Storage::open_ring() {
+  auto ring = std::make_unique<io_uring>();
+  // The worker polls, so the kernel need not interrupt it. Linux has this since 5.19.
+  int status = io_uring_queue_init(kRingEntries, ring.get(),
+                                   IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+  if (status == -EINVAL) status = io_uring_queue_init(kRingEntries, ring.get(), 0);
+  if (status == 0) return Ring(ring.release());
+  errno = -status;
+  fail_with_errno("set up io_uring, which namespaces in files need",
+                  "allow it in the container's seccomp profile and in kernel.io_uring_disabled");
+}
+
+void Storage::require_ring() { open_ring(); }
+
+void Storage::start(Job& job) {
+  if (!poller_) poller_.emplace(worker_, [this] { return poll(); });
+  if (job.work.step == Step::flush) job.work.ticket = job.work.volume->image->ticket();
+  waiting_.push_back(&job);
+}
+
+bool Storage::poll() {
+  if (in_ring_ != 0) reap();
+  advancing_.swap(waiting_);
+  for (Job* job : advancing_) advance(*job);
+  advancing_.clear();
+  // What the kernel does not take now stays in the ring for the next turn.
+  if (in_ring_ != 0 && io_uring_sq_ready(ring_.get()) != 0) {
+    io_uring_submit(ring_.get());
+    reap();  // what the page cache has is done already
+  }
+  return in_ring_ != 0 || !waiting_.empty();
+}
+
+void Storage::reap() {
+  io_uring_cqe* entry = nullptr;
+  while (io_uring_peek_cqe(ring_.get(), &entry) == 0) {
+    Job& job = *static_cast<Job*>(io_uring_cqe_get_data(entry));
+    const int result = entry->res;
+    io_uring_cqe_seen(ring_.get(), entry);
+    --in_ring_;
+    conclude(job, result);
+  }
+}
+
+void Storage::advance(Job& job) {
+  const Work& work = job.work;
+  if (work.volume->ram) return clear_ram(job);
+  Image& image = *work.volume->image;
+  const bool flushes = work.step == Step::flush;
+  if (flushes && image.has_synced(work.ticket))
+    return job.done(code_for(image.sync_error(), Step::flush));
+  if (in_ring_ == kRingEntries || (flushes && !image.begin_sync())) return waiting_.push_back(&job);
+  io_uring_sqe* entry = io_uring_get_sqe(ring_.get());
+  prepare(*entry, work);
+  io_uring_sqe_set_data(entry, &job);
+  ++in_ring_;
+}
+
+void Storage::clear_ram(Job& job) {
+  Work& work = job.work;
+  const std::uint64_t bytes = std::min<std::uint64_t>(work.bytes, kSliceBytes);
+  std::memset(&work.volume->ram->bytes()[work.offset], 0, bytes);
+  work.offset += bytes;
+  work.bytes -= bytes;
+  work.bytes == 0 ? job.done(Code::success) : waiting_.push_back(&job);
+}
+
+void Storage::prepare(io_uring_sqe& entry, const Work& work) noexcept {
+  const int file = work.volume->image->descriptor();
+  const auto bytes = static_cast<unsigned>(work.bytes);
+  const auto allocate = [&](int mode) {
+    io_uring_prep_fallocate(&entry, file, mode | FALLOC_FL_KEEP_SIZE,
+                            static_cast<off_t>(work.offset), static_cast<off_t>(work.bytes));
+  };
+  switch (work.step) {
+    case Step::read: return io_uring_prep_read(&entry, file, work.data, bytes, work.offset);
+    case Step::write: return io_uring_prep_write(&entry, file, work.data, bytes, work.offset);
+    case Step::zero: return allocate(FALLOC_FL_ZERO_RANGE);
+    case Step::zero_by_hole:
+    case Step::deallocate: return allocate(FALLOC_FL_PUNCH_HOLE);
+    case Step::zero_by_writing:
+      return io_uring_prep_write(&entry, file, zero_slice.data(),
+                                 std::min(bytes, unsigned{kSliceBytes}), work.offset);
+    case Step::flush: return io_uring_prep_fsync(&entry, file, IORING_FSYNC_DATASYNC);
+  }
+}
+
+void Storage::conclude(Job& job, int result) {
+  Work& work = job.work;
+  if (work.step == Step::flush) {
+    Image& image = *work.volume->image;
+    image.end_sync(-result);
+    return job.done(code_for(image.sync_error(), Step::flush));
+  }
+  if (result < 0) return recover(job, -result);
+  if (!moves_data(work.step)) return finish(job);
+  if (result == 0) return recover(job, ENODATA);  // somebody has cut the file short
+
+  const auto moved = static_cast<std::uint64_t>(result);
+  work.bytes -= moved;
+  if (work.bytes == 0) return finish(job);
+  work.offset += moved;
+  if (work.data != nullptr) work.data += moved;
+  waiting_.push_back(&job);
+}
+
+void Storage::recover(Job& job, int error) {
+  Work& work = job.work;
+  Image& image = *work.volume->image;
+  const bool unsupported = error == EOPNOTSUPP || error == EINVAL;
+  if (unsupported && work.step == Step::deallocate) return finish(job);  // it is only a hint
+  if (unsupported && work.step == Step::zero) {
+    work.step = Step::zero_by_hole;
+  } else if (unsupported && work.step == Step::zero_by_hole) {
+    work.step = Step::zero_by_writing;
+  } else if (error == EINVAL && !std::exchange(work.retried, true)) {
+    image.use_page_cache();
+  } else if (error != EINTR && error != EAGAIN) {
+    image.report(error);
+    return job.done(code_for(error, work.step));
+  }
+  waiting_.push_back(&job);
+}
+
+void Storage::finish(Job& job) {
+  if (!job.work.durable) return job.done(Code::success);
+  job.work.step = Step::flush;
+  start(job);
+}
+
+void Storage::abandon() {
+  while (in_ring_ != 0 || !waiting_.empty()) {
+    for (Job* job : std::exchange(waiting_, {})) job->done(Code::queue_deleted);
+    if (in_ring_ == 0) continue;
+    io_uring_submit_and_wait(ring_.get(), 1);
+    reap();
+  }
+}
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "manaq/nvmf_target.hpp"
+#include "nvmf/target/image.hpp"
+
+namespace manaq::nvmf::target {
+
+// A namespace. It has either `ram` or an `image`.
+struct Volume {
+  [[nodiscard]] bool holds(std::uint64_t first, std::uint64_t count) const noexcept {
+    return first <= blocks && count <= blocks - first;
+  }
+
+  std::uint32_t id = 0;
+  std::uint64_t blocks = 0;
+  std::uint8_t block_shift = 0;
+  bool read_only = false;
+  std::optional<MemoryRegion> ram = {};
+  std::unique_ptr<Image> image = {};
+  Uuid uuid = {};
+};
+
+// It never changes, so all workers share it.
+class Subsystem {
+ public:
+  static constexpr std::uint32_t kMaxNamespaceId = 1024;
+
+  // Throws Error for what is wrong with the description itself, and touches no file.
+  static void check(const SubsystemConfig& config);
+  // The namespaces' UUIDs, in their order.
+  static std::vector<Uuid> uuids(const SubsystemConfig& config);
+
+  Subsystem(const SubsystemConfig& config, const ProtectionDomain& domain);
+
+  [[nodiscard]] const std::string& nqn() const noexcept { return nqn_; }
+  [[nodiscard]] bool allows(const std::string& host_nqn) const noexcept;
+  [[nodiscard]] bool has_images() const noexcept;
+  [[nodiscard]] const std::vector<Volume>& volumes() const noexcept { return volumes_; }  // by id
+  [[nodiscard]] const Volume* find(std::uint32_t id) const noexcept {
+    return id < by_id_.size() ? by_id_[id] : nullptr;
+  }
+
+ private:
+  std::string nqn_;
+  std::optional<std::vector<std::string>> hosts_;
+  std::vector<Volume> volumes_;
+  std::vector<const Volume*> by_id_;
+};
+
+}  // namespace manaq::nvmf::target

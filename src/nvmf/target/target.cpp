@@ -1,0 +1,43 @@
+#include <bit>
+
+#include "base/fail.hpp"
+#include "manaq/nvmf_target.hpp"
+#include "nvmf/target/hub.hpp"
+
+namespace manaq::nvmf {
+namespace {
+
+const TargetConfig& checked(const TargetConfig& config) {
+  const auto require = [](bool holds, std::string_view what, std::uint32_t value,
+                          const std::string& rule) {
+    if (!holds) fail_invalid({.action = fmt::format("use {} of {}", what, value), .cause = rule});
+  };
+  require(config.queue_depth >= 2 && config.queue_depth <= 1024, "a queue depth",
+          config.queue_depth, "it is not from 2 to 1024");
+  require(config.in_capsule_bytes % 512 == 0 && config.in_capsule_bytes <= 64 << 10,
+          "an in-capsule size", config.in_capsule_bytes, "it is no multiple of 512 up to 64 KiB");
+  const std::uint32_t largest = config.max_transfer_bytes;
+  require(std::has_single_bit(largest) && largest >= 8 << 10 && largest <= 1 << 20,
+          "a largest transfer", largest, "it is no power of two from 8 KiB to 1 MiB");
+  return config;
+}
+
+}  // namespace
+
+Target::Target(Runtime& runtime, const TargetConfig& config)
+    : hub_(std::make_shared<target::Hub>(runtime, checked(config))) {}
+
+Target::~Target() { hub_->close(); }
+
+Task<Endpoint> Target::start() {
+  const std::shared_ptr<target::Hub> hub = hub_;
+  co_return co_await hub->start();
+}
+
+Task<> Target::stop() { return hub_->stop(); }
+
+void Target::add(const SubsystemConfig& subsystem) { hub_->add({subsystem}); }
+
+Counters Target::counters() const { return hub_->counters(); }
+
+}  // namespace manaq::nvmf
