@@ -75,6 +75,9 @@ struct PortConfig {
   std::uint32_t ring = 512;
   /// The 802.1Q tag of the link, or 0 for none.
   std::uint16_t vlan = 0;
+  /// The rate at which frames come in, behind a queue that marks and drops as a switch's would.
+  /// 0 for no limit.
+  std::uint32_t mbit_s = 0;
 };
 
 /// [faults]: the probability of each fault, for each frame that the software adapter sends.

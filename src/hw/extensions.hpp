@@ -93,6 +93,7 @@ enum class Drop : std::uint8_t {
   congested,
   port,
   bad_doorbell,
+  too_early,
   count,
 };
 
@@ -100,7 +101,7 @@ inline constexpr std::array<std::string_view, raw(Drop::count)> kDropNames{
     "not_roce",   "wrong_mac", "wrong_ip",   "ip_checksum",       "truncated",     "icrc",
     "opcode",     "version",   "pkey",       "unknown_qp",        "qp_type",       "qp_state",
     "wrong_peer", "qkey",      "no_receive", "receive_too_small", "oversize_send", "stale_response",
-    "stale_read", "congested", "port",       "bad_doorbell",
+    "stale_read", "congested", "port",       "bad_doorbell",      "too_early",
 };
 
 struct QueryDrops {

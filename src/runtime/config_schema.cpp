@@ -48,6 +48,7 @@ std::span<const Setting> schema() {
       SETTING(port, device, Text{}),
       SETTING(port, ring, PowerOfTwo{{64, 16384}}),
       SETTING(port, vlan, Integer{0, 4094}),
+      SETTING(port, mbit_s, Integer{0, 1'000'000}),
 
       SETTING(faults, loss, Probability{}),
       SETTING(faults, reorder, Probability{}),

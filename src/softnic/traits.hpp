@@ -40,8 +40,9 @@ constexpr Traits traits_of(Profile profile) noexcept {
   }
   using namespace hw::extension;
   return {.features = hw::kFeatureErrorCqes | hw::kFeatureSequenceInWqe |
-                      hw::kFeatureRegistrationIsOob | hw::kFeaturesFixedWqes | kDropCounters |
-                      kPkeys | kAtomics | kInlineData | kWindowBinds | kInvalidateInAnyWqe,
+                      hw::kFeatureRegistrationIsOob | hw::kFeaturesFixedWqes | hw::kFeatureEce |
+                      kOutOfOrder | kDropCounters | kPkeys | kAtomics | kInlineData | kWindowBinds |
+                      kInvalidateInAnyWqe,
           .max_depth = 65'536,
           .has_extensions = true};
 }

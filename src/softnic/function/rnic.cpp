@@ -13,7 +13,7 @@ void Rnic::execute(Message& message) {
   using namespace hw;
   message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac,
                    QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp,
-                   DestroyUdQp, SetQpState>(*this);
+                   DestroyUdQp, SetQpStateWithEce>(*this);
   if (adapter_.traits.has(extension::kDropCounters)) message.dispatch<extension::QueryDrops>(*this);
   if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
 }

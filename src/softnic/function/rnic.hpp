@@ -43,7 +43,7 @@ class Rnic : Pinned {
   hw::CreateUdQp::Response run(const hw::CreateUdQp& request);
   void run(const hw::DestroyUdQp& request);
   // rnic_states.cpp
-  void run(const hw::SetQpState& request);
+  hw::SetQpStateWithEce::Response run(const hw::SetQpStateWithEce& extended);
 
  private:
   struct Opened {

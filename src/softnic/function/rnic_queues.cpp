@@ -1,4 +1,6 @@
 // The commands that create and destroy CQs and QPs.
+#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "softnic/function/rnic.hpp"
@@ -133,6 +135,14 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
       work_queue(request.regions[hw::rc_read], hw::from_receive_queue(response.ids[hw::rc_read]));
   parts.receives = work_queue(request.regions[hw::rc_receive],
                               hw::from_receive_queue(response.ids[hw::rc_receive]));
+  // Only when asked: a guest's librdmacm would pass an offer on for programs that know nothing of
+  // it.
+  if ((request.flags & hw::extension::kOutOfOrder) != 0) {
+    namespace ece = hw::extension::ece;
+    parts.offered_window =
+        std::clamp(std::bit_floor(adapter_.window), ece::kLeastWindow, ece::kLargestWindow);
+    response.ece_offer = ece::word_for(ece::kOffer, parts.offered_window);
+  }
   if (has_memory_queue) {
     response.ids[hw::rc_memory] = id_of(parts.number, hw::rc_memory);
     parts.memory_requests = work_queue(request.regions[hw::rc_memory],

@@ -30,7 +30,8 @@ Path path_of(const hw::PathAttributes& path, const Adapter& adapter) {
                .udp_source_port = path.udp_source_port,
                .hop_limit = path.hop_limit,
                .dscp = path.dscp,
-               .flow_label = path.flow_label});
+               .flow_label = path.flow_label,
+               .ecn_capable = true});
 }
 
 Attributes changed(Attributes attributes, const hw::SetQpState& request, const Adapter& adapter) {
@@ -67,7 +68,9 @@ Attributes changed(Attributes attributes, const hw::SetQpState& request, const A
 
 }  // namespace
 
-void Rnic::run(const hw::SetQpState& request) {
+hw::SetQpStateWithEce::Response Rnic::run(const hw::SetQpStateWithEce& extended) {
+  namespace ece = hw::extension::ece;
+  const hw::SetQpState& request = extended.base;
   require_adapter(request.adapter);
   QueuePair& qp = *qps_[request.qp];
   const DoorbellPages::Hold hold(pages_, qp.page());
@@ -86,8 +89,17 @@ void Rnic::run(const hw::SetQpState& request) {
 
   hw::SetQpState complete = with_defaults(request, qp.kind());
   if (!has_pkeys()) complete.pkey_index = 0;
-  qp.move_to(to, changed(qp.attributes(), complete, adapter_), Psn(request.rq_psn),
-             Psn(request.sq_psn));
+  const Attributes attributes = changed(qp.attributes(), complete, adapter_);
+  // A queue pair that has made no offer takes no option, and says so in the response.
+  if (extended.ece_options != 0 && qp.offered_window() != 0) {
+    const std::uint32_t window = ece::window_of(extended.ece_options, ece::kAcceptance);
+    require(to == IBV_QPS_RTR && window != 0 && window <= qp.offered_window(),
+            "the ECE options are not an answer to the offer, on the way to RTR");
+    qp.go_unordered(window, Psn(request.rq_psn));
+  }
+  qp.move_to(to, attributes, Psn(request.rq_psn), Psn(request.sq_psn));
+  const std::uint32_t window = qp.unordered_window();
+  return {.ece_options = window != 0 ? ece::word_for(ece::kAcceptance, window) : 0};
 }
 
 }  // namespace manaq::softnic

@@ -22,6 +22,7 @@ Adapter::Adapter(const Config& config, const Traits& device, const Clock& time)
       port(config.port, config.adapter.mtu),
       mac(config.adapter.mac.value_or(
           port.mac().value_or(mac_for(config.device.addresses.at(0))))) {
+  if (config.port.mbit_s != 0) bottleneck.emplace(config.port.mbit_s);
   if (!config.adapter.pcap.empty())
     capture.emplace(config.adapter.pcap, port.mtu(), config.port.vlan);
 }

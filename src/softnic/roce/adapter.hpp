@@ -15,6 +15,7 @@
 #include "softnic/function/turns.hpp"
 #include "softnic/port/capture.hpp"
 #include "softnic/port/port.hpp"
+#include "softnic/roce/bottleneck.hpp"
 #include "softnic/roce/directory.hpp"
 #include "softnic/roce/gid_table.hpp"
 #include "softnic/roce/inbox.hpp"
@@ -50,6 +51,7 @@ struct Adapter : Pinned {
   std::uint32_t window;
 
   Port port;
+  std::optional<Bottleneck> bottleneck;
   std::optional<Capture> capture;
   MacAddress mac;
   // With several engines, whichever comes by serves the port. None ever waits for it.

@@ -52,7 +52,8 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
   for (std::uint32_t i = 0; i < kPollsPerChore; ++i) poll();
   if (packets() != before) return Activity::busy;
   const bool waiting = first_ready_ != nullptr || holder_ != nullptr || !watched_.empty() ||
-                       !egress_.idle() || !adapter_.from_host.empty();
+                       !egress_.idle() || !adapter_.from_host.empty() ||
+                       (adapter_.bottleneck && adapter_.bottleneck->holds_frames());
   if (waiting) return Activity::waiting;
   egress_.give_up_spares();  // many idle engines would otherwise empty the pool
   return Activity::idle;
@@ -64,11 +65,17 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
   transmit();
 }
 
+[[gnu::noinline, gnu::cold]] std::size_t Engine::receive_through_bottleneck(
+    std::span<rte_mbuf*> frames) noexcept {
+  return adapter_.bottleneck->receive(adapter_.port, frames, adapter_.clock.now(), tally_);
+}
+
 void Engine::receive_from_port() noexcept {
   const PortClaim claim(adapter_);
   if (!claim) return;
   std::array<rte_mbuf*, kBurst> burst;  // NOLINT(*-member-init): receive() fills it
-  std::span<rte_mbuf*> frames = std::span(burst).first(adapter_.port.receive(burst));
+  std::span<rte_mbuf*> frames = std::span(burst).first(
+      adapter_.bottleneck ? receive_through_bottleneck(burst) : adapter_.port.receive(burst));
   if (frames.empty()) return;
   if (adapter_.capture) [[unlikely]]
     adapter_.capture->record(frames, Capture::Direction::in);

@@ -82,6 +82,7 @@ class Engine : Pinned {
   static constexpr std::uint32_t kPollsToHoldAck = 4;
 
   void receive_from_port() noexcept;
+  [[nodiscard]] std::size_t receive_through_bottleneck(std::span<rte_mbuf*> frames) noexcept;
   void receive(std::span<rte_mbuf*> frames) noexcept;
   template <IpVersion Version>
   bool receive(std::span<const std::byte> frame) noexcept;

@@ -1,6 +1,7 @@
 folders += {
   'softnic_roce': files(
     'adapter.cpp',
+    'bottleneck.cpp',
     'datagrams.cpp',
     'egress.cpp',
     'engine.cpp',
@@ -10,11 +11,17 @@ folders += {
     'memory_queue.cpp',
     'path.cpp',
     'queue_pair.cpp',
+    'queue_pair_extended.cpp',
     'requester_recovery.cpp',
     'requester_responses.cpp',
     'requester_transmit.cpp',
     'responder_fetches.cpp',
     'responder_requests.cpp',
     'responder_transmit.cpp',
+    'unordered_requester_recovery.cpp',
+    'unordered_requester_responses.cpp',
+    'unordered_requester_transmit.cpp',
+    'unordered_responder_arrivals.cpp',
+    'unordered_responder_turns.cpp',
   ),
 }

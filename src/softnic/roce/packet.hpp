@@ -41,6 +41,11 @@ struct Packet {
   [[nodiscard]] std::uint64_t atomic_result() const noexcept {
     return swap64(load<rte_be64_t>(extensions + sizeof(wire::Aeth)));
   }
+  // Whether a switch on the way has marked it as having met congestion.
+  [[nodiscard]] bool is_marked() const noexcept {
+    const auto mark = std::byte{wire::kCongestionExperienced} << (version == IpVersion::v4 ? 0 : 4);
+    return (ip[1] & mark) == mark;
+  }
   [[nodiscard]] std::uint32_t length() const noexcept {
     return static_cast<std::uint32_t>(payload.size());
   }

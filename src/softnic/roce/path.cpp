@@ -12,7 +12,8 @@ Path::Path(const Ends& ends) noexcept
         swap16(ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6));
 
   std::byte* ip = &headers_[wire::kIpOffset];
-  const auto traffic_class = static_cast<std::uint8_t>(ends.dscp << 2);
+  const auto traffic_class =
+      static_cast<std::uint8_t>(ends.dscp << 2 | (ends.ecn_capable ? wire::kEcnCapable : 0));
   if (ipv4) {
     rte_ipv4_hdr header{};
     header.version_ihl = RTE_IPV4_VHL_DEF;

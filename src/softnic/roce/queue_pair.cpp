@@ -14,11 +14,9 @@ hw::Cqe error_cqe(hw::Fault fault, Psn psn = {}) noexcept {
 
 QueuePair::QueuePair(Engine& engine, Parts parts)
     : engine_(engine),
-      mode_(parts.kind != hw::QpKind::rc     ? Mode::datagrams
-            : parts.memory_requests.exists() ? Mode::extended
-                                             : Mode::plain),
       memory_(engine.adapter().keys, engine.adapter().dma, parts.domain, parts.number),
       parts_(std::move(parts)) {
+  mode_ = find_mode();
   engine.make_room();
   engine.attach(*this);
 }
@@ -34,7 +32,7 @@ void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq
   if (state == IBV_QPS_RESET) reset();
   if (state == IBV_QPS_RTR) responder_.start(rq_psn);
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) {
-    requester_.start(sq_psn);
+    with_requester([sq_psn](auto& requester) { requester.start(sq_psn); });
     if (!sends().empty() || !memory_queue_.requests().empty()) engine_.schedule(*this);
   }
   if (state == IBV_QPS_ERR) report_flushes();
@@ -46,36 +44,13 @@ std::optional<std::uint16_t> QueuePair::look_up_pkey(std::uint16_t pkey) const n
   return kind() == hw::QpKind::gsi ? table.first_to_admit(pkey) : std::nullopt;
 }
 
-bool QueuePair::ring_memory_queue(hw::QueueId id, std::uint64_t value) noexcept {
-  WorkQueue& requests = memory_queue_.requests();
-  if (hw::from_send_queue(id) != requests.source() || !requests.ring(value)) return false;
-  engine_.schedule(*this);
-  if (state_ == IBV_QPS_ERR) report_flushes();
-  return true;
-}
-
-bool QueuePair::receive_extended(const Packet& packet) noexcept {
-  using wire::Kind;
-  const Kind kind = packet.shape.kind;
-  if (kind == Kind::congestion_notice) {
-    count(Counter::cnps_received);
-    return true;
-  }
-  if (!is_rc() || kind >= Kind::datagram) return drop(Drop::qp_type);
-  if (!memory_queue_.requests().empty()) engine_.schedule(*this);  // a fence may be passed now
-  return receive_in_order(packet);
-}
-
-bool QueuePair::transmit_extended() noexcept {
-  if (state_ == IBV_QPS_RTS) memory_queue_.run(requester_.oldest_psn());
-  return take_turns(requester_, responder_);
-}
-
 void QueuePair::reset() noexcept {
   sends().reset();
   receives().reset();
   reads().reset();
   memory_queue_.reset();
+  unordered_.reset();
+  mode_ = find_mode();
   attributes_ = {};
   requester_.start({});
   datagrams_.reset();
@@ -83,7 +58,11 @@ void QueuePair::reset() noexcept {
 }
 
 void QueuePair::fail(Blame blame, hw::Fault fault) noexcept {
-  if (is_rc()) responder_.send_last_ack();
+  if (unordered_ != nullptr) {
+    unordered_->responder.send_last_ack();
+  } else if (is_rc()) {
+    responder_.send_last_ack();
+  }
   state_ = IBV_QPS_ERR;
   if (blame == Blame::oldest_send) report_send_side(fault);
   if (blame == Blame::oldest_memory_request) report_memory_side(fault);
@@ -96,6 +75,29 @@ void QueuePair::fail(Blame blame, hw::Fault fault) noexcept {
   }
 }
 
+hw::Fault QueuePair::count_fatal_nak(std::uint8_t syndrome) const noexcept {
+  const auto counted = [this](Counter counter, hw::Fault fault) {
+    count(counter);
+    return fault;
+  };
+  switch (syndrome) {
+    case wire::nak_invalid_request:
+      return counted(Counter::naks_invalid_request, hw::Fault::nak_invalid_request);
+    case wire::nak_access: return counted(Counter::naks_access, hw::Fault::nak_access);
+    case wire::nak_operational:
+      return counted(Counter::naks_operational, hw::Fault::nak_operational);
+    default: return hw::extension::kBadResponse;
+  }
+}
+
+Psn QueuePair::oldest_psn() noexcept {
+  return with_requester([](const auto& requester) { return requester.oldest_psn(); });
+}
+
+void QueuePair::report_progress() noexcept {
+  with_requester([](auto& requester) { requester.report_progress(); });
+}
+
 // Each side gets exactly one error CQE, as soon as it has a WQE; the driver flushes the rest.
 // Linux's UD code would take a flush CQE for a datagram, so UD gets none.
 void QueuePair::report_flushes() noexcept {
@@ -104,7 +106,7 @@ void QueuePair::report_flushes() noexcept {
   report_memory_side(hw::Fault::flushed);
   report_receive_side(hw::Fault::flushed);
   if (send_side_reported_) return;
-  requester_.report_progress();
+  report_progress();
   memory_queue_.report_progress();
 }
 
@@ -112,14 +114,14 @@ void QueuePair::report_send_side(hw::Fault fault) noexcept {
   if (!parts_.error_cqes || sends().empty() || std::exchange(send_side_reported_, true)) return;
   memory_queue_.report_progress();
   send_cq().push(sends().source(),
-                 error_cqe(fault, is_rc() ? requester_.oldest_psn() : datagrams_.next_psn()));
+                 error_cqe(fault, is_rc() ? oldest_psn() : datagrams_.next_psn()));
 }
 
 // The memory queue is a part of the send side.
 void QueuePair::report_memory_side(hw::Fault fault) noexcept {
   WorkQueue& requests = memory_queue_.requests();
   if (!parts_.error_cqes || requests.empty() || std::exchange(send_side_reported_, true)) return;
-  requester_.report_progress();
+  report_progress();
   send_cq().push(requests.source(), error_cqe(fault, memory_queue_.next_number()));
 }
 

@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -12,34 +11,21 @@
 #include "hw/transitions.hpp"
 #include "softnic/function/keys.hpp"
 #include "softnic/function/notifying_queues.hpp"
+#include "softnic/roce/attributes.hpp"
 #include "softnic/roce/datagrams.hpp"
+#include "softnic/roce/denials.hpp"
 #include "softnic/roce/engine.hpp"
 #include "softnic/roce/memory_queue.hpp"
 #include "softnic/roce/requester.hpp"
 #include "softnic/roce/responder.hpp"
+#include "softnic/roce/unordered_requester.hpp"
+#include "softnic/roce/unordered_responder.hpp"
 
 namespace manaq::softnic {
 
-// What a driver has set with the command that changes a QP's state.
-struct Attributes {
-  Path path;
-  std::uint32_t peer = 0;  // its QP number
-  std::uint32_t mtu = 0;   // in bytes
-  std::uint32_t qkey = 0;
-  std::uint32_t access = 0;  // ibv_access_flags
-  std::uint16_t pkey_index = 0;
-  std::uint8_t timeout = 0;
-  std::uint8_t retry_cnt = 0;
-  std::uint8_t rnr_retry = 0;
-  std::uint8_t min_rnr_timer = 0;
-  std::uint8_t max_rd_atomic = 0;
-  std::uint8_t max_dest_rd_atomic = 0;
-
-  // A message of no length still takes a packet.
-  [[nodiscard]] std::uint32_t packets_for(std::uint32_t length) const noexcept {
-    return length <= mtu ? 1 : ((length - 1) >> std::countr_zero(mtu)) + 1;
-  }
-};
+// What one queue pair answers before it lets others that wait have their turn. Their requesters'
+// timers are running, so a round of all must stay short.
+inline constexpr std::int64_t kResponderShareBytes = 16 << 10;
 
 // Whom a failure is reported to.
 enum class Blame : std::uint8_t { oldest_send, oldest_memory_request, oldest_receive, nobody };
@@ -61,6 +47,7 @@ class QueuePair : public Scheduled {
     WorkQueue memory_requests = {};
     std::shared_ptr<EventQueue> errors;
     bool error_cqes;
+    std::uint32_t offered_window = 0;  // of out-of-order delivery
   };
 
   QueuePair(Engine& engine, Parts parts);
@@ -68,6 +55,14 @@ class QueuePair : public Scheduled {
 
   // The transition has been checked. The PSNs count on the way into RTR and RTS.
   void move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn, Psn sq_psn) noexcept;
+
+  // Just before the move to RTR: it then delivers out of order, until RESET.
+  void go_unordered(std::uint32_t window, Psn rq_psn);
+  [[nodiscard]] std::uint32_t offered_window() const noexcept { return parts_.offered_window; }
+  // Zero while it delivers in order.
+  [[nodiscard]] std::uint32_t unordered_window() const noexcept {
+    return unordered_ != nullptr ? unordered_->window : 0;
+  }
 
   // False if the doorbell makes no sense.
   [[nodiscard]] bool ring(std::uint32_t offset, std::uint64_t value) noexcept;
@@ -77,9 +72,7 @@ class QueuePair : public Scheduled {
   [[nodiscard]] bool transmit() noexcept;
   void release_ack() noexcept { responder_.release_ack(); }
   // False once no timer runs.
-  [[nodiscard]] bool tick(Time now) noexcept {
-    return state_ == IBV_QPS_RTS && requester_.tick(now);
-  }
+  [[nodiscard]] bool tick(Time now) noexcept;
 
   // The entry of the P_Key table under which the packet is let in, if it is.
   [[nodiscard]] std::optional<std::uint16_t> pkey_index_for(const Packet& packet) const noexcept {
@@ -90,6 +83,9 @@ class QueuePair : public Scheduled {
 
   // Moves the queue pair to ERR.
   [[gnu::cold]] void fail(Blame blame, hw::Fault fault) noexcept;
+
+  // The fault that such a NAK stands for.
+  [[nodiscard, gnu::cold]] hw::Fault count_fatal_nak(std::uint8_t syndrome) const noexcept;
 
   // Completes the oldest receive, whose WQE ends at `end`.
   void complete_receive(std::uint32_t end, hw::Cqe cqe) noexcept {
@@ -134,6 +130,22 @@ class QueuePair : public Scheduled {
   // Only the first two are on the straight path.
   enum class Mode : std::uint8_t { plain, datagrams, extended };
 
+  struct Unordered {
+    std::uint32_t window;
+    UnorderedRequester requester;
+    UnorderedResponder responder;
+  };
+
+  template <class Action>
+  auto with_requester(Action action) noexcept {
+    if (unordered_ == nullptr) [[likely]]
+      return action(requester_);
+    return action(unordered_->requester);
+  }
+  [[nodiscard]] Mode find_mode() noexcept;
+  [[gnu::cold, gnu::noinline]] void on_marked(const Packet& packet) noexcept;
+  [[nodiscard]] Psn oldest_psn() noexcept;
+  void report_progress() noexcept;
   [[nodiscard]] bool is_ready() const noexcept {
     return state_ == IBV_QPS_RTS || state_ == IBV_QPS_RTR;
   }
@@ -155,17 +167,19 @@ class QueuePair : public Scheduled {
 
   Engine& engine_;
   ibv_qp_state state_ = IBV_QPS_RESET;
-  Mode mode_;
+  Mode mode_ = Mode::plain;
   bool responder_goes_first_ = true;
   bool send_side_reported_ = false;
   bool receive_side_reported_ = false;
   Attributes attributes_;
+  std::unique_ptr<Unordered> unordered_;
   Memory memory_;
   Parts parts_;
   Datagrams datagrams_{*this};
   Requester requester_{*this};
   Responder responder_{*this};
   MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
+  Time next_notice_at_{};  // of congestion
 };
 
 inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {
@@ -182,8 +196,8 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
     if (!for_reads && hw::from_receive_queue(id) != receives().source()) return false;
     if (!(for_reads ? reads() : receives()).ring(value)) return false;
   } else if (offset == hw::kPsnDoorbell && for_reads) {
-    if (!send_side_reported_)
-      requester_.arm(Psn(static_cast<std::uint32_t>(hw::doorbell::Tail::of(value))));
+    const Psn psn(static_cast<std::uint32_t>(hw::doorbell::Tail::of(value)));
+    if (!send_side_reported_) with_requester([psn](auto& requester) { requester.arm(psn); });
   } else {
     return false;
   }
@@ -202,6 +216,8 @@ inline bool QueuePair::admits(const Packet& packet) const noexcept {
 
 inline bool QueuePair::receive_in_order(const Packet& packet) noexcept {
   if (!admits(packet)) return false;
+  if (packet.is_marked()) [[unlikely]]
+    on_marked(packet);
   if (packet.shape.kind <= wire::Kind::atomic) return responder_.receive(packet);
   if (state_ != IBV_QPS_RTS) return drop(Drop::qp_state);
   return requester_.receive(packet);
@@ -227,30 +243,16 @@ bool QueuePair::take_turns(Requests& requester, Responses& responder) noexcept {
   return false;
 }
 
+inline bool QueuePair::tick(Time now) noexcept {
+  return state_ == IBV_QPS_RTS &&
+         with_requester([now](auto& requester) { return requester.tick(now); });
+}
+
 inline bool QueuePair::transmit() noexcept {
   if (mode_ == Mode::plain) [[likely]]
     return take_turns(requester_, responder_);
   if (mode_ == Mode::extended) return transmit_extended();
   return state_ != IBV_QPS_RTS || datagrams_.transmit();
-}
-
-// The codes for memory that a WQE names.
-constexpr hw::Fault send_fault(Denial denial) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::send_key, hw::Fault::send_rights,
-                               hw::Fault::send_range};
-  return kFaults[raw(denial)];
-}
-constexpr hw::Fault receive_fault(Denial denial) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::receive_key, hw::Fault::receive_rights,
-                               hw::Fault::receive_range};
-  return kFaults[raw(denial)];
-}
-
-// For memory that a peer names.
-constexpr hw::Fault remote_fault(Denial denial) noexcept {
-  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights,
-                               hw::Fault::remote_range};
-  return kFaults[raw(denial)];
 }
 
 }  // namespace manaq::softnic

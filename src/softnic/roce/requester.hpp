@@ -7,6 +7,7 @@
 #include "hw/faults.hpp"
 #include "softnic/clock.hpp"
 #include "softnic/function/rings.hpp"
+#include "softnic/roce/congestion_window.hpp"
 #include "softnic/roce/early_retry.hpp"
 #include "softnic/roce/packet.hpp"
 #include "softnic/roce/send_work.hpp"
@@ -43,17 +44,12 @@ class Requester {
 
   // requester_recovery.cpp. False once no timer runs.
   [[nodiscard]] bool tick(Time now) noexcept;
+  void on_congestion() noexcept;
 
   // The first PSN of the oldest request that is not done.
   [[nodiscard]] Psn oldest_psn() const noexcept { return oldest_.psn; }
 
  private:
-  // The start of a WQE.
-  struct Place {
-    std::uint32_t position = 0;
-    Psn psn;
-  };
-
   // A READ request or an atomic on the wire. A READ longer than half the window is asked for in
   // parts, so that its responses keep to the window too.
   struct Read {
@@ -92,13 +88,14 @@ class Requester {
   void go_back(std::uint32_t window) noexcept;
 
   QueuePair* qp_;
-  Place oldest_;
-  Place cursor_;
-  Place frontier_;
+  SendPlace oldest_;
+  SendPlace cursor_;
+  SendPlace frontier_;
   Psn unacked_;
   Psn next_psn_;
   Psn sent_end_;
-  std::uint32_t window_ = 0;  // shrinks on loss, and grows back to the adapter's
+  std::uint32_t window_ = 0;  // shrinks on loss, and grows back to `congestion_`
+  CongestionWindow congestion_;
 
   std::optional<Psn> armed_;
   Psn reported_;  // `unacked_` as of the last CQE

@@ -8,9 +8,6 @@ namespace manaq::softnic {
 namespace {
 
 constexpr std::uint32_t kLeastWindowAfterNak = 4;
-constexpr std::uint8_t kEndlessRnrRetries = 7;
-
-constexpr Time ack_timeout(unsigned code) noexcept { return Time(std::int64_t{4096} << code); }
 
 }  // namespace
 
@@ -40,6 +37,12 @@ void Requester::on_lost_response() noexcept {
   go_back(std::max(window_ / 2, kLeastWindowAfterNak));
 }
 
+void Requester::on_congestion() noexcept {
+  congestion_.cut(sent_end_, qp_->engine().tally());
+  window_ = std::min(window_, congestion_.packets());
+  early_retry_.note_loss();  // a queue that marks may be dropping too
+}
+
 void Requester::on_sequence_nak() noexcept {
   if (rnr_delay_) return;  // Linux's rxe follows an RNR NAK with one
   qp_->count(Counter::requester_sequence_naks);
@@ -65,7 +68,7 @@ bool Requester::tick(Time now) noexcept {
   if (unacked_ == sent_end_) return false;
   if (!waiting_since_) {
     waiting_since_ = now;
-    early_retry_.restart();
+    early_retry_.restart(unacked_);
   }
   const Time waited = now - *waiting_since_;
 
@@ -77,13 +80,12 @@ bool Requester::tick(Time now) noexcept {
     return true;
   }
 
-  const std::uint8_t code = qp_->attributes().timeout;
-  if (code == 0) return true;
-  if (waited >= ack_timeout(code)) {
+  if (qp_->attributes().timeout == 0) return true;
+  if (waited >= qp_->attributes().ack_timeout()) {
     if (!use_retry()) return false;
     early_retry_.note_timeout();
     window_after_probe_ = 0;
-  } else if (early_retry_.due(now, waited)) {
+  } else if (early_retry_.due(now, waited, sent_end_)) {
     window_after_probe_ = std::max({window_after_probe_, window_ / 2, kLeastWindowAfterNak});
   } else {
     return true;

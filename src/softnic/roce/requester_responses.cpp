@@ -29,20 +29,10 @@ void Requester::on_acknowledge(const Packet& packet) noexcept {
   const bool is_ack = syndrome <= wire::ack;
   if (!acknowledge_before(packet.psn + (is_ack ? 1 : 0)) || is_ack) return;
 
-  const auto fail = [this](Counter counter, hw::Fault fault) {
-    qp_->count(counter);
-    qp_->fail(Blame::oldest_send, fault);
-  };
   if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak)
     return on_rnr_nak(syndrome & wire::kSyndromeCode);
-  switch (syndrome) {
-    case wire::nak_sequence: return on_sequence_nak();
-    case wire::nak_invalid_request:
-      return fail(Counter::naks_invalid_request, hw::Fault::nak_invalid_request);
-    case wire::nak_access: return fail(Counter::naks_access, hw::Fault::nak_access);
-    case wire::nak_operational: return fail(Counter::naks_operational, hw::Fault::nak_operational);
-    default: return qp_->fail(Blame::oldest_send, hw::extension::kBadResponse);
-  }
+  if (syndrome == wire::nak_sequence) return on_sequence_nak();
+  qp_->fail(Blame::oldest_send, qp_->count_fatal_nak(syndrome));
 }
 
 // A response is placed by its PSN alone: Linux's rxe answers a resumed READ with "middle".
@@ -81,10 +71,12 @@ bool Requester::acknowledge_before(Psn psn) noexcept {
 }
 
 void Requester::advance_to(Psn psn) noexcept {
+  if (congestion_.is_reduced()) [[unlikely]]
+    congestion_.on_progress(psn, sent_end_, qp_->engine().tally());
   const std::uint32_t growth =
       window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
   window_ = std::min(std::max(window_ + growth, std::exchange(window_after_probe_, 0)),
-                     qp_->engine().adapter().window);
+                     congestion_.packets());
   unacked_ = psn;
   if (retries_used_ != 0) [[unlikely]]
     early_retry_.note_loss();

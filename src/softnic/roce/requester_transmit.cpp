@@ -11,6 +11,7 @@ void Requester::start(Psn first) noexcept {
   oldest_.psn = cursor_.psn = frontier_.psn = first;
   unacked_ = next_psn_ = sent_end_ = reported_ = first;
   window_ = qp_->engine().adapter().window;
+  congestion_ = CongestionWindow(window_);
 }
 
 inline void Requester::sent_up_to(Psn end) noexcept {

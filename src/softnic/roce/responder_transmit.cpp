@@ -7,10 +7,6 @@
 namespace manaq::softnic {
 namespace {
 
-// What one queue pair answers before it lets others that wait have their turn. Their requesters'
-// timers are running, so a round of all must stay short.
-constexpr std::int64_t kShareBytes = 16 << 10;
-
 wire::Opcode response_opcode(bool first, bool last) noexcept {
   if (first) return last ? wire::read_response_only : wire::read_response_first;
   return last ? wire::read_response_last : wire::read_response_middle;
@@ -76,7 +72,7 @@ inline bool Responder::send_reply() noexcept {
 }
 
 [[gnu::flatten]] bool Responder::transmit() noexcept {
-  for (std::int64_t share = kShareBytes; !reads_.empty();) {
+  for (std::int64_t share = kResponderShareBytes; !reads_.empty();) {
     if (!answer(reads_.front(), share)) [[unlikely]]
       return false;
   }

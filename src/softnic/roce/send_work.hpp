@@ -11,6 +11,12 @@
 
 namespace manaq::softnic {
 
+// The start of a send WQE.
+struct SendPlace {
+  std::uint32_t position = 0;
+  Psn psn;
+};
+
 // A send WQE of an RC queue pair, checked.
 struct SendWork {
   hw::SendWqe wqe;  // with the fence of verbs where generation 0 has it

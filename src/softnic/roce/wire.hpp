@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "manaq/address.hpp"
@@ -133,6 +134,32 @@ constexpr Opcode data_opcode(Opcode first_opcode, bool first, bool last, bool im
 static_assert(data_opcode(write_first, true, true, true) == write_only_imm &&
               data_opcode(send_first, false, true, false) == send_last);
 
+// Out-of-order queue pairs speak a dialect of RC that is manaq's own, in the manufacturers' range
+// of opcodes. Every packet says where its payload belongs; docs/extended-rc.md has the formats.
+constexpr Opcode unordered(Opcode opcode) noexcept { return static_cast<Opcode>(0xE0 + opcode); }
+
+// Before the other extension headers of each packet of a SEND or a WRITE.
+struct Oeth {
+  rte_be32_t word;    // kResent, and in 24 bits the number of the message's receive
+  rte_be32_t offset;  // in the message
+};
+inline constexpr std::uint32_t kResent = 1U << 31;
+
+// Between the AETH of an acknowledgement and its bitmap of the PSNs that have arrived.
+struct Seth {
+  rte_be32_t word;  // these flags, and the PSN of the latest packet to arrive
+};
+inline constexpr std::uint32_t kSawCongestion = 1U << 31;
+inline constexpr std::uint32_t kWasDuplicate = 1U << 30;
+inline constexpr std::uint32_t kWasResent = 1U << 29;
+
+// In the traffic class.
+inline constexpr std::uint8_t kEcnCapable = 2;
+inline constexpr std::uint8_t kCongestionExperienced = 3;
+// In `Bth::destination` of a congestion notice.
+inline constexpr std::uint32_t kBecn = 1U << 30;
+inline constexpr std::uint32_t kCongestionNoticeBytes = 16;
+
 enum class Kind : std::uint8_t {
   unknown,
   send,
@@ -143,6 +170,7 @@ enum class Kind : std::uint8_t {
   acknowledge,
   atomic_response,
   datagram,
+  unordered,  // of an out-of-order queue pair
   congestion_notice,
 };
 
@@ -155,6 +183,7 @@ struct alignas(8) Shape {
   bool immediate = false;    // in the last four bytes of the extension headers
   bool invalidates = false;  // the key in those bytes
   bool compares = false;     // of an atomic
+  Kind unordered_kind = Kind::unknown;
 };
 
 inline constexpr std::array<Shape, 256> kShapes = [] {
@@ -183,7 +212,20 @@ inline constexpr std::array<Shape, 256> kShapes = [] {
   shapes[send_only_invalidate] = {Kind::send, kImmediateBytes, true, true, false, true};
   shapes[ud_send] = {Kind::datagram, sizeof(Deth), true, true};
   shapes[ud_send_imm] = {Kind::datagram, sizeof(Deth) + kImmediateBytes, true, true, true};
-  shapes[congestion_notice] = {Kind::congestion_notice, 16};
+  shapes[congestion_notice] = {Kind::congestion_notice, kCongestionNoticeBytes};
+
+  for (unsigned opcode = 0; opcode <= send_only_invalidate; ++opcode) {
+    Shape shape = shapes[opcode];
+    if (shape.kind == Kind::unknown ||
+        (shape.kind == Kind::read_response && opcode != read_response_middle))
+      continue;
+    std::size_t more = shape.kind <= Kind::write ? sizeof(Oeth) : 0;
+    if (shape.kind == Kind::write && !shape.first) more += sizeof(Reth);
+    if (shape.kind == Kind::acknowledge) more = sizeof(Seth);
+    shape.extension_bytes = static_cast<std::uint8_t>(shape.extension_bytes + more);
+    shape.unordered_kind = std::exchange(shape.kind, Kind::unordered);
+    shapes[unordered(static_cast<Opcode>(opcode))] = shape;
+  }
   return shapes;
 }();
 

@@ -8,9 +8,10 @@ namespace manaq::test {
 namespace {
 
 using Feature = Want QueuePairOptions::*;
-const std::array<std::pair<Feature, std::string>, 2> kFeatures{
+const std::array<std::pair<Feature, std::string>, 3> kFeatures{
     {{&QueuePairOptions::memory_queue, "memory_queue"},
-     {&QueuePairOptions::fixed_wqes, "fixed_wqes"}}};
+     {&QueuePairOptions::fixed_wqes, "fixed_wqes"},
+     {&QueuePairOptions::out_of_order, "out_of_order"}}};
 
 QueuePairOptions wanting(Feature feature, Want want, ibv_qp_type type = IBV_QPT_RC) {
   QueuePairOptions options{.type = type};

@@ -65,6 +65,7 @@ inline bool same(std::span<const std::byte> one, std::span<const std::byte> othe
 inline const std::vector<QueuePairOptions> kFormats{
     {.max_send_sge = 2, .max_inline_data = 464},
     {.max_send_sge = 2, .max_inline_data = 464, .fixed_wqes = Want::required},
+    {.max_send_sge = 2, .max_inline_data = 464, .out_of_order = Want::required},
 };
 
 }  // namespace manaq::test

@@ -74,7 +74,9 @@ QueuePairOptions options_for(const Plan& plan, const Limits& limits) {
   return {.max_send_wr = plan.depth,
           .max_recv_wr = plan.depth,
           .max_send_sge = std::min(sges, limits.max_send_sge),
-          .max_recv_sge = std::min(sges, limits.max_recv_sge)};
+          .max_recv_sge = std::min(sges, limits.max_recv_sge),
+          .fixed_wqes = plan.fixed_wqes,
+          .out_of_order = plan.out_of_order};
 }
 
 }  // namespace
@@ -234,6 +236,8 @@ Conversation::Conversation(Host& one, Host& other, const Plan& plan)
             End(other, options_for(plan, other.device.limits()), 1)},
       flows_{std::make_unique<Flow>(ends_[0], ends_[1], plan.forth, random_),
              std::make_unique<Flow>(ends_[1], ends_[0], plan.back, random_)} {
+  ends_[1].qp.set_ece(ends_[0].qp.ece());
+  ends_[0].qp.set_ece(ends_[1].qp.ece());
   connect(ends_[0], ends_[1], plan.connect, plan.family);
 }
 
@@ -284,7 +288,8 @@ void converse(Rig& rig, Host& one, Host& other, const std::vector<Plan>& plans) 
 }
 
 std::ostream& operator<<(std::ostream& out, const Plan& plan) {
-  out << "depth " << plan.depth << ", sloth " << plan.sloth << ", PSN " << plan.connect.psn;
+  out << "depth " << plan.depth << ", sloth " << plan.sloth << ", PSN " << plan.connect.psn
+      << (plan.out_of_order != Want::no ? ", out of order" : "");
   for (const auto* messages : {&plan.forth, &plan.back}) {
     out << "; opcode:length";
     for (const Message& one : *messages) out << ' ' << one.opcode << ':' << one.length;

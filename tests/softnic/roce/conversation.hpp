@@ -34,6 +34,8 @@ struct Plan {
   // The ends post and poll in only one step of so many, so that receives come late.
   std::uint32_t sloth = 1;
   std::uint32_t seed = 1;  // for the cuts between SGEs, and the sizes of batches
+  Want fixed_wqes = Want::no;
+  Want out_of_order = Want::no;
 };
 
 std::ostream& operator<<(std::ostream& out, const Plan& plan);

@@ -271,7 +271,8 @@ TEST(Icrc, LetsThroughAChangeOfAMaskedBitAndOfNoOther) {
       Frame frame = duplicate;
       frame[kIpAt + bit / 8] ^= static_cast<std::uint8_t>(1 << bit % 8);
       if (ipv4) mend_checksum(frame);
-      EXPECT_EQ(us.tell_frame(frame), (masked[bit / 8] >> bit % 8 & 1) != 0 ? "ack -1" : "") << bit;
+      const std::string answer = bit == (ipv4 ? 8 : 12) ? "cnp 0, ack -1" : "ack -1";  // ECN's CE
+      EXPECT_EQ(us.tell_frame(frame), (masked[bit / 8] >> bit % 8 & 1) != 0 ? answer : "") << bit;
     }
   }
 }

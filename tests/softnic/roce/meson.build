@@ -1,6 +1,7 @@
 suites += {
   'roce': {
     'sources': files(
+      'congestion_test.cpp',
       'conversation.cpp',
       'datagram_test.cpp',
       'packets.cpp',
@@ -9,6 +10,14 @@ suites += {
       'script.cpp',
       'transfer_test.cpp',
       'weather_test.cpp',
+    ),
+  },
+  'unordered': {
+    'sources': files(
+      'model_test.cpp',
+      'packets.cpp',
+      'unordered_faults_test.cpp',
+      'unordered_test.cpp',
     ),
   },
 }

@@ -65,7 +65,7 @@ Frame encode(const Packet& packet, std::uint32_t source_port, std::uint32_t iden
   Frame transport{static_cast<std::uint8_t>(packet.op)};
   append(transport, (packet.solicited ? 0x80 : 0) | pad << 4 | packet.version, 1);
   append(transport, packet.pkey, 2);
-  append(transport, packet.qpn, 4);
+  append(transport, (packet.op == cnp ? 0x4000'0000 : 0) | packet.qpn, 4);  // BECN
   append(transport, (packet.ack_request ? 0x8000'0000 : 0) | (packet.psn & kPsnMask), 4);
   for_each_extension(packet, [&](auto value, int bytes) { append(transport, value, bytes); });
   append(transport, packet.payload);
@@ -73,16 +73,17 @@ Frame encode(const Packet& packet, std::uint32_t source_port, std::uint32_t iden
   const std::size_t udp_bytes = kUdpBytes + transport.size() + kIcrcBytes;
 
   const bool ipv4 = packet.family == Family::ipv4;
+  const std::uint32_t ecn = packet.marked ? 3 : among(packet.op, {ud_send, ud_send_imm}) ? 0 : 2;
   Frame frame;
   append(frame, mac_of(packet.to).bytes);
   append(frame, mac_of(packet.from).bytes);
   if (ipv4) {
-    append(frame, 0x0800'4500, 4);
+    append(frame, 0x0800'4500 | ecn, 4);
     append(frame, 20 + udp_bytes, 2);
     append(frame, identification, 2);
     append(frame, 0x4000'4011'0000, 6);  // DF, a TTL of 64, UDP
   } else {
-    append(frame, 0x86DD'6000'0000, 6);
+    append(frame, 0x86DD'6000'0000 | ecn << 20, 6);
     append(frame, udp_bytes, 2);
     append(frame, 0x1140, 2);
   }
@@ -109,6 +110,7 @@ std::string kind_of(const Packet& packet) {
                                                             {kNakInvalid, "nak_invalid"},
                                                             {kNakAccess, "nak_access"},
                                                             {kNakOperation, "nak_operation"}};
+  if (packet.op == cnp) return "cnp";
   if (packet.op == ud_send) return "ud_send";
   if (packet.op == ud_send_imm) return "ud_send_imm";
   if (packet.op != acknowledge) return kRcNames.at(static_cast<std::size_t>(packet.op));

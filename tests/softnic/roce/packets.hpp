@@ -72,6 +72,7 @@ struct Packet {
   Family family = Family::ipv4;
   unsigned from = 2;  // hosts
   unsigned to = 1;
+  bool marked = false;  // as having met congestion
 };
 
 Frame encode(const Packet& packet);

@@ -60,7 +60,9 @@ Plan some_plan(const Limits& limits) {
           .family = one_of({Family::ipv4, Family::ipv6}),
           .depth = one_of({128U, 1U, 2U, 7U, 32U}),
           .sloth = one_of({1U, 2U, 10U}),
-          .seed = between(1, 1 << 30)};
+          .seed = between(1, 1 << 30),
+          .fixed_wqes = one_of({Want::no, Want::preferred}),
+          .out_of_order = one_of({Want::no, Want::preferred})};
 }
 
 void survive_some_weather(Profile profile) {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+
+#include "hw/faults.hpp"
+#include "softnic/function/keys.hpp"
+
+namespace manaq::softnic {
+
+// The codes for memory that a WQE names.
+constexpr hw::Fault send_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::send_key, hw::Fault::send_rights,
+                               hw::Fault::send_range};
+  return kFaults[raw(denial)];
+}
+constexpr hw::Fault receive_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::receive_key, hw::Fault::receive_rights,
+                               hw::Fault::receive_range};
+  return kFaults[raw(denial)];
+}
+
+// For memory that a peer names.
+constexpr hw::Fault remote_fault(Denial denial) noexcept {
+  constexpr std::array kFaults{hw::Fault::none, hw::Fault::remote_key, hw::Fault::remote_rights,
+                               hw::Fault::remote_range};
+  return kFaults[raw(denial)];
+}
+
+}  // namespace manaq::softnic
