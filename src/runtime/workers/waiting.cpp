@@ -19,8 +19,8 @@ struct Member {
     [[noreturn]] static void unhandled_exception() noexcept { std::terminate(); }
   };
   struct Destroy {
-    void operator()(void* frame) const noexcept {
-      std::coroutine_handle<>::from_address(frame).destroy();
+    void operator()(void* address) const noexcept {
+      std::coroutine_handle<>::from_address(address).destroy();
     }
   };
   using Frame = std::unique_ptr<void, Destroy>;
