@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "hw/counters.hpp"
 #include "hw/entries.hpp"
 #include "hw/faults.hpp"
 #include "hw/rnic_commands.hpp"
@@ -149,5 +150,77 @@ struct SetPkey {
   std::uint32_t reserved = 0;
 };
 static_assert(sizeof(SetPkey) == 56);
+
+// Insight: what the adapter knows of one QP, and the switches of its wire.
+inline constexpr std::uint64_t kInsight = 1ULL << 48;
+
+// It reads only what the data path publishes, and so does not disturb it.
+struct QueryQpCounters {
+  static constexpr Command kCommand{0x3FF10, "read a queue pair's counters"};
+  RequestHeader header = {};
+  std::uint64_t qp_number = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    std::array<std::uint64_t, raw(Counter::tx_bytes)> counters = {};  // those of troubles
+    std::array<std::uint64_t, raw(Drop::count)> drops = {};
+    std::uint64_t exists = 0;
+  };
+};
+
+// It keeps the QP's engine still for as long as the copy takes.
+struct QueryQpProgress {
+  static constexpr Command kCommand{0x3FF11, "ask what a queue pair waits for"};
+  RequestHeader header = {};
+  std::uint64_t qp_number = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint32_t state = 0;  // an ibv_qp_state
+    Fault fault = Fault::none;
+    Counter setback = Counter::count;  // why the oldest send was last tried again, if it was
+    Drop last_drop = Drop::count;
+    std::uint32_t peer = 0;
+    std::uint32_t sends_waiting = 0;     // bytes of WQEs
+    std::uint32_t receives_waiting = 0;  // bytes of WQEs
+    std::uint32_t unacknowledged_psn = 0;
+    std::uint32_t packets_in_flight = 0;
+    std::uint32_t expected_psn = 0;
+    std::uint16_t pkey = 0;
+    std::uint8_t retries_used = 0;
+    std::uint8_t retry_cnt = 0;
+    std::uint8_t timeout = 0;
+    std::uint8_t starved = 0;       // a message has found no receive, and none has completed since
+    std::uint8_t has_gap = 0;       // a packet has come too early, and the expected one not yet
+    std::uint8_t link_is_down = 0;  // and the peer is beyond it
+  };
+};
+static_assert(sizeof(QueryQpProgress::Response) == 72);
+
+// Both switches go back to the adapter's configuration when the driver leaves.
+struct SetFaults {
+  static constexpr Command kCommand{0x3FF12, "set the faults"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  // The bits of doubles from 0 to 1.
+  std::uint64_t loss = 0;
+  std::uint64_t reorder = 0;
+  std::uint64_t duplicate = 0;
+  std::uint64_t corrupt = 0;
+  std::uint64_t seed = 0;
+};
+
+struct SetCapture {
+  static constexpr Command kCommand{0x3FF13, "switch the capture"};
+  RequestHeader header = {};
+  std::array<char, 2048> path = {};  // it ends with a NUL; empty stops the capture
+
+  struct Response {
+    ResponseHeader header = {};
+    // An errno: EBUSY if one runs, ESRCH if none does, EPERM if the path is not the driver's to
+    // use.
+    std::uint64_t error = 0;
+  };
+};
 
 }  // namespace manaq::hw::extension

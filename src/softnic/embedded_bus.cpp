@@ -30,6 +30,11 @@ namespace {
 // Address 0 and its neighbours stay unmapped, to catch a driver's slips.
 constexpr std::uint64_t kFirstAddress = std::uint64_t{1} << 32;
 
+Traits in_this_process(Traits traits) noexcept {
+  traits.in_drivers_process = true;
+  return traits;
+}
+
 }  // namespace
 
 class EmbeddedBus::Mapping final : public bus::DmaMapping {
@@ -54,7 +59,7 @@ EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, const Clock
     : addresses_({kFirstAddress, DmaSpace::kBytes - kFirstAddress}),
       function_(std::make_unique<Function>(
           config, Function::Options{
-                      .traits = traits,
+                      .traits = in_this_process(traits),
                       .threading = Threading::per_page,
                       .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
                       .clock = clock})) {

@@ -26,6 +26,7 @@ struct Traits {
   std::uint32_t send_sges = hw::kMaxSendSges + 1;
   std::uint32_t receive_sges = hw::kMaxRecvSges;
   bool has_extensions = false;
+  bool in_drivers_process = false;  // so that the driver may name any file
 
   [[nodiscard]] constexpr bool has(std::uint64_t bits) const noexcept {
     return (features & bits) == bits;
@@ -42,7 +43,7 @@ constexpr Traits traits_of(Profile profile) noexcept {
   return {.features = hw::kFeatureErrorCqes | hw::kFeatureSequenceInWqe |
                       hw::kFeatureRegistrationIsOob | hw::kFeaturesFixedWqes | hw::kFeatureEce |
                       kOutOfOrder | kDropCounters | kPkeys | kAtomics | kInlineData | kWindowBinds |
-                      kInvalidateInAnyWqe,
+                      kInvalidateInAnyWqe | kInsight,
           .max_depth = 65'536,
           .has_extensions = true};
 }

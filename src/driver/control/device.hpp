@@ -10,6 +10,7 @@
 #include "driver/control/monitor.hpp"
 #include "driver/control/pkey_table.hpp"
 #include "driver/control/quota.hpp"
+#include "driver/control/roster.hpp"
 #include "driver/control/routing.hpp"
 #include "driver/control/vector_pool.hpp"
 #include "hw/ethernet_commands.hpp"
@@ -55,6 +56,7 @@ class Device : Pinned {
   }
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }
+  [[nodiscard]] Roster& roster() noexcept { return roster_; }
   [[nodiscard]] Routing& routing() noexcept { return routing_; }
   [[nodiscard]] VectorPool& vectors() noexcept { return vectors_; }
   [[nodiscard]] PkeyTable& pkeys() noexcept { return pkeys_; }
@@ -88,6 +90,7 @@ class Device : Pinned {
   std::list<Held<hw::ConfigureIp>> addresses_;
   PkeyTable pkeys_;
   std::atomic<bool> gsi_is_open_ = false;
+  Roster roster_;
   Monitor monitor_;
   std::unique_ptr<Resolver> resolver_;
 };

@@ -19,6 +19,7 @@ folders += {
     'queue_pair_options.cpp',
     'queue_pair_rings.cpp',
     'region.cpp',
+    'roster.cpp',
     'routing.cpp',
     'wakeup.cpp',
   ),

@@ -39,7 +39,8 @@ void QueuePair::adopt() {
 QueuePair::Attached::Attached(const QueuePair& qp)
     : member(qp.context(), qp.number(), qp.created_.handle),
       queues(qp.layout(), qp.send_cq_->queue(), qp.recv_cq_->queue()),
-      watch(qp.device().monitor(), queues, qp.context().wakeup()) {
+      watch(qp.device().monitor(), queues, qp.context().wakeup()),
+      entry(qp.device().roster(), queues) {
   queues.set_mtu(qp.device().limits().active_mtu);
 }
 

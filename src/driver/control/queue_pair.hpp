@@ -61,6 +61,7 @@ class QueuePair : Pinned {
     Context::Member member;
     queues::QueuePair queues;
     Monitor::Watch watch;
+    Roster::Entry entry;
   };
 
   [[nodiscard]] Context& context() const noexcept { return send_cq_->context(); }

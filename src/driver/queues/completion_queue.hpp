@@ -41,6 +41,7 @@ class CompletionQueue : Pinned {
   [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }
 
  private:
+  friend class Inspector;
   friend class QueuePair;
 
   // For one more queue pair, so that neither attaching it nor flushing it allocates.

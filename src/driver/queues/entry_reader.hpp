@@ -106,6 +106,8 @@ class EntryReader {
   }
 
  private:
+  friend class Inspector;
+
   // Pairs with the device's release of the tag.
   static std::uint32_t tag_of(Entry& entry) noexcept {
     return std::atomic_ref(entry.tag).load(std::memory_order_acquire);

@@ -57,7 +57,11 @@ class Outstanding : Pinned {
   Posted post_for_flush(std::span<const Posting> requests) noexcept {
     for (std::size_t i = 0; i < requests.size(); ++i) {
       if (!has_room_after(newest_)) return {i, PostStatus::queue_full};
-      newest_ = newest_->next;
+      // It has no WQE, so it ends where the one before it does.
+      Request* const added = newest_->next;
+      Request* const after = added->next;
+      *added = *std::exchange(newest_, added);
+      newest_->next = after;
       newest_->wr_id = requests[i].wr_id;
     }
     return {requests.size(), PostStatus::ok};
@@ -70,6 +74,8 @@ class Outstanding : Pinned {
   void fail_oldest(hw::Fault fault, Completions& out) noexcept {
     device_newest_ = retired_ = oldest();
     if (retired_ == culprit_.request) fault = std::exchange(culprit_, {}).fault;
+    if (first_failure_.fault == hw::Fault::none && status_of(fault) != IBV_WC_WR_FLUSH_ERR)
+      first_failure_ = {retired_->wr_id, fault};
     *out.next++ = failure(retired_->wr_id, qp_number_, fault);
   }
 
@@ -83,11 +89,19 @@ class Outstanding : Pinned {
     retired_ = newest_ = device_newest_ = slots_.data();
     *retired_ = Request{.next = retired_->next};
     culprit_ = {};
+    first_failure_ = {};
   }
 
  private:
+  friend class Inspector;
+
   struct Culprit {
     const Request* request = nullptr;
+    hw::Fault fault = hw::Fault::none;
+  };
+
+  struct Failure {
+    std::uint64_t wr_id = 0;
     hw::Fault fault = hw::Fault::none;
   };
 
@@ -97,6 +111,7 @@ class Outstanding : Pinned {
   std::vector<Request> slots_;
   std::uint32_t qp_number_;
   Culprit culprit_;
+  Failure first_failure_;
 };
 
 }  // namespace manaq::queues

@@ -57,6 +57,7 @@ class QueuePair : Pinned {
   [[nodiscard]] QueuePairCounters counters() const noexcept;
 
  private:
+  friend class Inspector;
   friend class CompletionQueue;
 
   // How far the flush of one side has come.

@@ -66,6 +66,8 @@ class ReceiveQueue {
   [[nodiscard]] std::uint64_t doorbells() const noexcept { return doorbells_; }
 
  private:
+  friend class Inspector;
+
   // What a type of CQE reports.
   struct Type {
     ibv_wc_opcode opcode;

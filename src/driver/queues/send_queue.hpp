@@ -93,6 +93,8 @@ class SendQueue {
   [[nodiscard]] std::uint64_t read_doorbells() const noexcept { return read_doorbells_; }
 
  private:
+  friend class Inspector;
+
   class Batch;
   class VariableBatch;
   class FixedBatch;

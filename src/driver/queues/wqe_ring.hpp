@@ -74,6 +74,8 @@ class WqeRing {
   }
 
  private:
+  friend class Inspector;
+
   std::byte* base_;
   std::uint32_t mask_;
   hw::QueueId id_;

@@ -131,6 +131,12 @@ void Function::request_reset() noexcept {
   if (channel_) channel_->raise(hw::EqeType::reset_request, 0);
 }
 
+void Function::add_tallies_to(Tally& total) {
+  const std::scoped_lock lock(mutex_);
+  pages_.add_tallies_to(total);
+  total.add(Drop::port, adapter_.port.dropped());
+}
+
 Function::Census Function::census() {
   const std::scoped_lock lock(mutex_);
   return {.objects = channel_ ? channel_->objects() : 0,

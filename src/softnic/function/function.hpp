@@ -76,6 +76,8 @@ class Function : Pinned {
     friend bool operator==(const Census&, const Census&) = default;
   };
   [[nodiscard]] Census census();
+  // Its counters and drops. Any thread may ask.
+  void add_tallies_to(Tally& total);
 
  private:
   [[gnu::cold]] void take_back(hw::DoorbellPageId page) noexcept;

@@ -9,6 +9,7 @@ folders += {
     'function.cpp',
     'gdma.cpp',
     'gdma_memory.cpp',
+    'insight.cpp',
     'keys.cpp',
     'keys_changes.cpp',
     'pages.cpp',

@@ -1,6 +1,7 @@
 #include "softnic/function/pages.hpp"
 
 #include <algorithm>
+#include <list>
 
 #include "softnic/function/refusal.hpp"
 
@@ -123,6 +124,15 @@ void DoorbellPages::stop_all() noexcept {
 void DoorbellPages::free_all() noexcept {
   stop_all();
   for (Page& page : pages_) clear(page);
+}
+
+void DoorbellPages::rewire(const std::function<void()>& change) {
+  std::list<Hold> holds;
+  for (const std::uint32_t index : with_own_engine_)
+    holds.emplace_back(*this, hw::DoorbellPageId{index});
+  change();
+  house_engine_.egress().rewire();
+  for (const std::uint32_t index : with_own_engine_) pages_[index].own_engine->egress().rewire();
 }
 
 void DoorbellPages::add_tallies_to(Tally& total) const noexcept {

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -81,6 +82,9 @@ class DoorbellPages : Pinned {
   // When this returns, no page's thread runs an engine until it is asked for again.
   void stop_all() noexcept;
   void free_all() noexcept;
+  // Keeps all threads out of their engines for as long as it takes to run `change` and to have the
+  // engines follow the adapter's capture and faults.
+  void rewire(const std::function<void()>& change);
   // Of all engines, past and present.
   void add_tallies_to(Tally& total) const noexcept;
 

@@ -16,6 +16,7 @@ void Rnic::execute(Message& message) {
                    DestroyUdQp, SetQpStateWithEce>(*this);
   if (adapter_.traits.has(extension::kDropCounters)) message.dispatch<extension::QueryDrops>(*this);
   if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
+  if (adapter_.traits.has(extension::kInsight)) insight_.execute(message);
 }
 
 void Rnic::clear_tables() noexcept {

@@ -8,6 +8,7 @@
 #include "hw/extensions.hpp"
 #include "hw/rnic_commands.hpp"
 #include "softnic/function/gdma.hpp"
+#include "softnic/function/insight.hpp"
 #include "softnic/roce/queue_pair.hpp"
 
 namespace manaq::softnic {
@@ -65,6 +66,7 @@ class Rnic : Pinned {
   Adapter& adapter_;
   DoorbellPages& pages_;
   Gdma& gdma_;
+  Insight insight_{adapter_, pages_};
   std::optional<Opened> opened_;
   hw::QpHandle gsi_{};  // the latest
   Objects<hw::CqHandle, CompletionQueue> cqs_{"completion queue", kMaxCqs, 4};

@@ -19,12 +19,14 @@ Adapter::Adapter(const Config& config, const Traits& device, const Clock& time)
       clock(time),
       faults(config.faults),
       window(config.adapter.window),
+      vlan(config.port.vlan),
+      capture_folder(config.adapter.capture_folder),
       port(config.port, config.adapter.mtu),
       mac(config.adapter.mac.value_or(
           port.mac().value_or(mac_for(config.device.addresses.at(0))))) {
   if (config.port.mbit_s != 0) bottleneck.emplace(config.port.mbit_s);
   if (!config.adapter.pcap.empty())
-    capture.emplace(config.adapter.pcap, port.mtu(), config.port.vlan);
+    capture = std::make_unique<Capture>(config.adapter.pcap, port.mtu(), vlan);
 }
 
 }  // namespace manaq::softnic

@@ -2,8 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <span>
+#include <string>
 
 #include "base/pinned.hpp"
 #include "hw/wqe.hpp"
@@ -49,10 +50,12 @@ struct Adapter : Pinned {
   Clock clock;
   FaultConfig faults;
   std::uint32_t window;
+  std::uint16_t vlan;
+  std::string capture_folder;
 
   Port port;
   std::optional<Bottleneck> bottleneck;
-  std::optional<Capture> capture;
+  std::unique_ptr<Capture> capture;
   MacAddress mac;
   // With several engines, whichever comes by serves the port. None ever waits for it.
   std::atomic<bool> port_is_shared = false;

@@ -105,7 +105,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
                                  : payload.count != 0 ? payload.length()
                                                       : 0;
     if (length > qp_.attributes().mtu) {
-      qp_.engine().tally().add(Drop::oversize_send);
+      static_cast<void>(qp_.drop(Drop::oversize_send));
     } else {
       const bool immediate = hw::send::Operation::of(wqe.control) == raw(hw::Opcode::ud_send_imm);
       const std::optional<Draft> draft =

@@ -15,12 +15,18 @@ Egress::Egress(Adapter& adapter, Engine& engine, Tally& tally, std::uint32_t fau
     : tally_(tally),
       adapter_(adapter),
       engine_(engine),
-      plain_wire_(!adapter.capture && !Faults::any(adapter.faults)),
+      fault_stream_(fault_stream),
       spares_(adapter.port.pool()) {
-  if (!Faults::any(adapter.faults)) return;
+  rewire();
+}
+
+void Egress::rewire() {
+  const bool faulty = Faults::any(adapter_.faults);
+  plain_wire_ = !adapter_.capture && !faulty;
   for (const bool local : {false, true}) {
-    outlets_[local].faults =
-        std::make_unique<Faults>(adapter.faults, 2 * fault_stream + (local ? 1 : 0));
+    const std::uint32_t stream = 2 * fault_stream_ + (local ? 1 : 0);
+    outlets_[local].faults = faulty ? std::make_unique<Faults>(adapter_.faults, stream) : nullptr;
+    outlets_[local].faults_hold_frames = false;
   }
 }
 

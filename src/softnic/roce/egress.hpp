@@ -42,6 +42,9 @@ class Egress : Pinned {
   Egress(Adapter& adapter, Engine& engine, Tally& tally, std::uint32_t fault_stream);
   ~Egress();
 
+  // Follows the adapter's capture and faults, which have changed.
+  void rewire();
+
   // How many more packets that way can be sent before a flush.
   [[nodiscard]] std::uint32_t room(bool local) const noexcept {
     const Outlet& outlet = outlets_[local];
@@ -132,7 +135,8 @@ class Egress : Pinned {
   Tally& tally_;
   Adapter& adapter_;
   Engine& engine_;
-  bool plain_wire_;  // no capture and no faults
+  bool plain_wire_ = true;  // no capture and no faults
+  std::uint32_t fault_stream_;
   std::array<Outlet, 2> outlets_;
   FrameCache spares_;
 };

@@ -54,10 +54,12 @@ void QueuePair::reset() noexcept {
   attributes_ = {};
   requester_.start({});
   datagrams_.reset();
+  history_.reset();
   send_side_reported_ = receive_side_reported_ = false;
 }
 
 void QueuePair::fail(Blame blame, hw::Fault fault) noexcept {
+  history_.note(fault);
   if (unordered_ != nullptr) {
     unordered_->responder.send_last_ack();
   } else if (is_rc()) {

@@ -15,6 +15,7 @@
 #include "softnic/roce/datagrams.hpp"
 #include "softnic/roce/denials.hpp"
 #include "softnic/roce/engine.hpp"
+#include "softnic/roce/history.hpp"
 #include "softnic/roce/memory_queue.hpp"
 #include "softnic/roce/requester.hpp"
 #include "softnic/roce/responder.hpp"
@@ -122,11 +123,17 @@ class QueuePair : public Scheduled {
   [[nodiscard]] CompletionQueue& send_cq() const noexcept { return *parts_.send_cq; }
 
   [[nodiscard, gnu::cold]] bool drop(Drop reason) const noexcept {
+    history_.note(reason);
     return engine_.tally().drop(reason);
   }
-  void count(Counter counter) const noexcept { engine_.tally().add(counter); }
+  void count(Counter counter) const noexcept {
+    engine_.tally().add(counter);
+    if (History::keeps(counter)) history_.note(counter, parts_.sends, parts_.receives);
+  }
 
  private:
+  friend class Insight;
+
   // Only the first two are on the straight path.
   enum class Mode : std::uint8_t { plain, datagrams, extended };
 
@@ -180,6 +187,7 @@ class QueuePair : public Scheduled {
   Responder responder_{*this};
   MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
   Time next_notice_at_{};  // of congestion
+  mutable History history_;
 };
 
 inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {

@@ -50,6 +50,8 @@ class Requester {
   [[nodiscard]] Psn oldest_psn() const noexcept { return oldest_.psn; }
 
  private:
+  friend class Insight;
+
   // A READ request or an atomic on the wire. A READ longer than half the window is asked for in
   // parts, so that its responses keep to the window too.
   struct Read {

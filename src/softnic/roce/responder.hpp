@@ -35,6 +35,8 @@ class Responder {
   [[nodiscard]] bool has_work() const noexcept { return reply_ || !reads_.empty(); }
 
  private:
+  friend class Insight;
+
   // A READ or an atomic that is being answered.
   struct Read {
     hw::Sge rest;

@@ -44,6 +44,8 @@ class UnorderedRequester {
   void on_congestion() noexcept;
 
  private:
+  friend class Insight;
+
   enum class Step : std::uint8_t { done, no_room, waiting };
   enum class Resent : std::uint8_t { never, as_lost, as_probe };
 

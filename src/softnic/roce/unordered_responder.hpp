@@ -41,6 +41,8 @@ class UnorderedResponder {
   [[nodiscard]] bool has_work() const noexcept { return sack_is_due_ || !answers_.empty(); }
 
  private:
+  friend class Insight;
+
   // What a packet leaves behind for its retirement.
   struct Slot {
     wire::Shape shape;

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "manaq/queue_pair.hpp"
+
+namespace manaq::queues {
+class QueuePair;
+}
+
+namespace manaq::driver {
+
+// A device's queue pairs, for any thread that wants their counters. Only creating and destroying
+// one takes its lock.
+class Roster : Pinned {
+ public:
+  class Entry : Pinned {
+   public:
+    Entry(Roster& roster, const queues::QueuePair& qp);
+    ~Entry();
+
+   private:
+    Roster& roster_;
+    std::multimap<std::uint32_t, const queues::QueuePair*>::iterator place_;
+  };
+
+  [[nodiscard]] std::vector<std::uint32_t> numbers() const;
+  [[nodiscard]] std::optional<QueuePairCounters> counters_of(std::uint32_t number) const;
+  // Of all, past and present.
+  [[nodiscard]] QueuePairCounters total() const;
+
+ private:
+  mutable std::mutex mutex_;
+  // A number can be given out again before its last holder has left.
+  std::multimap<std::uint32_t, const queues::QueuePair*> qps_;
+  QueuePairCounters departed_;
+};
+
+}  // namespace manaq::driver

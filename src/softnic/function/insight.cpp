@@ -1,0 +1,136 @@
+#include "softnic/function/insight.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <utility>
+
+#include "manaq/error.hpp"
+#include "softnic/roce/queue_pair.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+double probability_of(std::uint64_t bits) {
+  const auto probability = std::bit_cast<double>(bits);
+  require(probability >= 0 && probability <= 1, "a probability is not between 0 and 1");
+  return probability;
+}
+
+}  // namespace
+
+Insight::~Insight() {
+  if (!configured_faults_ && !owns_capture_) return;
+  pages_.rewire([this] {
+    if (configured_faults_) adapter_.faults = *configured_faults_;
+    if (owns_capture_) adapter_.capture.reset();
+  });
+}
+
+void Insight::execute(Message& message) {
+  using namespace hw::extension;
+  message.dispatch<QueryQpCounters, QueryQpProgress, SetFaults, SetCapture>(*this);
+}
+
+const QueuePair* Insight::find(std::uint64_t number) const noexcept {
+  const auto group = static_cast<std::uint32_t>(number / hw::kIdsPerQp);
+  const Engine* owner = adapter_.qps.owner(group);
+  const QueuePair* qp = owner != nullptr ? adapter_.qps.find(group, *owner) : nullptr;
+  return qp != nullptr && qp->number() == number ? qp : nullptr;
+}
+
+hw::extension::QueryQpCounters::Response Insight::run(
+    const hw::extension::QueryQpCounters& request) const {
+  hw::extension::QueryQpCounters::Response response;
+  const QueuePair* qp = find(request.qp_number);
+  if (qp == nullptr) return response;  // a reader may race with its destruction
+  const Tally& tally = qp->history_.tally();
+  std::copy_n(tally.counters().begin(), response.counters.size(), response.counters.begin());
+  std::ranges::copy(tally.drops(), response.drops.begin());
+  response.exists = 1;
+  return response;
+}
+
+hw::extension::QueryQpProgress::Response Insight::run(
+    const hw::extension::QueryQpProgress& request) {
+  const QueuePair* qp = find(request.qp_number);
+  require(qp != nullptr, "no such queue pair");
+  const DoorbellPages::Hold hold(pages_, qp->page());
+  const WorkQueue& sends = qp->parts_.sends;
+  const WorkQueue& receives = qp->parts_.receives;
+  const Attributes& attributes = qp->attributes();
+  const History& history = qp->history_;
+  const Requester& requester = qp->requester_;
+  hw::extension::QueryQpProgress::Response response{
+      .state = qp->state(),
+      .fault = history.fault(),
+      .setback = history.setback(sends),
+      .last_drop = history.last_drop(),
+      .peer = attributes.peer,
+      .sends_waiting = sends.tail() - sends.head(),
+      .receives_waiting = receives.tail() - receives.head(),
+      .unacknowledged_psn = requester.unacked_.value(),
+      .packets_in_flight = requester.sent_end_ - requester.unacked_,
+      .expected_psn = qp->responder_.expected_.value(),
+      .pkey = adapter_.pkeys[attributes.pkey_index],
+      .retries_used = requester.retries_used_,
+      .retry_cnt = attributes.retry_cnt,
+      .timeout = attributes.timeout,
+      .starved = history.starved(receives),
+      .has_gap = qp->responder_.awaiting_retry_ && !history.starved(receives),
+      .link_is_down = !attributes.path.is_local() && !adapter_.port.link_up()};
+  if (qp->unordered_ == nullptr) return response;
+  const UnorderedRequester& sender = qp->unordered_->requester;
+  const UnorderedResponder& receiver = qp->unordered_->responder;
+  response.unacknowledged_psn = sender.undone_.value();
+  response.packets_in_flight = sender.next_ - sender.undone_;
+  response.retries_used = sender.retries_used_;
+  response.expected_psn = receiver.base_.value();
+  response.has_gap =
+      receiver.arrived_.size() != receiver.end_ - receiver.base_ && !history.starved(receives);
+  return response;
+}
+
+void Insight::run(const hw::extension::SetFaults& request) {
+  const FaultConfig faults{.loss = probability_of(request.loss),
+                           .reorder = probability_of(request.reorder),
+                           .duplicate = probability_of(request.duplicate),
+                           .corrupt = probability_of(request.corrupt),
+                           .seed = request.seed};
+  if (!configured_faults_) configured_faults_ = adapter_.faults;
+  pages_.rewire([&] { adapter_.faults = faults; });
+}
+
+hw::extension::SetCapture::Response Insight::run(const hw::extension::SetCapture& request) {
+  require(request.path.back() == '\0', "the path has no end");
+  const int error = request.path[0] == '\0' ? stop_capture() : start_capture(request.path.data());
+  return {.error = static_cast<std::uint64_t>(error)};
+}
+
+int Insight::start_capture(std::string path) {
+  if (adapter_.capture) return EBUSY;
+  if (!adapter_.traits.in_drivers_process) {
+    // The client may be a virtual machine, to which this machine's files are closed.
+    if (adapter_.capture_folder.empty() || path.find('/') != std::string::npos) return EPERM;
+    path.insert(0, adapter_.capture_folder + '/');
+  }
+  try {
+    auto capture = std::make_unique<Capture>(path, adapter_.port.mtu(), adapter_.vlan);
+    pages_.rewire([&] { adapter_.capture = std::move(capture); });
+  } catch (const Error& error) {
+    return static_cast<int>(error.code());
+  }
+  owns_capture_ = true;
+  return 0;
+}
+
+int Insight::stop_capture() {
+  if (!adapter_.capture) return ESRCH;
+  if (!owns_capture_ && !adapter_.traits.in_drivers_process) return EPERM;
+  std::unique_ptr<Capture> ended;  // it closes while the engines run again
+  pages_.rewire([&] { ended = std::move(adapter_.capture); });
+  owns_capture_ = false;
+  return 0;
+}
+
+}  // namespace manaq::softnic
