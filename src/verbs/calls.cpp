@@ -8,9 +8,14 @@
 namespace manaq::verbs {
 namespace {
 
-// Programs try these to learn what the device has, so they are no news.
-bool is_probe(std::errc code) noexcept {
-  return code == std::errc::operation_not_supported || code == std::errc::address_not_available;
+class QuietError : public Error {
+ public:
+  using Error::Error;
+};
+
+bool is_quiet(const Error& error) noexcept {
+  return error.code() == std::errc::operation_not_supported ||
+         dynamic_cast<const QuietError*>(&error) != nullptr;
 }
 
 int number_of(const std::function<void()>& body) noexcept {
@@ -20,7 +25,7 @@ int number_of(const std::function<void()>& body) noexcept {
     body();
     return 0;
   } catch (const Error& error) {
-    log::write(is_probe(error.code()) ? LogLevel::info : LogLevel::warning, error.what());
+    log::write(is_quiet(error) ? LogLevel::info : LogLevel::warning, error.what());
     return static_cast<int>(error.code());
   } catch (const std::bad_alloc&) {
     return ENOMEM;
@@ -34,6 +39,10 @@ int number_of(const std::function<void()>& body) noexcept {
 
 void refuse(std::errc code, const std::string& action, const std::string& cause) {
   throw Error(code, {.action = action, .cause = cause});
+}
+
+void refuse_quietly(std::errc code, const std::string& action, const std::string& cause) {
+  throw QuietError(code, {.action = action, .cause = cause});
 }
 
 void require(bool holds, const char* action, const char* cause) {

@@ -45,11 +45,9 @@ ibv_cq_ex* create_cq(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   return Cq::of(cq).poll({completions, static_cast<std::size_t>(count)});
 }
 
-int notify_cq(ibv_cq* cq, int solicited_only) {
-  return number_on_error([&] {
-    require_support(solicited_only == 0, "arm a completion queue", "solicited-only events");
-    Cq::of(cq).request_event();
-  });
+// MANA's completions do not say which were solicited, so every one counts.
+int notify_cq(ibv_cq* cq, int /*solicited_only*/) {
+  return number_on_error([&] { Cq::of(cq).request_event(); });
 }
 
 }  // namespace

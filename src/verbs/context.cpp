@@ -32,18 +32,18 @@ ibv_device& the_device() noexcept {
 
 void Object::require_unused(const char* action) const {
   if (uses_.use_count() > 1)
-    refuse(std::errc::device_or_resource_busy, action, "other objects still use it");
+    refuse_quietly(std::errc::device_or_resource_busy, action, "other objects still use it");
 }
 
 Context::Context() : verbs_context{}, stack_(Stack::open()) {
   sz = sizeof(verbs_context);
   context.device = &the_device();
-  context.cmd_fd = -1;
+  context.cmd_fd = no_commands_.get();
   context.async_fd = events_.fd();
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   install_queries(*this);
-  install_memory(*this, stack_.device().limits());
+  install_windows(context.ops);
   install_completions(*this);
   install_queue_pairs(*this);
   const std::scoped_lock lock(stack_.lock());

@@ -70,6 +70,7 @@ class Context final : public verbs_context, Attendant {
   void hear(const Event& event) override;
 
   Stack& stack_;
+  EventFd no_commands_;  // programs duplicate `cmd_fd` before they learn that it is of no use
   Channel<ibv_async_event> events_;
   std::map<std::uint32_t, Addressee> qps_;
   std::mutex mutex_;
@@ -79,7 +80,7 @@ class Context final : public verbs_context, Attendant {
 
 // Each puts its own file's entries into the tables that inline functions call through.
 void install_queries(verbs_context& table) noexcept;
-void install_memory(verbs_context& table, const Limits& limits) noexcept;
+void install_windows(ibv_context_ops& table) noexcept;
 void install_completions(verbs_context& table) noexcept;
 void install_queue_pairs(verbs_context& table) noexcept;
 

@@ -50,6 +50,7 @@ MANAQ_LACKS(verb, ibv_resize_cq);
 MANAQ_LACKS(verb, ibv_resolve_eth_l2_from_gid);
 
 // These return -1.
+MANAQ_LACKS(call, ibv_rereg_mr);
 MANAQ_LACKS(call, rdma_create_srq);
 MANAQ_LACKS(call, rdma_create_srq_ex);
 MANAQ_LACKS(call, rdma_join_multicast);

@@ -16,33 +16,56 @@ unsigned native_access(unsigned access, const Limits& limits) {
   return access & ~(IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED);
 }
 
-std::span<std::byte> memory_at(void* address, std::size_t length) noexcept {
-  return {static_cast<std::byte*>(address), length};
+ibv_mw* alloc_window(ibv_pd* pd, ibv_mw_type type) {
+  return null_on_error([&] { return Context::of(pd->context).make<Mw>(Pd::of(pd), type); });
+}
+
+int dealloc_window(ibv_mw* mw) {
+  return number_on_error(
+      [&] { Context::of(mw->context).destroy(*static_cast<Mw*>(mw), "free a window"); });
+}
+
+int bind_window(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  ibv_send_wr request{};
+  request.wr_id = bind->wr_id;
+  request.opcode = IBV_WR_BIND_MW;
+  request.send_flags = bind->send_flags;
+  request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  ibv_send_wr* bad = nullptr;
+  const int number = ibv_post_send(qp, &request, &bad);
+  if (number == 0) mw->rkey = request.bind_mw.rkey;
+  return number;
 }
 
 }  // namespace
 
-Mr::Mr(Context& owner, const Registration& wanted) : ibv_mr{} {
+Mr::Mr(Context& owner, Pd& domain, std::span<std::byte> memory, std::uint64_t iova, unsigned access)
+    : ibv_mr{},
+      domain_use(domain.use()),
+      native(domain.native, memory, native_access(access, owner.device().limits())) {
+  if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
+  require_support(iova == address_of(memory.data()), kRegister, "an iova other than the address");
   context = &owner.context;
-  register_as(wanted);
+  pd = &domain;
+  addr = memory.data();
+  length = memory.size();
+  lkey = native.lkey();
+  rkey = native.rkey();
 }
 
-void Mr::register_as(const Registration& wanted) {
-  const Limits& limits = Context::of(context).device().limits();
-  const std::uint64_t iova = (wanted.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : wanted.iova;
-  require_support(iova == address_of(wanted.memory.data()), kRegister, "iova");
-  native_ =
-      MemoryRegion(wanted.domain->native, wanted.memory, native_access(wanted.access, limits));
-  registration_ = wanted;
-  domain_use_ = wanted.domain->use();
-  pd = wanted.domain;
-  addr = wanted.memory.data();
-  length = wanted.memory.size();
-  lkey = native_->lkey();
-  rkey = native_->rkey();
+Mw::Mw(Context& owner, Pd& domain, ibv_mw_type kind)
+    : ibv_mw{}, domain_use(domain.use()), native(domain.native, kind) {
+  context = &owner.context;
+  pd = &domain;
+  rkey = native.remote().rkey;
+  type = kind;
 }
 
-void install_memory(verbs_context&, const Limits&) noexcept {}
+void install_windows(ibv_context_ops& table) noexcept {
+  table.alloc_mw = alloc_window;
+  table.dealloc_mw = dealloc_window;
+  table.bind_mw = bind_window;
+}
 
 // Parentheses around a name keep a macro of that name away.
 extern "C" {
@@ -58,8 +81,8 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova,
                          unsigned access) {
   return null_on_error([&] {
-    return Context::of(pd->context)
-        .make<Mr>(Registration{&Pd::of(pd), memory_at(addr, length), iova, access});
+    const std::span memory(static_cast<std::byte*>(addr), length);
+    return Context::of(pd->context).make<Mr>(Pd::of(pd), memory, iova, access);
   });
 }
 
@@ -72,29 +95,9 @@ ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, std::size_t length, int access) {
   return ibv_reg_mr_iova2(pd, addr, length, address_of(static_cast<std::byte*>(addr)), access);
 }
 
-int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::size_t length, int access) {
-  const int number = number_on_error([&] {
-    require((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, kRegister, "the flags are not known");
-    Mr::of(mr).require_unused(kRegister);
-    Registration wanted = Mr::of(mr).registration();
-    if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) wanted.access = access;
-    if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) {
-      require(pd != nullptr && pd->context == mr->context, kRegister,
-              "the PD is not of its context");
-      wanted.domain = &Pd::of(pd);
-    }
-    if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
-      wanted.memory = memory_at(addr, length);
-      wanted.iova = address_of(static_cast<std::byte*>(addr));
-    }
-    Mr::of(mr).register_as(wanted);
-  });
-  return number == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
-}
-
 int ibv_dereg_mr(ibv_mr* mr) {
   return number_on_error(
-      [&] { Context::of(mr->context).destroy(Mr::of(mr), "deregister memory"); });
+      [&] { Context::of(mr->context).destroy(*static_cast<Mr*>(mr), "deregister memory"); });
 }
 
 }  // extern "C"

@@ -2,10 +2,11 @@
 
 #include <infiniband/verbs.h>
 
-#include <optional>
+#include <cstdint>
 #include <span>
 
 #include "manaq/memory.hpp"
+#include "manaq/memory_keys.hpp"
 #include "verbs/context.hpp"
 
 namespace manaq::verbs {
@@ -18,26 +19,19 @@ struct Pd final : ibv_pd, Object {
   ProtectionDomain native;
 };
 
-struct Registration {
-  Pd* domain;
-  std::span<std::byte> memory;
-  std::uint64_t iova;
-  unsigned access;
+struct Mr final : ibv_mr, Object {
+  Mr(Context& owner, Pd& domain, std::span<std::byte> memory, std::uint64_t iova, unsigned access);
+
+  Use domain_use;
+  MemoryRegion native;
 };
 
-class Mr final : public ibv_mr, public Object {
- public:
-  Mr(Context& owner, const Registration& wanted);
-  [[nodiscard]] static Mr& of(ibv_mr* mr) noexcept { return *static_cast<Mr*>(mr); }
+// Its `rkey` is the program's to keep: a request that binds it names the new one.
+struct Mw final : ibv_mw, Object {
+  Mw(Context& owner, Pd& domain, ibv_mw_type kind);
 
-  [[nodiscard]] const Registration& registration() const noexcept { return registration_; }
-  // Gives it new keys. If this throws, the old ones still hold.
-  void register_as(const Registration& wanted);
-
- private:
-  Registration registration_{};
-  Use domain_use_;
-  std::optional<MemoryRegion> native_;
+  Use domain_use;
+  MemoryWindow native;
 };
 
 }  // namespace manaq::verbs

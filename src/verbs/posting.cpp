@@ -10,7 +10,7 @@ namespace {
 // Guarded by the stack's lock.
 std::array<SendRequest, Qp::kBatch> sends;
 std::array<RecvRequest, Qp::kBatch> receives;
-std::array<ibv_sge, Qp::kBatch> bounced;
+std::array<ibv_sge, Qp::kBatch> made_sges;
 
 template <class Request>
 std::span<const ibv_sge> sges_of(const Request& request) noexcept {
@@ -60,7 +60,7 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
       if (bounce_ && (to.flags & IBV_SEND_INLINE) != 0) {
         const auto copy = from.num_sge >= 0 ? bounce_->copy(place, to.sges) : std::nullopt;
         if (!copy) return EINVAL;
-        to.sges = {&(bounced[place] = *copy), 1};
+        to.sges = {&(made_sges[place] = *copy), 1};
         to.flags &= ~IBV_SEND_INLINE;
       }
       return 0;
@@ -74,6 +74,16 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
       to.remote.rkey = from.invalidate_rkey;
       to.sges = {};
       break;
+    case IBV_WR_BIND_MW: {
+      const ibv_mw_bind_info& part = from.bind_mw.bind_info;
+      if (part.length > UINT32_MAX || (part.mr == nullptr && part.length != 0)) return EINVAL;
+      made_sges[place] = {part.addr, static_cast<std::uint32_t>(part.length),
+                          part.mr != nullptr ? part.mr->lkey : 0};
+      to.sges = {&made_sges[place], 1};
+      to.remote = {part.addr, from.bind_mw.rkey};
+      to.access = part.mw_access_flags;
+      break;
+    }
     case IBV_WR_RDMA_READ: break;
     default: return EINVAL;
   }

@@ -45,6 +45,10 @@ ibv_device_attr attributes_of(const Device& device) {
   out.max_qp_rd_atom = limits.max_qp_rd_atom;
   out.max_res_rd_atom = count(limits.max_qp * limits.max_qp_rd_atom);
   out.max_qp_init_rd_atom = limits.max_qp_init_rd_atom;
+  out.atomic_cap = limits.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+  out.max_mw = count(limits.max_mw);
+  if (limits.max_mw != 0)
+    out.device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   out.max_ah = INT_MAX;
   out.max_pkeys = limits.max_pkeys;
   out.phys_port_cnt = 1;

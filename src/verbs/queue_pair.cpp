@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "manaq/address_handle.hpp"
+#include "verbs/address_handle.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -28,9 +28,8 @@ const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const ibv_
               wanted.recv_cq->context == &context,
           kCreateQp, "its PD and its CQs belong to different contexts");
   if (wanted.cap.max_inline_data > BounceRing::kMaxBytes) {
-    fail_invalid({.action = kCreateQp,
-                  .cause = fmt::format("max_inline_data is {}; the limit is {}",
-                                       wanted.cap.max_inline_data, BounceRing::kMaxBytes)});
+    refuse_quietly(std::errc::invalid_argument, kCreateQp,
+                   fmt::format("max_inline_data is {}; the limit is {}", wanted.cap.max_inline_data, BounceRing::kMaxBytes));
   }
   return wanted;
 }
@@ -146,6 +145,7 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
   // As in Linux, since programs pick PSNs with `rand`.
   attributes.rq_psn &= kPsnMask;
   attributes.sq_psn &= kPsnMask;
+  attributes.ah_attr = with_label_cut(attributes.ah_attr);
   // Finding the peer can take seconds, so it is done before other threads are locked out.
   if ((mask & IBV_QP_AV) != 0) const AddressHandle found(owner_.device(), attributes.ah_attr);
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "verbs/cm/id.hpp"
 #include "verbs/cm/switchboard.hpp"
 
@@ -137,6 +138,7 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
     self.board.attach(self, session.manager().listen(self.path.local, self.path.space,
                                                      backlog > 0 ? backlog : kDefaultBacklog));
     self.step = Id::Step::listening;
+    log::info("listening on {}", self.path.local.to_string());
   });
 }
 
@@ -147,8 +149,8 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
     require(self.step == Id::Step::route_resolved, "connect",
             "it follows rdma_resolve_route, once");
     self.path.ack_timeout = self.ack_timeout.value_or(self.path.ack_timeout);
-    self.board.attach(self,
-                      session.manager().connect(self.path, offer_of(self, conn_param, "connect")));
+    self.own_offer = offer_of(self, conn_param, "connect");
+    self.board.request(self);
     self.step = Id::Step::requesting;
   });
   return result != 0 ? result : complete(self);

@@ -64,6 +64,8 @@ struct Id : rdma_cm_id, Pinned {
   Step step = Step::idle;
   cm::Path path;
   std::optional<cm::Id> handle;
+  cm::Offer own_offer;  // of its request
+  unsigned refusals = 0;
   std::optional<cm::Offer> peer_offer;
   std::optional<std::uint8_t> ack_timeout;
   ibv_ece local_ece{};

@@ -83,7 +83,7 @@ void Switchboard::bind(Id& id, Endpoint local) {
   if (is_loopback(local.address))
     local.address = own_address_like(local.address).value_or(local.address);
   if (!is_any(local.address) && std::ranges::count(stack_.device().addresses(), local.address) == 0)
-    refuse(std::errc::address_not_available, action, "that is not one of the device's addresses");
+    refuse_quietly(std::errc::address_not_available, action, "that is not one of the device's addresses");
   if (local.port == 0) local.port = free_port(id.ps);
   for (auto [next, end] = ports_.equal_range({id.ps, local.port}); next != end; ++next) {
     const Id& other = *next->second;
@@ -115,18 +115,44 @@ void Switchboard::attach(Id& id, cm::Id handle) {
   ids_.emplace(handle, &id);
 }
 
-void Switchboard::detach(Id& id) {
+void Switchboard::release(Id& id) {
   if (const std::optional<cm::Id> handle = std::exchange(id.handle, std::nullopt)) {
     ids_.erase(*handle);
     manager_.release(*handle);
   }
+}
+
+void Switchboard::detach(Id& id) {
+  release(id);
+  std::erase_if(postponed_, [&](const auto& entry) { return entry.second == &id; });
   if (!std::exchange(id.holds_port, false)) return;
   const auto [first, end] = ports_.equal_range({id.ps, id.path.local.port});
   ports_.erase(std::find_if(first, end, [&](const auto& port) { return port.second == &id; }));
 }
 
+void Switchboard::request(Id& id) { attach(id, manager_.connect(id.path, id.own_offer)); }
+
+// A client that is told to connect just before its server listens, as perftest's is, counts on the
+// kernel being slow. Two processes on one machine often lose that race.
+bool Switchboard::will_request_again(Id& id, const cm::Event& refusal) {
+  using namespace std::chrono_literals;
+  constexpr unsigned kMostRefusals = 6;  // 630 ms in all
+  if (refusal.reason != cm::Reason::no_listener || id.refusals == kMostRefusals ||
+      std::ranges::count(stack_.settings().other_end, id.path.peer.address) == 0)
+    return false;
+  postponed_.emplace(std::chrono::steady_clock::now() + 10ms * (1U << id.refusals++), &id);
+  release(id);
+  return true;
+}
+
 std::optional<Time> Switchboard::attend() {
-  while (const std::optional<cm::Event> event = manager_.poll(std::chrono::steady_clock::now())) {
+  const Time now = std::chrono::steady_clock::now();
+  while (!postponed_.empty() && postponed_.begin()->first <= now) {
+    Id& id = *postponed_.extract(postponed_.begin()).mapped();
+    if (const int number = number_on_error([&] { request(id); }); number != 0)
+      id.tell(id.notice(RDMA_CM_EVENT_CONNECT_ERROR, -number));
+  }
+  while (const std::optional<cm::Event> event = manager_.poll(now)) {
     if (event->type == cm::Event::Type::request) {
       // A listener that was destroyed a moment ago has left its requests to us.
       const auto listener = ids_.find(event->listener);
@@ -137,7 +163,9 @@ std::optional<Time> Switchboard::attend() {
       on_event(*found->second, *event);
     }
   }
-  return manager_.arm();
+  const std::optional<Time> next = manager_.arm();
+  if (postponed_.empty()) return next;
+  return std::min(postponed_.begin()->first, next.value_or(Time::max()));
 }
 
 void Switchboard::on_request(Id& listener, const cm::Event& event) {
@@ -158,6 +186,7 @@ void Switchboard::on_request(Id& listener, const cm::Event& event) {
   std::unique_ptr<Notice> notice =
       with_offer(id->notice(RDMA_CM_EVENT_CONNECT_REQUEST), event.offer);
   notice->listen_id = &listener;
+  if (id->is_datagram()) notice->param.ud.ah_attr = manager_.attributes(event.id).ah_attr;
   attach(*id.release(), event.id);
   listener.tell(std::move(notice));
 }
@@ -179,6 +208,7 @@ void Switchboard::on_event(Id& id, const cm::Event& event) {
       return id.tell(std::move(notice));
     }
     case rejected:
+      if (will_request_again(id, event)) return;
       if (id.is_datagram()) return tell(RDMA_CM_EVENT_UNREACHABLE, -ECONNREFUSED);
       return tell(RDMA_CM_EVENT_REJECTED, static_cast<int>(event.reason));
     case no_route: return tell(RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);

@@ -40,6 +40,7 @@ class Switchboard final : Attendant {
   // end of the local link.
   [[nodiscard]] std::optional<IpAddress> find_on_this_machine(const Id& id,
                                                               const Endpoint& peer) const;
+  void request(Id& id);
   void attach(Id& id, cm::Id handle);
   // No event names the id after this.
   void detach(Id& id);
@@ -50,6 +51,8 @@ class Switchboard final : Attendant {
   Switchboard(Stack& stack, ibv_context* verbs, ibv_pd* default_pd);
   std::optional<Time> attend() override;
   void leave() override;
+  void release(Id& id);
+  [[nodiscard]] bool will_request_again(Id& id, const cm::Event& refusal);
   void on_request(Id& listener, const cm::Event& event);
   void on_event(Id& id, const cm::Event& event);
   [[nodiscard]] std::uint16_t free_port(rdma_port_space space);
@@ -60,6 +63,7 @@ class Switchboard final : Attendant {
   cm::Manager manager_;
   std::map<cm::Id, Id*> ids_;
   std::multimap<Port, const Id*> ports_;
+  std::multimap<Time, Id*> postponed_;
   std::uint16_t last_port_;
 };
 

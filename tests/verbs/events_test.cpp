@@ -1,0 +1,179 @@
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <ctime>
+#include <functional>
+#include <future>
+#include <thread>
+
+#include "verbs/fixture.hpp"
+
+namespace manaq::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class VerbsEvents : public Verbs {
+ protected:
+  void SetUp() override {
+    Verbs::SetUp();
+    make_ends();
+  }
+
+  // When it returns, `b_` has the completion.
+  void deliver_one() const {
+    post_receive(b_, sge(100, 8));
+    ASSERT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
+  }
+
+  [[nodiscard]] ibv_cq* take_event() const {
+    ibv_cq* cq = nullptr;
+    void* given = nullptr;
+    EXPECT_TRUE(becomes_readable(channel_->fd));
+    make_non_blocking(channel_->fd);
+    EXPECT_EQ(ibv_get_cq_event(channel_, &cq, &given), 0);
+    EXPECT_EQ(given, static_cast<const Verbs*>(this));
+    return cq;
+  }
+};
+
+TEST_F(VerbsEvents, ArmingFiresOnceAndOnlyForTheNextCompletion) {
+  deliver_one();
+  ASSERT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
+  EXPECT_FALSE(readable(channel_->fd, 50));
+  deliver_one();
+  EXPECT_EQ(take_event(), b_.cq);
+  deliver_one();
+  EXPECT_FALSE(readable(channel_->fd, 50));
+  std::array<ibv_wc, 4> completions{};
+  EXPECT_EQ(ibv_poll_cq(b_.cq, 4, completions.data()), 3);
+}
+
+TEST_F(VerbsEvents, APollThatFindsTheCompletionFirstStillFires) {
+  ASSERT_EQ(ibv_req_notify_cq(a_.cq, 0), 0);
+  deliver_one();
+  EXPECT_TRUE(readable(channel_->fd, 0));
+}
+
+TEST_F(VerbsEvents, ArmingThenPollingLosesNothingInARace) {
+  constexpr std::uint64_t kMessages = 200;
+  std::atomic<std::uint64_t> received = 0;
+  std::thread sender([&] {
+    for (std::uint64_t i = 0; i < kMessages; ++i) {
+      post_receive(b_, sge(100, 8), i);
+      ASSERT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
+      while (received <= i && !HasFailure()) std::this_thread::yield();
+    }
+  });
+  while (received < kMessages && !HasFailure()) {
+    EXPECT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
+    if (ibv_wc completion{}; ibv_poll_cq(b_.cq, 1, &completion) == 1) {
+      EXPECT_EQ(completion.wr_id, received++);
+    } else {
+      ibv_ack_cq_events(b_.cq, take_event() == b_.cq ? 1 : 0);
+    }
+  }
+  sender.join();
+}
+
+TEST_F(VerbsEvents, ANonBlockingChannelSaysTryAgain) {
+  make_non_blocking(channel_->fd);
+  make_non_blocking(context_->async_fd);
+  ibv_cq* cq = nullptr;
+  void* given = nullptr;
+  EXPECT_EQ(ibv_get_cq_event(channel_, &cq, &given), -1);
+  EXPECT_EQ(errno, EAGAIN);
+  ibv_async_event event{};
+  errno = 0;
+  EXPECT_EQ(ibv_get_async_event(context_, &event), -1);
+  EXPECT_EQ(errno, EAGAIN);
+}
+
+TEST_F(VerbsEvents, ACancelledThreadEndsWhereItWouldBlockAndNoEarlier) {
+  bool got_through = false;
+  std::function<void()> body = [&] {
+    pthread_cancel(pthread_self());
+    ibv_req_notify_cq(a_.cq, 0);
+    deliver_one();
+    ibv_dealloc_pd(ibv_alloc_pd(context_));
+    got_through = true;
+    ibv_cq* cq = nullptr;
+    for (void* given = nullptr;;) ibv_get_cq_event(channel_, &cq, &given);
+  };
+  const auto start = [](void* function) -> void* {
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  pthread_t thread{};
+  void* result = nullptr;
+  ASSERT_EQ(pthread_create(&thread, nullptr, start, &body), 0);
+  ASSERT_EQ(pthread_join(thread, &result), 0);
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+  EXPECT_TRUE(got_through);
+  deliver_one();
+}
+
+TEST_F(VerbsEvents, DestroyingACqDropsUndeliveredEventsAndAwaitsTheOthers) {
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_EQ(ibv_req_notify_cq(a_.cq, 0), 0);
+    deliver_one();
+  }
+  ASSERT_EQ(take_event(), a_.cq);
+  EXPECT_EQ(ibv_destroy_cq(a_.cq), EBUSY);
+  ASSERT_EQ(ibv_destroy_qp(a_.qp), 0);
+  auto destroyed = std::async(std::launch::async, ibv_destroy_cq, a_.cq);
+  EXPECT_EQ(destroyed.wait_for(50ms), std::future_status::timeout);
+  ibv_ack_cq_events(a_.cq, 1);
+  EXPECT_EQ(destroyed.get(), 0);
+  EXPECT_FALSE(readable(channel_->fd, 0));
+  EXPECT_EQ(ibv_destroy_comp_channel(channel_), EBUSY);
+}
+
+TEST_F(VerbsEvents, APeersBadRequestIsAnEventOfItsQpInItsContextAlone) {
+  ibv_context* other = open_verbs();
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(0, 8), address(8), mr_->rkey + 1), IBV_WC_REM_ACCESS_ERR);
+  ibv_async_event event{};
+  do {
+    ASSERT_TRUE(becomes_readable(context_->async_fd));
+    ASSERT_EQ(ibv_get_async_event(context_, &event), 0);
+    EXPECT_EQ(event.event_type, IBV_EVENT_QP_FATAL);
+    ibv_ack_async_event(&event);
+  } while (event.element.qp != b_.qp);
+  ibv_qp_attr now{};
+  ibv_qp_init_attr initial{};
+  ASSERT_EQ(ibv_query_qp(b_.qp, &now, IBV_QP_STATE, &initial), 0);
+  EXPECT_EQ(now.qp_state, IBV_QPS_ERR);
+  EXPECT_FALSE(readable(other->async_fd, 0));
+  EXPECT_EQ(ibv_destroy_qp(b_.qp), 0);
+  EXPECT_EQ(ibv_close_device(other), 0);
+}
+
+TEST_F(VerbsEvents, AnOverflowIsAnEventOfItsCq) {
+  make_ends({.depth = 2048, .cqe = 1});
+  for (int i = 0; i < 1000; ++i) post_receive(b_, sge(100, 8));
+  for (int i = 0; i < 600; ++i) ASSERT_EQ(post(a_, IBV_WR_SEND, sge(0, 8)), 0);
+  for (int i = 0; i < 600 && next_completion(a_.cq).status == IBV_WC_SUCCESS;) ++i;
+  while (next_completion(b_.cq).status == IBV_WC_SUCCESS) {
+  }
+  ibv_async_event event{};
+  do {
+    ASSERT_TRUE(becomes_readable(context_->async_fd));
+    ASSERT_EQ(ibv_get_async_event(context_, &event), 0);
+    ibv_ack_async_event(&event);
+  } while (event.event_type != IBV_EVENT_CQ_ERR);
+  EXPECT_EQ(event.element.cq, b_.cq);
+}
+
+TEST_F(VerbsEvents, ASleepingProgramUsesLittleCpu) {
+  ASSERT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
+  const std::clock_t before = std::clock();
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_FALSE(readable(channel_->fd, 500));
+  const std::chrono::duration<double> slept = std::chrono::steady_clock::now() - start;
+  EXPECT_LT(static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC, slept.count() / 5);
+}
+
+}  // namespace
+}  // namespace manaq::test

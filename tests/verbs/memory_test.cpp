@@ -1,0 +1,120 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "verbs/fixture.hpp"
+
+namespace manaq::test {
+namespace {
+
+constexpr std::size_t kPage = 4096;
+
+std::uint64_t number_for(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+class VerbsMemory : public Verbs {
+ protected:
+  void SetUp() override {
+    Verbs::SetUp();
+    make_ends();
+  }
+
+  // The error number.
+  int try_to_register(void* start, std::size_t length, unsigned access) const {
+    ibv_mr* region = ibv_reg_mr(pd_, start, length, access);
+    return region != nullptr ? ibv_dereg_mr(region) : errno;
+  }
+
+  static std::uint8_t* map_page(void* place, int protection) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (place != nullptr ? MAP_FIXED : 0);
+    return static_cast<std::uint8_t*>(mmap(place, kPage, protection, flags, -1, 0));
+  }
+};
+
+TEST_F(VerbsMemory, RegionsMayBeUnalignedOverlapAndLieOnTheStack) {
+  std::array<std::uint8_t, 3 * kPage> stack{};
+  ibv_mr* outer = ibv_reg_mr(pd_, &stack[1], 9000, kAllAccess);
+  ibv_mr* inner = ibv_reg_mr(pd_, &stack[7], 5000, kAllAccess | IBV_ACCESS_RELAXED_ORDERING);
+  ASSERT_TRUE(outer != nullptr && inner != nullptr);
+  ASSERT_EQ(ibv_dereg_mr(outer), 0);
+  ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 5000), number_for(&stack[7]), inner->rkey), IBV_WC_SUCCESS);
+  EXPECT_TRUE(std::equal(&stack[7], &stack[5007], &memory_[1]));
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 2), number_for(&stack[5006]), inner->rkey), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(stack[6] | stack[5007], 0);
+  EXPECT_EQ(ibv_dereg_mr(inner), 0);
+}
+
+TEST_F(VerbsMemory, AnAddressThatGetsNewPagesCanBeRegisteredAgain) {
+  std::uint8_t* page = nullptr;
+  for (const std::size_t offset : {10, 20}) {
+    page = map_page(page, PROT_READ | PROT_WRITE);
+    ibv_mr* region = ibv_reg_mr(pd_, page, kPage, kAllAccess);
+    ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(offset, 1), number_for(page), region->rkey), IBV_WC_SUCCESS);
+    EXPECT_EQ(*page, offset);
+    ASSERT_EQ(ibv_dereg_mr(region), 0);
+  }
+  munmap(page, kPage);
+}
+
+TEST_F(VerbsMemory, EachBadRegistrationHasItsErrorNumber) {
+  std::uint8_t* page = map_page(nullptr, PROT_READ);
+  EXPECT_EQ(try_to_register(page, kPage, IBV_ACCESS_REMOTE_READ), 0);
+  EXPECT_EQ(try_to_register(page, kPage, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+  munmap(page, kPage);
+  EXPECT_EQ(try_to_register(page, kPage, 0), EFAULT);
+  EXPECT_EQ(try_to_register(memory_.data(), 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+  EXPECT_EQ(try_to_register(memory_.data(), 8, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
+  EXPECT_EQ(try_to_register(memory_.data(), 8, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
+  EXPECT_EQ(ibv_dealloc_pd(pd_), EBUSY);
+}
+
+TEST_F(VerbsMemory, AWindowOpensPartOfARegionUntilItIsUnbound) {
+  ibv_mr* region = ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_1);
+  ASSERT_TRUE(region != nullptr && window != nullptr);
+  const auto bind_to = [&](const ibv_mw_bind_info& part) {
+    ibv_mw_bind bind{7, IBV_SEND_SIGNALED, part};
+    ASSERT_EQ(ibv_bind_mw(b_.qp, window, &bind), 0);
+    const ibv_wc bound = next_completion(b_.cq);
+    ASSERT_EQ(bound.status, IBV_WC_SUCCESS);
+    EXPECT_EQ(bound.opcode, IBV_WC_BIND_MW);
+  };
+  bind_to({region, address(100), 10, IBV_ACCESS_REMOTE_WRITE});
+  const std::uint32_t key = window->rkey;
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 10), address(100), key), IBV_WC_SUCCESS);
+  EXPECT_EQ(memory_[109], 14);
+  bind_to({});
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 10), address(100), key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(ibv_dealloc_mw(window), 0);
+}
+
+TEST_F(VerbsMemory, AWindowIsWorthlessOnceItsRegionIsGone) {
+  ibv_mr* region = ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_1);
+  ibv_mw_bind bind{7, IBV_SEND_SIGNALED, {region, address(100), 10, IBV_ACCESS_REMOTE_WRITE}};
+  ASSERT_EQ(ibv_bind_mw(b_.qp, window, &bind), 0);
+  ASSERT_EQ(next_completion(b_.cq).status, IBV_WC_SUCCESS);
+  ASSERT_EQ(ibv_dereg_mr(region), 0);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 10), address(100), window->rkey), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(memory_[100], 100);
+}
+
+TEST_F(VerbsMemory, QueriesWriteNoMoreThanTheCallersStructure) {
+  constexpr std::size_t kOlder = offsetof(ibv_port_attr, link_layer);
+  union {
+    ibv_port_attr port;
+    std::array<std::uint8_t, sizeof(ibv_port_attr) + 8> bytes;
+  } out{};
+  const verbs_context* table = verbs_get_ctx(context_);
+  out.bytes.fill(0xEE);
+  ASSERT_EQ(table->query_port(context_, 1, &out.port, kOlder), 0);
+  EXPECT_EQ(out.port.state, IBV_PORT_ACTIVE);
+  EXPECT_EQ(out.bytes[kOlder], 0xEE);
+  ASSERT_EQ(table->query_port(context_, 1, &out.port, sizeof out.bytes), 0);
+  EXPECT_EQ(out.bytes.back(), 0);
+  EXPECT_EQ(ibv_query_port(context_, 2, &out.port), EINVAL);
+}
+
+}  // namespace
+}  // namespace manaq::test

@@ -1,0 +1,31 @@
+suites += {
+  'verbs': {
+    'sources': files(
+      'cm_test.cpp',
+      'events_test.cpp',
+      'fixture.cpp',
+      'memory_test.cpp',
+      'posting_test.cpp',
+      'process_test.cpp',
+    ),
+    'dependencies': [declare_dependency(link_whole: verbs_layer), rdmacm],
+  },
+  'verbs_programs': {
+    'sources': files(
+      '../apps/process.cpp',
+      'programs/launcher_test.cpp',
+      'programs/middleware_test.cpp',
+      'programs/pair.cpp',
+      'programs/tools_test.cpp',
+    ),
+    'cpp_args': [
+      '-DMANAQ_RUN="@0@"'.format(manaq_run.full_path()),
+      '-DMANAQ_SOFTNIC="@0@"'.format(manaq_softnic.full_path()),
+      '-DMANAQ_VERBS="@0@"'.format(manaq_verbs.full_path()),
+      '-DMANAQ_SCRIPTS="@0@"'.format(meson.current_source_dir() / 'programs'),
+      '-DMANAQ_RDMA_CORE_LIBDIR="@0@"'.format(rdmacm.get_variable('libdir')),
+      '-DMANAQ_SANITIZERS="@0@"'.format(get_option('b_sanitize')),
+    ],
+    'depends': [manaq_run, manaq_softnic, manaq_verbs],
+  },
+}

@@ -1,0 +1,104 @@
+// rdma-core's programs, perftest and qperf, each against itself.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+
+#include "verbs/programs/pair.hpp"
+
+namespace manaq::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+class Tools : public Programs {
+ protected:
+  // For a program whose client takes the server's words and then its host.
+  std::string against_itself(const std::string& line) { return meet(line, line + " 127.0.0.1"); }
+};
+
+TEST_F(Tools, ListAndDescribeTheDevice) {
+  MANAQ_NEEDS("ibv_devices ibv_devinfo");
+  EXPECT_THAT(run("--pair-end 1 ibv_devices"), ContainsRegex("manaq0\\s+0000c0fffe000202"));
+  const std::string full = run("ibv_devinfo -v");
+  for (const char* line : {"state:\\s+PORT_ACTIVE", "link_layer:\\s+Ethernet", "::ffff:192.0.2.1, RoCE v2",
+                           "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+0", "MEM_WINDOW"})
+    EXPECT_THAT(full, ContainsRegex(line));
+  const std::string azure = run("--profile azure ibv_devinfo -v");
+  for (const char* line : {"max_cqe:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0"})
+    EXPECT_THAT(azure, ContainsRegex(line));
+}
+
+TEST_F(Tools, PingPong) {
+  MANAQ_NEEDS("ibv_rc_pingpong ibv_ud_pingpong");
+  for (const char* line : {"ibv_rc_pingpong -g 0", "ibv_rc_pingpong -g 1 -e", "ibv_rc_pingpong -g 0 -N -s 20",
+                           "ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 1 -e",
+                           "--profile minimal ibv_rc_pingpong -g 0 -e"}) {
+    const std::string output = against_itself(fmt::format("{} -c -n 50 -p PORT", line));
+    EXPECT_THAT(output, HasSubstr("50 iters"));
+  }
+}
+
+TEST_F(Tools, Rping) {
+  MANAQ_NEEDS("rping");
+  for (const auto& [ours, address] : {std::pair("", "192.0.2.1"), {"", "2001:db8::1"}, {"-q", "127.0.0.1"}}) {
+    const std::string line = fmt::format("rping -V -v -C 10 -S 3000 {} -a {}", ours, address);
+    EXPECT_THAT(meet("--pair-end 0 " + line + " -s", "--pair-end 1 " + line + " -c"), HasSubstr("rdma-ping-9"));
+  }
+}
+
+TEST_F(Tools, UcmatoseAndUdaddy) {
+  MANAQ_NEEDS("ucmatose udaddy");
+  for (const std::string line : {"ucmatose -c 8", "ucmatose -m", "--profile azure udaddy -c 2"})
+    EXPECT_THAT(meet(line, line + " -s 192.0.2.1"), HasSubstr("return status 0"));
+}
+
+TEST_F(Tools, RpingThroughAServedAdapter) {
+  MANAQ_NEEDS("rping");
+  const std::string socket = folder_ / "function";
+  Process adapter({.words = {MANAQ_SOFTNIC, "--socket", socket, "--set", "log.level=info", "--set",
+                             "port.socket=" + (folder_ / "link").string()},
+                   .unprivileged = false});
+  while (!std::filesystem::exists(socket)) std::ignore = adapter.await_err();
+  const std::string line = "rping -V -v -C 5 -S 9000 -a 192.0.2.1";
+  EXPECT_THAT(meet(fmt::format("--device vfio-user:{} {} -s", socket, line), "--pair-end 1 " + line + " -c"),
+              HasSubstr("rdma-ping-4"));
+}
+
+class Perftest : public Tools, public testing::WithParamInterface<const char*> {};
+
+// The server of a one-sided test makes no call meanwhile.
+TEST_P(Perftest, WithAndWithoutTheConnectionManager) {
+  MANAQ_NEEDS("ib_send_lat");
+  for (const char* meeting : {"", "-R"}) {
+    const std::string line = fmt::format("{} -F -n 30 -u 18 -p PORT {}", GetParam(), meeting);
+    EXPECT_THAT(against_itself(line), ContainsRegex("\n +[0-9]+ +30 "));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Tools, Perftest,
+    testing::Values("ib_send_lat", "ib_write_lat", "ib_read_lat", "ib_atomic_lat", "ib_send_bw",
+                    "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_send_lat -c UD",
+                    "ib_send_bw -c UD -s 4096", "ib_send_lat -e", "--profile azure ib_send_bw -e -s 64 -I 64"),
+    [](const auto& test) {
+      std::string name = test.param;
+      std::erase(name, '-');
+      std::ranges::replace(name, ' ', '_');
+      return name;
+    });
+
+// Its server forks for each test, and finds the client's device only through the connection manager.
+TEST_F(Tools, Qperf) {
+  MANAQ_NEEDS("qperf");
+  Process server(under_manaq("qperf -lp PORT"));
+  await_port();
+  for (const std::string test : {"rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_lat", "rc_rdma_read_bw",
+                                 "rc_rdma_write_lat", "rc_rdma_write_bw", "rc_rdma_write_poll_lat",
+                                 "ver_rc_compare_swap", "ver_rc_fetch_add", "ud_lat", "ud_bw", "ud_bi_bw"}) {
+    EXPECT_THAT(run("qperf 127.0.0.1 -lp PORT -cm1 -t 1 -to 30 " + test), ContainsRegex("= +[0-9.]*[1-9]")) << test;
+  }
+  run("qperf 127.0.0.1 -lp PORT quit");
+}
+
+}  // namespace
+}  // namespace manaq::test
