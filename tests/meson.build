@@ -37,6 +37,7 @@ subdir('softnic/function')
 subdir('softnic/port')
 subdir('softnic/server')
 subdir('vectors')
+subdir('verbs')
 subdir('softnic/roce')
 
 foreach name, suite : suites

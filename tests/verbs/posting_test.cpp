@@ -158,7 +158,7 @@ TEST_F(VerbsPosting, UnsignalledDatagramsTakeNoRoomInTheCq) {
 
 TEST_F(VerbsPosting, ADatagramTellsTheWayBack) {
   make_ends({.type = IBV_QPT_UD});
-  for (const std::uint8_t gid_index : {0, 1}) {
+  for (std::uint8_t gid_index = 0; gid_index < 2; ++gid_index) {
     ibv_ah_attr way = way_to_self(gid_index);
     way.grh.flow_label = ~0U;
     ibv_send_wr request{};
