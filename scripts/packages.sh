@@ -7,11 +7,15 @@ build_packages=(
   libcli11-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
-test_tools=(tshark strace)
+# Unmodified programs, for the verbs drop-in.
+verbs_programs=(
+  ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
+)
+test_tools=("${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
-bench_tools=(valgrind sockperf ucx-utils)
+bench_tools=(perftest valgrind sockperf ucx-utils)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
-lab_tools=(iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
+lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 format_tools=(clang-format-19)
 lint_tools=(clang-19 clang-tidy-19 shellcheck mypy)
 

@@ -33,72 +33,30 @@ constexpr std::array<std::pair<const char*, const char*>, 5> kMiddlewareDefaults
 }};
 
 struct Words {
-  struct Option {
-    std::string name;
-    std::string value;
-  };
-
   std::vector<const char*> ours;
-  std::vector<Option> options;
   std::span<char*> program;
 };
 
-// Every option but --help and --version has a value, so the first other word is the program.
+// The first word that is neither an option nor an option's value is the program.
 Words split(std::span<char*> argv) {
-  Words words{.ours = {argv.front()}, .options = {}, .program = argv.subspan(1)};
-  const auto take = [&] {
-    words.ours.push_back(words.program.front());
+  constexpr std::array<std::string_view, 4> kFlags{"-h", "--help", "--version", "--print-config"};
+  Words words{.ours = {argv.front()}, .program = argv.subspan(1)};
+  for (bool is_value = false;
+       !words.program.empty() && (is_value || words.program.front()[0] == '-');) {
+    const std::string_view word = words.program.front();
     words.program = words.program.subspan(1);
-    return std::string(words.ours.back());
-  };
-  while (!words.program.empty() && words.program.front()[0] == '-') {
-    const std::string word = take();
-    if (word == "--") {
-      words.ours.pop_back();
-      break;
-    }
-    if (const std::size_t equals = word.find('='); equals != std::string::npos) {
-      words.options.push_back({word.substr(0, equals), word.substr(equals + 1)});
-    } else if (word != "--help" && word != "-h" && word != "--version" && !words.program.empty()) {
-      words.options.push_back({word, take()});
-    }
+    if (!is_value && word == "--") break;
+    words.ours.push_back(word.data());  // NOLINT(*-stringview-data-usage): it is all of an argument
+    is_value = !is_value && word.find('=') == std::string_view::npos &&
+               std::ranges::count(kFlags, word) == 0;
   }
   return words;
 }
 
-void add_to(const char* variable, char separator, const std::string& value) {
+void add_to(const char* variable, const std::string& value) {
   const char* before = std::getenv(variable);
   const bool is_first = before == nullptr || *before == '\0';
-  setenv(variable, (is_first ? value : std::string(before) + separator + value).c_str(), 1);
-}
-
-// It adds to what an outer manaq-run has said, in the order in which `CommandLine` applies options.
-void pass_on(const std::vector<Words::Option>& options) {
-  const auto each = [&](std::string_view name, const auto& use) {
-    for (const auto& [given, value] : options) {
-      if (given != name) continue;
-      if (value.find('\n') != std::string::npos)
-        app::refuse({.action = "use " + given, .cause = "its value has a line break"});
-      use(value);
-    }
-  };
-  each("--config", [](const std::string& path) {
-    if (!fs::is_regular_file(path)) {
-      app::refuse({.action = "use --config " + path,
-                   .cause = "the program reads it again, so it must be an ordinary file"});
-    }
-    add_to("MANAQ_CONFIG", '\n', fs::canonical(path));
-  });
-  each("--set", [](const std::string& text) { add_to("MANAQ_SET", '\n', text); });
-  each("--profile",
-       [](const std::string& name) { add_to("MANAQ_SET", '\n', "adapter.profile=" + name); });
-  each("--device",
-       [](const std::string& name) { add_to("MANAQ_SET", '\n', "device.name=" + name); });
-  each("--pair-end", [](const std::string& end) { setenv("MANAQ_PAIR_END", end.c_str(), 1); });
-  each("--counters", [](const std::string& path) {
-    if (!std::ofstream(path, std::ios::app)) app::fail_system_call("write to " + path);
-    setenv("MANAQ_COUNTERS", fs::absolute(path).c_str(), 1);
-  });
+  setenv(variable, (is_first ? value : std::string(before) + ':' + value).c_str(), 1);
 }
 
 void preload() {
@@ -119,8 +77,8 @@ void preload() {
   }
   // LD_PRELOAD is split at blanks too.
   const bool has_blank = folder->string().find(' ') != std::string::npos;
-  if (has_blank) add_to("LD_LIBRARY_PATH", ':', *folder);
-  add_to("LD_PRELOAD", ':', has_blank ? fs::path(kLibrary) : *folder / kLibrary);
+  if (has_blank) add_to("LD_LIBRARY_PATH", *folder);
+  add_to("LD_PRELOAD", has_blank ? fs::path(kLibrary) : *folder / kLibrary);
 }
 
 app::Exit start(std::span<char*> argv) {
@@ -137,9 +95,14 @@ app::Exit start(std::span<char*> argv) {
                 if (end != "0" && end != "1") throw app::BadValue("it is neither 0 nor 1");
                 if (config.device.addresses != DeviceConfig{}.addresses)
                   throw app::BadValue("device.addresses is set too; give one of the two");
+                setenv("MANAQ_RUN_PAIR_END", end.c_str(), 1);
               });
   line.option({"--counters", "FILE", "At its exit, each process appends its counters as JSON"},
-              [](const std::string&) {});
+              [](const std::string& path) {
+                if (!std::ofstream(path, std::ios::app))
+                  throw app::BadValue("it cannot be written");
+                setenv("MANAQ_RUN_COUNTERS", fs::absolute(path).c_str(), 1);
+              });
   if (!line.parse(words.ours)) return app::Exit::success;
   if (words.program.empty()) {
     app::refuse({.action = "read the command line",
@@ -147,7 +110,7 @@ app::Exit start(std::span<char*> argv) {
                  .remedy = "see `manaq-run --help`"});
   }
 
-  pass_on(words.options);
+  setenv("MANAQ_RUN_CONFIG", config.to_toml().c_str(), 1);
   preload();
   for (const auto& [name, value] : kMiddlewareDefaults) setenv(name, value, /*replace=*/0);
   execvp(words.program.front(), words.program.data());  // argv ends with a null

@@ -34,6 +34,9 @@ class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
   /// Registers the caller's memory, which must outlive the region. `access` is a set of
   /// `ibv_access_flags`; local reads are always allowed.
   MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory, unsigned access);
+  /// The same, but requests name its first byte `iova`, which lies at the same offset in its page.
+  MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory, unsigned access,
+               std::uint64_t iova);
   /// Registers memory that the device may only read: `access` is 0 or IBV_ACCESS_REMOTE_READ.
   static MemoryRegion read_only(const ProtectionDomain& domain, std::span<const std::byte> memory,
                                 unsigned access = 0);
@@ -46,20 +49,18 @@ class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
 
   /// Names a part of the region in a request. The device checks the bounds.
   [[nodiscard]] ibv_sge sge(std::size_t offset, std::uint32_t length) const noexcept {
-    return {.addr = address() + offset, .length = length, .lkey = lkey_};
+    return {.addr = iova_ + offset, .length = length, .lkey = lkey_};
   }
   /// What a peer needs to READ or WRITE at `offset`.
   [[nodiscard]] RemoteMemory remote(std::size_t offset = 0) const noexcept {
-    return {.address = address() + offset, .rkey = rkey_};
+    return {.address = iova_ + offset, .rkey = rkey_};
   }
 
  private:
   explicit MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcept;
-  [[nodiscard]] std::uint64_t address() const noexcept {
-    return reinterpret_cast<std::uintptr_t>(bytes_.data());
-  }
 
   std::span<std::byte> bytes_;
+  std::uint64_t iova_;
   std::uint32_t lkey_;
   std::uint32_t rkey_;
 };

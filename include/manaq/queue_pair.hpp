@@ -103,6 +103,8 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
   Posted post_recv(std::span<const RecvRequest> requests) noexcept;
   Posted post_send(const SendRequest& request) noexcept { return post_send({&request, 1}); }
   Posted post_recv(const RecvRequest& request) noexcept { return post_recv({&request, 1}); }
+  /// Whether `max_send_wr` leaves room for that many more sends.
+  [[nodiscard]] bool has_room_for(std::size_t sends) const noexcept;
 
   [[nodiscard]] std::uint32_t number() const noexcept;
   [[nodiscard]] ibv_qp_state state() const noexcept;

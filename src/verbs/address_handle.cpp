@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "base/fail.hpp"
+
 namespace manaq::verbs {
 namespace {
 
@@ -9,12 +11,39 @@ constexpr const char* kCreateAh = "create an address handle";
 
 }  // namespace
 
+ibv_ah_attr native_address(const Context& context, ibv_ah_attr attributes) {
+  constexpr std::uint8_t kHopLimit = 64;
+  const Settings& settings = context.stack().settings();
+  attributes.grh.flow_label &= IB_GRH_FLOWLABEL_MASK;  // UCX sets more, which other drivers ignore
+  if (attributes.is_global == 0 && settings.lid != 0 && attributes.dlid >= 1 &&
+      attributes.dlid <= 2) {
+    const auto& addresses =
+        attributes.dlid == settings.lid ? settings.config.device.addresses : settings.other_end;
+    attributes.is_global = 1;
+    attributes.grh = {.dgid = addresses.front().gid(),
+                      .flow_label = 0,
+                      .sgid_index = 0,
+                      .hop_limit = kHopLimit,
+                      .traffic_class = 0};
+  }
+  if (attributes.is_global == 0) {
+    fail_invalid({.action = fmt::format("reach LID {}", attributes.dlid),
+                  .cause = "RoCE names a peer by its GID",
+                  .remedy = "give the program a GID index, often with `-g 0` or `-x 0`"});
+  }
+  return attributes;
+}
+
 extern "C" {
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return null_on_error([&] {
     require(attr->port_num == kPort, kCreateAh, "there is only port 1");
-    return Context::of(pd->context).make<Ah>(Pd::of(pd), *attr);
+    Context& context = Context::of(pd->context);
+    const ibv_ah_attr address = native_address(context, *attr);
+    Ah* made = context.make<Ah>(Pd::of(pd), address);
+    context.note_peer(IpAddress::from_gid(address.grh.dgid));
+    return made;
   });
 }
 

@@ -28,7 +28,8 @@ class Uncancellable : Pinned {
 
 [[noreturn]] void refuse(std::errc code, const std::string& action, const std::string& cause);
 // For what sound programs try as a matter of course. Like EOPNOTSUPP, it is logged only as `info`.
-[[noreturn]] void refuse_quietly(std::errc code, const std::string& action, const std::string& cause);
+[[noreturn]] void refuse_quietly(std::errc code, const std::string& action,
+                                 const std::string& cause);
 // These two throw EINVAL and EOPNOTSUPP.
 void require(bool holds, const char* action, const char* cause);
 void require_support(bool holds, const char* action, const char* feature);

@@ -19,6 +19,14 @@ constexpr unsigned kEmptyPollsBeforeYielding = 2048;
 
 unsigned empty_polls = 0;  // guarded by the stack's lock
 
+// RoCE has no service level. Mellanox's adapters give a datagram's IP version in its place, and UCX
+// drops what does not match. MANA does not say, so this is the version that the program sends with.
+void tell_ip_version(std::span<ibv_wc> completions, bool ipv4) noexcept {
+  for (ibv_wc& completion : completions) {
+    if ((completion.wc_flags & IBV_WC_GRH) != 0) completion.sl = ipv4 ? 2 : 1;
+  }
+}
+
 void check(const ibv_cq_init_attr_ex& wanted, const Limits& limits) {
   if (wanted.cqe < 1 || wanted.cqe > limits.max_cqe) {
     fail_invalid({.action = kCreateCq,
@@ -105,6 +113,7 @@ inline std::size_t Cq::take(std::span<ibv_wc> completions) noexcept {
   const std::size_t count = queue_->poll(completions);
   if (count < completions.size()) unpolled_datagrams_ = 0;
   if (count == 0) return 0;
+  if (has_datagrams_) tell_ip_version(completions.first(count), owner_.uses_ipv4());
   if (armed_) [[unlikely]]
     fire();
   if (completions[count - 1].status != IBV_WC_SUCCESS) [[unlikely]]

@@ -39,10 +39,13 @@ class Cq final : public ibv_cq_ex, public Object, Attendant {
 
   // These need the lock.
   [[nodiscard]] const CompletionQueue& native() const noexcept { return *queue_; }
+  void expect_datagrams() noexcept { has_datagrams_ = true; }
   // MANA writes an entry for every datagram, though programs leave room only for signalled ones.
   void note_datagrams(std::size_t sent) noexcept {
-    if ((unpolled_datagrams_ += sent) >= kDatagramsBetweenPolls) [[unlikely]]
+    if ((unpolled_datagrams_ += sent) >= kDatagramsBetweenPolls) [[unlikely]] {
+      owner_.stack().settle();
       collect();
+    }
   }
 
   // From `ibv_start_poll` to `ibv_end_poll`.
@@ -70,6 +73,7 @@ class Cq final : public ibv_cq_ex, public Object, Attendant {
   std::optional<CompletionQueue> queue_;
   std::deque<ibv_wc> backlog_;
   std::size_t unpolled_datagrams_ = 0;
+  bool has_datagrams_ = false;
   bool armed_ = false;
   bool overflow_reported_ = false;
   Receipts receipts_;

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -43,6 +44,11 @@ class Context final : public verbs_context, Attendant {
   [[nodiscard]] Stack& stack() const noexcept { return stack_; }
   [[nodiscard]] Device& device() const noexcept { return stack_.device(); }
   [[nodiscard]] Channel<ibv_async_event>& events() noexcept { return events_; }
+  // Of its latest address handle.
+  [[nodiscard]] bool uses_ipv4() const noexcept {
+    return uses_ipv4_.load(std::memory_order_relaxed);
+  }
+  void note_peer(const IpAddress& peer) noexcept { uses_ipv4_ = peer.is_ipv4(); }
 
   template <class Made, class... Arguments>
   Made* make(Arguments&&... arguments) {
@@ -73,6 +79,7 @@ class Context final : public verbs_context, Attendant {
   EventFd no_commands_;  // programs duplicate `cmd_fd` before they learn that it is of no use
   Channel<ibv_async_event> events_;
   std::map<std::uint32_t, Addressee> qps_;
+  std::atomic<bool> uses_ipv4_ = device().addresses().front().is_ipv4();
   std::mutex mutex_;
   std::unordered_map<const Object*, Owned> objects_;
   std::uint64_t last_serial_ = 0;

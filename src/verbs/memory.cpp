@@ -42,9 +42,8 @@ int bind_window(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
 Mr::Mr(Context& owner, Pd& domain, std::span<std::byte> memory, std::uint64_t iova, unsigned access)
     : ibv_mr{},
       domain_use(domain.use()),
-      native(domain.native, memory, native_access(access, owner.device().limits())) {
-  if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
-  require_support(iova == address_of(memory.data()), kRegister, "an iova other than the address");
+      native(domain.native, memory, native_access(access, owner.device().limits()),
+             (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova) {
   context = &owner.context;
   pd = &domain;
   addr = memory.data();

@@ -93,7 +93,7 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
 
 int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
   const std::scoped_lock lock(lock_);
-  (void)whole;
+  if (whole != 0 && !native_->has_room_for(whole)) return ENOMEM;
   while (next != nullptr) {
     ibv_send_wr* const first = next;
     std::size_t count = 0;

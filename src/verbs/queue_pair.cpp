@@ -29,7 +29,8 @@ const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const ibv_
           kCreateQp, "its PD and its CQs belong to different contexts");
   if (wanted.cap.max_inline_data > BounceRing::kMaxBytes) {
     refuse_quietly(std::errc::invalid_argument, kCreateQp,
-                   fmt::format("max_inline_data is {}; the limit is {}", wanted.cap.max_inline_data, BounceRing::kMaxBytes));
+                   fmt::format("max_inline_data is {}; the limit is {}", wanted.cap.max_inline_data,
+                               BounceRing::kMaxBytes));
   }
   return wanted;
 }
@@ -119,6 +120,7 @@ Qp::Qp(Context& owner, const ibv_qp_init_attr_ex& wanted)
     bounce_.emplace(domain, sizes.max_send_wr + kBatch, wanted.cap.max_inline_data);
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
     draft_ = install_extended_posting(*this, wanted.send_ops_flags);
+  if (wanted.qp_type == IBV_QPT_UD) Cq::of(wanted.recv_cq).expect_datagrams();
   qp_base.qp_num = made.number();
   owner.qps()[made.number()] = {&qp_base, &receipts_};
   native_.emplace(std::move(made));
@@ -145,9 +147,11 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
   // As in Linux, since programs pick PSNs with `rand`.
   attributes.rq_psn &= kPsnMask;
   attributes.sq_psn &= kPsnMask;
-  attributes.ah_attr = with_label_cut(attributes.ah_attr);
   // Finding the peer can take seconds, so it is done before other threads are locked out.
-  if ((mask & IBV_QP_AV) != 0) const AddressHandle found(owner_.device(), attributes.ah_attr);
+  if ((mask & IBV_QP_AV) != 0) {
+    attributes.ah_attr = native_address(owner_, attributes.ah_attr);
+    const AddressHandle found(owner_.device(), attributes.ah_attr);
+  }
 
   const std::scoped_lock lock(lock_);
   owner_.stack().settle();

@@ -1,11 +1,12 @@
 #include "verbs/settings.hpp"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
-#include <sstream>
 
 #include "base/fail.hpp"
 
@@ -17,13 +18,18 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::vector<std::string> lines_of(const char* name) {
-  std::istringstream text(variable(name));
-  std::vector<std::string> lines;
-  for (std::string line; std::getline(text, line);) {
-    if (!line.empty()) lines.push_back(line);
+Config read_config() {
+  Config config;
+  const std::string text = variable("MANAQ_RUN_CONFIG");
+  if (text.empty()) {
+    config.load_environment();
+    return config;
   }
-  return lines;
+  const Descriptor file(memfd_create("manaq-run.toml", MFD_CLOEXEC));
+  if (!file || write(file.get(), text.data(), text.size()) != std::ssize(text))
+    fail_with_errno("read MANAQ_RUN_CONFIG");
+  config.load(fmt::format("/proc/self/fd/{}", file.get()));
+  return config;
 }
 
 std::vector<IpAddress> addresses_of_end(unsigned end) {
@@ -49,6 +55,7 @@ void take_an_end(Settings& settings, const std::string& wanted) {
     settings.claim = claim_end(link, end);
     if (!settings.claim) continue;
     settings.config.device.addresses = addresses_of_end(end);
+    settings.lid = static_cast<std::uint16_t>(end + 1);
     settings.other_end = addresses_of_end(1 - end);
     return;
   }
@@ -64,19 +71,12 @@ void take_an_end(Settings& settings, const std::string& wanted) {
 
 Settings Settings::from_environment() {
   Settings settings;
-  Config& config = settings.config;
-  for (const std::string& path : lines_of("MANAQ_CONFIG")) config.load(path);
-  for (const std::string& line : lines_of("MANAQ_SET")) {
-    const std::size_t equals = line.find('=');
-    if (equals == std::string::npos)
-      fail_invalid({.action = "read MANAQ_SET", .cause = line + " is not KEY=VALUE"});
-    config.set(line.substr(0, equals), line.substr(equals + 1));
-  }
-  settings.counters_file = variable("MANAQ_COUNTERS");
+  const Config& config = settings.config = read_config();
+  settings.counters_file = variable("MANAQ_RUN_COUNTERS");
 
-  const std::string end = variable("MANAQ_PAIR_END");
+  const std::string end = variable("MANAQ_RUN_PAIR_END");
   if (!end.empty() && end != "0" && end != "1")
-    fail_invalid({.action = "read MANAQ_PAIR_END", .cause = end + " is neither 0 nor 1"});
+    fail_invalid({.action = "read MANAQ_RUN_PAIR_END", .cause = end + " is neither 0 nor 1"});
   const bool left_open = config.device.name == "soft" && config.port.kind == PortKind::memif &&
                          config.device.addresses == DeviceConfig{}.addresses;
   if (left_open || !end.empty()) take_an_end(settings, end);

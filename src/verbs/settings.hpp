@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ struct Settings {
 
   Config config;
   std::string counters_file;
-  // These two only at an end of the local link.
+  // The rest only at an end of the local link.
+  std::uint16_t lid = 0;  // 1 or 2, for programs that know no GIDs
   std::vector<IpAddress> other_end;
   Descriptor claim;
 };

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import instructions
+import verbs
 import workers
 from probes import Build, FailedError, SkippedError, sockperf_latency_ns, ucx
 from tables import Rival, Target, compare, heading, row, verdict
@@ -82,6 +83,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "rate": partial(rate, build, rounds),
         "bandwidth": partial(bandwidth, build, rounds),
         "workers": partial(workers.tables, build, rounds),
+        "verbs": partial(verbs.tables, build, rounds),
         "overheads": partial(overheads, build),
     }
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import cm
 import rxe
 import vendor
+import verbs
 import vfio
 from boot import Kernel, debian_kernel, no_iommu_kernel
 from cache import HERE, SetUpError
@@ -34,6 +35,7 @@ class Scenario:
 SCENARIOS = {
     "rxe": Scenario(rxe.play),
     "cm": Scenario(cm.play),
+    "verbs": Scenario(verbs.play),
     "vendor": Scenario(vendor.play),
     "vfio": Scenario(vfio.play_with_iommu),
     "vfio-noiommu": Scenario(vfio.play_without_iommu, no_iommu_kernel),

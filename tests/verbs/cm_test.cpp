@@ -38,11 +38,14 @@ ibv_qp_init_attr small_qp(ibv_qp_type type) {
   return wanted;
 }
 
-rdma_conn_param saying(std::string_view text, std::uint8_t responder = 0, std::uint8_t initiator = 0) {
+rdma_conn_param saying(std::string_view text, std::uint8_t responder = 0,
+                       std::uint8_t initiator = 0) {
   return {text.data(), static_cast<std::uint8_t>(text.size()), responder, initiator, 0, 7, 7, 0, 0};
 }
 
-std::string text_of(const CmEvent& event) { return static_cast<const char*>(event->param.conn.private_data); }
+std::string text_of(const CmEvent& event) {
+  return static_cast<const char*>(event->param.conn.private_data);
+}
 
 int error_of(int result) { return result == -1 ? errno : result; }
 
@@ -71,7 +74,8 @@ class VerbsCm : public testing::Test {
     ASSERT_EQ(rdma_create_qp(id, nullptr, &wanted), 0);
   }
 
-  rdma_cm_id* request(const char* address, std::uint16_t port, rdma_conn_param given = saying("hello"),
+  rdma_cm_id* request(const char* address, std::uint16_t port,
+                      rdma_conn_param given = saying("hello"),
                       rdma_port_space space = RDMA_PS_TCP) {
     rdma_cm_id* id = make_id(client_, space);
     EXPECT_EQ(rdma_resolve_addr(id, nullptr, SocketAddress(address, port).get(), 1000), 0);
@@ -168,7 +172,9 @@ TEST_F(VerbsCm, EachBadCallHasItsErrorNumber) {
   EXPECT_EQ(error_of(rdma_get_cm_event(client_, &event)), EAGAIN);
 
   destroy(listener_);
-  ASSERT_EQ(rdma_resolve_addr(id, SocketAddress("0.0.0.0", port).get(), SocketAddress("192.0.2.1", 1).get(), 1), 0);
+  ASSERT_EQ(rdma_resolve_addr(id, SocketAddress("0.0.0.0", port).get(),
+                              SocketAddress("192.0.2.1", 1).get(), 1),
+            0);
   ASSERT_EQ(rdma_resolve_route(id, 1), 0);
   add_qp(id);
   const std::string too_long(57, 'x');
@@ -206,13 +212,16 @@ TEST_F(VerbsCm, EndpointsConnectSynchronously) {
   };
   listener_ = ids_.emplace_back(endpoint("0.0.0.0", "7471", RAI_PASSIVE));
   ASSERT_EQ(rdma_listen(listener_, 1), 0);
-  EXPECT_EQ(error_of(rdma_connect(ids_.emplace_back(endpoint("192.0.2.1", "9", 0)), nullptr)), ECONNREFUSED);
+  EXPECT_EQ(error_of(rdma_connect(ids_.emplace_back(endpoint("192.0.2.1", "9", 0)), nullptr)),
+            ECONNREFUSED);
   rdma_cm_id* active = ids_.emplace_back(endpoint("192.0.2.1", "7471", 0));
   std::array<char, 6> text{};
   const std::jthread client([&] {
     ASSERT_EQ(rdma_connect(active, nullptr), 0);
     std::array greeting = std::to_array("hello");
-    ASSERT_EQ(rdma_post_send(active, nullptr, greeting.data(), 6, nullptr, IBV_SEND_INLINE | IBV_SEND_SIGNALED), 0);
+    ASSERT_EQ(rdma_post_send(active, nullptr, greeting.data(), 6, nullptr,
+                             IBV_SEND_INLINE | IBV_SEND_SIGNALED),
+              0);
     ibv_wc sent{};
     ASSERT_EQ(rdma_get_send_comp(active, &sent), 1);
     EXPECT_EQ(rdma_disconnect(active), 0);

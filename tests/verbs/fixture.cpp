@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kEventPatienceMs = 20'000;
 
-const bool kIsConfigured = setenv("MANAQ_SET", "port.kind=none\nlog.level=error", 1) == 0;
+const bool kIsConfigured =
+    setenv("MANAQ_PORT_KIND", "none", 1) == 0 && setenv("MANAQ_LOG_LEVEL", "error", 1) == 0;
 
 void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer) {
   const bool rc = qp->qp_type == IBV_QPT_RC;
@@ -35,9 +36,11 @@ void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer) {
   };
   step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
   step(IBV_QPS_RTR, rc ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER
+                       : 0);
   step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                              IBV_QP_MAX_QP_RD_ATOMIC : 0));
+                                              IBV_QP_MAX_QP_RD_ATOMIC
+                                        : 0));
 }
 
 }  // namespace
@@ -91,7 +94,8 @@ End Verbs::make_end(const Shape& shape) {
   wanted.qp_type = shape.type;
   wanted.pd = pd_;
   wanted.send_ops_flags = shape.operations;
-  wanted.comp_mask = IBV_QP_INIT_ATTR_PD | (shape.operations != 0 ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
+  wanted.comp_mask =
+      IBV_QP_INIT_ATTR_PD | (shape.operations != 0 ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
   ibv_qp* qp = ibv_create_qp_ex(context_, &wanted);
   if (qp == nullptr) throw std::system_error(errno, std::generic_category(), "ibv_create_qp_ex");
   return {cq, qp};

@@ -55,7 +55,8 @@ class Verbs : public testing::Test {
   static int post(const End& end, ibv_wr_opcode opcode, ibv_sge local, std::uint64_t remote = 0,
                   std::uint32_t rkey = 0);
   // The same at `a_`, to its completion.
-  ibv_wc_status run(ibv_wr_opcode opcode, ibv_sge local, std::uint64_t remote, std::uint32_t rkey) const;
+  ibv_wc_status run(ibv_wr_opcode opcode, ibv_sge local, std::uint64_t remote,
+                    std::uint32_t rkey) const;
 
   // Each byte differs from its neighbours at the start.
   std::vector<std::uint8_t> memory_ = std::vector<std::uint8_t>(1 << 16);

@@ -38,9 +38,11 @@ TEST_F(VerbsMemory, RegionsMayBeUnalignedOverlapAndLieOnTheStack) {
   ibv_mr* inner = ibv_reg_mr(pd_, &stack[7], 5000, kAllAccess | IBV_ACCESS_RELAXED_ORDERING);
   ASSERT_TRUE(outer != nullptr && inner != nullptr);
   ASSERT_EQ(ibv_dereg_mr(outer), 0);
-  ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 5000), number_for(&stack[7]), inner->rkey), IBV_WC_SUCCESS);
+  ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 5000), number_for(&stack[7]), inner->rkey),
+            IBV_WC_SUCCESS);
   EXPECT_TRUE(std::equal(&stack[7], &stack[5007], &memory_[1]));
-  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 2), number_for(&stack[5006]), inner->rkey), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(1, 2), number_for(&stack[5006]), inner->rkey),
+            IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(stack[6] | stack[5007], 0);
   EXPECT_EQ(ibv_dereg_mr(inner), 0);
 }
@@ -50,11 +52,26 @@ TEST_F(VerbsMemory, AnAddressThatGetsNewPagesCanBeRegisteredAgain) {
   for (const std::size_t offset : {10, 20}) {
     page = map_page(page, PROT_READ | PROT_WRITE);
     ibv_mr* region = ibv_reg_mr(pd_, page, kPage, kAllAccess);
-    ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(offset, 1), number_for(page), region->rkey), IBV_WC_SUCCESS);
+    ASSERT_EQ(run(IBV_WR_RDMA_WRITE, sge(offset, 1), number_for(page), region->rkey),
+              IBV_WC_SUCCESS);
     EXPECT_EQ(*page, offset);
     ASSERT_EQ(ibv_dereg_mr(region), 0);
   }
   munmap(page, kPage);
+}
+
+TEST_F(VerbsMemory, RequestsNameARegionByItsIova) {
+  const std::uint64_t iova = 0x5000 + address(0) % kPage;
+  ibv_mr* region = ibv_reg_mr_iova2(pd_, memory_.data(), 10'000, iova, kAllAccess);
+  ASSERT_NE(region, nullptr);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, {iova + 7, 1, region->lkey}, iova + 9000, region->rkey),
+            IBV_WC_SUCCESS);
+  EXPECT_EQ(memory_[9000], 7);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(0, 1), address(0), region->rkey), IBV_WC_REM_ACCESS_ERR);
+  for (const std::uint64_t bad : {iova + 1, iova - 0x6000}) {
+    EXPECT_EQ(ibv_reg_mr_iova2(pd_, memory_.data(), 10'000, bad, kAllAccess), nullptr);
+    EXPECT_EQ(errno, EINVAL);
+  }
 }
 
 TEST_F(VerbsMemory, EachBadRegistrationHasItsErrorNumber) {
@@ -70,7 +87,8 @@ TEST_F(VerbsMemory, EachBadRegistrationHasItsErrorNumber) {
 }
 
 TEST_F(VerbsMemory, AWindowOpensPartOfARegionUntilItIsUnbound) {
-  ibv_mr* region = ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  ibv_mr* region =
+      ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
   ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_1);
   ASSERT_TRUE(region != nullptr && window != nullptr);
   const auto bind_to = [&](const ibv_mw_bind_info& part) {
@@ -90,7 +108,8 @@ TEST_F(VerbsMemory, AWindowOpensPartOfARegionUntilItIsUnbound) {
 }
 
 TEST_F(VerbsMemory, AWindowIsWorthlessOnceItsRegionIsGone) {
-  ibv_mr* region = ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  ibv_mr* region =
+      ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
   ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_1);
   ibv_mw_bind bind{7, IBV_SEND_SIGNALED, {region, address(100), 10, IBV_ACCESS_REMOTE_WRITE}};
   ASSERT_EQ(ibv_bind_mw(b_.qp, window, &bind), 0);

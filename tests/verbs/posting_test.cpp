@@ -11,7 +11,8 @@ namespace {
 using VerbsPosting = Verbs;
 
 // Signalled WRITEs, numbered from 0.
-std::vector<ibv_send_wr> write_list(std::size_t count, ibv_sge* from, std::uint64_t to, std::uint32_t rkey) {
+std::vector<ibv_send_wr> write_list(std::size_t count, ibv_sge* from, std::uint64_t to,
+                                    std::uint32_t rkey) {
   std::vector<ibv_send_wr> list(count);
   for (std::size_t i = 0; i < count; ++i) {
     list[i].wr_id = i;
@@ -170,7 +171,9 @@ TEST_F(VerbsPosting, ADatagramTellsTheWayBack) {
     ibv_wc got = next_completion(b_.cq);
     EXPECT_EQ(got.src_qp, a_.qp->qp_num);
     ibv_ah_attr back{};
-    ASSERT_EQ(ibv_init_ah_from_wc(context_, 1, &got, reinterpret_cast<ibv_grh*>(memory_.data()), &back), 0);
+    ASSERT_EQ(
+        ibv_init_ah_from_wc(context_, 1, &got, reinterpret_cast<ibv_grh*>(memory_.data()), &back),
+        0);
     EXPECT_EQ(back.grh.sgid_index, gid_index);
     EXPECT_EQ(std::memcmp(&back.grh.dgid, &way.grh.dgid, sizeof(ibv_gid)), 0);
   }

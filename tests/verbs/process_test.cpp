@@ -24,7 +24,8 @@ TEST_F(VerbsProcess, ChildrenNeitherUseNorDisturbTheDevice) {
     }
   });
   const auto await_traffic = [&] {
-    for (const unsigned before = rounds; rounds < before + 3 && !HasFailure();) std::this_thread::yield();
+    for (const unsigned before = rounds; rounds < before + 3 && !HasFailure();)
+      std::this_thread::yield();
   };
   await_traffic();
   const pid_t child = fork();

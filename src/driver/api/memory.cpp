@@ -12,11 +12,11 @@
 namespace manaq {
 namespace {
 
-template <class Memory>
-std::shared_ptr<driver::MemoryRegion> make_region(const ProtectionDomain& domain, Memory memory,
-                                                  std::size_t bytes, unsigned access) {
+template <class... Arguments>
+std::shared_ptr<driver::MemoryRegion> make_region(const ProtectionDomain& domain, std::size_t bytes,
+                                                  unsigned access, Arguments... arguments) {
   driver::check_registration(object_of(domain)->device().limits(), bytes, access);
-  return std::make_shared<driver::MemoryRegion>(object_of(domain), memory, access);
+  return std::make_shared<driver::MemoryRegion>(object_of(domain), arguments..., access);
 }
 
 // The pool's memory, by address, with chunks that share or touch a page joined.
@@ -47,12 +47,17 @@ ProtectionDomain::ProtectionDomain(const Device& device)
 MemoryRegion::MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcept
     : Handle(std::move(region)),
       bytes_(object().bytes()),
+      iova_(object().iova()),
       lkey_(object().lkey()),
       rkey_(object().rkey()) {}
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory,
                            unsigned access)
-    : MemoryRegion(make_region(domain, memory, memory.size(), access)) {}
+    : MemoryRegion(domain, memory, access, address_of(memory.data())) {}
+
+MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory,
+                           unsigned access, std::uint64_t iova)
+    : MemoryRegion(make_region(domain, memory.size(), access, memory, iova)) {}
 
 MemoryRegion MemoryRegion::read_only(const ProtectionDomain& domain,
                                      std::span<const std::byte> memory, unsigned access) {
@@ -64,7 +69,7 @@ MemoryRegion MemoryRegion::read_only(const ProtectionDomain& domain,
 
 MemoryRegion MemoryRegion::allocate(const ProtectionDomain& domain, std::size_t bytes,
                                     unsigned access) {
-  return MemoryRegion(make_region(domain, bytes, bytes, access));
+  return MemoryRegion(make_region(domain, bytes, access, bytes));
 }
 
 MempoolRegion::MempoolRegion(const ProtectionDomain& domain, rte_mempool& pool) {

@@ -75,6 +75,10 @@ Posted QueuePair::post_recv(std::span<const RecvRequest> requests) noexcept {
   return object().queues().post_recv(requests);
 }
 
+bool QueuePair::has_room_for(std::size_t sends) const noexcept {
+  return object().queues().has_room_for(sends);
+}
+
 std::uint32_t QueuePair::number() const noexcept { return object().queues().number(); }
 
 ibv_qp_state QueuePair::state() const noexcept { return object().queues().state(); }

@@ -16,6 +16,13 @@ bus::DmaAccess dma_access(unsigned access) noexcept {
   return (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? bus::DmaAccess::read_write : bus::DmaAccess::read;
 }
 
+std::uint64_t checked_iova(std::span<const std::byte> memory, std::uint64_t iova) {
+  if ((iova ^ address_of(memory.data())) % kPageBytes == 0 && iova + memory.size() > iova)
+    return iova;
+  fail_invalid({.action = fmt::format("register memory at the iova {:#x}", iova),
+                .cause = "it must lie at the memory's offset in a page, and must not wrap around"});
+}
+
 }  // namespace
 
 ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
@@ -67,10 +74,11 @@ void check_registration(const Limits& limits, std::size_t bytes, unsigned access
 }
 
 MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory,
-                           unsigned access)
+                           std::uint64_t iova, unsigned access)
     : domain_(std::move(domain)),
       memory_(domain_->device().function().bus(), memory, dma_access(access)),
       bytes_(memory),
+      iova_(checked_iova(memory, iova)),
       access_(access),
       created_(create(access)) {}
 
@@ -79,6 +87,7 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t
     : domain_(std::move(domain)),
       memory_(domain_->device().function().bus(), bytes, dma_access(access)),
       bytes_(memory_.bytes().first(bytes)),
+      iova_(address_of(bytes_.data())),
       access_(access),
       created_(create(access)) {}
 
@@ -87,7 +96,7 @@ hw::CreateMr::Response MemoryRegion::create(unsigned access) const {
   Region region(function, memory_, bytes_, Region::Use::memory);
   const auto created = function.channel().call(hw::CreateMr{.pd = domain_->handle(),
                                                             .region = region.handle(),
-                                                            .address = address_of(bytes_.data()),
+                                                            .address = iova_,
                                                             .rights = queues::rights_of(access)});
   region.taken_over();
   return created;

@@ -36,11 +36,12 @@ class MemoryRegion : Pinned {
  public:
   // `access` is a set of ibv_access_flags.
   MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory,
-               unsigned access);
+               std::uint64_t iova, unsigned access);
   MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes, unsigned access);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
+  [[nodiscard]] std::uint64_t iova() const noexcept { return iova_; }
   [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
   [[nodiscard]] unsigned access() const noexcept { return access_; }
   [[nodiscard]] std::uint32_t lkey() const noexcept { return created_.lkey; }
@@ -53,6 +54,7 @@ class MemoryRegion : Pinned {
   Quota::Share share_{domain_->device().quotas().mrs};
   DmaMemory memory_;
   std::span<std::byte> bytes_;
+  std::uint64_t iova_;
   unsigned access_;
   hw::CreateMr::Response created_;
   Held<hw::DestroyMr> held_{domain_->device().function(), {.mr = created_.mr}};

@@ -47,6 +47,9 @@ class Outstanding : Pinned {
   [[nodiscard]] bool has_room_after(const Request* request) const noexcept {
     return request->next != retired_;
   }
+  [[nodiscard]] std::size_t room() const noexcept {
+    return (retired_ - newest_ + slots_.size() - 1) % slots_.size();
+  }
   [[nodiscard]] bool empty() const noexcept { return retired_ == newest_; }
   [[nodiscard]] bool device_has_work() const noexcept { return retired_ != device_newest_; }
 

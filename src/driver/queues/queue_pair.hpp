@@ -43,6 +43,9 @@ class QueuePair : Pinned {
   // From now on, the newest send that each CQE retires completes even if it is unsignalled.
   void report_progress() noexcept { send_.report_progress(); }
 
+  [[nodiscard]] bool has_room_for(std::size_t sends) noexcept {
+    return send_.requests().room() >= sends;
+  }
   void set_mtu(ibv_mtu mtu) noexcept { send_.set_mtu(mtu_bytes(mtu)); }
   // The device has accepted this state. `sq_psn` counts on the way from RTR to RTS.
   void moved_to(ibv_qp_state state, Psn sq_psn = {}) noexcept;

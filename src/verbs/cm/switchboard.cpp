@@ -83,7 +83,8 @@ void Switchboard::bind(Id& id, Endpoint local) {
   if (is_loopback(local.address))
     local.address = own_address_like(local.address).value_or(local.address);
   if (!is_any(local.address) && std::ranges::count(stack_.device().addresses(), local.address) == 0)
-    refuse_quietly(std::errc::address_not_available, action, "that is not one of the device's addresses");
+    refuse_quietly(std::errc::address_not_available, action,
+                   "that is not one of the device's addresses");
   if (local.port == 0) local.port = free_port(id.ps);
   for (auto [next, end] = ports_.equal_range({id.ps, local.port}); next != end; ++next) {
     const Id& other = *next->second;

@@ -15,13 +15,15 @@ using testing::HasSubstr;
 
 class Launcher : public Programs {
  protected:
-  [[nodiscard]] Outcome outcome_of(const std::string& line, const std::vector<std::string>& more = {}) const {
+  [[nodiscard]] Outcome outcome_of(const std::string& line,
+                                   const std::vector<std::string>& more = {}) const {
     return Process(under_manaq(line, more)).finish();
   }
 
   // The functions of a library, but for those that are private to rdma-core or of an old ABI.
   static std::set<std::string> functions_of(const std::string& library) {
-    Process nm({.words = {"/usr/bin/nm", "--dynamic", "--defined-only", library}, .unprivileged = false});
+    Process nm(
+        {.words = {"/usr/bin/nm", "--dynamic", "--defined-only", library}, .unprivileged = false});
     std::set<std::string> names;
     const std::vector<std::string> words = words_of(output_of(nm));
     for (std::size_t i = 2; i < words.size(); i += 3) {
@@ -39,13 +41,14 @@ TEST_F(Launcher, EveryPublicFunctionIsOursOrTouchesNoObject) {
   MANAQ_NEEDS("nm");
   const std::regex falls_through(
       ".*_str|.*ibv_rate.*|ibv_(read_sysfs_file|get_sysfs_path)|ibv_copy_.*_kern"
-      "|r(?!dma_|socket).*"  // rsockets, of which none can be made
+      "|r(?!dma_|socket).*"                       // rsockets, of which none can be made
       "|ibv_.*(comp_cntr|dmah|_buf|dmabuf_fd)");  // the same
   const std::set<std::string> ours = functions_of(MANAQ_VERBS);
   for (const std::string& name : ours)
     EXPECT_THAT(name, testing::MatchesRegex("_?ibv_.*|rdma_.*|rsocket|access|stat|getifaddrs"));
   for (const char* library : {"libibverbs.so.1", "librdmacm.so.1"}) {
-    const std::set<std::string> theirs = functions_of(fmt::format("{}/{}", MANAQ_RDMA_CORE_LIBDIR, library));
+    const std::set<std::string> theirs =
+        functions_of(fmt::format("{}/{}", MANAQ_RDMA_CORE_LIBDIR, library));
     EXPECT_GT(theirs.size(), 50);
     for (const std::string& name : theirs)
       EXPECT_TRUE(ours.contains(name) || std::regex_match(name, falls_through)) << name;
@@ -54,14 +57,16 @@ TEST_F(Launcher, EveryPublicFunctionIsOursOrTouchesNoObject) {
 
 TEST_F(Launcher, TheProgramKeepsItsCpusAndSignalsAndMayEndWithObjectsOpen) {
   MANAQ_NEEDS("python3");
-  EXPECT_EQ(run(fmt::format("--set eal.cpu={} /usr/bin/python3", sched_getcpu()), {MANAQ_SCRIPTS "/bystander.py"}),
+  EXPECT_EQ(run(fmt::format("--set eal.cpu={} /usr/bin/python3", sched_getcpu()),
+                {MANAQ_SCRIPTS "/bystander.py"}),
             "threads before: 1\nopened: True\nunchanged: True\nthreads that take signals: 1\n"
             "child opened: False\nchild's status: 0\n");
   EXPECT_EQ(take_counters().size(), 1);
 }
 
 TEST_F(Launcher, TheProgramGetsItsWordsAndGivesItsStatus) {
-  const Outcome outcome = outcome_of("-- sh -c", {R"(echo "$@"; exit 7)", "sh", "--help", "--", "a  b"});
+  const Outcome outcome =
+      outcome_of("-- sh -c", {R"(echo "$@"; exit 7)", "sh", "--help", "--", "a  b"});
   EXPECT_EQ(outcome.status, 7);
   EXPECT_EQ(outcome.out, "--help -- a  b\n");
 }
@@ -69,20 +74,23 @@ TEST_F(Launcher, TheProgramGetsItsWordsAndGivesItsStatus) {
 TEST_F(Launcher, SettingsReachTheProgramInTheOrderOfEveryOtherProgram) {
   MANAQ_NEEDS("ibv_devinfo");
   const std::string file = folder_ / "site.toml";
-  std::ofstream(file) << "[device]\naddresses = ['198.51.100.7']\n[adapter]\nmtu = 9000\nprofile = 'full'\n";
-  const std::string output = run("--profile=azure --set adapter.mtu=1500 --config " + file + " ibv_devinfo -v");
+  std::ofstream(file)
+      << "[device]\naddresses = ['198.51.100.7']\n[adapter]\nmtu = 9000\nprofile = 'full'\n";
+  const std::string output =
+      run("--profile=azure --set adapter.mtu=1500 --config " + file + " ibv_devinfo -v");
   for (const char* line : {"::ffff:198.51.100.7", "active_mtu:\\s+1024", "ATOMIC_NONE"})
     EXPECT_THAT(output, testing::ContainsRegex(line));
 }
 
 TEST_F(Launcher, BadUsageNamesItsCause) {
-  for (const auto& [line, cause] : {std::pair("", "names no program"),
-                                    {"--pair-end 2 true", "neither 0 nor 1"},
-                                    {"--pair-end 0 --set device.addresses=192.0.2.9 true", "one of the two"},
-                                    {"--set port.rng=1 true", "port.ring"},
-                                    {"--config /dev/null true", "/dev/null"},
-                                    {"--fast true", "--fast"},
-                                    {"no-such-program", "cannot run no-such-program"}}) {
+  for (const auto& [line, cause] :
+       {std::pair("", "names no program"),
+        {"--pair-end 2 true", "neither 0 nor 1"},
+        {"--pair-end 0 --set device.addresses=192.0.2.9 true", "one of the two"},
+        {"--set port.rng=1 true", "port.ring"},
+        {"--counters /no/such/folder true", "cannot be written"},
+        {"--fast true", "--fast"},
+        {"no-such-program", "cannot run no-such-program"}}) {
     const Outcome outcome = outcome_of(line);
     EXPECT_EQ(outcome.status, 2) << line;
     EXPECT_THAT(outcome.err, HasSubstr(cause));

@@ -31,7 +31,8 @@ bool is_listened_on(std::uint16_t port) {
   for (const auto& [table, digits] : {std::pair("/proc/net/tcp", 8), {"/proc/net/tcp6", 32}}) {
     std::ifstream stream(table);
     const std::string text{std::istreambuf_iterator<char>(stream), {}};
-    if (text.find(fmt::format(":{:04X} {}:0000 0A", port, std::string(digits, '0'))) != std::string::npos)
+    if (text.find(fmt::format(":{:04X} {}:0000 0A", port, std::string(digits, '0'))) !=
+        std::string::npos)
       return true;
   }
   return false;
@@ -61,7 +62,8 @@ void Programs::TearDown() {
 
 std::vector<std::string> Programs::missing(const std::string& files) {
   std::vector<std::string> absent = words_of(files);
-  std::erase_if(absent, [](const std::string& file) { return fs::exists(fs::path("/usr/bin") / file); });
+  std::erase_if(absent,
+                [](const std::string& file) { return fs::exists(fs::path("/usr/bin") / file); });
   return absent;
 }
 

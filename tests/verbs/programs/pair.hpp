@@ -20,7 +20,8 @@ class Programs : public testing::Test {
 
   [[nodiscard]] static std::vector<std::string> missing(const std::string& files);
   // `line` has manaq-run's options and then the program. PORT in it stands for a free TCP port.
-  [[nodiscard]] Launch under_manaq(const std::string& line, const std::vector<std::string>& more = {}) const;
+  [[nodiscard]] Launch under_manaq(const std::string& line,
+                                   const std::vector<std::string>& more = {}) const;
   // Fails the test unless it succeeds. Returns its standard output.
   static std::string output_of(Process& process);
   std::string run(const std::string& line, const std::vector<std::string>& more = {}) const;
@@ -34,7 +35,7 @@ class Programs : public testing::Test {
   std::uint16_t port_ = 0;
 };
 
-#define MANAQ_NEEDS(files)                                  \
+#define MANAQ_NEEDS(files)                                 \
   if (const auto absent = missing(files); !absent.empty()) \
   GTEST_SKIP() << absent.front() << " is not installed"
 

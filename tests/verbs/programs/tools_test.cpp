@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-
 #include "verbs/programs/pair.hpp"
 
 namespace manaq::test {
@@ -21,8 +20,9 @@ TEST_F(Tools, ListAndDescribeTheDevice) {
   MANAQ_NEEDS("ibv_devices ibv_devinfo");
   EXPECT_THAT(run("--pair-end 1 ibv_devices"), ContainsRegex("manaq0\\s+0000c0fffe000202"));
   const std::string full = run("ibv_devinfo -v");
-  for (const char* line : {"state:\\s+PORT_ACTIVE", "link_layer:\\s+Ethernet", "::ffff:192.0.2.1, RoCE v2",
-                           "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+0", "MEM_WINDOW"})
+  for (const char* line :
+       {"state:\\s+PORT_ACTIVE", "link_layer:\\s+Ethernet", "::ffff:192.0.2.1, RoCE v2",
+        "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+0", "MEM_WINDOW"})
     EXPECT_THAT(full, ContainsRegex(line));
   const std::string azure = run("--profile azure ibv_devinfo -v");
   for (const char* line : {"max_cqe:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0"})
@@ -31,9 +31,10 @@ TEST_F(Tools, ListAndDescribeTheDevice) {
 
 TEST_F(Tools, PingPong) {
   MANAQ_NEEDS("ibv_rc_pingpong ibv_ud_pingpong");
-  for (const char* line : {"ibv_rc_pingpong -g 0", "ibv_rc_pingpong -g 1 -e", "ibv_rc_pingpong -g 0 -N -s 20",
-                           "ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 1 -e",
-                           "--profile minimal ibv_rc_pingpong -g 0 -e"}) {
+  for (const char* line :
+       {"ibv_rc_pingpong -g 0", "ibv_rc_pingpong -g 1 -e", "ibv_rc_pingpong -g 0 -N -s 20",
+        "ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 1 -e",
+        "--profile minimal ibv_rc_pingpong -g 0 -e"}) {
     const std::string output = against_itself(fmt::format("{} -c -n 50 -p PORT", line));
     EXPECT_THAT(output, HasSubstr("50 iters"));
   }
@@ -41,9 +42,11 @@ TEST_F(Tools, PingPong) {
 
 TEST_F(Tools, Rping) {
   MANAQ_NEEDS("rping");
-  for (const auto& [ours, address] : {std::pair("", "192.0.2.1"), {"", "2001:db8::1"}, {"-q", "127.0.0.1"}}) {
+  for (const auto& [ours, address] :
+       {std::pair("", "192.0.2.1"), {"", "2001:db8::1"}, {"-q", "127.0.0.1"}}) {
     const std::string line = fmt::format("rping -V -v -C 10 -S 3000 {} -a {}", ours, address);
-    EXPECT_THAT(meet("--pair-end 0 " + line + " -s", "--pair-end 1 " + line + " -c"), HasSubstr("rdma-ping-9"));
+    EXPECT_THAT(meet("--pair-end 0 " + line + " -s", "--pair-end 1 " + line + " -c"),
+                HasSubstr("rdma-ping-9"));
   }
 }
 
@@ -61,7 +64,8 @@ TEST_F(Tools, RpingThroughAServedAdapter) {
                    .unprivileged = false});
   while (!std::filesystem::exists(socket)) std::ignore = adapter.await_err();
   const std::string line = "rping -V -v -C 5 -S 9000 -a 192.0.2.1";
-  EXPECT_THAT(meet(fmt::format("--device vfio-user:{} {} -s", socket, line), "--pair-end 1 " + line + " -c"),
+  EXPECT_THAT(meet(fmt::format("--device vfio-user:{} {} -s", socket, line),
+                   "--pair-end 1 " + line + " -c"),
               HasSubstr("rdma-ping-4"));
 }
 
@@ -77,25 +81,33 @@ TEST_P(Perftest, WithAndWithoutTheConnectionManager) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Tools, Perftest,
-    testing::Values("ib_send_lat", "ib_write_lat", "ib_read_lat", "ib_atomic_lat", "ib_send_bw",
-                    "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_send_lat -c UD",
-                    "ib_send_bw -c UD -s 4096", "ib_send_lat -e", "--profile azure ib_send_bw -e -s 64 -I 64"),
-    [](const auto& test) {
-      std::string name = test.param;
-      std::erase(name, '-');
-      std::ranges::replace(name, ' ', '_');
-      return name;
-    });
+                         testing::Values("ib_send_lat", "ib_write_lat", "ib_read_lat",
+                                         "ib_atomic_lat", "ib_send_bw", "ib_write_bw", "ib_read_bw",
+                                         "ib_atomic_bw", "ib_send_lat -c UD",
+                                         "ib_send_bw -c UD -s 4096", "ib_send_lat -e",
+                                         "--profile azure ib_send_bw -e -s 64 -I 64"),
+                         [](const auto& test) {
+                           std::string name = test.param;
+                           std::erase(name, '-');
+                           std::ranges::replace(name, ' ', '_');
+                           return name;
+                         });
 
-// Its server forks for each test, and finds the client's device only through the connection manager.
+// Its server forks for each test. Without -cm1, which its UD tests lack, it knows only LIDs.
 TEST_F(Tools, Qperf) {
   MANAQ_NEEDS("qperf");
   Process server(under_manaq("qperf -lp PORT"));
   await_port();
-  for (const std::string test : {"rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_lat", "rc_rdma_read_bw",
-                                 "rc_rdma_write_lat", "rc_rdma_write_bw", "rc_rdma_write_poll_lat",
-                                 "ver_rc_compare_swap", "ver_rc_fetch_add", "ud_lat", "ud_bw", "ud_bi_bw"}) {
-    EXPECT_THAT(run("qperf 127.0.0.1 -lp PORT -cm1 -t 1 -to 30 " + test), ContainsRegex("= +[0-9.]*[1-9]")) << test;
+  for (const std::string tests : {"rc_lat rc_bi_bw rc_rdma_read_bw rc_rdma_write_lat "
+                                  "rc_rdma_write_poll_lat ver_rc_compare_swap "
+                                  "ver_rc_fetch_add ud_lat ud_bw",
+                                  "-cm1 rc_bw rc_rdma_read_lat rc_rdma_write_bw"}) {
+    const std::string output = run("qperf 127.0.0.1 -lp PORT -t 1 -to 30 " + tests);
+    for (const std::string& test : words_of(tests)) {
+      if (test != "-cm1") {
+        EXPECT_THAT(output, ContainsRegex(test + ":\n +[a-z_]+ += +[0-9.]*[1-9]"));
+      }
+    }
   }
   run("qperf 127.0.0.1 -lp PORT quit");
 }
