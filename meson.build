@@ -58,6 +58,8 @@ manaq_run = executable(
   install: true,
 )
 
+subdir('packaging')
+
 # The library and the programs build without the test packages.
 gtest = dependency(
   'gmock',

@@ -4,18 +4,19 @@
 # libdpdk-dev brings the memif, ring, null and af_packet drivers, whose names change with the ABI.
 build_packages=(
   meson ninja-build pkg-config g++ libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
-  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev
+  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 # Unmodified programs, for the verbs drop-in.
 verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
 )
-test_tools=("${verbs_programs[@]}" tshark strace)
+test_tools=(cmake "${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
+package_tools=(dpkg-dev)
 format_tools=(clang-format-19)
 lint_tools=(clang-19 clang-tidy-19 shellcheck mypy)
 

@@ -27,7 +27,7 @@ foreach name, sources : folders
     dependencies: libraries,
   )
 endforeach
-libmanaq = static_library('manaq', link_whole: parts, dependencies: libraries)
+libmanaq = static_library('manaq', link_whole: parts, dependencies: libraries, install: true)
 
 # What a program sees, and what the tests see.
 manaq = declare_dependency(

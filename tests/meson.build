@@ -11,6 +11,7 @@ test_libraries = declare_dependency(
 subdir('support')
 subdir('scripts')
 subdir('bench')
+subdir('install')
 subdir('lab')
 
 # Each folder adds its suite, which becomes the program tests/NAME_tests:

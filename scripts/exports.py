@@ -1,0 +1,41 @@
+"""Prints a linker version script that exports what the headers given declare, and nothing else."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# The project's format starts whatever stands directly in a namespace in the first column.
+NAMESPACE = re.compile(r"namespace ([\w:]+) \{$")
+FORWARD_DECLARATIONS = re.compile(
+    r"^namespace \w+ \{\n(?:(?:class|struct) \w+;\n)+\}.*$", re.MULTILINE
+)
+CLASS = re.compile(r"(?:class|struct) (?:\[\[\w+\]\] )?(\w+)[^;]*\{$")
+FUNCTION = re.compile(r"(?!template|using|inline|constexpr|enum)[\w\[][^(=]*?(\w+)\(")
+
+
+def patterns_of(header: str) -> Iterator[str]:
+    scopes: list[str] = []
+    for line in FORWARD_DECLARATIONS.sub("", header).splitlines():
+        if match := NAMESPACE.match(line):
+            scopes.append(match[1])
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif match := CLASS.match(line):
+            name = "::".join([*scopes, match[1]])
+            yield from (f"{name}::*", f"typeinfo?for?{name}", f"vtable?for?{name}")
+        elif match := FUNCTION.match(line):
+            name = "::".join([*scopes, match[1]])
+            # A function that returns a string has a tag in brackets after its name.
+            yield f"{name}[!a-z_]*"
+
+
+def main(headers: list[str]) -> None:
+    patterns = {p for header in headers for p in patterns_of(Path(header).read_text())}
+    print('MANAQ_0 {\n  global:\n    extern "C++" {')
+    print(*(f"      {pattern};" for pattern in sorted(patterns)), sep="\n")
+    print("    };\n  local: *;\n};")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

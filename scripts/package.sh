@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# The Debian package.
+
+# Builds in a folder of its own, because the prefix is compiled in. Prints the package's path.
+build_package() {
+  local folder=build-package version architecture depends
+  local root=$PWD/$folder/debian/manaq
+  configure "$folder" --prefix=/usr --libdir="lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)" \
+    -Dtests=disabled
+  compile "$folder"
+  rm -rf "$folder/debian"
+  meson install -C "$folder" --no-rebuild --quiet --strip --destdir "$root"
+  mv "$root/usr/share/doc/manaq/LICENSE" "$root/usr/share/doc/manaq/copyright"
+  gzip -9n "$root"/usr/share/man/man1/*
+
+  version=$(awk '/^Version:/ { print $2 }' "$root"/usr/lib/*/pkgconfig/manaq.pc)
+  architecture=$(dpkg --print-architecture)
+  echo 'Source: manaq' >"$folder/debian/control"
+  depends=$(cd "$folder" && dpkg-shlibdeps -O "$root"/usr/bin/* "$root"/usr/lib/*/*.so 2>shlibdeps.log)
+  # The EAL loads these drivers by itself, so no program names them.
+  local drivers
+  drivers=$(dpkg-query --show --showformat='${Package}, ' \
+    'librte-mempool-ring[0-9]*' 'librte-net-memif[0-9]*' 'librte-net-af-packet[0-9]*')
+
+  mkdir "$root/DEBIAN"
+  echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
+  cat >"$root/DEBIAN/control" <<END
+Package: manaq
+Version: $version
+Architecture: $architecture
+Maintainer: The manaq maintainers <maintainers@example.invalid>
+Section: net
+Priority: optional
+Installed-Size: $(du -sk "$root/usr" | cut -f1)
+Depends: $drivers${depends#shlibs:Depends=}
+Recommends: libibverbs-dev
+Description: poll-mode RDMA driver for MANA, with a software adapter
+ The library, its headers and its programs. It has not run on MANA hardware.
+END
+  local package=$PWD/$folder/manaq_${version}_$architecture.deb
+  dpkg-deb --root-owner-group --build "$root" "$package" >&2
+  echo "$package"
+}

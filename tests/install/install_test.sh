@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Installs a build folder, and uses the copy as a user would. Usage: install_test.sh BUILD SOURCE
+set -euo pipefail
+build=$1 source=$2
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+chmod 755 "$scratch"
+cd "$scratch"
+fail() {
+  echo "failed: $*"
+  exit 1
+}
+
+meson install -C "$build" --no-rebuild --quiet --destdir "$scratch/root"
+pc=$(find "$scratch/root" -name manaq.pc)
+libdir=$(dirname "$(dirname "$pc")")
+prefix=$scratch/root$(sed -n 's/^prefix=//p' "$pc")
+sed -i "s|^prefix=.*|prefix=$prefix|" "$pc"
+export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir
+
+for program in "$prefix"/bin/*; do
+  grep -q -e 'version' "$prefix/share/man/man1/$(basename "$program").1" || fail "no manual of $program"
+done
+"$prefix/bin/manaq-perf" send-lat -n 100 --verify --json | grep -q '"verified":true' ||
+  fail 'the installed manaq-perf has moved no verified traffic'
+
+find "$prefix/include" -name '*.hpp' -print0 |
+  xargs -0 -n 8 -P 2 c++ -std=c++20 -fsyntax-only -I"$prefix/include" -x c++-header ||
+  fail 'a header does not compile alone'
+
+exported=$(nm -DC --defined-only "$libdir/libmanaq.so.0" | cut -c20-)
+if grep -E '^manaq::(bus|driver|hw|log|net|queues|runtime|softnic|workers)::' <<<"$exported"; then
+  fail 'the shared library exports these insides'
+fi
+# The programs use nearly all of the API.
+mapfile -t users < <(find "$build/apps" "$build/examples" -name '*.o')
+wanted=$(nm -C --undefined-only "${users[@]}" | cut -c20- | sort -u)
+offered=$(nm -C --defined-only "$libdir/libmanaq.a" 2>/dev/null | grep ' T manaq::' | cut -c20- | sort -u)
+hidden=$(comm -12 <(echo "$wanted") <(echo "$offered") | comm -23 - <(sed 's/@@.*//' <<<"$exported" | sort -u))
+[[ -z $hidden ]] || fail "the shared library hides what programs use: $hidden"
+
+mkdir project
+cp "$source/examples/one_sided.cpp" "$source"/tests/install/project/* project/
+mv project/meson.build.in project/meson.build
+meson setup with-meson project >/dev/null
+ninja -C with-meson >/dev/null
+cmake -S project -B with-cmake -G Ninja >/dev/null
+ninja -C with-cmake >/dev/null
+# shellcheck disable=SC2046  # The flags are several words.
+c++ with-cmake/CMakeFiles/one_sided.dir/*.o -o static "$libdir/libmanaq.a" \
+  $(pkg-config --libs $(pkg-config --print-requires --print-requires-private manaq))
+for program in with-meson/one_sided with-cmake/one_sided ./static; do
+  [[ $("$program" --set port.kind=none) == 'written, then read' ]] || fail "$program"
+done

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(user CXX)
+set(CMAKE_CXX_STANDARD 20)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(manaq REQUIRED IMPORTED_TARGET manaq)
+add_executable(one_sided one_sided.cpp)
+target_link_libraries(one_sided PkgConfig::manaq)
