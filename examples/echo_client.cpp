@@ -19,7 +19,4 @@ manaq::Task<> greet(manaq::Worker& worker) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  manaq::Runtime runtime(argc, argv);
-  return runtime.on_each_worker(greet);
-}
+int main(int argc, char** argv) { return manaq::Runtime::main(argc, argv, greet); }

@@ -18,7 +18,4 @@ manaq::Task<> serve(manaq::Worker& worker) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  manaq::Runtime runtime(argc, argv);  // the EAL, the configuration and the device
-  return runtime.on_each_worker(serve);
-}
+int main(int argc, char** argv) { return manaq::Runtime::main(argc, argv, serve); }

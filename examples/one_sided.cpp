@@ -29,7 +29,4 @@ manaq::Task<> borrow(manaq::Worker& worker) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  manaq::Runtime runtime(argc, argv);
-  return runtime.on_each_worker(borrow);
-}
+int main(int argc, char** argv) { return manaq::Runtime::main(argc, argv, borrow); }

@@ -11,7 +11,7 @@ manaq::Task<> store(manaq::Task<manaq::Connection> making, std::optional<manaq::
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   const manaq::Runtime runtime(argc, argv);
   manaq::Worker& worker = runtime.worker();
   manaq::Listener listener = worker.listen(7471);
@@ -31,4 +31,7 @@ int main(int argc, char** argv) {
     client->send(worker.buffer(64).assign(word)).detach();
   }
   while (unread != 0) worker.poll();  // the program's other work goes here
+} catch (const manaq::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -88,7 +88,7 @@ void Queues::start(Index qp, std::span<const SendRequest> requests) {
 void Queues::start(Index qp, std::span<const RecvRequest> requests) {
   AsyncQueuePair& pair = async_pair(qp);
   for (const RecvRequest& request : requests) {
-    pair.receive(request.sges.empty() ? Payload() : request.sges.front())
+    pair.receive(request.sges.empty() ? ibv_sge{} : request.sges.front())
         .then([this, wr_id = request.wr_id, qp](const manaq::Result& result) {
           report(qp, wr_id, IBV_WC_RECV, result);
         });

@@ -21,8 +21,9 @@ class Worker;
 
 /// A queue pair of a worker, for that worker's thread alone. Destroying it closes it.
 ///
-/// Sends start and complete in the order of their calls, and so do receives. A send never reaches
-/// the device before a receive that was asked for earlier.
+/// Sends start and complete in the order of their calls, and so do receives; only one that is
+/// refused, or cancelled while it waits, ends out of turn. A send does not reach the device before
+/// an earlier receive that has room in its queue.
 class AsyncQueuePair {
  public:
   explicit AsyncQueuePair(std::shared_ptr<workers::Queues> queues) noexcept

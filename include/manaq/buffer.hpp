@@ -115,19 +115,21 @@ class Buffer {
 
 /// The memory that an operation sends from or receives into: nothing, one piece or a list. The
 /// operation holds on to buffers. What an SGE names, the caller must keep until it completes.
+/// A list is read when the operation starts.
 class Payload {
  public:
   Payload() = default;
-  Payload(const Buffer& buffer) noexcept : sge_(buffer.sge()), held_(buffer.block_.get()) {}
+  Payload(const Buffer& buffer) noexcept : sge_(buffer.sge()), block_(buffer.block_) {}
   Payload(const ibv_sge& sge) noexcept : sge_(sge) {}
-  Payload(std::span<const Buffer> buffers) noexcept : held_(buffers) {}
-  Payload(std::span<const ibv_sge> sges) noexcept : held_(sges) {}
+  Payload(std::span<const Buffer> buffers) noexcept : list_(buffers) {}
+  Payload(std::span<const ibv_sge> sges) noexcept : list_(sges) {}
 
  private:
   friend class workers::Queues;
 
   ibv_sge sge_ = {};
-  std::variant<detail::Block*, std::span<const Buffer>, std::span<const ibv_sge>> held_;
+  detail::Ref<detail::Block> block_;
+  std::variant<std::monostate, std::span<const Buffer>, std::span<const ibv_sge>> list_;
 };
 
 }  // namespace manaq

@@ -89,6 +89,7 @@ class Listener {
   ~Listener() { close(); }
 
   /// These throw Error if the port cannot be had, and with `operation_canceled` once it is closed.
+  /// `accept` rejects and logs a peer for which it lacks the resources, and waits for the next.
   Task<Connection> accept(const ConnectionOptions& options = {});
   Task<ConnectionRequest> next_request();
   /// Ends when peers can connect, and gives the port that was picked for port 0.

@@ -123,7 +123,7 @@ class [[nodiscard]] Operation {
       call(std::as_const(pending.result));
     });
   }
-  /// Says that nobody will ask for the result.
+  /// Says that nobody will ask for the result. If it is refused, its queue pair then closes.
   void detach() const noexcept {}
 
   [[nodiscard]] bool done() const noexcept { return pending_->done; }

@@ -37,6 +37,9 @@ class Runtime {
   /// The same for a program's `main`: Ctrl-C stops the workers, and a failure is printed. Returns
   /// the exit status: 0, 1 for a failure, or 2 for bad usage.
   int on_each_worker(const std::function<Task<>(Worker&)>& main) noexcept;
+  /// A whole `main`: the same, on a runtime from the command line, which must have no other words.
+  static int main(int argc, const char* const* argv,
+                  const std::function<Task<>(Worker&)>& task) noexcept;
 
   /// Has each worker close its queue pairs and cancel its waits, for good. Any thread may call it,
   /// and so may a signal handler.

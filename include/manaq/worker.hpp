@@ -79,7 +79,8 @@ class Worker {
   Task<bool> ready(int descriptor, short events, Instant deadline = Instant::max());
 
   /// From any thread: has this worker call `work(*this)`. A Task that it returns is spawned, and
-  /// `work` is kept for as long as that runs. One thread's submissions run in order.
+  /// `work` is kept for as long as that runs. One thread's submissions run in order. `work` is
+  /// destroyed on this worker, so it must hold no Buffer or Operation of another.
   template <std::invocable<Worker&> Work>
   void submit(Work work) {
     take_errand(std::make_unique<ErrandOf<Work>>(std::move(work)));

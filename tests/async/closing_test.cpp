@@ -98,14 +98,41 @@ TEST(Closing, TheEndOfTheRuntimeCompletesAllAndItsHandlesOutliveIt) {
   rig.run(rig.b(), rig.server.closed());
 }
 
-TEST(Closing, ATaskThatIgnoresTheStopIsDestroyedInTheEnd) {
+void post_for_ever(Connection& peer) {
+  peer.receive({}).then([&peer](const Result&) { post_for_ever(peer); });
+}
+
+TEST(Closing, WhatIgnoresTheStopIsEndedInTheEnd) {
   Connected rig;
   const auto alive = std::make_shared<int>();
-  rig.a().spawn([](Connection peer, std::shared_ptr<int>) -> Task<> {
+  post_for_ever(rig.client);
+  rig.a().spawn([](Connection& peer, std::shared_ptr<int>) -> Task<> {
     for (;;) co_await peer.receive({});
-  }(std::move(rig.client), alive));
+  }(rig.client, alive));
+  rig.a().spawn([](Worker& worker, std::shared_ptr<int>) -> Task<> {
+    const auto nothing = [] {};
+    for (;;) {
+      try {
+        co_await worker.offload(nothing);
+      } catch (const Error&) {
+        continue;
+      }
+    }
+  }(rig.a(), alive));
   rig.runtime_a.reset();
   EXPECT_EQ(alive.use_count(), 1);
+}
+
+TEST(Closing, ATaskThatAwaitsTheEndGetsItHoweverSlowTheLoop) {
+  Connected rig;
+  bool ended = false;
+  rig.a().spawn([](Connection& peer, bool& noted) -> Task<> {
+    co_await peer.closed();
+    noted = true;
+  }(rig.client, ended));
+  rig.runtime_a->stop();
+  for (int turns = 0; turns < 100; ++turns, rig.rig.now += 3s) rig.step();
+  EXPECT_TRUE(ended);
 }
 
 TEST(Closing, ALostDeviceCompletesAllAndFailsListeners) {

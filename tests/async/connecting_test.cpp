@@ -1,7 +1,9 @@
 #include <array>
+#include <list>
 #include <map>
 
 #include "async/fixture.hpp"
+#include "driver/control/device.hpp"
 
 namespace manaq::test {
 namespace {
@@ -79,9 +81,37 @@ TEST(Connecting, AFailureSaysWhy) {
   rig.pass(20s);
   EXPECT_EQ(live(rig.a()), Counters{});
 
-  // Its peer has given up.
-  const Connection late = rig.run(rig.b(), deaf.accept());
+  EXPECT_EQ(live(rig.b()), Counters{});  // a request whose peer has given up is not kept
+}
+
+TEST(Connecting, OneThatIsAcceptedAfterItsPeerHasGivenUpCloses) {
+  WorkerRig rig;
+  Listener listener = rig.b().listen(kServer.port);
+  std::optional<ConnectionRequest> request;
+  rig.b().spawn([](Listener& port, std::optional<ConnectionRequest>& kept) -> Task<> {
+    kept = co_await port.next_request();
+  }(listener, request));
+  EXPECT_THROW(rig.run(rig.a(), rig.a().connect(kServer, {.timeout = 1s})), Error);
+  rig.pass(1ms);
+  const Connection late = rig.run(rig.b(), request.value().accept(rig.b()));
   rig.run(rig.b(), late.closed());
+}
+
+TEST(Connecting, AListenerOutOfQueuePairsRefusesOnePeerAndTakesTheNext) {
+  WorkerRig rig;
+  std::vector<Connection> accepted;
+  rig.b().spawn(accept_for_ever(rig.b().listen(kServer.port), accepted));
+  rig.pass(1ms);
+  std::list<driver::Quota::Share> hoard;
+  EXPECT_THROW(for (;;) hoard.emplace_back(object_of(rig.b().device())->quotas().qps), Error);
+  try {
+    rig.run(rig.a(), rig.a().connect(kServer));
+    ADD_FAILURE() << "it has connected";
+  } catch (const Rejection& rejection) {
+    EXPECT_EQ(rejection.reason(), 3);
+  }
+  hoard.clear();
+  EXPECT_TRUE(rig.run(rig.a(), rig.a().connect(kServer)).is_open());
 }
 
 TEST(Connecting, ARejectionCarriesItsReasonAndDataAndADroppedRequestIsOne) {

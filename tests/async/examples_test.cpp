@@ -39,6 +39,14 @@ TEST(Examples, AClientWithNoServerSaysWhy) {
   EXPECT_THAT(client.err, testing::HasSubstr("cannot connect to 192.0.2.1:7471"));
 }
 
+TEST(Examples, BadUsageIsNamedAndEndsWithTwo) {
+  for (const char* words : {"--set nope=1", "--nope"}) {
+    const Outcome outcome = Process(example(std::string("echo_server ") + words)).finish();
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, testing::HasSubstr("nope"));
+  }
+}
+
 TEST(Examples, OneSidedReadsBackWhatItWrote) {
   const Outcome outcome = Process(example("one_sided")).finish();
   EXPECT_EQ(outcome.out, "written, then read\n") << outcome.err;

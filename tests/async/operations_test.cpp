@@ -118,6 +118,25 @@ TEST(Operations, ABadOneIsRefusedAndItsNeighboursGoOn) {
   EXPECT_TRUE(rig.run(rig.client.send({})));
 }
 
+TEST(Operations, ABadOneThatNobodyHearsOfClosesTheConnectionBeforeTheNextIsSent) {
+  Connected rig;
+  const Operation got = rig.server.receive({});
+  rig.client.send({}, {.immediate = 1, .invalidate = 1}).detach();
+  EXPECT_EQ(rig.run(rig.client.send({})).status, Status::closed);
+  EXPECT_THAT(rig.client.why_closed(), testing::HasSubstr("refused"));
+  EXPECT_FALSE(rig.run(got));
+}
+
+TEST(Operations, APayloadKeepsItsBuffer) {
+  Connected rig;
+  const Payload payload = text_buffer(rig.a(), "kept");
+  const Buffer other = text_buffer(rig.a(), "lost");
+  const Buffer inbox = rig.b().buffer(4);
+  rig.server.receive(inbox).detach();
+  rig.run(rig.client.send(payload));
+  EXPECT_EQ(inbox.text(), "kept");
+}
+
 TEST(Operations, AFailureNamesItsCauseAndClosesBothEnds) {
   Connected rig;
   const Buffer buffer = rig.a().buffer(8);

@@ -84,6 +84,29 @@ TEST_P(Threads, WorkersConnectToEachOtherAndCloseAtRandomMoments) {
   for (std::size_t i = 0; i < kWorkers; ++i) EXPECT_EQ(live(runtime.worker(i))["queue_pairs"], 0);
 }
 
+TEST_P(Threads, ARunEndsThoughItsLastTaskLeavesTheFirstWorkerSomethingToDo) {
+  Runtime runtime(alone(2, GetParam()));
+  std::array<std::optional<Connection>, 2> ends;
+  std::atomic<bool> listening = false;
+  runtime.run([&](Worker& worker) -> Task<> {
+    if (worker.index() == 0) {
+      Listener listener = worker.listen(7471);
+      co_await listener.local();
+      listening = true;
+      ends[0] = co_await listener.accept();
+    } else {
+      while (!listening) co_await worker.sleep(1ms);
+      ends[1] = co_await worker.connect("192.0.2.1", 7471);
+    }
+  });
+  runtime.run([&](Worker& worker) -> Task<> {
+    Connection& end = *ends.at(worker.index());
+    const Operation operation = worker.index() == 0 ? end.send({}) : end.receive({});
+    const Result result = co_await operation;
+    EXPECT_TRUE(result);
+  });
+}
+
 TEST_P(Threads, AStopAtARandomMomentCompletesEverything) {
   for (std::uint32_t seed = 0; seed < 6; ++seed) {
     std::atomic<int> under_way = 0;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "cm/workers/desk.hpp"
 #include "manaq/worker.hpp"
 
@@ -102,9 +103,15 @@ Task<Connection> connect(workers::Core& core, Endpoint peer, Terms terms) {
 }
 
 Task<Connection> accept(workers::Core& core, std::unique_ptr<Incoming> request, Terms terms) {
-  const std::shared_ptr<Queues> queues = co_await Queues::create(core, terms.options.queues);
-  Connection connection(queues);
   const std::shared_ptr<Line> line = std::move(request->line);
+  std::shared_ptr<Queues> queues;
+  try {
+    queues = co_await Queues::create(core, terms.options.queues);
+  } catch (...) {
+    line->hang_up(Reason::no_resources);
+    throw;
+  }
+  Connection connection(queues);
   line->tie(queues);
 
   News& news = request->news;
@@ -119,17 +126,26 @@ Task<Connection> accept(workers::Core& core, std::unique_ptr<Incoming> request, 
   co_return connection;
 }
 
-// A peer that lacks what this end requires has been told so, and is no reason to stop listening.
+// Whether the next peer would fare no better.
+bool is_own_fault(const Error& error, const Worker& worker, const QueuePairOptions& queues) {
+  if (error.code() == std::errc::operation_not_supported)
+    return queues.out_of_order != Want::required || !worker.device().limits().out_of_order;
+  return error.code() == std::errc::operation_canceled ||
+         error.code() == std::errc::invalid_argument;
+}
+
+// A peer that cannot be served has been told so, and is no reason to stop serving the others.
 Task<Connection> accept_next(std::shared_ptr<Desk> desk, Terms terms) {
   terms.options.private_data = terms.private_data;
-  const bool is_choosy = terms.options.queues.out_of_order == Want::required &&
-                         desk->core().device().limits().out_of_order;
   for (;;) {
     ConnectionRequest request = co_await Desk::next_request(desk);
+    Worker& worker = desk->core().worker();
+    const Endpoint peer = request.peer();
     try {
-      co_return co_await request.accept(desk->core().worker(), terms.options);
+      co_return co_await request.accept(worker, terms.options);
     } catch (const Error& error) {
-      if (!is_choosy || error.code() != std::errc::operation_not_supported) throw;
+      if (is_own_fault(error, worker, terms.options.queues)) throw;
+      log::warning("refused {}: {}", peer.to_string(), error.what());
     }
   }
 }

@@ -32,6 +32,12 @@ void Desk::tell_request(std::unique_ptr<Incoming> incoming) {
       [this, request = std::move(incoming)]() mutable { requests_.push_back(std::move(request)); });
 }
 
+void Desk::tell_withdrawn(std::shared_ptr<Line> line) {
+  tell([this, gone = std::move(line)] {
+    std::erase_if(requests_, [&](const auto& request) { return request->line == gone; });
+  });
+}
+
 void Desk::tell_failure(const std::exception_ptr& failure) {
   tell([this, failure] { failure_ = failure; });
 }

@@ -34,6 +34,7 @@ class Desk final : public std::enable_shared_from_this<Desk>, public workers::Re
   // For the switchboard's thread.
   void tell_open(const Endpoint& local);
   void tell_request(std::unique_ptr<Incoming> incoming);
+  void tell_withdrawn(std::shared_ptr<Line> line);
   void tell_failure(const std::exception_ptr& failure);
 
   // For its worker's thread.

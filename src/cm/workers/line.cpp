@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "cm/workers/desk.hpp"
 
 namespace manaq {
 
@@ -34,6 +35,8 @@ Line::Line(workers::Crew& crew, workers::Core* owner) : board{owner}, crew_(crew
 void Line::tell(News news) {
   if (board.owner == nullptr) {
     board.held = std::move(news);
+    if (const std::shared_ptr<Desk> desk = board.desk.lock())
+      desk->tell_withdrawn(shared_from_this());
     return;
   }
   board.owner->worker().submit([self = shared_from_this(), news = std::move(news)](

@@ -23,6 +23,7 @@ class Line : public std::enable_shared_from_this<Line>, Pinned {
     workers::Core* owner;
     std::optional<Id> id = {};
     std::optional<News> held = {};  // for an owner to come
+    std::weak_ptr<Desk> desk = {};  // where it waits for one
   } board;
   void tell(News news);
 

@@ -120,6 +120,7 @@ void Switchboard::on_request(Port& port, News news) {
   news.attributes = manager_.attributes(id);
   const auto line = std::make_shared<Line>(crew_, nullptr);
   line->board.id = id;
+  line->board.desk = desk;
   lines_.emplace(id, line);
   desk->tell_request(std::make_unique<Incoming>(line, std::move(news)));
 }

@@ -38,7 +38,10 @@ Task<> wait_until_closed(std::shared_ptr<workers::Queues> queues) { co_await que
 
 Task<> connect_to(std::shared_ptr<workers::Queues> queues, Peer peer, ConnectOptions options) {
   const std::function<void(QueuePair&)> connect = [&](QueuePair& qp) { qp.connect(peer, options); };
+  Worker& worker = queues->core().worker();
   try {
+    // Finding the peer may take seconds, which other commands must not wait behind.
+    co_await worker.recipient(peer.address, peer.qpn);
     co_await queues->configure(connect);
   } catch (const std::exception& failure) {
     queues->close(failure.what());

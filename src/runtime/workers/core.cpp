@@ -30,10 +30,12 @@ Core::Core(Crew& crew, std::size_t index)
       pool_(Pool::create(crew.shared_domain(), crew.config().buffer_memory)),
       commands_("manaq-commands", crew.spare_cpus()),
       offloads_("manaq-offload", crew.spare_cpus()) {
+  stock_->core = pool_->core = this;
   object_of(context_)->settle([this](const std::function<void()>& step) { run_at_home(step); });
 }
 
 Core::~Core() {
+  stock_->core = pool_->core = nullptr;
   object_of(context_)->settle({});
   while (!residents_.alone()) {
     auto& resident = static_cast<Resident&>(residents_.next());
@@ -132,6 +134,11 @@ bool Core::run_ready() noexcept {
   return true;
 }
 
+void Core::after_doorbells(std::function<void()> step) {
+  afterwards_.push_back(std::move(step));
+  crew_.add_work();
+}
+
 void Core::run_afterwards() noexcept {
   for (const std::function<void()>& step : std::exchange(due_afterwards_, {})) {
     try {
@@ -139,6 +146,7 @@ void Core::run_afterwards() noexcept {
     } catch (...) {
       fail(std::current_exception());
     }
+    crew_.finish_work();
   }
 }
 

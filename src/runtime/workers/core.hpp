@@ -36,6 +36,8 @@ inline constexpr std::string_view kWorkerStops = "its worker has stopped";
 class Resident : public detail::Link {
  public:
   virtual void close(std::string_view why) noexcept = 0;
+  // The worker has stopped long ago, and must take no new work.
+  virtual void expire() noexcept {}
   // The worker is gone.
   virtual void evict() noexcept = 0;
   [[nodiscard]] virtual bool holds_device() const noexcept { return false; }
@@ -83,7 +85,7 @@ class Core : Pinned {
   void soon(detail::Chore& chore) noexcept { chore.move_before(ready_); }
   // For pollers, which are run once a turn.
   void each_turn(detail::Chore& chore) noexcept { chore.move_before(pollers_); }
-  void after_doorbells(std::function<void()> step) { afterwards_.push_back(std::move(step)); }
+  void after_doorbells(std::function<void()> step);
   void look_soon() noexcept {
     next_look_ = 0;
     turns_to_glance_ = 1;
@@ -97,6 +99,8 @@ class Core : Pinned {
   [[nodiscard]] std::exception_ptr take_failure() noexcept { return std::exchange(failure_, {}); }
   [[nodiscard]] bool has_failure() const noexcept { return failure_ != nullptr; }
   [[nodiscard]] bool stopping() const noexcept { return stopped_at_.has_value(); }
+  // Whether it has been stopping for so long that even tidying up is refused.
+  [[nodiscard]] bool overdue() const noexcept { return overdue_; }
   void require_running(std::string_view action) const;
   [[noreturn]] static void refuse_after_end();
   void admit(Resident& resident) noexcept { resident.move_before(residents_); }
@@ -126,6 +130,9 @@ class Core : Pinned {
 #ifndef NDEBUG
     check_thread();
 #endif
+  }
+  static void require_thread_of(Core* core) noexcept {
+    if (core != nullptr) core->require_own_thread();
   }
 
   [[nodiscard]] Crew& crew() const noexcept { return crew_; }
@@ -183,6 +190,8 @@ class Core : Pinned {
   std::uint32_t commands_under_way_ = 0;
   std::uint32_t tasks_ = 0;
   std::optional<Instant> stopped_at_;
+  Instant last_closing_;
+  bool overdue_ = false;
   std::atomic<std::thread::id> owner_;
   detail::Link roots_;
   detail::Link residents_;

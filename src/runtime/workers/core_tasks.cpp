@@ -9,7 +9,8 @@
 namespace manaq::workers {
 namespace {
 
-// How long tasks may ignore that all they wait for has ended.
+// How long a stopped worker's tasks may start operations, and then how long they may ignore that
+// all they wait for has ended.
 constexpr Duration kGrace = std::chrono::seconds(2);
 
 }  // namespace
@@ -94,7 +95,13 @@ void Core::wind_down(Instant time) noexcept {
     while (!closed.alone()) closed.next().move_before(residents_);
     alarms_.abandon_all();
   }
-  if (time - *stopped_at_ < kGrace || roots_.alone() || trips_ != 0 || queue_pairs() != 0) return;
+  if (time - *stopped_at_ >= kGrace && !std::exchange(overdue_, true)) {
+    for (detail::Link* link = &residents_.next(); link != &residents_; link = &link->next())
+      static_cast<Resident*>(link)->expire();
+  }
+  if (!overdue_ || trips_ != 0 || first_scheduled_ != nullptr || queue_pairs() != 0)
+    last_closing_ = time;
+  if (time - last_closing_ < kGrace || roots_.alone()) return;
   log::warning("worker {} has stopped, and destroys {} tasks that go on", index_, tasks_);
   while (!roots_.alone()) {
     auto& root = static_cast<Root::promise_type&>(roots_.next());

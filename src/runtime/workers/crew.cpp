@@ -28,6 +28,7 @@ void Crew::run(const std::function<Task<>(Worker&)>& main) {
     co_await body(worker);
   };
   unfinished_ += cores_.size();  // so that none ends before all have begun
+  done_ = false;
   for (const auto& core : cores_) core->disown();
   try {
     lcores_.run([&](std::size_t index) {
@@ -58,7 +59,7 @@ void Crew::stop() noexcept {
 }
 
 void Crew::finish_work() noexcept {
-  if (--unfinished_ != 0 || config_.idle != Idle::sleep) return;
+  if (--unfinished_ != 0 || done_.exchange(true) || config_.idle != Idle::sleep) return;
   for (const auto& core : cores_) core->wake();
 }
 
@@ -72,7 +73,7 @@ void Crew::close() noexcept {
   for (bool settled = false; !settled;) {
     bool idle = true;
     for (const auto& core : cores_) idle = !core->turn() && core->stopping() && idle;
-    settled = idle && is_done() && (service_ == nullptr || !service_->busy() || now() > leave_by);
+    settled = idle && is_idle() && (service_ == nullptr || !service_->busy() || now() > leave_by);
     if (idle) sched_yield();
     if (is_manual()) skipped_ += 1ms;
   }

@@ -43,7 +43,9 @@ class Crew : Pinned {
   // Counts the workers that have tasks, and the errands on their way.
   void add_work() noexcept { ++unfinished_; }
   void finish_work() noexcept;
-  [[nodiscard]] bool is_done() const noexcept { return unfinished_ == 0; }
+  [[nodiscard]] bool is_idle() const noexcept { return unfinished_ == 0; }
+  // Once a run has been idle it is over, for all: a worker may have left already.
+  [[nodiscard]] bool is_done() const noexcept { return done_; }
   [[nodiscard]] bool is_stopping() const noexcept { return stopping_; }
   // Whether workers share CPUs.
   [[nodiscard]] bool is_crowded() const noexcept { return lcores_.crowded(); }
@@ -76,7 +78,8 @@ class Crew : Pinned {
   std::shared_ptr<const ProtectionDomain> domain_;
   Lcores lcores_;
   alignas(64) std::atomic<bool> stopping_ = false;
-  std::atomic<std::size_t> unfinished_ = 0;
+  std::atomic<bool> done_ = false;
+  alignas(64) std::atomic<std::size_t> unfinished_ = 0;
   alignas(64) std::vector<std::unique_ptr<Core>> cores_;
   std::unique_ptr<Service> service_;
   std::shared_ptr<Crew> self_{this, [](const Crew*) {}};

@@ -51,6 +51,7 @@ std::uint32_t Result::check() const {
 
 void detail::Pending::recycle() noexcept {
   auto& request = static_cast<workers::Request&>(*this);
+  workers::Core::require_thread_of(request.stock->core);
   request.stock->give_back(request);
 }
 

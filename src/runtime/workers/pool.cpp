@@ -7,6 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "runtime/workers/core.hpp"
 
 namespace manaq {
 
@@ -64,6 +65,7 @@ Buffer Pool::take(std::size_t bytes) {
 }
 
 void Pool::Piece::recycle() noexcept {
+  Core::require_thread_of(pool->core);
   next = std::exchange(pool->spare_[order], this);
   if (--pool->users == 0) pool->recycle();
 }

@@ -14,6 +14,8 @@
 
 namespace manaq::workers {
 
+class Core;
+
 // A worker's buffers: blocks of 2^n bytes, cut from registered arenas and kept by size. It outlives
 // its worker if a buffer does.
 class Pool final : public detail::Counted, Pinned {
@@ -32,6 +34,8 @@ class Pool final : public detail::Counted, Pinned {
   [[nodiscard]] std::size_t registered_bytes() const noexcept { return registered_bytes_; }
 
   void recycle() noexcept override { delete this; }
+
+  Core* core = nullptr;  // while it has one
 
  private:
   struct Piece final : detail::Block {

@@ -10,10 +10,10 @@ namespace manaq::workers {
 std::span<const ibv_sge> Queues::keep_list(Request& request, const Payload& payload) try {
   request.memory = nullptr;
   Request::Extras& extras = request.use_extras();
-  if (const auto* sges = std::get_if<std::span<const ibv_sge>>(&payload.held_)) {
+  if (const auto* sges = std::get_if<std::span<const ibv_sge>>(&payload.list_)) {
     extras.sges.assign(sges->begin(), sges->end());
   } else {
-    for (const Buffer& buffer : std::get<std::span<const Buffer>>(payload.held_)) {
+    for (const Buffer& buffer : std::get<std::span<const Buffer>>(payload.list_)) {
       extras.sges.push_back(buffer.sge());
       extras.held.emplace_back(buffer.block_.get());
     }
@@ -54,6 +54,8 @@ void Queues::post(Lane<Posting>& lane) noexcept {
     Request& bad = lane.take_waiting();
     bad.result.refusal = posted.status;
     end_later(bad, Status::refused);
+    // The peer must not take what follows for the next message, unless someone knows of the gap.
+    if (bad.users == 1 && bad.notify == nullptr) return refuse_unheard(posted.status);
   }
 }
 
@@ -134,7 +136,12 @@ void Queues::attend() noexcept {
   if (!is_open() && !sends_.has_posted() && !receives_.has_posted()) end_waiting();
   unusual_ = !is_open() || restarting_;
   for (Request* request : std::exchange(ended_, {})) finish(*request);
-  for (const std::coroutine_handle<> task : std::exchange(sleepers_, {})) task.resume();
+  while (!sleepers_.alone()) sleepers_.next().move_before(waking_);
+  while (!waking_.alone()) {
+    auto& sleeper = static_cast<Nudged&>(waking_.next());
+    sleeper.unlink();
+    sleeper.task.resume();
+  }
 }
 
 }  // namespace manaq::workers

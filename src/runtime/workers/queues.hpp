@@ -51,6 +51,7 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
   void allow_sends() noexcept;
   void cancel(Request& request, Status verdict);
   void close(std::string_view why) noexcept override;
+  void expire() noexcept override { stock_ = nullptr; }
   void evict() noexcept override;
   Task<> closed();
 
@@ -72,9 +73,14 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
   friend class Core;
 
   // Suspends a task until `nudge`, even while the worker stops.
-  struct Nudged : std::suspend_always {
-    void await_suspend(std::coroutine_handle<> task) const { queues.sleepers_.push_back(task); }
-    Queues& queues;
+  struct Nudged : std::suspend_always, detail::Link {
+    explicit Nudged(Link& list) noexcept : sleepers(list) {}
+    void await_suspend(std::coroutine_handle<> sleeper) noexcept {
+      task = sleeper;
+      move_before(sleepers);
+    }
+    Link& sleepers;
+    std::coroutine_handle<> task;
   };
 
   // Sets `list` to the request's own copy of the payload's SGEs.
@@ -92,14 +98,17 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
                                                     const ibv_wc& completion) noexcept;
   [[gnu::cold, gnu::noinline]] void attend() noexcept;
   [[gnu::cold, gnu::noinline]] void end_later(Request& request, Status status) noexcept;
+  [[gnu::cold, gnu::noinline]] void refuse_unheard(PostStatus status) noexcept;
+  [[noreturn]] void refuse_more() const;
   void end_waiting() noexcept;
   void nudge() noexcept;
-  Nudged nudged() noexcept { return {{}, *this}; }
+  Nudged nudged() noexcept { return Nudged(sleepers_); }
   static Task<> tear_down(std::shared_ptr<Queues> self);
   static Task<> restart(std::shared_ptr<Queues> self);
   Task<bool> stop_device();
 
-  Core* core_;  // null once the worker is gone
+  Core* core_;    // null once the worker is gone
+  Stock* stock_;  // null once it takes no more operations
   Queues* next_scheduled_ = nullptr;
   bool scheduled_ = false;
   bool sends_go_first_ = false;
@@ -121,23 +130,25 @@ class Queues final : public std::enable_shared_from_this<Queues>, public Residen
   std::uint32_t configuring_ = 0;
   std::vector<Request*> ended_;          // with no word from the device
   std::vector<RecvRequest> taken_back_;  // by a restart, to be posted again
-  std::vector<std::coroutine_handle<>> sleepers_;
+  detail::Link sleepers_;
+  detail::Link waking_;
   std::shared_ptr<Queues> while_scheduled_;  // of one that has closed
 };
 
 inline Request& Queues::begin(const Payload& payload, std::span<const ibv_sge>& list) {
-  Core& core = this->core();
-  core.require_own_thread();
-  Request& request = core.stock().take();
+  if (stock_ == nullptr) [[unlikely]]
+    refuse_more();
+  core_->require_own_thread();
+  Request& request = stock_->take();
   request.done = false;
   request.result = {.bytes = payload.sge_.length};
   request.queues = this;
   request.verdict = Status::closed;
   request.sge = payload.sge_;
-  if (detail::Block* const* block = std::get_if<detail::Block*>(&payload.held_)) [[likely]] {
+  if (payload.list_.index() == 0) [[likely]] {
     list = {&request.sge, payload.sge_.length != 0 ? 1U : 0U};
-    request.memory = *block;
-    if (*block != nullptr) ++(*block)->users;
+    request.memory = payload.block_.get();
+    if (request.memory != nullptr) ++request.memory->users;
   } else {
     list = keep_list(request, payload);
   }

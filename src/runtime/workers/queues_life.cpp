@@ -45,6 +45,7 @@ Task<std::shared_ptr<Queues>> Queues::create(Core& core, QueuePairOptions option
 
 Queues::Queues(Core& core, QueuePair qp, Completions::Booking booking, std::uint32_t qkey)
     : core_(&core),
+      stock_(&core.stock()),
       sends_(qp.options().max_send_wr),
       receives_(qp.options().max_recv_wr),
       qp_(std::move(qp)),
@@ -95,6 +96,12 @@ void Queues::end_later(Request& request, Status status) noexcept {
   request.result.bytes = 0;
   ended_.push_back(&request);
   nudge();
+}
+
+void Queues::refuse_unheard(PostStatus status) noexcept {
+  const std::string why = fmt::format("a detached operation was refused: {}", describe(status));
+  log::warning("closing QP {}: {}", number_, why);
+  close(why);
 }
 
 void Queues::end_waiting() noexcept {
@@ -198,6 +205,14 @@ Task<> Queues::closed() {
   while (!gone_) co_await nudged();
 }
 
-void Queues::evict() noexcept { core_ = nullptr; }
+void Queues::evict() noexcept {
+  core_ = nullptr;
+  stock_ = nullptr;
+}
+
+void Queues::refuse_more() const {
+  core().require_running("start an operation");
+  std::terminate();  // it expires only after its worker has stopped
+}
 
 }  // namespace manaq::workers

@@ -66,6 +66,8 @@ class Stock final : public detail::Counted, Pinned {
 
   [[gnu::noinline]] void recycle() noexcept override { delete this; }
 
+  Core* core = nullptr;  // while it has one
+
  private:
   Stock() = default;
   ~Stock() = default;

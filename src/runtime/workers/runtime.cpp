@@ -55,6 +55,18 @@ std::unique_ptr<workers::Crew> crew_for(const Config& config) {
   return std::make_unique<workers::Crew>(Device(config), config.workers);
 }
 
+// Returns the exit status.
+int report(const std::exception_ptr& failure) noexcept {
+  std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, workers::what(failure).c_str());
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return error.code() == std::errc::invalid_argument ? 2 : 1;
+  } catch (...) {
+    return 1;
+  }
+}
+
 std::atomic<Runtime*> interruptible = nullptr;
 
 // Has the first SIGINT or SIGTERM stop a runtime, unless the program has other plans for it.
@@ -105,13 +117,25 @@ int Runtime::on_each_worker(const std::function<Task<>(Worker&)>& main) noexcept
     const StopOnSignals signals(*this);
     run(main);
     return 0;
-  } catch (const Error& error) {
-    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, error.what());
-    return error.code() == std::errc::invalid_argument ? 2 : 1;
   } catch (...) {
-    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
-                 workers::what(std::current_exception()).c_str());
-    return 1;
+    return report(std::current_exception());
+  }
+}
+
+int Runtime::main(int argc, const char* const* argv,
+                  const std::function<Task<>(Worker&)>& task) noexcept {
+  try {
+    std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+    const Config config = config_from(words);
+    if (!words.empty()) {
+      fail_invalid(
+          {.action = "read the command line",
+           .cause = fmt::format("there is no option {}", words.front()),
+           .remedy = "use --config FILE, --set KEY=VALUE, --profile NAME or --device NAME"});
+    }
+    return Runtime(config).on_each_worker(task);
+  } catch (...) {
+    return report(std::current_exception());
   }
 }
 

@@ -105,6 +105,7 @@ Condition::~Condition() {
 }
 
 void Condition::notify_one() noexcept {
+  core_.require_own_thread();
   if (!waiters_.alone()) static_cast<Wait&>(waiters_.next()).wake(Wait::Outcome::notified);
 }
 

@@ -155,6 +155,7 @@ void Worker::take_errand(std::unique_ptr<Errand> errand) {
 }
 
 Task<> Worker::travel(Worker* other, const std::function<void()>& work) {
+  if (core_.overdue()) co_await sleep({});  // which throws
   workers::Core::Trip trip =
       other != nullptr ? workers::Core::Trip(core_, &other->core_, work) : core_.try_offload(work);
   if (const std::exception_ptr failure = co_await trip) std::rethrow_exception(failure);
