@@ -95,9 +95,9 @@ INSTANTIATE_TEST_SUITE_P(
                     "write-bw -s 5k -m 256 -t 10 -l 7 -Q 6 -r 3", "send-bw -c UD -s 0,9 -r 2",
                     "send-bw -c UD -q 64 --profile azure", "atomic-lat -q 3",
                     "atomic-bw -A CMP_AND_SWAP --loss 0.02 --duplicate 0.02",
-                    "write-bw -s 5k --fixed-wqe", "read-bw -s 5k --mmq", "send-lat --api async",
-                    "write-lat --api async", "atomic-lat --api async",
-                    "send-bw --api async -s 0,5k -q 37 --profile minimal",
+                    "write-bw -s 5k --fixed-wqe", "read-bw -s 5k --mmq", "write-lat --ooo",
+                    "write-bw --ooo --reorder 0.1", "send-lat --api async", "write-lat --api async",
+                    "atomic-lat --api async", "send-bw --api async -s 0,5k -q 37 --profile minimal",
                     "write-bw --api async --loss 0.01", "read-bw --api async -s 9",
                     "send-bw --api async -c UD -s 64"),
     name_of);

@@ -200,7 +200,6 @@ TEST(Connecting, EndsThatSwapNumbersThemselvesHoldTheirSendsUntilThen) {
 
 TEST(Connecting, OutOfOrderDeliveryNeedsBothEndsAndARequiredOneRefusesAPlainPeer) {
   WorkerRig rig;
-  if (!rig.a().device().limits().out_of_order) GTEST_SKIP() << "TEMPORARY";
   const auto wanting = [](Want want) {
     return ConnectionOptions{.queues = {.out_of_order = want}};
   };

@@ -45,6 +45,7 @@ struct Row {
   std::uint32_t per_call;        // requests, or the size of the array
   std::uint32_t signalled = 32;  // of a round's requests
   std::uint32_t cqes = 32;       // in a round
+  bool fixed_wqes = false;
 };
 
 constexpr auto kRows = std::to_array<Row>({
@@ -52,6 +53,8 @@ constexpr auto kRows = std::to_array<Row>({
     {"post_send/32", Call::post_send, 32},
     {"post_send/1/unsignalled", Call::post_send, 1, 1, 1},
     {"post_send/32/unsignalled", Call::post_send, 32, 1, 1},
+    {"post_send/1/fixed", Call::post_send, 1, 32, 32, true},
+    {"post_send/32/fixed", Call::post_send, 32, 32, 32, true},
     {"post_recv/1", Call::post_recv, 1},
     {"post_recv/32", Call::post_recv, 32},
     {"poll_send/1", Call::poll_send, 1},
@@ -154,7 +157,8 @@ class Rounds {
                 .max_send_wr = kDepth,
                 .max_recv_wr = kDepth,
                 .max_send_sge = 1,
-                .max_recv_sge = 1},
+                .max_recv_sge = 1,
+                .fixed_wqe_bytes = row_.fixed_wqes ? 64U : 0U},
                send_cq_,
                recv_cq_};
   Psn next_psn_;

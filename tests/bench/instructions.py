@@ -36,6 +36,9 @@ ROWS = (
     Row("post_send/32", "all", "", "request", 269),
     Row("post_send/1/unsignalled", "1 in 32", "", "request", 338),
     Row("post_send/32/unsignalled", "1 in 32", "", "request", 272),
+    # The provider has only variable-size WQEs, so these stand beside those.
+    Row("post_send/1/fixed", "all", "", "request, fixed-size WQE", 335),
+    Row("post_send/32/fixed", "all", "", "request, fixed-size WQE", 269),
     Row("post_recv/1", "", "", "request", 207),
     Row("post_recv/32", "", "", "request", 126),
     Row("poll_send/1", "all", "32", "completion", 303),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import extended
 import instructions
 import verbs
 import workers
@@ -84,6 +85,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "bandwidth": partial(bandwidth, build, rounds),
         "workers": partial(workers.tables, build, rounds),
         "verbs": partial(verbs.tables, build, rounds),
+        "extended": partial(extended.tables, build, rounds),
         "overheads": partial(overheads, build),
     }
 

@@ -12,11 +12,13 @@ PCI_ADDRESS = "0000:00:08.0"
 
 
 class ServedAdapter:
-    def __init__(self, lab: Lab, port: dict[str, object]) -> None:
+    def __init__(self, lab: Lab, port: dict[str, object], profile: str = "full") -> None:
         self._server: Process = lab.start(
             lab.build / "manaq-softnic",
             *("--socket", SOCKET),
-            *settings(port=port, adapter={"mac": OURS.mac}, log={"level": "debug"}),
+            *settings(
+                port=port, adapter={"mac": OURS.mac, "profile": profile}, log={"level": "debug"}
+            ),
         )
         self._server.wait_until("its socket", SOCKET.exists)
 

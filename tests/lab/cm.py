@@ -108,6 +108,18 @@ def check_slow_programs(ends: Ends) -> None:
     require(ends.their_count("cm_rx_msgs/mra") > for_requests, "Linux got no MRA of its REP")
 
 
+def check_out_of_order(ends: Ends) -> None:
+    serve, call = PROGRAMS["rping"]
+    their_server = ends.their_server(serve, THEIRS.ipv4)
+    require_no_drop(ends.ours("hopeful-client", THEIRS.ipv4, profile="full").finish())
+    their_server.finish()
+
+    our_server = ends.our_server("choosy-server", OURS.ipv4, profile="full")
+    find("REJECTED, error 35$", ends.their_client(call, OURS.ipv4, 255))
+    ends.their_client(call, OURS.ipv4)
+    find("the peer does not offer or accept it", our_server.finish())
+
+
 def check_restart(ends: Ends) -> None:
     their_server = ends.their_server("rping -s -P -a", THEIRS.ipv4)
     ends.ours("vanishing-client", THEIRS.ipv4).finish()
@@ -141,5 +153,6 @@ def play(lab: Lab) -> None:
     record(lab)
     check_refusals(ends)
     check_slow_programs(ends)
+    check_out_of_order(ends)
     check_restart(ends)
     guest.require_clean_kernel_log()

@@ -37,6 +37,7 @@ SCENARIOS = {
     "cm": Scenario(cm.play),
     "verbs": Scenario(verbs.play),
     "vendor": Scenario(vendor.play),
+    "vendor-azure": Scenario(lambda lab: vendor.play(lab, "azure")),
     "vfio": Scenario(vfio.play_with_iommu),
     "vfio-noiommu": Scenario(vfio.play_without_iommu, no_iommu_kernel),
 }

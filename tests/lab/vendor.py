@@ -106,9 +106,9 @@ def start_peer(guest: Guest) -> End:
     return End(guest, THEIRS, "rxe0", AT_PEER)
 
 
-def play(lab: Lab) -> None:
+def play(lab: Lab, profile: str = "full") -> None:
     wire = lab.tap("wire", THEIRS.mac)
-    adapter = ServedAdapter(lab, port_on("wire"))
+    adapter = ServedAdapter(lab, port_on("wire"), profile)
     guest = Guest(lab, *adapter.qemu_options(), *wire)
     rxe = start_peer(guest)
     mana, interface = load(guest)

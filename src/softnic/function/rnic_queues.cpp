@@ -139,8 +139,9 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
   // it.
   if ((request.flags & hw::extension::kOutOfOrder) != 0) {
     namespace ece = hw::extension::ece;
+    // Twice what may be in flight, so that sending goes on while a lost packet is made good.
     parts.offered_window =
-        std::clamp(std::bit_floor(adapter_.window), ece::kLeastWindow, ece::kLargestWindow);
+        std::clamp(2 * std::bit_ceil(adapter_.window), ece::kLeastWindow, ece::kLargestWindow);
     response.ece_offer = ece::word_for(ece::kOffer, parts.offered_window);
   }
   if (has_memory_queue) {

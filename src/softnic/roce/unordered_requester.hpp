@@ -25,8 +25,7 @@ class QueuePair;
 // A packet is lost once it has been overtaken, and has not come in the time that reordering takes.
 class UnorderedRequester {
  public:
-  UnorderedRequester(QueuePair& qp, std::uint32_t window)
-      : qp_(qp), slots_(window), congestion_(window) {}
+  UnorderedRequester(QueuePair& qp, std::uint32_t window) : qp_(qp), slots_(window) {}
 
   // unordered_requester_transmit.cpp. False if it ran out of room with more to send.
   void start(Psn first) noexcept;

@@ -14,6 +14,7 @@ constexpr std::uint32_t kMostPacketsOfARead = 64;
 
 void UnorderedRequester::start(Psn first) noexcept {
   oldest_.psn = cursor_.psn = undone_ = passed_ = next_ = next_receive_ = reported_ = first;
+  congestion_ = CongestionWindow(std::min(window(), qp_.engine().adapter().window));
 }
 
 const UnorderedRequester::Fetch& UnorderedRequester::fetch_of(Psn psn) noexcept {

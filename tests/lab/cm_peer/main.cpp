@@ -83,6 +83,31 @@ void rping_server(Station& station, const Endpoint& local) {
   serve_pings(station, link);
 }
 
+// Linux has no out-of-order delivery, so the connection must be a plain one.
+void hopeful_client(Station& station, const Endpoint& server) {
+  Link link(station, IBV_QPT_RC, Want::preferred);
+  require(link.qp().ece().options != 0, "there is nothing to offer");
+  link.request(server);
+  link.establish(station.next_event());
+  require(link.qp().data_in_order(), "Linux seems to have accepted");
+  ping(station, link);
+}
+
+// Rejects the first client because it lacks out-of-order delivery, and does without for the second.
+void choosy_server(Station& station, const Endpoint& local) {
+  station.listen(local);
+  const cm::Event first = station.await(cm::Event::Type::request);
+  try {
+    Link(station, IBV_QPT_RC, Want::required).accept(first);
+  } catch (const Error& error) {
+    std::cout << error.what() << '\n';
+    station.manager.reject(first.id, {}, cm::Reason::option_unsupported);
+  }
+  Link link(station, IBV_QPT_RC, Want::preferred);
+  link.accept(station.await(cm::Event::Type::request));
+  serve_pings(station, link);
+}
+
 void send_all(std::list<Link>& links, const SendRequest& request = {}) {
   for (Link& link : links) {
     for (unsigned i = 0; i < kMessages; ++i) link.perform(request, 0, kMessageBytes);
@@ -188,6 +213,8 @@ app::Exit play(std::span<const char* const> arguments) {
       {"rping-server", rping_server<false>},
       {"slow-rping-client", rping_client<true>},
       {"slow-rping-server", rping_server<true>},
+      {"hopeful-client", hopeful_client},
+      {"choosy-server", choosy_server},
       {"ucmatose-client", ucmatose_client},
       {"ucmatose-server", ucmatose_server},
       {"udaddy-client", udaddy_client},

@@ -81,13 +81,17 @@ void Station::drain() {
   run_until([this] { return !manager.busy(); }, "the last answer");
 }
 
-Link::Link(Station& station, ibv_qp_type type)
+Link::Link(Station& station, ibv_qp_type type, Want out_of_order)
     : station_(station),
       memory_(MemoryRegion::allocate(
           station.domain, (kOwnSlots + kReceives) * kSlotBytes,
           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)),
       qp_(station.domain, sends_, receives_,
-          {.type = type, .max_send_wr = 16, .max_recv_wr = kReceives, .sq_sig_all = true}) {
+          {.type = type,
+           .max_send_wr = 16,
+           .max_recv_wr = kReceives,
+           .sq_sig_all = true,
+           .out_of_order = out_of_order}) {
   if (type == IBV_QPT_UD) {
     qp_.activate(cm::kUdpQkey);
   } else {
@@ -103,7 +107,7 @@ Link::Link(Station& station, ibv_qp_type type)
 }
 
 cm::Offer Link::offer() const {
-  return {.qpn = qpn(), .responder_resources = 4, .initiator_depth = 2};
+  return {.qpn = qpn(), .responder_resources = 4, .initiator_depth = 2, .ece = qp_.ece()};
 }
 
 void Link::request(const Endpoint& peer) {
@@ -112,12 +116,14 @@ void Link::request(const Endpoint& peer) {
 
 void Link::establish(const cm::Event& reply) {
   require(reply.type == Type::reply && reply.id == id_, "no reply has come: " + reply.cause);
+  qp_.set_ece(reply.offer.ece);
   qp_.connect(station_.manager.attributes(id_));
   station_.manager.establish(id_);
 }
 
 void Link::accept(const cm::Event& request) {
   id_ = request.id;
+  qp_.set_ece(request.offer.ece);
   qp_.connect(station_.manager.attributes(id_));
   station_.manager.accept(id_, offer());
 }

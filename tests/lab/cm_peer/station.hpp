@@ -48,7 +48,7 @@ class Link {
   static constexpr std::uint32_t kSlotBytes = 4096;
   static constexpr std::uint32_t kReceives = 16;
 
-  explicit Link(Station& station, ibv_qp_type type = IBV_QPT_RC);
+  explicit Link(Station& station, ibv_qp_type type = IBV_QPT_RC, Want out_of_order = Want::no);
 
   // The active end's steps, and the passive end's one.
   void request(const Endpoint& peer);
@@ -69,6 +69,7 @@ class Link {
   Message receive();
 
   [[nodiscard]] std::uint32_t qpn() const { return qp_.number(); }
+  [[nodiscard]] QueuePair& qp() { return qp_; }
   [[nodiscard]] cm::Id id() const { return id_; }
 
  private:

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <iostream>
 #include <string>
@@ -66,8 +67,8 @@ class Pair : public testing::TestWithParam<std::tuple<Requester, Family>> {
  protected:
   static bool we_request() { return std::get<Requester>(GetParam()) == Requester::manaq; }
 
-  void connect(ibv_qp_type type, Connect options = {}) {
-    const Create create{type, std::get<Family>(GetParam())};
+  void connect(ibv_qp_type type, Connect options = {}, bool windows = false) {
+    const Create create{type, std::get<Family>(GetParam()), windows};
     requester_card = requester(create);
     responder_card = responder(create);
     options.lossy = ends->lossy;
@@ -242,6 +243,35 @@ TEST_P(Pair, EmptyReadAndWriteNeedNoKey) {
   }
 }
 
+// On a lossy link some are repeated, and must still count once.
+TEST_P(Pair, AtomicsAreCarriedOutOnceAndReturnWhatWasThere) {
+  constexpr std::uint64_t kStep = 0x0102'0304'0506'0708;
+  constexpr std::uint32_t kAdds = 100;
+  connect(IBV_QPT_RC);
+  responder(Fill{{0, 8}, 1});
+  const std::uint64_t first = responder(ReadWord{0});
+  const auto post = [&](std::uint32_t id, ibv_wr_opcode opcode, std::uint64_t compare_add,
+                        std::uint64_t swap = 0) {
+    requester(Send{id,
+                   opcode,
+                   {8 * id, 8},
+                   responder_card.address,
+                   responder_card.rkey,
+                   0,
+                   compare_add,
+                   swap});
+  };
+  for (std::uint32_t id = 0; id < kAdds; ++id) post(id, IBV_WR_ATOMIC_FETCH_AND_ADD, kStep);
+  post(kAdds, IBV_WR_ATOMIC_CMP_AND_SWP, first, 1);
+  post(kAdds + 1, IBV_WR_ATOMIC_CMP_AND_SWP, first + kAdds * kStep, kStep);
+  for (std::uint32_t id = 0; id < kAdds + 2; ++id) {
+    EXPECT_EQ(expect_completion(requester, id).opcode,
+              id < kAdds ? IBV_WC_FETCH_ADD : IBV_WC_COMP_SWAP);
+    EXPECT_EQ(requester(ReadWord{8 * id}), first + std::min(id, kAdds) * kStep);
+  }
+  EXPECT_EQ(responder(ReadWord{0}), kStep);
+}
+
 TEST_P(Pair, DatagramsCarryEverySize) {
   connect(IBV_QPT_UD);
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM}) {
@@ -304,6 +334,41 @@ TEST_P(Refusal, SendLongerThanTheReceiveFailsAtBothEnds) {
   expect_refused(request(message(IBV_WR_SEND, 100)),
                  we_request() ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
   expect_completion(responder, 7, we_request() ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR);
+}
+
+TEST_P(Refusal, MisalignedAtomicIsAnInvalidRequest) {
+  connect(IBV_QPT_RC);
+  expect_refused(
+      {1, IBV_WR_ATOMIC_FETCH_AND_ADD, {0, 8}, responder_card.address + 4, responder_card.rkey},
+      IBV_WC_REM_INV_REQ_ERR);
+}
+
+// Our end has fixed-size WQEs here.
+TEST_P(Refusal, AWindowWorksUntilASendInvalidatesIt) {
+  for (const std::uint32_t length : {10U, 3000U}) {
+    connect(IBV_QPT_RC, {}, true);
+    const Message data = message(IBV_WR_RDMA_WRITE, 5000);
+    Send write = request(data);
+    write.rkey = responder(Bind{1, data.extent});
+    expect_completion(responder, 1);
+    fill(data);
+    requester(write);
+    expect_delivered(data);
+
+    const Message notice = message(IBV_WR_SEND, length);
+    fill(notice);
+    post_receive(notice);
+    requester(Send{.id = notice.id,
+                   .opcode = IBV_WR_SEND_WITH_INV,
+                   .local = notice.extent,
+                   .rkey = write.rkey});
+    expect_completion(requester, notice.id);
+    const ibv_wc received = expect_completion(responder, notice.id);
+    EXPECT_NE(received.wc_flags & IBV_WC_WITH_INV, 0U);
+    EXPECT_EQ(received.invalidated_rkey, write.rkey);
+    EXPECT_EQ(responder(Compare{notice.extent, notice.id}), length);
+    expect_refused(write, IBV_WC_REM_ACCESS_ERR);
+  }
 }
 
 TEST_P(Refusal, RnrRetriesRunOut) {

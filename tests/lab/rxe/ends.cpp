@@ -28,7 +28,8 @@ Card ManaqEnd::obey(const Create& order) {
               QueuePairOptions{.type = order.type,
                                .max_send_wr = kQueueDepth,
                                .max_recv_wr = kQueueDepth,
-                               .sq_sig_all = true});
+                               .sq_sig_all = true,
+                               .memory_queue = order.windows ? Want::required : Want::no});
   return {.gid = device_.addresses().at(order.family == Family::ipv4 ? 0 : 1).gid(),
           .qpn = qp_->number(),
           .rkey = region_.rkey(),
@@ -66,7 +67,17 @@ Done ManaqEnd::obey(const Send& order) {
                              .opcode = order.opcode,
                              .imm_data = order.immediate,
                              .remote = {.address = order.remote_address, .rkey = order.rkey},
-                             .to = destination_}));
+                             .to = destination_,
+                             .compare_add = order.compare_add,
+                             .swap = order.swap}));
+}
+
+std::uint32_t ManaqEnd::obey(const Bind& order) {
+  SendRequest request = window_.emplace(domain_).binding(
+      region_.sge(order.extent.offset, order.extent.length), IBV_ACCESS_REMOTE_WRITE);
+  request.wr_id = order.id;
+  require(qp_.value().post_send(request));
+  return request.remote.rkey;
 }
 
 Done ManaqEnd::obey(const Receive& order) {

@@ -36,6 +36,7 @@ class ManaqEnd final : public End {
   Done obey(const Connect& order);
   Done obey(const TurnToSender& order);
   Done obey(const Send& order);
+  std::uint32_t obey(const Bind& order);
   Done obey(const Receive& order);
   std::optional<ibv_wc> obey(const Poll& order);
 
@@ -45,10 +46,12 @@ class ManaqEnd final : public End {
   Device device_;
   Context context_{device_};
   ProtectionDomain domain_{device_};
-  MemoryRegion region_ = MemoryRegion::allocate(domain_, kMemoryBytes, kAccess);
+  MemoryRegion region_ =
+      MemoryRegion::allocate(domain_, kMemoryBytes, kAccess | IBV_ACCESS_MW_BIND);
   CompletionQueue unused_cq_{context_, 1};
   CompletionQueue cq_{context_, 4 * kQueueDepth};
   std::optional<AddressHandle> way_;
+  std::optional<MemoryWindow> window_;
   std::optional<QueuePair> qp_;
   Destination destination_;
 };

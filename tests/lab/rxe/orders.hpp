@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <type_traits>
@@ -18,8 +19,8 @@ inline constexpr std::size_t kMemoryBytes = 4 << 20;
 inline constexpr std::uint32_t kQueueDepth = 128;
 inline constexpr std::uint8_t kReadsInFlight = 4;
 inline constexpr std::uint32_t kQkey = 0x11223344;
-inline constexpr unsigned kAccess =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+inline constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 enum class Family : std::uint8_t { ipv4, ipv6 };
 
@@ -41,6 +42,7 @@ struct Create {
   using Answer = Card;
   ibv_qp_type type;
   Family family;
+  bool windows = false;
 };
 
 struct Done {};
@@ -70,6 +72,15 @@ struct Send {
   std::uint64_t remote_address = 0;
   std::uint32_t rkey = 0;
   __be32 immediate = 0;
+  std::uint64_t compare_add = 0;
+  std::uint64_t swap = 0;
+};
+
+// Posts the bind of a new window of type 2, for WRITEs, and answers its key.
+struct Bind {
+  using Answer = std::uint32_t;
+  std::uint64_t id;
+  Extent extent;
 };
 
 struct Receive {
@@ -96,8 +107,14 @@ struct Compare {
   std::uint32_t seed;
 };
 
-using Order = std::variant<Create, Connect, TurnToSender, Send, Receive, Poll, Fill, Compare>;
-using Answer = std::variant<Card, Done, std::optional<ibv_wc>, std::uint32_t>;
+struct ReadWord {
+  using Answer = std::uint64_t;
+  std::uint32_t offset;
+};
+
+using Order =
+    std::variant<Create, Connect, TurnToSender, Send, Bind, Receive, Poll, Fill, Compare, ReadWord>;
+using Answer = std::variant<Card, Done, std::optional<ibv_wc>, std::uint32_t, std::uint64_t>;
 static_assert(std::is_trivially_copyable_v<Order> && std::is_trivially_copyable_v<Answer>);
 
 constexpr std::byte pattern(std::uint32_t seed, std::uint32_t index) {
@@ -117,7 +134,13 @@ inline std::uint32_t obey(std::span<const std::byte> memory, const Compare& orde
   return same;
 }
 
-// `stack` obeys every order but the two that only touch its `memory()`.
+inline std::uint64_t obey(std::span<const std::byte> memory, const ReadWord& order) {
+  std::uint64_t word = 0;
+  std::memcpy(&word, &memory[order.offset], sizeof word);
+  return word;
+}
+
+// `stack` obeys every order but those that only touch its `memory()`.
 template <class Stack>
 Answer carry_out(Stack& stack, const Order& order) {
   return std::visit(

@@ -52,6 +52,7 @@ class VerbsStack {
   std::span<std::byte> memory() { return memory_; }
 
   Card obey(const Create& order) {
+    window_.reset();
     qp_.reset();
     cq_ = own(ibv_create_cq(context_.get(), 2 * kQueueDepth, nullptr, nullptr, 0), ibv_destroy_cq,
               "ibv_create_cq");
@@ -125,12 +126,31 @@ class VerbsStack {
     request.imm_data = order.immediate;
     if (qp_->qp_type == IBV_QPT_UD) {
       request.wr.ud = {.ah = way_.get(), .remote_qpn = peer_qpn_, .remote_qkey = kQkey};
+    } else if (order.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+               order.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+      request.wr.atomic = {order.remote_address, order.compare_add, order.swap, order.rkey};
+    } else if (order.opcode == IBV_WR_SEND_WITH_INV) {
+      request.invalidate_rkey = order.rkey;
     } else {
       request.wr.rdma = {.remote_addr = order.remote_address, .rkey = order.rkey};
     }
     ibv_send_wr* refused = nullptr;
     check(ibv_post_send(qp_.get(), &request, &refused), "ibv_post_send");
     return {};
+  }
+
+  std::uint32_t obey(const Bind& order) {
+    window_ = own(ibv_alloc_mw(domain_.get(), IBV_MW_TYPE_2), ibv_dealloc_mw, "ibv_alloc_mw");
+    ibv_send_wr request{};
+    request.wr_id = order.id;
+    request.opcode = IBV_WR_BIND_MW;
+    request.bind_mw = {
+        window_.get(),
+        ibv_inc_rkey(window_->rkey),
+        {region_.get(), sge(order.extent).addr, order.extent.length, IBV_ACCESS_REMOTE_WRITE}};
+    ibv_send_wr* refused = nullptr;
+    check(ibv_post_send(qp_.get(), &request, &refused), "ibv_post_send");
+    return request.bind_mw.rkey;
   }
 
   Done obey(const Receive& order) {
@@ -179,11 +199,13 @@ class VerbsStack {
   std::vector<std::byte> memory_{kMemoryBytes};
   Owned<ibv_context> context_ = open_first_device();
   Owned<ibv_pd> domain_ = own(ibv_alloc_pd(context_.get()), ibv_dealloc_pd, "ibv_alloc_pd");
-  Owned<ibv_mr> region_ = own(ibv_reg_mr(domain_.get(), memory_.data(), memory_.size(), kAccess),
-                              ibv_dereg_mr, "ibv_reg_mr");
+  Owned<ibv_mr> region_ =
+      own(ibv_reg_mr(domain_.get(), memory_.data(), memory_.size(), kAccess | IBV_ACCESS_MW_BIND),
+          ibv_dereg_mr, "ibv_reg_mr");
   Owned<ibv_ah> way_{nullptr, nullptr};
   Owned<ibv_cq> cq_{nullptr, nullptr};
   Owned<ibv_qp> qp_{nullptr, nullptr};
+  Owned<ibv_mw> window_{nullptr, nullptr};
   ibv_gid_entry source_{};
   std::uint32_t peer_qpn_ = 0;
 };

@@ -148,9 +148,9 @@ Frame with_field_moved(Frame frame, std::size_t at, std::int32_t amount) {
 TEST(UnorderedErrors, AWrongNumberOffsetOrPsnStaysInsideTheBuffersAndCompletesNothing) {
   constexpr std::uint32_t kLength = 3 * kMtu;
   const std::vector<std::pair<std::size_t, std::int32_t>> changes{
-      {kReceiveNumberAt, 1}, {kReceiveNumberAt, -1}, {kReceiveNumberAt, 256},   {kOffsetAt + 1, 1},
+      {kReceiveNumberAt, 1}, {kReceiveNumberAt, -1}, {kReceiveNumberAt, 512},   {kOffsetAt + 1, 1},
       {kOffsetAt + 1, kMtu}, {kOffsetAt + 1, -256},  {kOffsetAt + 1, 2 * kMtu}, {kOffsetAt, -1},
-      {kPsnAt, 256},         {kPsnAt, 1024}};
+      {kPsnAt, 512},         {kPsnAt, 1024}};
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM}) {
     for (const auto& [at, amount] : changes) {
       for (const bool early : {false, true}) {

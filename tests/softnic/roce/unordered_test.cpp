@@ -136,7 +136,7 @@ TEST(Unordered, ReceivesOfMixedSizesWrapTheirRingAndMessagesMayBeEmpty) {
 }
 
 TEST(Unordered, ItIsUsedOnlyIfBothEndsAgree) {
-  constexpr ibv_ece kOffer{0x024D51, 0x4D51'1108, 0};
+  constexpr ibv_ece kOffer{0x024D51, 0x4D51'1109, 0};
   Rig& rig = unordered_rig();
   const auto after = [&](const ibv_ece& answer) {
     End end(rig.a, {.out_of_order = Want::preferred});
@@ -147,13 +147,13 @@ TEST(Unordered, ItIsUsedOnlyIfBothEndsAgree) {
     EXPECT_EQ(end.qp.data_in_order(), end.qp.ece().options == 0);
     return end.qp.ece().options;
   };
-  EXPECT_EQ(after(kOffer), 0x4D51'1208);
-  EXPECT_EQ(after({0x024D51, 0x4D51'110A, 0}), 0x4D51'1208);
+  EXPECT_EQ(after(kOffer), 0x4D51'1209);
+  EXPECT_EQ(after({0x024D51, 0x4D51'110A, 0}), 0x4D51'1209);
   EXPECT_EQ(after({0x024D51, 0x4D51'1206, 0}), 0x4D51'1206);
   for (const std::uint32_t options :
-       {0U, 0x4D51'120AU, 0x4D51'1205U, 0x4D51'2208U, 0x4D51'1308U, 0x4D52'1208U})
+       {0U, 0x4D51'120AU, 0x4D51'1205U, 0x4D51'2209U, 0x4D51'1309U, 0x4D52'1209U})
     EXPECT_EQ(after({0x024D51, options, 0}), 0);
-  EXPECT_EQ(after({0x15B3, 0x4D51'1208, 0}), 0);
+  EXPECT_EQ(after({0x15B3, 0x4D51'1209, 0}), 0);
 
   End silent(rig.a, {.out_of_order = Want::preferred});
   silent.qp.connect({address_of(2), 99});
