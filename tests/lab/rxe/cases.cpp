@@ -337,6 +337,7 @@ TEST_P(Refusal, SendLongerThanTheReceiveFailsAtBothEnds) {
 }
 
 TEST_P(Refusal, MisalignedAtomicIsAnInvalidRequest) {
+  if (!we_request()) GTEST_SKIP() << "rxe refuses to post one";
   connect(IBV_QPT_RC);
   expect_refused(
       {1, IBV_WR_ATOMIC_FETCH_AND_ADD, {0, 8}, responder_card.address + 4, responder_card.rkey},
