@@ -11,6 +11,7 @@
 #include "manaq/discovery.hpp"
 #include "manaq/error.hpp"
 #include "manaq/gsi.hpp"
+#include "manaq/inspection.hpp"
 #include "manaq/memory.hpp"
 #include "manaq/memory_keys.hpp"
 #include "manaq/queue_pair.hpp"

@@ -1,6 +1,8 @@
 folders += {
   'driver_queues': files(
     'completion_queue.cpp',
+    'decoding.cpp',
+    'inspector.cpp',
     'queue_pair.cpp',
     'receive_queue.cpp',
     'routes.cpp',

@@ -1,0 +1,136 @@
+#include "manaq/inspection.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "base/fail.hpp"
+#include "driver/control/queue_pair.hpp"
+#include "driver/queues/inspector.hpp"
+#include "hw/extensions.hpp"
+
+namespace manaq::inspect {
+namespace {
+
+namespace extension = hw::extension;
+
+void add_driver_counters(Counters& counters, const QueuePairCounters& driver) {
+  counters.insert({{"sends", driver.sends},
+                   {"send_doorbells", driver.send_doorbells},
+                   {"read_doorbells", driver.read_doorbells},
+                   {"receives", driver.receives},
+                   {"receive_doorbells", driver.receive_doorbells}});
+}
+
+void add_retransmits(Counters& counters) {
+  counters["retransmits"] = counters["requester_timeouts"] + counters["requester_sequence_naks"] +
+                            counters["requester_rnr_naks"] + counters["requester_implicit_naks"];
+}
+
+void require_switches(const driver::Device& device, const std::string& action) {
+  if (device.has_extension(extension::kInsight)) return;
+  throw Error(std::errc::operation_not_supported,
+              {.action = action,
+               .cause = "only the software adapter's `full` profile can be told to while it runs",
+               .remedy = "with another profile, set adapter.pcap or [faults] before it starts"});
+}
+
+void switch_capture(driver::Device& device, const std::string& action, const std::string& path) {
+  require_switches(device, action);
+  extension::SetCapture request;
+  std::ranges::copy(path, request.path.begin());
+  const auto error = static_cast<int>(device.rnic().call(request).error);
+  if (error == 0) return;
+  Error::Text text{.action = action, .cause = std::generic_category().message(error)};
+  if (error == EBUSY) text = {action, "a capture is running", "stop that one first"};
+  if (error == ESRCH) text = {action, "none is running"};
+  if (error == EPERM) {
+    text = {action, "a served adapter keeps its machine's files to itself",
+            "give manaq-softnic an adapter.capture_folder and no adapter.pcap, and name a file "
+            "with no folder"};
+  }
+  throw Error(std::errc{error}, text);
+}
+
+}  // namespace
+
+Ring dump(const QueuePair& qp, WorkQueue queue, std::size_t limit) {
+  if (auto ring = queues::Inspector::dump(object_of(qp)->queues(), queue, limit))
+    return std::move(*ring);
+  fail_invalid({.action = fmt::format("dump that queue of QP {}", qp.number()),
+                .cause = queue == WorkQueue::read ? "only RC has a read queue"
+                                                  : "it was made with no memory queue"});
+}
+
+Ring dump(const CompletionQueue& cq, std::size_t limit) {
+  return queues::Inspector::dump(object_of(cq)->queue(), limit);
+}
+
+std::vector<std::uint32_t> queue_pairs(const Device& device) {
+  return object_of(device)->roster().numbers();
+}
+
+Counters counters(const Device& device) {
+  Counters all = device.counters();
+  add_retransmits(all);
+  add_driver_counters(all, object_of(device)->roster().total());
+  return all;
+}
+
+Counters counters(const Device& device, std::uint32_t qp_number) {
+  driver::Device& driver = *object_of(device);
+  const std::optional<QueuePairCounters> posted = driver.roster().counters_of(qp_number);
+  Counters all;
+  if (!posted) return all;
+  add_driver_counters(all, *posted);
+  if (!driver.has_extension(extension::kInsight)) return all;
+  const auto kept = driver.rnic().call(extension::QueryQpCounters{.qp_number = qp_number});
+  if (kept.exists == 0) return {};
+  for (std::size_t i = 0; i < kept.counters.size(); ++i)
+    all.emplace(hw::kCounterNames.at(i), kept.counters.at(i));
+  for (std::size_t i = 0; i < kept.drops.size(); ++i)
+    all.emplace(fmt::format("drop_{}", extension::kDropNames.at(i)), kept.drops.at(i));
+  add_retransmits(all);
+  return all;
+}
+
+std::vector<Neighbour> neighbours(const Device& device) {
+  const driver::Routing& routing = object_of(device)->routing();
+  const std::map<IpAddress, MacAddress> given = routing.given_neighbours();
+  std::vector<Neighbour> all;
+  all.reserve(given.size());
+  for (const auto& [address, mac] : given) all.push_back({address, mac, true});
+  if (driver::Resolver* resolver = routing.resolver()) {
+    for (const auto& [address, mac] : resolver->neighbours()) {
+      if (!given.contains(address)) all.push_back({address, mac, false});
+    }
+  }
+  std::ranges::sort(all, {}, &Neighbour::address);
+  return all;
+}
+
+void set_faults(Device& device, const FaultConfig& faults) {
+  const std::string action(extension::SetFaults::kCommand.action);
+  require_switches(*object_of(device), action);
+  const auto bits = [&](double probability) {
+    if (probability >= 0 && probability <= 1) return std::bit_cast<std::uint64_t>(probability);
+    fail_invalid({.action = action, .cause = fmt::format("{} is not from 0 to 1", probability)});
+  };
+  object_of(device)->rnic().call(extension::SetFaults{.loss = bits(faults.loss),
+                                                      .reorder = bits(faults.reorder),
+                                                      .duplicate = bits(faults.duplicate),
+                                                      .corrupt = bits(faults.corrupt),
+                                                      .seed = faults.seed});
+}
+
+void start_capture(Device& device, const std::string& path) {
+  const std::string action = fmt::format("capture to \"{}\"", path);
+  constexpr std::size_t kRoom = sizeof extension::SetCapture::path - 1;
+  if (path.empty() || path.size() > kRoom || path.find('\0') != std::string::npos)
+    fail_invalid({.action = action, .cause = fmt::format("a path has 1 to {} characters", kRoom)});
+  switch_capture(*object_of(device), action, path);
+}
+
+void stop_capture(Device& device) { switch_capture(*object_of(device), "stop the capture", {}); }
+
+}  // namespace manaq::inspect
