@@ -7,6 +7,9 @@
 
 namespace manaq {
 
+namespace runtime {
+class Telemetry;
+}
 namespace softnic {
 class Server;
 }
@@ -34,6 +37,7 @@ class AdapterServer {
 
  private:
   std::unique_ptr<softnic::Server> server_;
+  std::unique_ptr<runtime::Telemetry> telemetry_;
 };
 
 }  // namespace manaq

@@ -3,15 +3,36 @@
 #include "base/log.hpp"
 #include "runtime/config.hpp"
 #include "runtime/eal.hpp"
+#include "runtime/telemetry.hpp"
 #include "softnic/server/server.hpp"
 
 namespace manaq {
+namespace {
+
+Counters counters_of(softnic::Server& server) {
+  softnic::Tally total;
+  server.add_tallies_to(total);
+  Counters counters;
+  for (std::size_t i = 0; i < hw::kCounterNames.size(); ++i)
+    counters.emplace(hw::kCounterNames.at(i), total.counters().at(i));
+  for (std::size_t i = 0; i < hw::extension::kDropNames.size(); ++i)
+    counters.emplace(fmt::format("drop_{}", hw::extension::kDropNames.at(i)), total.drops().at(i));
+  return counters;
+}
+
+}  // namespace
 
 AdapterServer::AdapterServer(const Config& config, const std::string& socket_path) {
   runtime::validate(config);
   log::set_level(config.log.level);
   runtime::start_eal(config.eal);
   server_ = std::make_unique<softnic::Server>(config, socket_path);
+  // The queue pairs are the client's to list.
+  telemetry_ = std::make_unique<runtime::Telemetry>(
+      runtime::Telemetry::Source{.name = "served",
+                                 .counters = [this] { return counters_of(*server_); },
+                                 .queue_pairs = [] { return std::vector<std::uint32_t>(); },
+                                 .counters_of = [](std::uint32_t) { return Counters(); }});
 }
 
 AdapterServer::~AdapterServer() = default;

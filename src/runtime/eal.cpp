@@ -5,16 +5,21 @@
 #include <rte_errno.h>
 #include <rte_lcore.h>
 #include <sched.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
+#include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <tuple>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "base/pinned.hpp"
 #include "runtime/eal_log.hpp"
 
 namespace manaq::runtime {
@@ -43,17 +48,49 @@ std::vector<std::uint32_t> main_lcore_cpus(std::optional<std::uint32_t> wanted) 
   return {*wanted};
 }
 
-// These need no privilege, and share nothing with another process.
-Words automatic_arguments(std::optional<std::uint32_t> cpu) {
+// The EAL does not start if it cannot make its telemetry socket, so this makes the socket's
+// directory first, where DPDK and its client look.
+bool can_offer_telemetry(const std::string& prefix) {
+  if (prefix.empty()) return false;
+  const char* parent = secure_getenv("RUNTIME_DIRECTORY");
+  if (parent == nullptr) parent = getuid() == 0 ? "/var/run" : secure_getenv("XDG_RUNTIME_DIR");
+  const std::string top = fmt::format("{}/dpdk", parent != nullptr ? parent : "/tmp");
+  const std::string directory = fmt::format("{}/{}", top, prefix);
+  if (directory.size() + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path) {
+    mkdir(top.c_str(), S_IRWXU);
+    mkdir(directory.c_str(), S_IRWXU);
+    if (access((directory + "/.").c_str(), W_OK | X_OK) == 0) return true;
+  }
+  log::info("there is no telemetry, because no socket can be made in {}", directory);
+  return false;
+}
+
+// These need no privilege. Processes with one prefix share only the directory of their sockets.
+Words automatic_arguments(const EalConfig& config, bool telemetry) {
   return {"--no-huge",
           "-m256",
           "--iova-mode=va",
           "--no-pci",
           "--no-shconf",
-          "--no-telemetry",
-          fmt::format("--file-prefix=manaq-{}", getpid()),
-          fmt::format("--lcores=0@({})", fmt::join(main_lcore_cpus(cpu), ","))};
+          telemetry ? "--telemetry" : "--no-telemetry",
+          "--file-prefix=" + (telemetry ? config.telemetry : fmt::format("manaq-{}", getpid())),
+          fmt::format("--lcores=0@({})", fmt::join(main_lcore_cpus(config.cpu), ","))};
 }
+
+// The EAL's threads inherit the mask, so a telemetry client that hangs up cannot end the process.
+class PipeSignalBlocked : Pinned {
+ public:
+  PipeSignalBlocked() noexcept {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  ~PipeSignalBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
 
 // The EAL makes PARENT/dpdk/PREFIX even if it has nothing to put there. rmdir spares what is in
 // use.
@@ -71,6 +108,7 @@ int initialize(const Words& arguments) {
   words.insert(words.begin(), program_invocation_short_name);
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
+  const PipeSignalBlocked blocked;
   rte_errno = 0;
   if (rte_eal_init(static_cast<int>(words.size()), argv.data()) >= 0) return 0;
   return rte_errno != 0 ? rte_errno : EIO;
@@ -112,13 +150,14 @@ Error explain_failure(const EalConfig& config, int number, const std::vector<Log
 
 std::optional<Error> try_to_start(const EalConfig& config) {
   const bool automatic = config.args.empty();
-  const Words arguments = automatic ? automatic_arguments(config.cpu) : config.args;
+  const bool telemetry = automatic && can_offer_telemetry(config.telemetry);
+  const Words arguments = automatic ? automatic_arguments(config, telemetry) : config.args;
   log::debug("starting DPDK with `{}`", fmt::join(arguments, " "));
 
   hold_dpdk_log();
   const int number = initialize(arguments);
   const std::vector<LogLine> lines = release_dpdk_log();
-  if (automatic) remove_runtime_directory();
+  if (automatic && !telemetry) remove_runtime_directory();
   if (number != 0) return explain_failure(config, number, lines);
 
   // If our own arguments work, DPDK's complaints are of things that we do not use, such as a

@@ -10,5 +10,6 @@ folders += {
     'eal.cpp',
     'eal_log.cpp',
     'open_device.cpp',
+    'telemetry.cpp',
   ),
 }

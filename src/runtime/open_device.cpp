@@ -8,8 +8,10 @@
 #include "bus/vfio/vfio_bus.hpp"
 #include "bus/vfio_user/vfio_user_bus.hpp"
 #include "hw/registers.hpp"
+#include "manaq/inspection.hpp"
 #include "runtime/config.hpp"
 #include "runtime/eal.hpp"
+#include "runtime/telemetry.hpp"
 #include "softnic/embedded_bus.hpp"
 
 namespace manaq {
@@ -35,13 +37,29 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
                 .remedy = "see `manaq-cli --list-devices`"});
 }
 
+// Telemetry ends before the device does, and never keeps it open.
+struct WatchedDevice {
+  explicit WatchedDevice(const Config& config)
+      : device(open_bus(config), config),
+        telemetry(
+            {.name = config.device.name,
+             .counters = [this] { return inspect::counters(view); },
+             .queue_pairs = [this] { return inspect::queue_pairs(view); },
+             .counters_of = [this](std::uint32_t qp) { return inspect::counters(view, qp); }}) {}
+
+  driver::Device device;
+  Device view{std::shared_ptr<driver::Device>(std::shared_ptr<void>(), &device)};
+  runtime::Telemetry telemetry;
+};
+
 }  // namespace
 
 std::shared_ptr<driver::Device> runtime::open_device(const Config& config) {
   runtime::validate(config);
   log::set_level(config.log.level);
   runtime::start_eal(config.eal);
-  return std::make_shared<driver::Device>(open_bus(config), config);
+  const auto watched = std::make_shared<WatchedDevice>(config);
+  return {watched, &watched->device};
 }
 
 }  // namespace manaq

@@ -38,8 +38,16 @@ class Eal : public testing::Test {
 };
 
 TEST_F(Eal, StartsSilentlyAndLeavesNoFile) {
-  EXPECT_EQ(probe("start lcores"), "lcores=1\n");
+  EXPECT_EQ(probe("eal.telemetry=off start lcores"), "lcores=1\n");
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  EXPECT_EQ(probe("start lcores"), "lcores=1\n");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path() + "/dpdk/rte"));
+}
+
+TEST_F(Eal, StartsWhereNoTelemetrySocketFits) {
+  const std::string deep = folder.path() + '/' + std::string(100, 'x');
+  std::filesystem::create_directory(deep);
+  EXPECT_EQ(probe_in(deep, "start lcores"), "lcores=1\n");
 }
 
 TEST_F(Eal, NeedsNoRuntimeDirectory) {

@@ -23,6 +23,8 @@ class Server : Pinned {
   void run();
   // Safe in a signal handler.
   void stop() const noexcept { stop_.signal(); }
+  // Any thread may ask.
+  void add_tallies_to(Tally& total) { pci_.function().add_tallies_to(total); }
 
  private:
   // Which descriptors have something.

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "manaq/device.hpp"
+
+namespace manaq::runtime {
+
+// Offers one device's counters through DPDK's telemetry for as long as it lives.
+class Telemetry : Pinned {
+ public:
+  // DPDK's threads call these, one at a time. They may throw.
+  struct Source {
+    std::string name;
+    std::function<Counters()> counters;
+    std::function<std::vector<std::uint32_t>()> queue_pairs;
+    std::function<Counters(std::uint32_t qp_number)> counters_of;
+  };
+
+  explicit Telemetry(Source source);
+  // Waits for a call that is under way.
+  ~Telemetry();
+
+ private:
+  std::uint32_t index_ = 0;
+};
+
+}  // namespace manaq::runtime
