@@ -43,7 +43,7 @@ subdir('examples')
 subdir('apps')
 
 manaq_perf = executable('manaq-perf', 'apps/perf/main.cpp', dependencies: perf_parts, install: true)
-manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_parts, install: true)
+manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_shell, install: true)
 manaq_softnic = executable(
   'manaq-softnic',
   'apps/softnic/main.cpp',

@@ -4,14 +4,14 @@
 # libdpdk-dev brings the memif, ring, null and af_packet drivers, whose names change with the ABI.
 build_packages=(
   meson ninja-build pkg-config g++ libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
-  libcli11-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
+  libcli11-dev libedit-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 # Unmodified programs, for the verbs drop-in.
 verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
 )
-test_tools=(cmake "${verbs_programs[@]}" tshark strace)
+test_tools=(cmake dpdk iproute2 "${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.

@@ -36,12 +36,6 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
       "Words before a -- go to DPDK's EAL. MANAQ_TABLE_KEY in the environment sets table.key.");
   app_->set_version_flag("--version", fmt::format("{} {}", program, version()));
 
-  const auto repeatable = [this](const Option& option, const Reader& reader) {
-    app_->add_option(option.names, option.help)
-        ->type_name(option.value)
-        ->take_all()
-        ->each(naming(option.names, reader));
-  };
   section("Configuration");
   repeatable({"--config", "FILE", "Read settings from a TOML file"},
              [&config](const std::string& path) { config.load(path); });
@@ -54,6 +48,7 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
           },
           "Print the settings in force as TOML, and exit")
       ->default_str("0")
+      ->option_text(" ")
       ->force_callback();
   repeatable({"--set", "KEY=VALUE", "Override one setting, such as port.vlan=7"},
              [&config](const std::string& text) {
@@ -80,6 +75,13 @@ void CommandLine::option(const Option& option, Reader reader) {
   app_->add_option(option.names, option.help)
       ->type_name(option.value)
       ->take_last()
+      ->each(naming(option.names, std::move(reader)));
+}
+
+void CommandLine::repeatable(const Option& option, Reader reader) {
+  app_->add_option(option.names, option.help)
+      ->type_name(option.value)
+      ->take_all()
       ->each(naming(option.names, std::move(reader)));
 }
 

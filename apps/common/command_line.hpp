@@ -40,6 +40,8 @@ class CommandLine {
   void footer(const std::string& text);
   void argument(const std::string& name, const std::string& help, Reader reader);
   void option(const Option& option, Reader reader);
+  // `reader` gets each of its values, in order.
+  void repeatable(const Option& option, Reader reader);
   // An option that stands for `--set key=VALUE`.
   void setting(const Option& option, const std::string& key);
   void flag(const std::string& names, const std::string& help, bool& given);

@@ -100,6 +100,9 @@ class Worker {
   [[nodiscard]] Device& device() const noexcept;
   /// The same for all workers, so that any of them can use a region that is registered in it.
   [[nodiscard]] const ProtectionDomain& domain() const noexcept;
+  /// For burst queues that this worker's thread polls. Create, modify and destroy them inside
+  /// `offload`, so that the worker goes on meanwhile.
+  [[nodiscard]] Context& context() const noexcept;
   /// Its live tasks, queue pairs, operations and buffers; docs/counters.md lists them.
   [[nodiscard]] Counters counters() const;
 

@@ -33,12 +33,7 @@ std::vector<cli::Outcome> outcomes_of(const std::vector<cli::Step>& steps,
   return outcomes;
 }
 
-TEST(Cli, SaysWhatItCanDoWhenRunBare) {
-  const Outcome outcome = run_cli("");
-  EXPECT_EQ(outcome.status, 2);
-  expect_parts(outcome.err, {"--list-devices or --self-test"});
-  EXPECT_EQ(run_cli("--list-devices --self-test").status, 2);
-}
+TEST(Cli, TakesOneTaskAtATime) { EXPECT_EQ(run_cli("--list-devices --self-test").status, 2); }
 
 TEST(Cli, ListsTheSoftwareAdapterFirst) {
   const Outcome outcome = run_cli("--list-devices");

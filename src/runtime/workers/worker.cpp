@@ -165,6 +165,8 @@ std::size_t Worker::index() const noexcept { return core_.index(); }
 
 Device& Worker::device() const noexcept { return core_.device(); }
 
+Context& Worker::context() const noexcept { return core_.context(); }
+
 const ProtectionDomain& Worker::domain() const noexcept { return core_.domain(); }
 
 Counters Worker::counters() const { return core_.counters(); }

@@ -1,0 +1,61 @@
+#include "cli/session/forwarder.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace manaq::cli {
+namespace {
+
+// A worker's turn has costs of its own, which these rounds share.
+constexpr unsigned kRoundsPerTurn = 16;
+constexpr std::size_t kCompletionsPerPoll = 64;
+
+}  // namespace
+
+void Forwarder::start(Worker& worker, Qp& qp, const Load& load, const Stream::Ends& ends) {
+  qp.stream->start(load, ends);
+  streams_.resize(std::max<std::size_t>(streams_.size(), qp.id + 1));
+  streams_[qp.id] = qp.stream.get();
+  running_.push_back(qp.stream.get());
+  for (Cq* cq : {qp.send_cq, qp.recv_cq}) {
+    if (std::ranges::count(cqs_, cq) == 0) cqs_.push_back(cq);
+  }
+  qp.stream->post();  // so that its receives are there before a partner sends
+  if (!poller_) poller_.emplace(worker, [this] { return run(); });
+}
+
+void Forwarder::stop() noexcept {
+  poller_.reset();
+  running_.clear();
+  cqs_.clear();
+}
+
+void Forwarder::forget(const Qp& qp) noexcept {
+  if (qp.id < streams_.size()) streams_[qp.id] = nullptr;
+}
+
+bool Forwarder::run() {
+  for (unsigned round = 0; round < kRoundsPerTurn; ++round) {
+    for (Cq* cq : cqs_) harvest(*cq);
+    for (Stream* stream : running_) stream->post();
+  }
+  return true;
+}
+
+std::size_t Forwarder::harvest(Cq& cq) {
+  std::array<ibv_wc, kCompletionsPerPoll> room;  // NOLINT(*-member-init): poll() fills it
+  const std::size_t count = cq.queue.poll(room);
+  for (const ibv_wc& completion : std::span(room).first(count)) {
+    if ((completion.wr_id & Stream::kMark) == 0) [[unlikely]] {
+      cq.unread.push_back(completion);
+      continue;
+    }
+    Stream* const stream = streams_[Stream::owner_of(completion.wr_id)];
+    if (stream != nullptr) stream->complete(completion);
+    // After a stop, a receive that the traffic has left may take a message that was sent by hand.
+    if (!poller_ && completion.status == IBV_WC_SUCCESS) cq.unread.push_back(completion);
+  }
+  return count;
+}
+
+}  // namespace manaq::cli

@@ -1,0 +1,107 @@
+#include "cli/session/session.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "cli/shell/signals.hpp"
+#include "manaq/error.hpp"
+
+namespace manaq::cli {
+
+using namespace std::chrono_literals;
+
+void fail_interrupted(const std::string& action) {
+  throw Error(std::errc::interrupted, {.action = action, .cause = "interrupted"});
+}
+
+void Session::do_chores() {
+  connections.poll();
+  report_events();
+  if (forwarding.running()) watch_traffic();
+}
+
+void Session::report_events() {
+  while (const std::optional<Event> event = device.next_event()) {
+    const Qp* qp = objects.qp_with_number(event->qp_num);
+    if (event->type == IBV_EVENT_PORT_ACTIVE || event->type == IBV_EVENT_PORT_ERR) {
+      const bool up = event->type == IBV_EVENT_PORT_ACTIVE;
+      if (std::exchange(link_was_up_, up) != up)
+        console.notice(fmt::format("Port 0: link {}", up ? "up" : "down"));
+    } else if (event->type == IBV_EVENT_DEVICE_FATAL) {
+      console.notice("Port 0: the device is lost; start the shell again");
+    } else if (event->type == IBV_EVENT_QP_FATAL && qp != nullptr) {
+      console.notice(fmt::format("QP {0} has failed; see `explain qp {0}`", qp->id));
+    }
+  }
+}
+
+void Session::watch_traffic() {
+  for (const Forwarding::Status& status : forwarding.statuses()) {
+    if (status.failure && reported_failures_.insert(status.qp).second) {
+      console.notice(
+          fmt::format("The traffic of QP {0} has ended; see `explain qp {0}`", status.qp));
+    }
+  }
+  const Clock::time_point now = Clock::now();
+  if (stats_period == 0ms) next_statistics_.reset();
+  if (stats_period == 0ms || (next_statistics_ && now < *next_statistics_)) return;
+  if (!std::exchange(next_statistics_, now + stats_period)) return;
+  try {
+    console.print(statistics.summary());
+  } catch (const Error& error) {
+    stats_period = 0ms;
+    console.notice(error.what());
+  }
+}
+
+bool Session::doze(Clock::time_point until, int descriptor) const {
+  const Clock::time_point now = Clock::now();
+  until = std::min(until, now + (connections.in_use() ? 10ms : 100ms));
+  if (next_statistics_) until = std::min(until, *next_statistics_);
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - now);
+  std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {signals::descriptor(), POLLIN, 0}}};
+  ::poll(watched.data(), watched.size(), static_cast<int>(std::max(left, 0ms).count()));
+  return watched[0].revents != 0;
+}
+
+bool Session::wait(const std::string& action, const std::function<bool()>& done,
+                   std::chrono::milliseconds limit) {
+  for (const auto deadline = Clock::now() + limit; !done(); do_chores()) {
+    if (signals::pending()) fail_interrupted(action);
+    if (Clock::now() >= deadline) return false;
+    doze(Clock::now() + 1ms);
+  }
+  return true;
+}
+
+void Session::pause(std::chrono::milliseconds time) {
+  for (const auto end = Clock::now() + time; !signals::pending() && Clock::now() < end; do_chores())
+    doze(end);
+}
+
+bool Session::await_input(int descriptor) {
+  for (const bool prompted = console.prompt_shown(); !signals::pending();) {
+    do_chores();
+    if (prompted != console.prompt_shown() || doze(Clock::time_point::max(), descriptor))
+      return true;
+  }
+  return false;
+}
+
+Report Session::stop_traffic() {
+  forwarding.stop();
+  next_statistics_.reset();
+  reported_failures_.clear();
+  return forward_statistics(forwarding);
+}
+
+void Session::destroy(Qp& qp) {
+  forwarding.require_stopped(qp);
+  connections.release(qp);
+  forwarding.destroy(qp);
+}
+
+}  // namespace manaq::cli

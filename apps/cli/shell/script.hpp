@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace manaq::cli {
+
+// Waits until a descriptor is readable, and does the shell's chores meanwhile. False for a signal.
+using Await = std::function<bool(int descriptor)>;
+
+// Commands from a file or a pipe.
+class Script {
+ public:
+  // Standard input.
+  Script() = default;
+  // Throws Error.
+  explicit Script(const std::string& path);
+  Script(const Script&) = delete;
+  Script& operator=(const Script&) = delete;
+  ~Script();
+
+  // None at the end, and if a signal comes first. Throws Error.
+  [[nodiscard]] std::optional<std::string> next_line(const Await& await);
+  [[nodiscard]] bool ended() const noexcept { return exhausted_ && buffer_.empty(); }
+  // Of the latest line, as in "setup.cli:7".
+  [[nodiscard]] std::string place() const;
+
+ private:
+  void fill();
+
+  std::string name_ = "stdin";
+  int descriptor_ = 0;
+  bool owned_ = false;
+  bool exhausted_ = false;
+  bool after_return_ = false;  // so a line feed that comes next ends no line
+  std::size_t line_ = 0;
+  std::string buffer_;
+};
+
+}  // namespace manaq::cli

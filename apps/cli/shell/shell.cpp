@@ -1,0 +1,180 @@
+#include "cli/shell/shell.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <clocale>
+#include <future>
+
+#include "cli/commands/commands.hpp"
+#include "cli/session/session.hpp"
+#include "cli/shell/script.hpp"
+#include "cli/shell/signals.hpp"
+#include "cli/shell/terminal.hpp"
+#include "manaq/runtime.hpp"
+#include "manaq/version.hpp"
+
+namespace manaq::cli {
+namespace {
+
+constexpr unsigned kDeepestLoad = 8;
+
+// A script has ended with a failure, which has been reported.
+struct ScriptFailed {};
+
+class Shell {
+ public:
+  Shell(Runtime& runtime, const Config& config) : session_(runtime, config) {}
+
+  app::Exit run(const ShellOptions& options, Script* script) {
+    session_.console.set_json(options.json);
+    for (const Words& command : options.commands) execute(command);
+    try {
+      if (script != nullptr) follow(*script);
+      if (script == nullptr || options.interactive) read_standard_input();
+    } catch (const ScriptFailed&) {
+      return app::Exit::failed_run;
+    }
+    if (session_.forwarding.running()) session_.console.print(session_.stop_traffic());
+    return app::Exit::success;
+  }
+
+ private:
+  [[nodiscard]] bool goes_on() const noexcept { return !quit_ && !signals::terminated(); }
+
+  void execute(const Words& words) {
+    if (words.empty()) return;
+    session_.do_chores();
+    const Grammar::Call call = grammar_.parse(words);
+    session_.console.print(call.command.run(session_, call.arguments));
+  }
+
+  // Returns false if Ctrl-C found no traffic to stop.
+  bool take_interrupt() {
+    if (!signals::take_interrupt()) return true;
+    if (!session_.forwarding.running()) return false;
+    session_.console.print(session_.stop_traffic());
+    return true;
+  }
+
+  void read_standard_input() {
+    if (isatty(STDIN_FILENO) != 0) return converse();
+    Script input;
+    follow(input);
+  }
+
+  void follow(Script& script) {
+    const Await await = [this](int input) { return session_.await_input(input); };
+    try {
+      while (goes_on() && !script.ended()) {
+        if (const auto line = script.next_line(await)) execute(split_line(*line));
+        if (!take_interrupt()) fail_interrupted("go on");
+      }
+    } catch (const std::exception& failure) {
+      session_.console.error(script.place(), failure.what());
+      throw ScriptFailed();
+    }
+  }
+
+  void converse() {
+    Terminal terminal(
+        session_.console, [this](int input) { return session_.await_input(input); },
+        [this](const Words& before, const std::string& start) {
+          return grammar_.complete(before, start, [this](std::string_view placeholder) {
+            return session_.objects.names_of(placeholder);
+          });
+        });
+    session_.console.notice(fmt::format("manaq {} on {}. Try `start`, or `help`.", version(),
+                                        session_.config.device.name));
+    while (goes_on()) {
+      const std::optional<std::string> line = terminal.next_line();
+      if (!line) return;
+      try {
+        execute(split_line(*line));
+      } catch (const std::exception& failure) {
+        session_.console.error({}, failure.what());
+      } catch (const ScriptFailed&) {  // NOLINT(bugprone-empty-catch): it has been reported
+      }
+      take_interrupt();
+    }
+  }
+
+  Report load(const std::string& path) {
+    if (depth_ == kDeepestLoad)
+      app::refuse({"load " + path, fmt::format("scripts are {} deep already", depth_)});
+    Script script(path);
+    ++depth_;
+    try {
+      follow(script);
+    } catch (...) {
+      --depth_;
+      throw;
+    }
+    --depth_;
+    return {{{"loaded", path}}, ""};
+  }
+
+  Topic own_commands() {
+    const auto help = [this](Session&, const Arguments& arguments) {
+      Words words;
+      for (const Argument& word : arguments.placed) words.push_back(word.text);
+      return grammar_.help(words);
+    };
+    const auto set_output = [](Session& session, const Arguments& arguments) {
+      session.console.set_json(arguments[0].text == "json");
+      return Report{{{"output", arguments[0].text}}, ""};
+    };
+    const auto sleep = [](Session& session, const Arguments& arguments) {
+      session.pause(arguments[0].duration());
+      return Report{.text = ""};
+    };
+    const auto quit = [this](Session&, const Arguments&) {
+      quit_ = true;
+      return Report{.text = ""};
+    };
+    return {"The shell",
+            {{"help [COMMAND...]", "List the commands, or explain some", help},
+             {"set output text|json", "With json, each command prints one line", set_output},
+             {"load FILE", "Run the commands of a file",
+              [this](Session&, const Arguments& arguments) { return load(arguments[0].text); }},
+             {"sleep TIME", "Wait, as for 2, 0.5s or 100ms", sleep},
+             {"quit", "Stop the traffic, disconnect, and leave", quit},
+             {"exit", "The same", quit}}};
+  }
+
+  Session session_;
+  Grammar grammar_{{traffic_commands(), device_commands(), object_commands(), connection_commands(),
+                    request_commands(), insight_commands(), own_commands()}};
+  unsigned depth_ = 0;
+  bool quit_ = false;
+};
+
+Task<> stay(Worker& worker) {
+  Condition never(worker);
+  co_await never.wait();
+}
+
+}  // namespace
+
+app::Exit run_shell(Config config, const ShellOptions& options) {
+  std::optional<Script> script;
+  if (options.script) script.emplace(*options.script);
+  std::setlocale(LC_CTYPE, "");  // NOLINT(concurrency-mt-unsafe): there is no other thread yet
+  signals::install();
+  cpu_set_t all_cpus{};  // before the EAL ties this thread, and its children, to one
+  sched_getaffinity(0, sizeof all_cpus, &all_cpus);
+
+  config.workers.idle = Idle::sleep;  // traffic keeps a worker awake, and a prompt should not
+  Runtime runtime(config);
+  std::future<app::Exit> outcome = std::async(std::launch::async, [&] {
+    sched_setaffinity(0, sizeof all_cpus, &all_cpus);
+    const auto stop = [](Runtime* running) { running->stop(); };
+    const std::unique_ptr<Runtime, decltype(stop)> stopped_at_end(&runtime, stop);
+    return Shell(runtime, config).run(options, script ? &*script : nullptr);
+  });
+  runtime.run(stay);
+  return outcome.get();
+}
+
+}  // namespace manaq::cli
