@@ -39,6 +39,10 @@ class Cq final : public ibv_cq_ex, public Object, Attendant {
 
   // These need the lock.
   [[nodiscard]] const CompletionQueue& native() const noexcept { return *queue_; }
+  // As the driver does with the entries of a QP that is reset or destroyed.
+  void forget(std::uint32_t qp_num) noexcept {
+    std::erase_if(backlog_, [&](const ibv_wc& completion) { return completion.qp_num == qp_num; });
+  }
   void expect_datagrams() noexcept { has_datagrams_ = true; }
   // MANA writes an entry for every datagram, though programs leave room only for signalled ones.
   void note_datagrams(std::size_t sent) noexcept {

@@ -26,7 +26,6 @@ int manaq_lacks_nothing() noexcept { return 0; }
       __attribute__((alias("manaq_lacks_" #how)))
 
 // These return null.
-MANAQ_LACKS(object, ibv_alloc_buf);
 MANAQ_LACKS(object, ibv_alloc_dmah);
 MANAQ_LACKS(object, ibv_create_comp_cntr);
 MANAQ_LACKS(object, ibv_create_srq);
@@ -34,7 +33,6 @@ MANAQ_LACKS(object, ibv_import_device);
 MANAQ_LACKS(object, ibv_import_dm);
 MANAQ_LACKS(object, ibv_import_mr);
 MANAQ_LACKS(object, ibv_import_pd);
-MANAQ_LACKS(object, ibv_reg_buf_mr);
 MANAQ_LACKS(object, ibv_reg_dmabuf_mr);
 MANAQ_LACKS(object, ibv_reg_mr_ex);
 
@@ -50,6 +48,7 @@ MANAQ_LACKS(verb, ibv_resize_cq);
 MANAQ_LACKS(verb, ibv_resolve_eth_l2_from_gid);
 
 // These return -1.
+MANAQ_LACKS(call, ibv_export_buf_dmabuf_fd);
 MANAQ_LACKS(call, ibv_rereg_mr);
 MANAQ_LACKS(call, rdma_create_srq);
 MANAQ_LACKS(call, rdma_create_srq_ex);

@@ -4,6 +4,7 @@ verbs_layer = static_library(
   'verbs',
   files(
     'address_handle.cpp',
+    'buffers.cpp',
     'calls.cpp',
     'channel.cpp',
     'cm/addresses.cpp',

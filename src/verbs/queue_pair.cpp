@@ -131,6 +131,12 @@ Qp::~Qp() {
   withdraw_events();
   owner_.stack().settle();
   native_.reset();
+  forget_completions();
+}
+
+void Qp::forget_completions() const noexcept {
+  send_cq_.forget(qp_base.qp_num);
+  Cq::of(qp_base.recv_cq).forget(qp_base.qp_num);
 }
 
 void Qp::withdraw_events() {
@@ -158,6 +164,7 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
   native_->modify(attributes, mask);
   remember(attributes_, attributes, mask);
   if ((mask & IBV_QP_STATE) != 0) qp_base.state = attributes.qp_state;
+  if (qp_base.state == IBV_QPS_RESET) forget_completions();
 }
 
 void Qp::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {

@@ -59,6 +59,7 @@ class Qp final : public ibv_qp_ex, public Object {
  private:
   [[nodiscard]] int translate(const ibv_send_wr& from, std::size_t place) noexcept;
   void withdraw_events();
+  void forget_completions() const noexcept;
 
   Context& owner_;
   Lock& lock_;

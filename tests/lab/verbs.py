@@ -4,7 +4,7 @@ The host's kernel shares our address, and carries the programs' own TCP connecti
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +14,11 @@ from network import OURS, THEIRS
 
 # Where each family of programs meets.
 PINGPONG_AND_PERFTEST, QPERF, LIBFABRIC = 18515, 19765, 47592
-PERFTEST = "-x GID -F -n 30 -u 20"
 
 
 @dataclass(frozen=True)
 class Program:
-    """Its words are a server's; a client adds `calls`. ADDRESS is the server's."""
+    """Its words are a server's; a client adds `calls`. ADDRESS is the server's, OWN its own."""
 
     words: str
     result: str
@@ -33,35 +32,30 @@ class Program:
         return f"{self.words} {role}".replace("ADDRESS", address).replace("GID", str(gid))
 
 
-def perftest(words: str) -> list[Program]:
-    result = r"^ *\d+ +30 "
-    return [
-        Program(f"{words} {PERFTEST}", result),
-        Program(f"{words} {PERFTEST} -R", result, tcp_port=None),
-    ]
+def perftest(*tests: str, options: str = "") -> Iterator[Program]:
+    """Each end takes its own device's READ depth for the other's too, unless -o gives one."""
+    for test in tests:
+        words, result = f"{test} -x GID -F -n 30 -u 20 {options}", r"^ *\d+ +30 "
+        yield Program(words, result)
+        yield Program(f"{words} -R", result, tcp_port=None)
 
 
 PROGRAMS = (
-    Program("ibv_rc_pingpong -g GID -c -n 30", "^30 iters"),
-    Program("ibv_rc_pingpong -g GID -c -n 30 -e -N", "^30 iters"),
-    Program("ibv_ud_pingpong -g GID -c -n 30 -e", "^30 iters"),
-    Program("rping -V -v -C 5 -S 3000 -a ADDRESS", "rdma-ping-4", None, "-s", "-c"),
-    Program("ucmatose -c 4", "return status 0", None, "-b ADDRESS", "-s ADDRESS"),
-    Program("udaddy", "return status 0", None, "-b ADDRESS", "-s ADDRESS"),
-    *(
-        program
-        for test in ("send", "write", "read", "atomic")
-        for figure in ("lat", "bw")
-        for program in perftest(f"ib_{test}_{figure}")
-    ),
-    *perftest("ib_send_lat -c UD"),
-    *perftest("ib_send_lat -e"),
     Program(
         "fi_pingpong -p verbs -e msg -c -I 10 -S 9000 -s OWN",
         " 10 +=10 ",
         LIBFABRIC,
         is_the_hosts=True,
     ),
+    Program("ibv_rc_pingpong -g GID -c -n 30", "^30 iters"),
+    Program("ibv_rc_pingpong -g GID -c -n 30 -e -N", "^30 iters"),
+    Program("ibv_ud_pingpong -g GID -c -n 30 -e", "^30 iters"),
+    Program("rping -V -v -C 5 -S 3000 -a ADDRESS", "rdma-ping-4", None, "-s", "-c"),
+    Program("ucmatose -c 4", "return status 0", None, "-b ADDRESS", "-s ADDRESS"),
+    Program("udaddy", "return status 0", None, "-b ADDRESS", "-s ADDRESS"),
+    *perftest("ib_atomic_lat", "ib_atomic_bw", "ib_read_lat", "ib_read_bw", options="-o 16"),
+    *perftest("ib_send_lat -c UD", "ib_send_lat -e"),
+    *perftest("ib_send_lat", "ib_send_bw", "ib_write_lat", "ib_write_bw"),
 )
 
 
@@ -129,8 +123,8 @@ def play(lab: Lab) -> None:
     gids = "/sys/class/infiniband/rxe0/ports/1/gids"
     gid = guest.run(f"cd {gids}; until grep -ls ffff:c000:0202 *; do sleep 0.2; done")
     ends = Ends(lab, guest, int(gid))
+    check_qperf(ends)
     for program in PROGRAMS:
         ends.with_our_server(program)
         ends.with_their_server(program)
-    check_qperf(ends)
     guest.require_clean_kernel_log()

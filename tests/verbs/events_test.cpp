@@ -51,6 +51,17 @@ TEST_F(VerbsEvents, ArmingFiresOnceAndOnlyForTheNextCompletion) {
   EXPECT_EQ(ibv_poll_cq(b_.cq, 4, completions.data()), 3);
 }
 
+TEST_F(VerbsEvents, ArmingDoesNotKeepTheCompletionsOfAQpThatEnds) {
+  for (const bool destroys : {false, true}) {
+    make_ends();
+    deliver_one();
+    ASSERT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
+    ASSERT_EQ(destroys ? ibv_destroy_qp(b_.qp) : move_to(b_.qp, IBV_QPS_RESET), 0);
+    ibv_wc stale{};
+    EXPECT_EQ(ibv_poll_cq(b_.cq, 1, &stale), 0);
+  }
+}
+
 TEST_F(VerbsEvents, APollThatFindsTheCompletionFirstStillFires) {
   ASSERT_EQ(ibv_req_notify_cq(a_.cq, 0), 0);
   deliver_one();

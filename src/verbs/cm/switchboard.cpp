@@ -134,12 +134,12 @@ void Switchboard::detach(Id& id) {
 void Switchboard::request(Id& id) { attach(id, manager_.connect(id.path, id.own_offer)); }
 
 // A client that is told to connect just before its server listens, as perftest's is, counts on the
-// kernel being slow. Two processes on one machine often lose that race.
+// kernel being slow to send the request.
 bool Switchboard::will_request_again(Id& id, const cm::Event& refusal) {
   using namespace std::chrono_literals;
   constexpr unsigned kMostRefusals = 6;  // 630 ms in all
   if (refusal.reason != cm::Reason::no_listener || id.refusals == kMostRefusals ||
-      std::ranges::count(stack_.settings().other_end, id.path.peer.address) == 0)
+      id.path.peer.address == id.path.local.address)
     return false;
   postponed_.emplace(std::chrono::steady_clock::now() + 10ms * (1U << id.refusals++), &id);
   release(id);

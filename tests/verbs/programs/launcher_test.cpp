@@ -42,7 +42,7 @@ TEST_F(Launcher, EveryPublicFunctionIsOursOrTouchesNoObject) {
   const std::regex falls_through(
       ".*_str|.*ibv_rate.*|ibv_(read_sysfs_file|get_sysfs_path)|ibv_copy_.*_kern"
       "|r(?!dma_|socket).*"                       // rsockets, of which none can be made
-      "|ibv_.*(comp_cntr|dmah|_buf|dmabuf_fd)");  // the same
+      "|ibv_.*(comp_cntr|dmah|dmabuf_fd)");  // the same
   const std::set<std::string> ours = functions_of(MANAQ_VERBS);
   for (const std::string& name : ours)
     EXPECT_THAT(name, testing::MatchesRegex("_?ibv_.*|rdma_.*|rsocket|access|stat|getifaddrs"));

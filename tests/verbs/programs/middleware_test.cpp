@@ -59,7 +59,8 @@ TEST_F(Middleware, TwoMpiRanksGetAnAddressEachAndUseIt) {
 TEST_F(Middleware, RdmaCoresOwnTests) {
   MANAQ_NEEDS("/usr/lib/python3/dist-packages/pyverbs /usr/share/doc/rdma-core/tests/run_tests.py");
   EXPECT_GE(run_pyverbs("", "verbs"), 79);
-  EXPECT_GE(run_pyverbs("--profile azure", "verbs"), 1);
+  EXPECT_GE(run_pyverbs("--profile azure", "verbs"), 62);
+  EXPECT_GE(run_pyverbs("--profile azure", "cm"), 7);
   EXPECT_GE(run_pyverbs("", "cm"), 7);
 }
 
