@@ -107,7 +107,7 @@ Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
   const Endpoint peer = request.peer();
   const QueueReply reply{.receive_entries = static_cast<std::uint16_t>(shape.entries)};
   const ConnectionOptions options{
-      .queues = Queue::needs(shape), .private_data = bytes_of(reply), .responder_resources = 0};
+      .queues = Queue::needs(shape), .private_data = bytes_of(reply), .access = 0, .responder_resources = 0};
   std::unique_ptr<Queue> queue;
   try {
     Connection connection = co_await request.accept(worker, options);

@@ -1,0 +1,126 @@
+#include "nvmf/client.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <exception>
+
+#include "common/program.hpp"
+#include "common/values.hpp"
+
+namespace manaq::storage {
+namespace {
+
+// "192.0.2.1", "192.0.2.1:4420", "2001:db8::1" or "[2001:db8::1]:4420".
+Endpoint read_endpoint(std::string_view text) {
+  Endpoint endpoint{.port = nvmf::kDefaultPort};
+  const std::size_t colon = text.rfind(':');
+  if (std::ranges::count(text, ':') == 1 || text.find("]:") != std::string_view::npos) {
+    endpoint.port = app::read_number<std::uint16_t>(text.substr(colon + 1), 1);
+    text = text.substr(0, colon);
+  }
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  endpoint.address = IpAddress::parse(text);
+  return endpoint;
+}
+
+struct Ending {
+  bool reached = false;
+  std::exception_ptr failure;
+};
+
+Task<> run_on_first(Worker& worker, Runtime& runtime, const std::function<Task<>(Worker&)>& main,
+                    Ending& ending) {
+  if (worker.index() != 0) co_return;
+  try {
+    co_await main(worker);
+    ending.reached = true;
+  } catch (const Error& error) {
+    const bool cancelled = error.code() == std::errc::operation_canceled ||
+                           error.code() == std::errc::connection_reset;
+    if (!worker.stopping() || !cancelled) ending.failure = std::current_exception();
+  }
+  runtime.stop();
+}
+
+}  // namespace
+
+void run_to_end(Runtime& runtime, const std::function<Task<>(Worker&)>& main) {
+  Ending ending;
+  const int status = runtime.on_each_worker(
+      [&](Worker& worker) { return run_on_first(worker, runtime, main, ending); });
+  if (ending.failure) std::rethrow_exception(ending.failure);
+  if (status == 0 && ending.reached) return;
+  throw Error(std::errc::interrupted,
+              {.action = "finish", .cause = status == 0 ? "interrupted" : "a worker has failed"});
+}
+
+// A copy that is cut off must fail: the target's machine may have lost what was not yet flushed.
+Client::Client() { options.reconnect_for = {}; }
+
+void Client::declare(app::CommandLine& line, Reach reach) {
+  using Text = const std::string&;
+  line.section("Target");
+  line.option({"--connect", "ADDRESS[:PORT]", "Where it listens; the port is 4420 by default"},
+              [this](Text text) { target = read_endpoint(text); });
+  line.option({"--host-nqn", "NQN", "This host's name [one made from the MAC address]"},
+              [this](Text text) { options.host_nqn = text; });
+  if (reach == Reach::target) return;
+  line.option({"--nqn", "NQN", "The subsystem [the only one]"}, [this](Text text) { nqn = text; });
+  if (reach == Reach::subsystem) return;
+  line.option({"--namespace", "ID", "The namespace [the only one]"},
+              [this](Text text) { namespace_id = app::read_number<std::uint32_t>(text, 1); });
+}
+
+void Client::run(const std::function<Task<>(Worker&)>& main) {
+  if (!target) {
+    app::refuse(
+        {.action = "start", .cause = "there is no target", .remedy = "give --connect ADDRESS"});
+  }
+  // The default addresses are a target's default too, so a host that meets one takes the next.
+  std::vector<IpAddress>& own = config.device.addresses;
+  if (own == DeviceConfig{}.addresses && std::ranges::count(own, target->address) != 0) {
+    for (IpAddress& address : own) ++address.bytes.back();
+  }
+  config.workers.count = 1;
+  Runtime runtime(config);
+  run_to_end(runtime, main);
+}
+
+Task<nvmf::Initiator> Client::connect(Worker& worker) const {
+  std::string chosen = nqn.value_or("");
+  if (!nqn) {
+    std::vector<std::string> nqns;
+    const auto found = co_await nvmf::discover(worker, *target, options);
+    for (const nvmf::DiscoveredSubsystem& one : found) {
+      if (std::ranges::count(nqns, one.nqn) == 0) nqns.push_back(one.nqn);
+    }
+    const std::string action = "choose a subsystem of " + target->to_string();
+    if (nqns.empty()) {
+      const std::string host =
+          options.host_nqn.empty() ? nvmf::default_host_nqn(worker.device()) : options.host_nqn;
+      throw Error(std::errc::permission_denied,
+                  {.action = action,
+                   .cause = "it shows none to this host",
+                   .remedy = fmt::format("add {} to a subsystem's allowed hosts", host)});
+    }
+    if (nqns.size() > 1) {
+      app::refuse({.action = action,
+                   .cause = fmt::format("it has {}", fmt::join(nqns, ", ")),
+                   .remedy = "name one with --nqn"});
+    }
+    chosen = nqns.front();
+  }
+  co_return co_await nvmf::Initiator::connect(worker, *target, chosen, options);
+}
+
+const nvmf::NamespaceInfo& Client::pick(const nvmf::Initiator& initiator) const {
+  if (namespace_id) return initiator.find(*namespace_id);
+  const nvmf::SubsystemInfo& subsystem = initiator.subsystem();
+  if (subsystem.namespaces.size() == 1) return subsystem.namespaces.front();
+  app::refuse({.action = "choose a namespace of " + subsystem.nqn,
+               .cause = fmt::format("it has {}", subsystem.namespaces.size()),
+               .remedy = "name one with --namespace; `identify` lists them"});
+}
+
+}  // namespace manaq::storage

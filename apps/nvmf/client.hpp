@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "common/command_line.hpp"
+#include "manaq/nvmf_initiator.hpp"
+#include "manaq/runtime.hpp"
+
+namespace manaq::storage {
+
+// Runs `main` on the first worker, and throws what it throws. Ctrl-C cancels its waits.
+void run_to_end(Runtime& runtime, const std::function<Task<>(Worker&)>& main);
+
+// What the commands that are hosts have in common.
+struct Client {
+  // The options that choose a target, then also a subsystem, then also a namespace.
+  enum class Reach : std::uint8_t { target, subsystem, name_space };
+
+  Client();
+  void declare(app::CommandLine& line, Reach reach);
+  // Opens the device, and runs `main`.
+  void run(const std::function<Task<>(Worker&)>& main);
+
+  // With no --nqn, to the target's only subsystem.
+  [[nodiscard]] Task<nvmf::Initiator> connect(Worker& worker) const;
+  // With no --namespace, the only one.
+  [[nodiscard]] const nvmf::NamespaceInfo& pick(const nvmf::Initiator& initiator) const;
+
+  Config config;
+  std::optional<Endpoint> target;
+  std::optional<std::string> nqn;
+  std::optional<std::uint32_t> namespace_id;
+  nvmf::InitiatorOptions options;
+};
+
+}  // namespace manaq::storage

@@ -1,0 +1,139 @@
+#include "nvmf/load.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <random>
+
+#include "common/program.hpp"
+
+namespace manaq::storage {
+namespace {
+
+constexpr std::uint64_t kMaxVerifiedUnits = 1 << 28;
+
+// SplitMix64.
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) noexcept : state_(seed * 0xD129'0D3B'5F1C'8A47) {}
+
+  std::uint64_t below(std::uint64_t limit) noexcept {
+    std::uint64_t value = state_ += 0x9E37'79B9'7F4A'7C15;
+    value = (value ^ value >> 30) * 0xBF58'476D'1CE4'E5B9;
+    value = (value ^ value >> 27) * 0x94D0'49BB'1331'11EB;
+    return static_cast<std::uint64_t>(__uint128_t{value ^ value >> 31} * limit >> 64);
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+}  // namespace
+
+Load::Load(Worker& worker, nvmf::Initiator& initiator, const nvmf::NamespaceInfo& space,
+           const Workload& workload)
+    : worker_(worker),
+      initiator_(initiator),
+      namespace_id_(space.id),
+      workload_(workload),
+      units_(workload.region_bytes.value_or(space.bytes) / workload.io_bytes),
+      salt_(std::random_device()()) {
+  const auto require = [](bool holds, const std::string& cause) {
+    if (!holds) app::refuse({.action = "run the load", .cause = cause});
+  };
+  require(workload.io_bytes % space.block_bytes == 0,
+          fmt::format("--bs is no multiple of the namespace's blocks of {}", space.block_bytes));
+  require(workload.region_bytes.value_or(0) <= space.bytes,
+          fmt::format("--size is more than the namespace's {} bytes", space.bytes));
+  require(units_ >= workload.depth, "the region is smaller than --bs times --iodepth");
+  require(!workload.verify || units_ <= kMaxVerifiedUnits,
+          "the region is too large to --verify; lower --size");
+  if (workload.verify) versions_.resize(units_);
+}
+
+Task<Measurement> Load::run() {
+  buffers_ = co_await worker_.expose(std::size_t{workload_.depth} * workload_.io_bytes);
+  perf::Pattern(salt_, 0, 0).fill(buffers_.bytes());
+  if (workload_.fill_first) co_await on_all_lanes(&Load::fill);
+  const perf::Ticks start = perf::now();
+  end_ = start + perf::to_ticks(workload_.duration);
+  co_await on_all_lanes(&Load::drive);
+  result_.ticks = perf::now() - start;
+  if (workload_.verify) co_await on_all_lanes(&Load::read_back);
+  co_return result_;
+}
+
+Task<> Load::on_all_lanes(Lane body) {
+  std::vector<Task<>> lanes;
+  for (std::uint32_t lane = 0; lane < workload_.depth && result_.errors == 0; ++lane) {
+    const Buffer own = buffers_.part(std::size_t{lane} * workload_.io_bytes, workload_.io_bytes);
+    lanes.push_back(guard((this->*body)(lane, own)));
+  }
+  return all(std::move(lanes));
+}
+
+Task<> Load::guard(Task<> lane) {
+  try {
+    co_await lane;
+  } catch (const Error& error) {
+    if (worker_.stopping()) throw;
+    count_error(error.what());
+  }
+}
+
+Task<> Load::fill(std::uint32_t lane, Buffer buffer) {
+  for (std::uint64_t unit = lane; unit < units_; unit += workload_.depth)
+    co_await write(unit, buffer);
+}
+
+Task<> Load::drive(std::uint32_t lane, Buffer buffer) {
+  const std::uint64_t own_units = (units_ - lane + workload_.depth - 1) / workload_.depth;
+  Dice dice(lane + 1);
+  std::uint64_t step = 0;
+  for (perf::Ticks started = perf::now(); started < end_;) {
+    const std::uint64_t unit =
+        lane + workload_.depth * (workload_.random ? dice.below(own_units) : step++ % own_units);
+    const bool reads = workload_.read_percent == 100 || dice.below(100) < workload_.read_percent;
+    Task<> io = reads ? read(unit, buffer) : write(unit, buffer);
+    if (workload_.verify) started = perf::now();
+    co_await io;
+    const perf::Ticks ended = perf::now();
+    result_.latency_ticks.add(ended - std::exchange(started, ended));
+    ++(reads ? result_.reads : result_.writes);
+    if (reads && workload_.verify) check(unit, buffer);
+  }
+}
+
+Task<> Load::read_back(std::uint32_t lane, Buffer buffer) {
+  for (std::uint64_t unit = lane; unit < units_; unit += workload_.depth) {
+    if (versions_[unit] == 0) continue;
+    co_await read(unit, buffer);
+    check(unit, buffer);
+  }
+}
+
+Task<> Load::write(std::uint64_t unit, const Buffer& buffer) {
+  if (workload_.verify) perf::Pattern(salt_, ++versions_[unit], unit).fill(buffer.bytes());
+  return initiator_.write(namespace_id_, unit * workload_.io_bytes, buffer, {.fua = workload_.fua});
+}
+
+Task<> Load::read(std::uint64_t unit, const Buffer& buffer) {
+  if (workload_.verify) std::ranges::fill(buffer.bytes(), std::byte{});
+  return initiator_.read(namespace_id_, unit * workload_.io_bytes, buffer);
+}
+
+void Load::check(std::uint64_t unit, const Buffer& buffer) {
+  if (versions_[unit] == 0) return;
+  ++result_.checked;
+  if (const auto at = perf::Pattern(salt_, versions_[unit], unit).mismatch(buffer.bytes())) {
+    count_error(fmt::format("the byte at offset {} is not the one that was written last",
+                            unit * workload_.io_bytes + *at));
+  }
+}
+
+void Load::count_error(const std::string& text) {
+  if (result_.errors++ == 0) result_.first_error = text;
+  end_ = 0;
+}
+
+}  // namespace manaq::storage

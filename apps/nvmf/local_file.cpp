@@ -1,0 +1,86 @@
+#include "nvmf/local_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "common/program.hpp"
+
+namespace manaq::storage {
+
+void CloseStream::operator()(std::FILE* stream) const noexcept {
+  if (stream != stdin && stream != stdout) std::fclose(stream);
+}
+
+Source::Source(std::string path)
+    : path_(std::move(path)), stream_(path_ == "-" ? stdin : std::fopen(path_.c_str(), "rbe")) {
+  struct stat found = {};
+  if (stream_ == nullptr || fstat(fileno(stream_.get()), &found) != 0)
+    app::fail_system_call("open " + path_);
+  if (S_ISDIR(found.st_mode)) app::refuse({.action = "read " + path_, .cause = "it is a folder"});
+  if (!S_ISREG(found.st_mode) && !S_ISBLK(found.st_mode)) return;
+  const off_t start = ftello(stream_.get());
+  if (fseeko(stream_.get(), 0, SEEK_END) != 0) return;
+  size_ = ftello(stream_.get()) - start;
+  if (fseeko(stream_.get(), start, SEEK_SET) != 0) app::fail_system_call("read " + path_);
+}
+
+std::size_t Source::read(std::span<std::byte> into) {
+  const std::size_t bytes = std::fread(into.data(), 1, into.size(), stream_.get());
+  if (std::ferror(stream_.get()) != 0) app::fail_system_call("read " + path_);
+  return bytes;
+}
+
+Sink::Sink(std::string path, bool replace) : path_(std::move(path)), replace_(replace) {
+  if (path_ == "-") {
+    stream_.reset(stdout);
+    return;
+  }
+  struct stat found = {};
+  const bool exists = stat(path_.c_str(), &found) == 0;
+  const bool holds_data = exists && (S_ISREG(found.st_mode) || S_ISBLK(found.st_mode));
+  if (holds_data && !replace)
+    app::refuse({.action = "write " + path_, .cause = "it exists", .remedy = "give --force"});
+  if (holds_data) {
+    const Stream old(std::fopen(path_.c_str(), "rbe"));
+    if (old != nullptr && flock(fileno(old.get()), LOCK_EX | LOCK_NB) != 0 && errno == EAGAIN)
+      app::refuse({.action = "replace " + path_, .cause = "a target or another program has it"});
+  }
+  if (exists && !S_ISREG(found.st_mode)) {
+    stream_.reset(std::fopen(path_.c_str(), "wbe"));
+  } else {
+    if (exists) path_ = std::filesystem::canonical(path_);  // a link stays one
+    draft_ = fmt::format("{}.{}.part", path_, getpid());
+    stream_.reset(std::fopen(draft_.c_str(), "wbxe"));
+    if (stream_ != nullptr && exists) fchmod(fileno(stream_.get()), found.st_mode & ACCESSPERMS);
+  }
+  if (stream_ == nullptr) app::fail_system_call("write " + path_);
+}
+
+Sink::~Sink() {
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void Sink::write(std::span<const std::byte> data) {
+  if (std::fwrite(data.data(), 1, data.size(), stream_.get()) != data.size())
+    app::fail_system_call("write " + path_);
+}
+
+void Sink::finish() {
+  // A pipe or a terminal has nothing to sync.
+  if (std::fflush(stream_.get()) != 0 || (fsync(fileno(stream_.get())) != 0 && errno != EINVAL))
+    app::fail_system_call("write " + path_);
+  if (draft_.empty()) return;
+  int status =
+      renameat2(AT_FDCWD, draft_.c_str(), AT_FDCWD, path_.c_str(), replace_ ? 0 : RENAME_NOREPLACE);
+  // A file system that lacks the flag, such as NFS.
+  if (status != 0 && errno == EINVAL) status = link(draft_.c_str(), path_.c_str());
+  if (status != 0) app::fail_system_call("write " + path_);
+}
+
+}  // namespace manaq::storage

@@ -1,0 +1,52 @@
+// The local ends of a copy. "-" is standard input or output. Their calls block.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace manaq::storage {
+
+struct CloseStream {
+  void operator()(std::FILE* stream) const noexcept;
+};
+using Stream = std::unique_ptr<std::FILE, CloseStream>;
+
+class Source {
+ public:
+  explicit Source(std::string path);
+
+  // Nothing for a pipe.
+  [[nodiscard]] std::optional<std::uint64_t> size() const noexcept { return size_; }
+  // Fills `into`, unless the file ends first.
+  [[nodiscard]] std::size_t read(std::span<std::byte> into);
+
+ private:
+  std::string path_;
+  Stream stream_;
+  std::optional<std::uint64_t> size_;
+};
+
+// A file takes its name only when it is whole, so a failed copy leaves the old one, or none.
+class Sink {
+ public:
+  Sink(std::string path, bool replace);
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+  ~Sink();
+
+  void write(std::span<const std::byte> data);
+  void finish();
+
+ private:
+  std::string path_;
+  bool replace_;
+  std::string draft_;
+  Stream stream_;
+};
+
+}  // namespace manaq::storage

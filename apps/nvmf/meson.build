@@ -1,0 +1,18 @@
+nvmf_parts = declare_dependency(
+  link_with: static_library(
+    'nvmf_app',
+    files(
+      'client.cpp',
+      'copy.cpp',
+      'exports.cpp',
+      'inspect.cpp',
+      'load.cpp',
+      'local_file.cpp',
+      'own_target.cpp',
+      'perf.cpp',
+      'serve.cpp',
+    ),
+    dependencies: [perf_parts, toml],
+  ),
+  dependencies: perf_parts,
+)

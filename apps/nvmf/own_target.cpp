@@ -1,0 +1,93 @@
+#include "nvmf/own_target.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <random>
+#include <utility>
+
+#include "nvmf/commands.hpp"
+#include "nvmf/serve.hpp"
+#include "perf/cpus.hpp"
+
+namespace manaq::storage {
+namespace {
+
+[[noreturn]] void be_the_target(const Config& config, const nvmf::TargetConfig& exports,
+                                pid_t parent, int ready_pipe) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) std::_Exit(1);
+  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both, and the parent ends this one
+  std::signal(SIGTERM, SIG_DFL);
+  std::exit(app::run_program(kProgram, [&] {
+    serve(config, exports, [&](const nvmf::TargetConfig&, const Endpoint&) {
+      if (::write(ready_pipe, "", 1) != 1) app::fail_system_call("report to the host");
+    });
+    return app::Exit::success;
+  }));
+}
+
+}  // namespace
+
+OwnTarget::OwnTarget(Client& client, const nvmf::TargetConfig& exports) {
+  Config& host = client.config;
+  if (host.device.name != DeviceConfig{}.name || host.port.kind != PortKind::memif) {
+    app::refuse({.action = "start a target",
+                 .cause = "that needs two software adapters joined by memif",
+                 .remedy = "run `manaq-nvmf target`, and name it with --connect"});
+  }
+  const pid_t parent = getpid();
+  const perf::CpuPair cpus = perf::pick_cpus(host.eal.cpu);
+  host.port.socket = fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()());
+  if (cpus.first == cpus.second) host.workers.idle = Idle::sleep;
+
+  Config target = host;
+  target.port.role = MemifRole::server;
+  target.eal.cpu = cpus.second;
+  target.adapter.pcap.clear();
+  target.faults.seed = ~host.faults.seed;  // or the two directions would suffer in step
+  client.target = {target.device.addresses.front(), exports.local.port};
+  client.nqn = exports.subsystems.front().nqn;
+  host.port.role = MemifRole::client;
+  host.eal.cpu = cpus.first;
+  for (IpAddress& address : host.device.addresses) ++address.bytes.back();
+  if (host.adapter.mac) ++host.adapter.mac->bytes.back();
+
+  std::array<int, 2> ready = {};
+  if (pipe2(ready.data(), O_CLOEXEC) != 0 || (pid_ = fork()) < 0)
+    app::fail_system_call("start a target");
+  if (pid_ == 0) be_the_target(target, exports, parent, ready[1]);
+  close(ready[1]);
+  char sign = 0;
+  const bool listens = ::read(ready[0], &sign, 1) == 1;
+  close(ready[0]);
+  if (listens) return;
+  const int status = end();
+  const bool bad_usage = WIFEXITED(status) && WEXITSTATUS(status) == int(app::Exit::bad_usage);
+  throw Error(bad_usage ? std::errc::invalid_argument : std::errc::no_child_process,
+              {.action = "run the load", .cause = "the target did not start"});
+}
+
+OwnTarget::~OwnTarget() {
+  if (pid_ > 0) end();
+}
+
+int OwnTarget::end() noexcept {
+  int status = 0;
+  kill(pid_, SIGTERM);
+  waitpid(std::exchange(pid_, -1), &status, 0);
+  return status;
+}
+
+void OwnTarget::stop() {
+  if (end() == 0) return;
+  throw Error(std::errc::no_child_process, {.action = "finish", .cause = "the target has failed"});
+}
+
+}  // namespace manaq::storage

@@ -1,0 +1,142 @@
+#include "nvmf/serve.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+
+#include "common/command_line.hpp"
+#include "common/values.hpp"
+#include "nvmf/client.hpp"
+#include "nvmf/commands.hpp"
+#include "nvmf/exports.hpp"
+
+namespace manaq::storage {
+namespace {
+
+using ReadyCallback = std::function<void(const nvmf::TargetConfig&, const Endpoint&)>;
+
+Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::TargetConfig& exports,
+                           const ReadyCallback& on_ready) {
+  try {
+    Endpoint local = co_await target.start();
+    if (local.address == IpAddress{}) local.address = worker.device().addresses().front();
+    on_ready(exports, local);
+    for (;;) co_await worker.sleep(std::chrono::hours(1));
+  } catch (const Error&) {
+    if (!worker.stopping()) throw;
+  }
+  co_await target.stop();
+}
+
+void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
+  std::string text;
+  for (const nvmf::SubsystemConfig& subsystem : exports.subsystems) {
+    text += fmt::format("  {}, for {}\n", subsystem.nqn,
+                        subsystem.hosts ? "the listed hosts" : "any host");
+    for (const nvmf::NamespaceConfig& one : subsystem.namespaces) {
+      text += fmt::format("    {}{}\n", one.path.empty() ? size_text(one.bytes) + " of RAM" : one.path,
+                          one.read_only ? ", read-only" : "");
+    }
+  }
+  fmt::print(stderr, "{}: listening on {}\n{}", kProgram, local.to_string(), text);
+}
+
+// The options that describe one subsystem.
+struct OneSubsystem {
+  void declare(app::CommandLine& line) {
+    using Text = const std::string&;
+    line.section("One subsystem");
+    line.option({"--nqn", "NQN", "Its name [one made from the device's first address]"},
+                [this](Text text) { config.nqn = text; });
+    line.repeatable({"--file", "PATH", "Serve a raw image or a block device; may be repeated"},
+                    [this](Text text) {
+                      if (text.empty()) throw app::BadValue("it is empty");
+                      config.namespaces.push_back({.path = text});
+                    });
+    line.option({"--create", "SIZE", "Create a missing --file, and refuse one of another size"},
+                [this](Text text) { create_bytes = read_capacity(text); });
+    line.repeatable({"--ram", "SIZE", "Serve RAM, after the files; may be repeated"},
+                    [this](Text text) { config.namespaces.push_back({.bytes = read_capacity(text)}); });
+    line.option({"--block-size", "BYTES", "512, 1024, 2048 or 4096 [512]"},
+                [this](Text text) { block_bytes = app::read_bytes(text); });
+    line.flag("--read-only", "Refuse writes", read_only);
+    line.flag("--buffered", "Use the page cache, not O_DIRECT", buffered);
+    line.repeatable({"--allow", "HOST-NQN", "Serve only this host; may be repeated [any host]"},
+                    [this](Text text) {
+                      if (!config.hosts) config.hosts.emplace();
+                      config.hosts->push_back(text);
+                    });
+  }
+
+  [[nodiscard]] nvmf::SubsystemConfig finish() {
+    if (config.namespaces.empty()) {
+      app::refuse({.action = "start the target",
+                   .cause = "there is nothing to serve",
+                   .remedy = "give --file PATH, --ram SIZE or --exports FILE"});
+    }
+    if (create_bytes != 0 && config.namespaces.front().path.empty())
+      app::refuse({.action = "use --create", .cause = "there is no --file"});
+    for (nvmf::NamespaceConfig& one : config.namespaces) {
+      if (!one.path.empty()) one.bytes = create_bytes;
+      one.block_bytes = block_bytes;
+      one.read_only = read_only;
+      one.direct = !buffered;
+    }
+    return config;
+  }
+
+  nvmf::SubsystemConfig config;
+  std::uint64_t create_bytes = 0;
+  std::uint32_t block_bytes = nvmf::NamespaceConfig{}.block_bytes;
+  bool read_only = false;
+  bool buffered = false;
+};
+
+}  // namespace
+
+void serve(const Config& config, nvmf::TargetConfig exports, const ReadyCallback& on_ready) {
+  std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is a full disk
+  Runtime runtime(config);
+  for (nvmf::SubsystemConfig& subsystem : exports.subsystems) {
+    if (subsystem.nqn.empty())
+      subsystem.nqn = "nqn.2026-01.invalid.manaq:" + runtime.device().addresses().front().to_string();
+  }
+  nvmf::Target target(runtime, exports);
+  run_to_end(runtime, [&](Worker& worker) {
+    return serve_until_stopped(worker, target, exports, on_ready);
+  });
+}
+
+app::Exit run_target(Words words) {
+  using Text = const std::string&;
+  Config config;
+  nvmf::TargetConfig exports;
+  OneSubsystem one;
+  std::optional<std::string> exports_file;
+  app::CommandLine line(kProgram, "manaq-nvmf target: serves NVMe over Fabrics until Ctrl-C.", config);
+  one.declare(line);
+  line.section("Several subsystems");
+  line.option({"--exports", "FILE", "Read them from a TOML file; see docs/storage.md"},
+              [&](Text text) { exports_file = text; });
+  for (const char* other : {"--nqn", "--file", "--create", "--ram", "--block-size", "--read-only",
+                            "--buffered", "--allow"})
+    line.exclusive("--exports", other);
+  line.section("Transport");
+  line.option({"--port", "PORT", "The port, on each of the device's addresses [4420]"},
+              [&](Text text) { exports.local.port = app::read_number<std::uint16_t>(text); });
+  line.option({"--queue-depth", "COUNT", "The entries of an I/O queue [128]"},
+              [&](Text text) { exports.queue_depth = app::read_number<std::uint32_t>(text); });
+  line.option({"--in-capsule", "BYTES", "The largest write that comes with its command [4096]"},
+              [&](Text text) { exports.in_capsule_bytes = app::read_bytes(text); });
+  line.option({"--max-transfer", "BYTES", "The largest read or write [1MiB]"},
+              [&](Text text) { exports.max_transfer_bytes = app::read_bytes(text); });
+  line.setting({"--workers", "COUNT", "The workers that share the I/O queues [1]"}, "workers.count");
+  if (!line.parse(words)) return app::Exit::success;
+
+  exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};
+  serve(config, exports, announce);
+  return app::Exit::success;
+}
+
+}  // namespace manaq::storage

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "manaq/nvmf_target.hpp"
+
+namespace manaq::storage {
+
+// Serves until SIGINT or SIGTERM. A subsystem with no NQN gets one from the device's address.
+// `on_ready` is called once hosts can connect.
+void serve(const Config& config, nvmf::TargetConfig exports,
+           const std::function<void(const nvmf::TargetConfig&, const Endpoint&)>& on_ready);
+
+}  // namespace manaq::storage
