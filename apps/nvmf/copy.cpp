@@ -64,8 +64,9 @@ class Progress {
     if (quiet_) return;
     shown_ = Clock::now();
     const double seconds = std::chrono::duration<double>(shown_ - started_).count();
-    fmt::print(stderr, "{}{}{} in {:.1f} s, {}/s{}", on_terminal_ ? "\r" : "", size_text(done), total_,
-               seconds, size_text(static_cast<std::uint64_t>(static_cast<double>(done) / seconds)),
+    fmt::print(stderr, "{}{}{} in {:.1f} s, {}/s{}", on_terminal_ ? "\r" : "", size_text(done),
+               total_, seconds,
+               size_text(static_cast<std::uint64_t>(static_cast<double>(done) / seconds)),
                on_terminal_ ? "\033[K" : "\n");
     line_open_ = on_terminal_;
   }
@@ -161,7 +162,8 @@ Task<> copy_in(Worker& worker, const Copy& copy, Source& source) {
 app::Exit run_read(Words words) {
   Copy copy;
   bool force = false;
-  app::CommandLine line(kProgram, "manaq-nvmf read: copies a namespace to FILE.", copy.client.config);
+  app::CommandLine line(kProgram, "manaq-nvmf read: copies a namespace to FILE.",
+                        copy.client.config);
   copy.declare(line, "The file to make; - for standard output");
   line.option({"--length", "SIZE", "How much to copy [up to the end]"},
               [&](const std::string& text) { copy.length = read_size(text); });

@@ -27,7 +27,8 @@ class ExportsFile {
   [[nodiscard]] std::vector<nvmf::SubsystemConfig> read() const {
     std::ifstream stream(path_);
     if (!stream || std::filesystem::is_directory(path_))
-      app::refuse({.action = "read " + path_, .cause = "there is no such file, or no access to it"});
+      app::refuse(
+          {.action = "read " + path_, .cause = "there is no such file, or no access to it"});
     const std::string text(std::istreambuf_iterator<char>(stream), {});
     toml::table root;
     try {
@@ -37,7 +38,8 @@ class ExportsFile {
     }
     allow_only(root, {"subsystem"});
     std::vector<nvmf::SubsystemConfig> subsystems;
-    for (const toml::table* table : tables(root, "subsystem")) subsystems.push_back(subsystem(*table));
+    for (const toml::table* table : tables(root, "subsystem"))
+      subsystems.push_back(subsystem(*table));
     if (subsystems.empty()) refuse(root.source(), "it has no [[subsystem]]");
     return subsystems;
   }
@@ -51,8 +53,8 @@ class ExportsFile {
   void allow_only(const toml::table& table, std::initializer_list<std::string_view> keys) const {
     for (const auto& [key, value] : table) {
       if (std::ranges::find(keys, key.str()) != keys.end()) continue;
-      refuse(key.source(), fmt::format("there is no key \"{}\" here, only {}", key.str(),
-                                       fmt::join(keys, ", ")));
+      refuse(key.source(),
+             fmt::format("there is no key \"{}\" here, only {}", key.str(), fmt::join(keys, ", ")));
     }
   }
 
@@ -73,7 +75,8 @@ class ExportsFile {
     const toml::node* node = table.get(key);
     if (node == nullptr) return;
     try {
-      if (const auto number = node->value_exact<std::int64_t>()) return use(std::to_string(*number));
+      if (const auto number = node->value_exact<std::int64_t>())
+        return use(std::to_string(*number));
       const auto text = node->value_exact<std::string>();
       if (!text || text->empty()) throw app::BadValue("it is empty, or no text or whole number");
       use(*text);

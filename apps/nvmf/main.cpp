@@ -47,7 +47,8 @@ app::Exit run(std::vector<const char*> words) {
   };
   if (first != words.end() && **first != '-') refuse(fmt::format("there is no command {}", *first));
   Config config;
-  if (app::CommandLine(kProgram, summary + "\n", config).parse(words)) refuse("there is no command");
+  if (app::CommandLine(kProgram, summary + "\n", config).parse(words))
+    refuse("there is no command");
   return app::Exit::success;
 }
 

@@ -59,8 +59,9 @@ void Perf::declare(app::CommandLine& line) {
     if (workload.io_bytes == 0 || workload.io_bytes % 512 != 0)
       throw app::BadValue("it is not a positive multiple of 512");
   });
-  line.option({"--iodepth", "COUNT", "I/Os in flight [32]"},
-              [this](Text text) { workload.depth = app::read_number<std::uint32_t>(text, 1, 4096); });
+  line.option({"--iodepth", "COUNT", "I/Os in flight [32]"}, [this](Text text) {
+    workload.depth = app::read_number<std::uint32_t>(text, 1, 4096);
+  });
   line.option({"--size", "SIZE", "The part of the namespace to use [all; 16MiB of its own RAM]"},
               [this](Text text) { workload.region_bytes = read_capacity(text); });
   line.option({"-D,--runtime", "SECONDS", "How long to run [2]"},
@@ -88,7 +89,8 @@ void Perf::settle() {
 }
 
 nvmf::TargetConfig Perf::own_exports() const {
-  nvmf::NamespaceConfig space{.path = file, .read_only = !file.empty() && workload.read_percent == 100};
+  nvmf::NamespaceConfig space{.path = file,
+                              .read_only = !file.empty() && workload.read_percent == 100};
   if (file.empty()) {
     space.bytes = workload.region_bytes.value_or(
         std::max(kOwnRamBytes, std::uint64_t{workload.io_bytes} * workload.depth));
@@ -118,13 +120,14 @@ void Perf::report() const {
                                        {"max", perf::to_nanoseconds(ticks.max())}};
   if (json) {
     const nlohmann::ordered_json line{
-        {"rw", kPatterns[pattern]}, {"bs", workload.io_bytes}, {"iodepth", workload.depth},
-        {"reads", result.reads},    {"writes", result.writes}, {"errors", result.errors},
+        {"rw", kPatterns[pattern]}, {"bs", workload.io_bytes},  {"iodepth", workload.depth},
+        {"reads", result.reads},    {"writes", result.writes},  {"errors", result.errors},
         {"verified", verified},     {"reconnects", reconnects}, {"iops", iops},
         {"gbit_s", gbit_s},         {"latency_ns", latency}};
     return fmt::print("{}\n", line.dump());
   }
-  fmt::print("{} of {} at depth {}\n", kPatterns[pattern], size_text(workload.io_bytes), workload.depth);
+  fmt::print("{} of {} at depth {}\n", kPatterns[pattern], size_text(workload.io_bytes),
+             workload.depth);
   fmt::print("iops        {:.0f}\ngbit_s      {:.2f}\nlatency_ns", iops, gbit_s);
   for (const auto& one : latency.items()) fmt::print("  {} {}", one.key(), one.value().dump());
   fmt::print("\nerrors      {}{}\n", result.errors, verified ? ", verified" : "");
@@ -136,7 +139,8 @@ void Perf::report() const {
 app::Exit run_perf(Words words) {
   Perf perf;
   app::CommandLine line(
-      kProgram, "manaq-nvmf perf: measures a namespace. With no --connect, it starts its own target.",
+      kProgram,
+      "manaq-nvmf perf: measures a namespace. With no --connect, it starts its own target.",
       perf.client.config);
   perf.declare(line);
   if (!line.parse(words)) return app::Exit::success;

@@ -34,8 +34,9 @@ void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
     text += fmt::format("  {}, for {}\n", subsystem.nqn,
                         subsystem.hosts ? "the listed hosts" : "any host");
     for (const nvmf::NamespaceConfig& one : subsystem.namespaces) {
-      text += fmt::format("    {}{}\n", one.path.empty() ? size_text(one.bytes) + " of RAM" : one.path,
-                          one.read_only ? ", read-only" : "");
+      text +=
+          fmt::format("    {}{}\n", one.path.empty() ? size_text(one.bytes) + " of RAM" : one.path,
+                      one.read_only ? ", read-only" : "");
     }
   }
   fmt::print(stderr, "{}: listening on {}\n{}", kProgram, local.to_string(), text);
@@ -48,24 +49,24 @@ struct OneSubsystem {
     line.section("One subsystem");
     line.option({"--nqn", "NQN", "Its name [one made from the device's first address]"},
                 [this](Text text) { config.nqn = text; });
-    line.repeatable({"--file", "PATH", "Serve a raw image or a block device; may be repeated"},
-                    [this](Text text) {
-                      if (text.empty()) throw app::BadValue("it is empty");
-                      config.namespaces.push_back({.path = text});
-                    });
+    line.option({"--file", "PATH", "Serve a raw image or a block device; may be repeated"},
+                [this](Text text) {
+                  if (text.empty()) throw app::BadValue("it is empty");
+                  config.namespaces.push_back({.path = text});
+                });
     line.option({"--create", "SIZE", "Create a missing --file, and refuse one of another size"},
                 [this](Text text) { create_bytes = read_capacity(text); });
-    line.repeatable({"--ram", "SIZE", "Serve RAM, after the files; may be repeated"},
-                    [this](Text text) { config.namespaces.push_back({.bytes = read_capacity(text)}); });
+    line.option({"--ram", "SIZE", "Serve RAM, after the files; may be repeated"},
+                [this](Text text) { config.namespaces.push_back({.bytes = read_capacity(text)}); });
     line.option({"--block-size", "BYTES", "512, 1024, 2048 or 4096 [512]"},
                 [this](Text text) { block_bytes = app::read_bytes(text); });
     line.flag("--read-only", "Refuse writes", read_only);
     line.flag("--buffered", "Use the page cache, not O_DIRECT", buffered);
-    line.repeatable({"--allow", "HOST-NQN", "Serve only this host; may be repeated [any host]"},
-                    [this](Text text) {
-                      if (!config.hosts) config.hosts.emplace();
-                      config.hosts->push_back(text);
-                    });
+    line.option({"--allow", "HOST-NQN", "Serve only this host; may be repeated [any host]"},
+                [this](Text text) {
+                  if (!config.hosts) config.hosts.emplace();
+                  config.hosts->push_back(text);
+                });
   }
 
   [[nodiscard]] nvmf::SubsystemConfig finish() {
@@ -100,7 +101,8 @@ void serve(const Config& config, nvmf::TargetConfig exports, const ReadyCallback
   Runtime runtime(config);
   for (nvmf::SubsystemConfig& subsystem : exports.subsystems) {
     if (subsystem.nqn.empty())
-      subsystem.nqn = "nqn.2026-01.invalid.manaq:" + runtime.device().addresses().front().to_string();
+      subsystem.nqn =
+          "nqn.2026-01.invalid.manaq:" + runtime.device().addresses().front().to_string();
   }
   nvmf::Target target(runtime, exports);
   run_to_end(runtime, [&](Worker& worker) {
@@ -114,7 +116,8 @@ app::Exit run_target(Words words) {
   nvmf::TargetConfig exports;
   OneSubsystem one;
   std::optional<std::string> exports_file;
-  app::CommandLine line(kProgram, "manaq-nvmf target: serves NVMe over Fabrics until Ctrl-C.", config);
+  app::CommandLine line(kProgram, "manaq-nvmf target: serves NVMe over Fabrics until Ctrl-C.",
+                        config);
   one.declare(line);
   line.section("Several subsystems");
   line.option({"--exports", "FILE", "Read them from a TOML file; see docs/storage.md"},
@@ -131,7 +134,8 @@ app::Exit run_target(Words words) {
               [&](Text text) { exports.in_capsule_bytes = app::read_bytes(text); });
   line.option({"--max-transfer", "BYTES", "The largest read or write [1MiB]"},
               [&](Text text) { exports.max_transfer_bytes = app::read_bytes(text); });
-  line.setting({"--workers", "COUNT", "The workers that share the I/O queues [1]"}, "workers.count");
+  line.setting({"--workers", "COUNT", "The workers that share the I/O queues [1]"},
+               "workers.count");
   if (!line.parse(words)) return app::Exit::success;
 
   exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};

@@ -81,8 +81,8 @@ Task<std::vector<DiscoveredSubsystem>> discover(Worker& worker, Endpoint target,
 /// One worker's connection to a subsystem; give each worker its own. If the connection is lost, it
 /// connects again, checks that the namespaces are the same, and reissues what was in flight.
 ///
-/// Offsets and lengths are in bytes, and must be whole blocks. I/O that is in flight together has no
-/// order. A failed write may have changed any of its blocks.
+/// Offsets and lengths are in bytes, and must be whole blocks. I/O that is in flight together has
+/// no order. A failed write may have changed any of its blocks.
 class Initiator {
  public:
   static Task<Initiator> connect(Worker& worker, Endpoint target, std::string nqn,
@@ -104,8 +104,8 @@ class Initiator {
                       WriteOptions options = {});
   /// Says that the blocks are not needed. What they hold afterwards is up to the target.
   Task<> deallocate(std::uint32_t namespace_id, std::uint64_t offset, std::uint64_t bytes);
-  /// Makes the writes that have ended durable. If `reconnects` has grown since a write, the target's
-  /// machine may have lost it in a crash.
+  /// Makes the writes that have ended durable. If `reconnects` has grown since a write, the
+  /// target's machine may have lost it in a crash.
   Task<> flush(std::uint32_t namespace_id);
 
   /// Waits for the I/O in flight, has the controller shut down, and closes the connection.

@@ -60,8 +60,8 @@ class Target {
 
   /// Ends when hosts can connect, and says where. The workers then serve until it is stopped.
   Task<Endpoint> start();
-  /// Drops all hosts, waits for their I/O, and flushes and unlocks the files, for good. Throws Error
-  /// if a flush has ever failed. It also works after the runtime has been stopped.
+  /// Drops all hosts, waits for their I/O, and flushes and unlocks the files, for good. Throws
+  /// Error if a flush has ever failed. It also works after the runtime has been stopped.
   Task<> stop();
   /// Serves one more subsystem. It blocks while it opens the namespaces. Throws Error.
   void add(const SubsystemConfig& subsystem);

@@ -40,16 +40,16 @@ Uuid uuid_for(std::string_view name) {
 // Linux takes any text for an NQN, and its users have names such as "testnqn".
 bool is_nqn(std::string_view text) noexcept {
   return !text.empty() && text.size() <= kMaxNqnBytes &&
-         std::ranges::none_of(text, [](char letter) { return is_control(letter) || letter == ' '; });
+         std::ranges::none_of(text,
+                              [](char letter) { return is_control(letter) || letter == ' '; });
 }
 
 void require_nqn(std::string_view text, std::string_view role) {
   if (is_nqn(text)) return;
-  fail_invalid(
-      {.action = fmt::format("use \"{}\" as a {}'s NQN", text_of(text), role),
-       .cause = fmt::format("an NQN has 1 to {} bytes, and no space or control character",
-                            kMaxNqnBytes),
-       .remedy = "use a name such as nqn.2026-01.com.example:storage"});
+  fail_invalid({.action = fmt::format("use \"{}\" as a {}'s NQN", text_of(text), role),
+                .cause = fmt::format("an NQN has 1 to {} bytes, and no space or control character",
+                                     kMaxNqnBytes),
+                .remedy = "use a name such as nqn.2026-01.com.example:storage"});
 }
 
 void put_text(std::span<char> field, std::string_view text, char padding) noexcept {

@@ -66,10 +66,11 @@ Terms::Terms(const Device& device, const Endpoint& address, std::string subsyste
 Task<> Association::connect(std::optional<Queue>& queue, std::uint16_t id, std::uint32_t depth,
                             std::uint32_t in_capsule_bytes, Duration limit) {
   // A queue holds one command less than it has entries.
-  const QueueRequest request{.queue_id = id,
-                             .receive_entries = static_cast<std::uint16_t>(depth + 1),
-                             .last_send_entry = static_cast<std::uint16_t>(depth),
-                             .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id_};
+  const QueueRequest request{
+      .queue_id = id,
+      .receive_entries = static_cast<std::uint16_t>(depth + 1),
+      .last_send_entry = static_cast<std::uint16_t>(depth),
+      .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id_};
   std::array<std::byte, 32> private_data{};
   store(private_data.data(), request);
   const ConnectionOptions options{
@@ -146,7 +147,8 @@ Task<std::vector<NamespaceInfo>> Association::list_namespaces() {
   std::vector<NamespaceInfo> namespaces;
   Instant fed = worker_.now();
   for (std::uint32_t last = 0;;) {
-    const Buffer page = co_await read("list the namespaces", identify(Subject::namespace_list, last));
+    const Buffer page =
+        co_await read("list the namespaces", identify(Subject::namespace_list, last));
     const auto list = load<NamespaceList>(page.bytes().data());
     for (const std::uint32_t id : list) {
       if (id <= last) co_return namespaces;

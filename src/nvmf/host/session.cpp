@@ -40,11 +40,13 @@ std::string Session::action_of(const Order& order) {
 std::uint8_t Session::check(const Order& order, const Buffer& data) const {
   const NamespaceInfo& space = find(order.namespace_id);
   if (((order.offset | order.bytes) & (space.block_bytes - 1)) != 0) [[unlikely]] {
-    fail_invalid({.action = action_of(order),
-                  .cause = fmt::format("those are no whole blocks of {} bytes", space.block_bytes)});
+    fail_invalid(
+        {.action = action_of(order),
+         .cause = fmt::format("those are no whole blocks of {} bytes", space.block_bytes)});
   }
   if (order.offset > space.bytes || order.bytes > space.bytes - order.offset) [[unlikely]]
-    fail_invalid({.action = action_of(order), .cause = fmt::format("it has {} bytes", space.bytes)});
+    fail_invalid(
+        {.action = action_of(order), .cause = fmt::format("it has {} bytes", space.bytes)});
   if (data.size() != 0 && data.remote().rkey == 0) [[unlikely]] {
     fail_invalid({.action = action_of(order),
                   .cause = "the target cannot reach the buffer",
@@ -87,7 +89,8 @@ Session::Part Session::cut_part() {
   const std::uint32_t most = request.order.opcode == Opcode::manage_dataset
                                  ? kLargestDeallocation
                                  : info_.max_transfer_bytes;
-  const std::uint64_t bytes = std::min<std::uint64_t>(most, request.order.bytes - request.bytes_cut);
+  const std::uint64_t bytes =
+      std::min<std::uint64_t>(most, request.order.bytes - request.bytes_cut);
   const Part part{&request, request.bytes_cut, static_cast<std::uint32_t>(bytes)};
   request.bytes_cut += bytes;
   if (request.bytes_cut < request.order.bytes && !request.failure) {
@@ -111,7 +114,8 @@ void Session::issue(const Part& part) {
   if (order.opcode == Opcode::manage_dataset) {
     const Range range{.blocks = blocks, .first_block = first_block};
     command.dword11 = kDeallocate;
-    return io_->send(command, ranges_.part(tag * sizeof range, sizeof range).assign(bytes_of(range)));
+    return io_->send(command,
+                     ranges_.part(tag * sizeof range, sizeof range).assign(bytes_of(range)));
   }
   command.dword10 = static_cast<std::uint32_t>(first_block);
   command.dword11 = static_cast<std::uint32_t>(first_block >> 32);

@@ -26,7 +26,8 @@ struct Order {
 // every request has ended.
 class Session : Pinned {
  public:
-  Session(Worker& worker, Terms terms) : worker_(worker), terms_(std::move(terms)), changed_(worker) {}
+  Session(Worker& worker, Terms terms)
+      : worker_(worker), terms_(std::move(terms)), changed_(worker) {}
 
   // session.cpp: the I/O path.
   Task<> perform(Order order, Buffer data);

@@ -153,8 +153,9 @@ Task<> Session::reconnect(std::string why_lost) {
     if (hopeless_) std::rethrow_exception(failure);
     if (is_wanted()) co_await changed_.wait(std::min(worker_.now() + pause, deadline));
   }
-  throw Error(std::errc::connection_aborted,
-              {.action = "use " + where, .cause = "the connection is lost: " + why_lost + last_try});
+  throw Error(
+      std::errc::connection_aborted,
+      {.action = "use " + where, .cause = "the connection is lost: " + why_lost + last_try});
 }
 
 Task<> Session::disconnect(std::shared_ptr<Session> self) {

@@ -75,7 +75,8 @@ Task<> Controller::outlast_stale_controllers() {
   while (is_open() && std::ranges::any_of(others, in_doubt)) co_await hub_.changed.wait();
 }
 
-// The host's adapter acknowledges an empty WRITE, if it still has the connection. If not, it closes.
+// The host's adapter acknowledges an empty WRITE, if it still has the connection. If not, it
+// closes.
 void Controller::challenge() {
   if (!is_open()) return;
   ++open_challenges_;

@@ -55,7 +55,8 @@ void Hub::add(const std::vector<SubsystemConfig>& configs) {
       fail_invalid({.action = action, .cause = "two subsystems have that NQN"});
     for (const Uuid& uuid : Subsystem::uuids(config)) {
       if (!uuids.insert(uuid).second)
-        fail_invalid({.action = action, .cause = "two namespaces have the UUID " + uuid.to_string()});
+        fail_invalid(
+            {.action = action, .cause = "two namespaces have the UUID " + uuid.to_string()});
     }
     if (std::ranges::any_of(config.namespaces, [](const auto& one) { return !one.path.empty(); }))
       Storage::require_ring();
@@ -88,10 +89,10 @@ void Hub::admit(ConnectionRequest request) {
   if (const Objection objection = objection_to(wish, config_); objection != Objection::none)
     return request.reject(bytes_of(QueueRejection{.objection = objection}));
   const bool is_admin = wish.queue_id == kAdminQueue;
-  const Shape shape{.id = wish.queue_id,
-                    .entries = wish.last_send_entry + 1U,
-                    .in_capsule_bytes =
-                        is_admin ? std::uint32_t{sizeof(ConnectData)} : config_.in_capsule_bytes};
+  const Shape shape{
+      .id = wish.queue_id,
+      .entries = wish.last_send_entry + 1U,
+      .in_capsule_bytes = is_admin ? std::uint32_t{sizeof(ConnectData)} : config_.in_capsule_bytes};
   // From the last worker down, since the first has the admin queues.
   const std::size_t last = runtime_.workers() - 1;
   Worker& worker = runtime_.worker(is_admin ? 0 : last - io_queues_placed_++ % runtime_.workers());
@@ -106,8 +107,10 @@ Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
   Worker& worker = berth->worker;
   const Endpoint peer = request.peer();
   const QueueReply reply{.receive_entries = static_cast<std::uint16_t>(shape.entries)};
-  const ConnectionOptions options{
-      .queues = Queue::needs(shape), .private_data = bytes_of(reply), .access = 0, .responder_resources = 0};
+  const ConnectionOptions options{.queues = Queue::needs(shape),
+                                  .private_data = bytes_of(reply),
+                                  .responder_resources = 0,
+                                  .access = 0};
   std::unique_ptr<Queue> queue;
   try {
     Connection connection = co_await request.accept(worker, options);

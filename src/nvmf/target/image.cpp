@@ -30,10 +30,11 @@ bool with_patience(const Attempt& attempt) {
 }
 
 [[noreturn]] void fail_in_use(const std::string& path) {
-  throw Error(std::errc::device_or_resource_busy,
-              {.action = "serve " + path,
-               .cause = "it is in use: another namespace, target or program has it, or it is mounted",
-               .remedy = "stop that one; `lslocks` and `findmnt` show who it is"});
+  throw Error(
+      std::errc::device_or_resource_busy,
+      {.action = "serve " + path,
+       .cause = "it is in use: another namespace, target or program has it, or it is mounted",
+       .remedy = "stop that one; `lslocks` and `findmnt` show who it is"});
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace manaq::nvmf::target {
 
 // A file or a block device, open and locked. All workers share it.
 //
-// Linux reports a failed write-back to one sync only, and then forgets the data. So one sync runs at
-// a time, for all who came before it began, and after a failed one no flush succeeds again.
+// Linux reports a failed write-back to one sync only, and then forgets the data. So one sync runs
+// at a time, for all who came before it began, and after a failed one no flush succeeds again.
 class Image : Pinned {
  public:
   enum class Ticket : std::uint64_t {};

@@ -97,8 +97,9 @@ void IoQueue::transfer_ram(Slot& slot, const ibv_sge& blocks) {
   if (slot.command.opcode == Opcode::read) {
     connection().write(blocks, host).detach();
   } else if (slot.used_key) {
-    return connection().read(blocks, host).then(
-        [this, &slot](const Result& got) { got ? respond(slot, Code::success) : close(); });
+    return connection().read(blocks, host).then([this, &slot](const Result& got) {
+      got ? respond(slot, Code::success) : close();
+    });
   } else {
     std::memcpy(reinterpret_cast<std::byte*>(blocks.addr), slot.data_in_capsule(), blocks.length);
   }
@@ -116,7 +117,7 @@ void IoQueue::start_buffered(Slot& slot) {
   work.data = slot.buffer.bytes().data();
   if (work.step == Work::Step::read) return start_job(slot);
   connection().read(slot.buffer, slot.command.sgl.remote()).then([this, &slot](const Result& got) {
-    got && is_open() ? start_job(slot) : close();
+    got&& is_open() ? start_job(slot) : close();
   });
 }
 

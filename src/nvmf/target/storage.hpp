@@ -56,7 +56,8 @@ class Storage : Pinned {
   void need_ring() {
     if (ring_ == nullptr) ring_ = open_ring();
   }
-  // RAM can only be zeroed or deallocated. `done` is called later, and the job must stay until then.
+  // RAM can only be zeroed or deallocated. `done` is called later, and the job must stay until
+  // then.
   void start(Job& job);
   // Ends every job now. It blocks for those that the kernel has.
   void abandon();

@@ -1,0 +1,203 @@
+"""manaq-nvmf on the host against Linux's nvme-rdma, and then its nvmet-rdma, on rxe in a guest."""
+
+import json
+import random
+from dataclasses import dataclass
+
+from host import Lab, Process, find, port_on, require, settings
+from machine import Guest
+from network import OURS, THEIRS
+
+DISKS, SECRET, LINUX = (f"nqn.2026-01.com.example:{name}" for name in ("disks", "secret", "linux"))
+HOST_ID = "3f1c6f0e-7d0b-4b7e-8a53-0c9d2e5a7b41"
+HOST_NQN = f"nqn.2014-08.org.nvmexpress:uuid:{HOST_ID}"
+AS_HOST = f"-t rdma -s 4420 -q {HOST_NQN} -I {HOST_ID}"
+EXPORTS = f"""
+[[subsystem]]
+nqn = "{DISKS}"
+hosts = ["{HOST_NQN}"]
+namespace = [{{ file = "disk.img", create = "64MiB" }}, {{ ram = "16MiB", block_size = 4096 }}]
+
+[[subsystem]]
+nqn = "{SECRET}"
+hosts = []
+"""
+FILE, RAM = "/dev/namespace1", "/dev/namespace2"
+CONTROLLER = "/sys/class/nvme/nvme0"
+NVMET = "/sys/kernel/config/nvmet"
+FIO = "fio --name=job --ioengine=libaio --direct=1 --verify=crc32c --verify_fatal=1"
+FIO += " --verify_state_save=0 --rw=randwrite --iodepth=16 --minimal"
+
+
+@dataclass(frozen=True)
+class Ends:
+    lab: Lab
+    guest: Guest
+
+    def ours(self, words: str, profile: str = "azure") -> Process:
+        return self.lab.start(
+            self.lab.build / "manaq-nvmf",
+            *words.split(),
+            *settings(port=port_on("wire"), adapter={"mac": OURS.mac, "profile": profile}),
+            *settings(workers={"idle": "sleep"}, log={"level": "info"}),
+        )
+
+    def our_target(self, profile: str) -> Process:
+        target = self.ours("target --exports exports.toml --workers 2", profile)
+        target.wait_until("it listens", lambda: "listening" in target.output())
+        return target
+
+    def connect(self, address: str) -> None:
+        self.guest.run(f"nvme connect {AS_HOST} -a {address} -n {DISKS} --reconnect-delay 1")
+        self.guest.wait_for("[[ -b /dev/nvme0n1 && -b /dev/nvme0n2 ]]")
+        # Linux numbers the disks in whatever order it has found them.
+        self.guest.run("for d in nvme0n{1,2}; do ln -sf $d /dev/namespace$(</sys/block/$d/nsid); done")
+
+    def identity(self) -> str:
+        return self.guest.run(f"for d in {FILE} {RAM}; do cat /sys/block/$(readlink $d)/uuid; done")
+
+
+def stop(target: Process) -> str:
+    target.child.terminate()
+    return target.finish()
+
+
+def check_discovery(ends: Ends) -> None:
+    for address in (OURS.ipv4, OURS.ipv6):
+        log = ends.guest.run(f"nvme discover {AS_HOST} -a {address}")
+        find(f"subnqn: +{DISKS}\ntraddr: +{address}$", log)
+        require(SECRET not in log, "a host sees a subsystem that it may not use")
+    ends.guest.run(f"nvme connect {AS_HOST} -a {OURS.ipv4} -n {SECRET}", 1)
+    ends.guest.run("dmesg | grep 'is not allowed'")
+
+
+def check_commands(ends: Ends) -> None:
+    guest = ends.guest
+    guest.run(f"{FIO} --filename={FILE} --size=16M --bsrange=512-1M --fsync=8")
+    guest.run(f"{FIO} --filename={FILE} --size=2M --bssplit=4096/50:4608/50 --sync=1")
+    guest.run(f"{FIO} --filename={RAM} --size=8M --bsrange=4k-1M")
+    for disk in (FILE, RAM):
+        for clear in ("blkdiscard -f --zeroout", "blkdiscard -f"):
+            guest.run(
+                f"dd if=/dev/urandom of={disk} bs=1M count=1 oflag=direct status=none\n"
+                f"{clear} --length 1M {disk}\n"
+                f"dd if={disk} bs=1M count=1 iflag=direct status=none | cmp -n 1048576 - /dev/zero"
+            )
+    guest.run("nvme smart-log /dev/nvme0; nvme error-log /dev/nvme0; nvme fw-log /dev/nvme0")
+
+
+def check_idling(ends: Ends, target: Process) -> None:
+    before = target.output()
+    ends.guest.run(f"sleep 13; grep -x live {CONTROLLER}/state")
+    require(target.output() == before, "an idle controller has not lasted")
+
+
+def write_files(ends: Ends) -> None:
+    ends.guest.run(
+        f"mkfs.ext4 -qF {FILE}; mkdir /tmp/disk; mount {FILE} /tmp/disk; cd /tmp/disk\n"
+        "for n in 1 7 100 4097 70000 3000000; do head -c $n /dev/urandom >file$n; done\n"
+        "md5sum file* >/tmp/sums; cd /; fstrim /tmp/disk; umount /tmp/disk"
+    )
+
+
+def check_files(ends: Ends) -> None:
+    ends.guest.run(
+        f"e2fsck -fn {FILE}; mount -o ro {FILE} /tmp/disk\n"
+        "(cd /tmp/disk; md5sum -c /tmp/sums); umount /tmp/disk"
+    )
+
+
+def check_upsets(ends: Ends, target: Process) -> Process:
+    """One verifying load goes through a reset, a killed target and a lost link."""
+    guest = ends.guest
+    load = guest.start(
+        f"until [[ -e /tmp/enough ]]; do {FIO} --filename={FILE} --size=4M --bsrange=4k-64k; done"
+    )
+
+    def await_load() -> None:
+        guest.wait_for(f"grep -qx live {CONTROLLER}/state")
+        guest.wait_for(
+            "awk '$1 + $2 > 0 { busy = 1 } END { exit !busy }' /sys/block/nvme0c*/inflight"
+        )
+
+    await_load()
+    guest.run("nvme reset /dev/nvme0")
+    await_load()
+    target.child.kill()
+    target.finish(-9)
+    target = ends.our_target("full")
+    target.wait_until("Linux is back", lambda: "connects to" in target.output())
+    await_load()
+    wire = guest.interface(THEIRS.mac)
+    guest.run(f"tc qdisc add dev {wire} root netem loss 100%")
+    target.wait_until("it drops the host", lambda: " ends: " in target.output())
+    guest.run(f"tc qdisc del dev {wire} root; touch /tmp/enough")
+    load.finish()
+    guest.wait_for(f"grep -qx live {CONTROLLER}/state")
+    return target
+
+
+def check_our_target(ends: Ends) -> None:
+    (ends.lab.logs / "exports.toml").write_text(EXPORTS)
+    target = ends.our_target("azure")
+    check_discovery(ends)
+    ends.connect(OURS.ipv4)
+    identity = ends.identity()
+    check_commands(ends)
+    check_idling(ends, target)
+    write_files(ends)
+    ends.guest.run(f"nvme disconnect -n {DISKS}")
+    stop(target)
+
+    target = ends.our_target("full")  # This one answers by SEND with invalidate.
+    ends.connect(OURS.ipv6)
+    require(ends.identity() == identity, "the namespaces have other UUIDs after a restart")
+    check_files(ends)
+    target = check_upsets(ends, target)
+    ends.guest.run(f"nvme disconnect -n {DISKS}")
+    stop(target)
+
+
+def check_our_initiator(ends: Ends) -> None:
+    guest, logs = ends.guest, ends.lab.logs
+    guest.run(
+        f"modprobe -a nvmet-rdma loop; mount -t configfs none /sys/kernel/config\n"
+        f"truncate -s 16M /tmp/image; mkdir {NVMET}/subsystems/{LINUX} {NVMET}/ports/1\n"
+        f"cd {NVMET}/subsystems/{LINUX}; echo 1 >attr_allow_any_host; mkdir namespaces/1\n"
+        "losetup -f --show /tmp/image | tr -d '\\n' >namespaces/1/device_path\n"
+        f"echo 1 >namespaces/1/enable; cd {NVMET}/ports/1; echo rdma >addr_trtype\n"
+        f"echo ipv4 >addr_adrfam; echo {THEIRS.ipv4} >addr_traddr; echo 4420 >addr_trsvcid"
+    )
+    uuid = guest.run(f"cat {NVMET}/subsystems/{LINUX}/namespaces/1/device_uuid").strip()
+    there, link = f"--connect {THEIRS.ipv4}", f"{NVMET}/ports/1/subsystems/{LINUX}"
+    for in_capsule in (0, 4096):
+        guest.run(
+            f"echo {in_capsule} >{NVMET}/ports/1/param_inline_data_size\n"
+            f"ln -s {NVMET}/subsystems/{LINUX} {link}"
+        )
+        find(f"^{THEIRS.ipv4}:4420 +{LINUX}$", ends.ours(f"discover {there}").finish())
+        info = json.loads(find("^{.*", ends.ours(f"identify {there} --json").finish())[0])
+        require(info["in_capsule_bytes"] == in_capsule, "the in-capsule size is misread")
+        require(info["namespaces"][0]["uuid"] == uuid, "the UUID is misread")
+
+        data = random.Random(in_capsule).randbytes(3_000_001)
+        (guest.jobs / "data").write_bytes(data)
+        ends.ours(f"write jobs/data {there}").finish()
+        guest.run(f"cmp -n {len(data)} /jobs/data /tmp/image")
+        ends.ours(f"read copy --force --length {len(data)} {there}").finish()
+        require((logs / "copy").read_bytes() == data, "what was read is not what was written")
+        for size in ("512", "4096", "4608", "2M"):
+            load = f"--rw randrw --bs {size} --iodepth 4 --verify -D 1"
+            find("0, verified", ends.ours(f"perf {there} {load}").finish())
+        guest.run(f"rm {link}")
+
+
+def play(lab: Lab) -> None:
+    guest = Guest(lab, *lab.tap("wire", THEIRS.mac))
+    guest.run("modprobe -a virtio_net rdma_rxe nvme-rdma ext4 sch_netem")
+    wire = guest.interface(THEIRS.mac)
+    guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}")
+    ends = Ends(lab, guest)
+    check_our_target(ends)
+    check_our_initiator(ends)
+    guest.require_clean_kernel_log()

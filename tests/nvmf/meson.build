@@ -1,0 +1,19 @@
+suites += {
+  'nvmf': {
+    'sources': files(
+      '../apps/process.cpp',
+      'admin_test.cpp',
+      'disk.cpp',
+      'image_test.cpp',
+      'io_test.cpp',
+      'program_test.cpp',
+      'raw_host.cpp',
+      'recovery_test.cpp',
+      'refusal_test.cpp',
+    ),
+    # disk.cpp stands between the target and the kernel.
+    'dependencies': declare_dependency(link_args: '-Wl,--wrap=io_uring_submit'),
+    'cpp_args': '-DMANAQ_NVMF="@0@"'.format(manaq_nvmf.full_path()),
+    'depends': manaq_nvmf,
+  },
+}

@@ -1,0 +1,223 @@
+// manaq-nvmf as its users run it.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "apps/process.hpp"
+#include "nvmf/fixture.hpp"
+
+namespace manaq::test {
+namespace {
+
+class NvmfProgram : public testing::Test {
+ public:
+  // An @ stands for the scratch folder.
+  [[nodiscard]] Launch launch(std::string line) const {
+    for (std::size_t at = 0; (at = line.find('@', at)) != std::string::npos;
+         at += folder.path().size())
+      line.replace(at, 1, folder.path());
+    return {.words = words_of(fmt::format("{} {} --set port.socket={} --set workers.idle=sleep",
+                                          MANAQ_NVMF, line, link)),
+            .unprivileged = false};
+  }
+  Outcome run(const std::string& line) const { return Process(launch(line)).finish(); }
+  Outcome ask(const std::string& line) const { return run(line + " --connect 192.0.2.1"); }
+  void serve(const std::string& line) {
+    target.emplace(launch("target " + line));
+    ASSERT_THAT(target->await_err(), HasSubstr("listening on 192.0.2.1:4420"));
+  }
+  [[nodiscard]] std::string path(const std::string& name) const {
+    return folder.path() + "/" + name;
+  }
+
+  ScratchFolder folder;
+  std::string link = fmt::format("manaq-nvmf-test-{}-{}", getpid(), std::random_device()());
+  std::optional<Process> target;
+};
+
+auto fails(int status, const std::string& words) {
+  return testing::FieldsAre(status, "", HasSubstr(words));
+}
+
+TEST_F(NvmfProgram, CopiesAFileInAndOut) {
+  MANAQ_SKIP_WITHOUT_IO_URING();
+  const std::string before = noise(10 << 20, 1);
+  const std::string data = noise((8 << 20) + 1001, 2);
+  std::ofstream(path("disk.img")) << before;
+  std::ofstream(path("in")) << data;
+  serve("--file @/disk.img --workers 2");
+  EXPECT_THAT(ask("write @/in --offset 1M"), fails(0, "8.001 MiB of 8.001 MiB"));
+  EXPECT_THAT(ask("write @/in --offset 2M"), fails(2, "namespace 1 has 10485760 bytes"));
+  EXPECT_TRUE(file_text(path("disk.img")) ==
+              std::string(before).replace(1 << 20, data.size(), data));
+
+  EXPECT_EQ(ask(fmt::format("read @/out --offset 1M --length {}", data.size())).status, 0);
+  EXPECT_THAT(ask("read @/out"), fails(2, "give --force"));
+  EXPECT_THAT(ask("read @/out --force --offset 100"), fails(2, "no multiple of 512"));
+  EXPECT_THAT(ask("read @/disk.img --force"), fails(2, "a target or another program has it"));
+  EXPECT_TRUE(file_text(path("out")) == data);
+  EXPECT_EQ(ask("read - --length 10").out, before.substr(0, 10));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 3);
+  kill(target->pid(), SIGTERM);
+  EXPECT_EQ(target->finish().status, 0);
+}
+
+TEST_F(NvmfProgram, ServesAnExportsFileAsWindowsSavesIt) {
+  std::ofstream(path("exports.toml")) << "\xEF\xBB\xBF[[subsystem]]\r\nnqn = "
+                                         "'one'\r\n\r\n[[subsystem.namespace]]\r\nram = '1 mib'\r\n"
+                                         "[[subsystem.namespace]]\r\nid = 9\r\nram = "
+                                         "8192\r\nblock_size = '4k'\r\nread_only = true\r\n"
+                                         "[[subsystem]]\r\nnqn = 'two\"'\r\nhosts = ['friend']\r\n";
+  serve("--exports @/exports.toml");
+  EXPECT_EQ(ask("discover").out, "192.0.2.1:4420  one\n");
+  EXPECT_THAT(ask("discover --json --host-nqn friend").out, HasSubstr(R"({"nqn":"two\"",)"));
+  EXPECT_THAT(ask("identify --host-nqn friend"), fails(2, "name one with --nqn"));
+  EXPECT_THAT(ask("identify").out,
+              HasSubstr("namespace 9       8 KiB in blocks of 4096, read-only"));
+  EXPECT_THAT(ask("read -"), fails(2, "name one with --namespace"));
+}
+
+TEST_F(NvmfProgram, RepeatedOptionsAllCount) {
+  serve("--ram 1M --ram 2M --allow first --allow second --nqn mine");
+  const auto info = nlohmann::json::parse(ask("identify --json --host-nqn first").out);
+  EXPECT_EQ(info["namespaces"][0]["bytes"], 1 << 20);
+  EXPECT_EQ(info["namespaces"][1]["bytes"], 2 << 20);
+  EXPECT_THAT(ask("identify --nqn mine --host-nqn third"), fails(1, "this host is not allowed"));
+}
+
+TEST_F(NvmfProgram, NamesWhatIsWrongWithItsInput) {
+  EXPECT_THAT(run("format"), fails(2, "there is no command format"));
+  EXPECT_THAT(run("target"), fails(2, "there is nothing to serve"));
+  EXPECT_THAT(run("target --ram 1X"), fails(2, "not a size"));
+  EXPECT_THAT(run("target --ram 99999999P"), fails(2, "not a size"));
+  EXPECT_THAT(run("discover"), fails(2, "give --connect"));
+  EXPECT_THAT(ask("perf --verify"), fails(2, "nothing to compare with"));
+  const auto with_exports = [&](const std::string& text) {
+    std::ofstream(path("exports.toml")) << "[[subsystem]]\nnqn = 'one'\n" << text;
+    return run("target --exports @/exports.toml");
+  };
+  EXPECT_THAT(with_exports("host = ['a']"), fails(2, "exports.toml:3: there is no key \"host\""));
+  EXPECT_THAT(with_exports("hosts = 'a'"), fails(2, "hosts is a list"));
+  EXPECT_THAT(with_exports("[subsystem.namespace]"), fails(2, "double brackets"));
+  EXPECT_THAT(with_exports("[[subsystem.namespace]]\nram = -1"),
+              fails(2, ":4: ram: it is not a size"));
+  EXPECT_THAT(with_exports("oops"), fails(2, "exports.toml:3"));
+}
+
+TEST_F(NvmfProgram, PerfStartsItsOwnTargetAndVerifies) {
+  for (const char* options : {"", "--rw randrw --bs 24k --profile azure --loss 0.01"}) {
+    const Outcome outcome = run(fmt::format("perf --json --verify -D 0.2 --size 2M {}", options));
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const auto line = nlohmann::json::parse(outcome.out);
+    EXPECT_EQ(line["errors"], 0);
+    EXPECT_EQ(line["verified"], true);
+    EXPECT_NEAR(line["iops"].get<double>() * line["bs"].get<double>() * 8e-9, line["gbit_s"], 1e-6);
+    EXPECT_GT(line["latency_ns"]["p50"], 0);
+  }
+}
+
+TEST_F(NvmfProgram, PerfNoticesDataThatChanges) {
+  MANAQ_SKIP_WITHOUT_IO_URING();
+  std::ofstream(path("disk.img")) << std::string(64 << 10, 'x');
+  serve("--file @/disk.img --buffered");
+  const std::jthread vandal([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms))
+      std::fstream(path("disk.img")) << std::string(64 << 10, 'x');
+  });
+  const Outcome outcome = ask("perf --rw randrw --verify --iodepth 4 -D 60");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("is not the one that was written last"));
+}
+
+// Writes pieces of a namespace over and over, and knows what each must hold.
+struct Scribe {
+  static constexpr std::size_t kLanes = 8;
+  static constexpr std::size_t kPieces = 128;
+  static constexpr std::size_t kPieceBytes = 16 << 10;
+
+  // In the capsule, or not.
+  static std::string text(std::size_t piece, std::uint32_t version) {
+    return noise(piece % 3 == 0 ? 4096 : kPieceBytes, piece << 32 | version);
+  }
+  Task<> write_on(Worker& worker, Initiator& host, std::size_t lane) {
+    const Buffer buffer = co_await worker.expose(kPieceBytes);
+    for (std::size_t piece = lane; !enough; piece = (piece + kLanes) % kPieces) {
+      const Buffer data = buffer.assign(text(piece, ++begun[piece]));
+      co_await host.write(1, piece * kPieceBytes, data);
+      acknowledged[piece] = begun[piece];
+      ++writes;
+      if (writes == kill_at) kill(victim, SIGKILL);
+    }
+  }
+  void check(const std::string& image) const {
+    for (std::size_t piece = 0; piece < kPieces; ++piece) {
+      if (acknowledged[piece] == 0) continue;
+      const std::string older = text(piece, acknowledged[piece]);
+      const std::string newer = text(piece, begun[piece]);
+      for (std::size_t at = 0; at < older.size(); at += 512) {
+        const std::string found = image.substr(piece * kPieceBytes + at, 512);
+        ASSERT_TRUE(found == older.substr(at, 512) || found == newer.substr(at, 512)) << piece;
+      }
+    }
+  }
+
+  std::array<std::uint32_t, kPieces> begun{};
+  std::array<std::uint32_t, kPieces> acknowledged{};
+  std::uint64_t writes = 0;
+  std::uint64_t kill_at = 0;
+  pid_t victim = 0;
+  bool enough = false;
+};
+
+Task<> connect_into(Worker& worker, std::optional<Initiator>& host) {
+  const InitiatorOptions options{.reconnect_for = 60s};
+  host = co_await Initiator::connect(worker, {address_of(1), kDefaultPort}, kNqn, options);
+}
+
+TEST_F(NvmfProgram, NoAcknowledgedWriteIsLostWhenTheTargetIsKilled) {
+  MANAQ_SKIP_WITHOUT_IO_URING();
+  const std::string options =
+      fmt::format("--nqn {} --file @/disk.img --create 2M --set faults.loss=0.01", kNqn);
+  serve(options);
+  Scribe scribe;
+  const Runtime runtime({.device = {.addresses = {address_of(2)}},
+                         .port = {.socket = link},
+                         .faults = {.loss = 0.01, .seed = 2}});
+  Worker& worker = runtime.worker();
+  const auto poll_until = [&](const std::function<bool()>& done) {
+    for (const Instant end = worker.now() + 90s; !done() && worker.now() < end;) {
+      if (!worker.poll()) std::this_thread::sleep_for(20us);
+    }
+    return done();
+  };
+  std::optional<Initiator> host;
+  worker.spawn(connect_into(worker, host));
+  ASSERT_TRUE(poll_until([&] { return host.has_value(); }));
+  std::vector<Task<>> lanes;
+  for (std::size_t lane = 0; lane < Scribe::kLanes; ++lane)
+    lanes.push_back(scribe.write_on(worker, *host, lane));
+  const Background load(worker, all(std::move(lanes)));
+
+  constexpr std::uint64_t kKills = 4;
+  std::mt19937 random(1);
+  for (std::uint64_t round = 0; round < kKills; ++round) {
+    scribe.victim = target->pid();
+    scribe.kill_at = scribe.writes + 50 + random() % 300;
+    ASSERT_TRUE(poll_until([&] { return scribe.writes >= scribe.kill_at; }));
+    EXPECT_EQ(target->finish().status, -SIGKILL);
+    serve(options + (round % 2 == 0 ? " --buffered" : ""));
+    scribe.check(file_text(path("disk.img")));
+  }
+  scribe.enough = true;
+  ASSERT_TRUE(poll_until([&] { return load.ended(); }));
+  EXPECT_EQ(load.failure(), "");
+  EXPECT_GE(host->reconnects(), kKills - 1);
+  EXPECT_EQ(scribe.acknowledged, scribe.begun);
+  scribe.check(file_text(path("disk.img")));
+}
+
+}  // namespace
+}  // namespace manaq::test
