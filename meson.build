@@ -33,6 +33,8 @@ spdlog = dependency('spdlog', include_type: 'system')
 isal = dependency('libisal', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
+uring = dependency('liburing', include_type: 'system')
+uuid = dependency('uuid', include_type: 'system')
 threads = dependency('threads')
 
 public_include = include_directories('include')
@@ -44,6 +46,7 @@ subdir('apps')
 
 manaq_perf = executable('manaq-perf', 'apps/perf/main.cpp', dependencies: perf_parts, install: true)
 manaq_cli = executable('manaq-cli', 'apps/cli/main.cpp', dependencies: cli_shell, install: true)
+manaq_nvmf = executable('manaq-nvmf', 'apps/nvmf/main.cpp', dependencies: nvmf_parts, install: true)
 manaq_softnic = executable(
   'manaq-softnic',
   'apps/softnic/main.cpp',

@@ -9,4 +9,5 @@ app_common = declare_dependency(
 )
 
 subdir('perf')
+subdir('nvmf')
 subdir('cli')

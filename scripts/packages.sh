@@ -5,6 +5,7 @@
 build_packages=(
   meson ninja-build pkg-config g++ libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
   libcli11-dev libedit-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
+  liburing-dev uuid-dev
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 # Unmodified programs, for the verbs drop-in.
@@ -13,7 +14,7 @@ verbs_programs=(
 )
 test_tools=(cmake dpdk iproute2 "${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
-bench_tools=(perftest valgrind sockperf ucx-utils)
+bench_tools=(perftest valgrind sockperf ucx-utils fio)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 package_tools=(dpkg-dev)

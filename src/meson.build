@@ -6,12 +6,13 @@ subdir('cm')
 subdir('cm/workers')
 subdir('driver')
 subdir('net')
+subdir('nvmf')
 subdir('runtime')
 subdir('runtime/workers')
 subdir('softnic')
 
 private_include = include_directories('.')
-libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, threads]
+libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, threads]
 
 parts = []
 foreach name, sources : folders

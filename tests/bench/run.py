@@ -13,6 +13,7 @@ from pathlib import Path
 
 import extended
 import instructions
+import nvmf
 import verbs
 import workers
 from probes import Build, FailedError, SkippedError, sockperf_latency_ns, ucx
@@ -86,6 +87,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "workers": partial(workers.tables, build, rounds),
         "verbs": partial(verbs.tables, build, rounds),
         "extended": partial(extended.tables, build, rounds),
+        "nvmf": partial(nvmf.tables, build, rounds),
         "overheads": partial(overheads, build),
     }
 

@@ -51,7 +51,9 @@ class Ends:
         self.guest.run(f"nvme connect {AS_HOST} -a {address} -n {DISKS} --reconnect-delay 1")
         self.guest.wait_for("[[ -b /dev/nvme0n1 && -b /dev/nvme0n2 ]]")
         # Linux numbers the disks in whatever order it has found them.
-        self.guest.run("for d in nvme0n{1,2}; do ln -sf $d /dev/namespace$(</sys/block/$d/nsid); done")
+        self.guest.run(
+            "for d in nvme0n{1,2}; do ln -sf $d /dev/namespace$(</sys/block/$d/nsid); done"
+        )
 
     def identity(self) -> str:
         return self.guest.run(f"for d in {FILE} {RAM}; do cat /sys/block/$(readlink $d)/uuid; done")

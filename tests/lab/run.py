@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cm
+import nvmf
 import rxe
 import vendor
 import verbs
@@ -36,6 +37,7 @@ SCENARIOS = {
     "rxe": Scenario(rxe.play),
     "cm": Scenario(cm.play),
     "verbs": Scenario(verbs.play),
+    "nvmf": Scenario(nvmf.play),
     "vendor": Scenario(vendor.play),
     "vendor-azure": Scenario(lambda lab: vendor.play(lab, "azure")),
     "vfio": Scenario(vfio.play_with_iommu),
