@@ -11,3 +11,4 @@ app_common = declare_dependency(
 subdir('perf')
 subdir('nvmf')
 subdir('cli')
+subdir('smc')

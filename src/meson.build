@@ -9,6 +9,7 @@ subdir('net')
 subdir('nvmf')
 subdir('runtime')
 subdir('runtime/workers')
+subdir('smcr')
 subdir('softnic')
 
 private_include = include_directories('.')

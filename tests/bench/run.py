@@ -14,6 +14,7 @@ from pathlib import Path
 import extended
 import instructions
 import nvmf
+import smc
 import verbs
 import workers
 from probes import Build, FailedError, SkippedError, sockperf_latency_ns, ucx
@@ -88,6 +89,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "verbs": partial(verbs.tables, build, rounds),
         "extended": partial(extended.tables, build, rounds),
         "nvmf": partial(nvmf.tables, build, rounds),
+        "smc": partial(smc.tables, build, rounds),
         "overheads": partial(overheads, build),
     }
 

@@ -25,4 +25,12 @@ cm_peer = executable(
   build_by_default: false,
 )
 
-alias_target('lab', cm_peer, verbs_peer, rxe_cases)
+smc_peer = executable(
+  'smc_peer',
+  'smc_peer/main.cpp',
+  dependencies: threads,
+  link_args: ['-static-libstdc++', '-static-libgcc'],
+  build_by_default: false,
+)
+
+alias_target('lab', manaq_smc, smc_peer, cm_peer, verbs_peer, rxe_cases)

@@ -15,10 +15,11 @@ from pathlib import Path
 import cm
 import nvmf
 import rxe
+import smc
 import vendor
 import verbs
 import vfio
-from boot import Kernel, debian_kernel, no_iommu_kernel
+from boot import Kernel, debian_kernel, no_iommu_kernel, stable_kernel
 from cache import HERE, SetUpError
 from host import Lab, VerdictError
 from tree import Tree, guest_tree
@@ -38,6 +39,7 @@ SCENARIOS = {
     "cm": Scenario(cm.play),
     "verbs": Scenario(verbs.play),
     "nvmf": Scenario(nvmf.play),
+    "smc": Scenario(smc.play, stable_kernel),
     "vendor": Scenario(vendor.play),
     "vendor-azure": Scenario(lambda lab: vendor.play(lab, "azure")),
     "vfio": Scenario(vfio.play_with_iommu),

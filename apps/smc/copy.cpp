@@ -1,0 +1,130 @@
+// Copies standard input to a stream, and the stream to standard output.
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "smc/commands.hpp"
+
+namespace manaq::smc_app {
+namespace {
+
+// Nothing else tells a task that waits for input that its stream has ended.
+constexpr Duration kLookAtStream = std::chrono::milliseconds(100);
+
+bool is_ready(int descriptor, short events, int milliseconds = 0) noexcept {
+  pollfd watched{.fd = descriptor, .events = events, .revents = 0};
+  return poll(&watched, 1, milliseconds) > 0;
+}
+
+// Standard input and output may be shared with other programs, so they are left blocking.
+std::size_t read_input(std::span<std::byte> into) {
+  const ssize_t got = read(STDIN_FILENO, into.data(), into.size());
+  if (got < 0) app::fail_system_call("read standard input");
+  return got;
+}
+
+void write_output(std::span<const std::byte> data) {
+  while (!data.empty()) {
+    const ssize_t written = write(STDOUT_FILENO, data.data(), data.size());
+    if (written >= 0) {
+      data = data.subspan(written);
+    } else if (errno == EAGAIN) {
+      is_ready(STDOUT_FILENO, POLLOUT, -1);
+    } else {
+      app::fail_system_call("write to standard output");
+    }
+  }
+}
+
+// So that the next program of a pipeline sees the end.
+void close_output() {
+  const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  if (close(STDOUT_FILENO) != 0) app::fail_system_call("write to standard output");
+  dup2(nowhere, STDOUT_FILENO);
+  close(nowhere);
+}
+
+class Copier {
+ public:
+  Copier(Worker& worker, smc::Stream stream) noexcept
+      : worker_(worker), stream_(std::move(stream)) {}
+
+  Task<> run() {
+    std::vector<Task<>> directions;
+    directions.push_back(note_failure(send()));
+    directions.push_back(note_failure(receive()));
+    co_await all(std::move(directions));
+    if (failure_) std::rethrow_exception(failure_);
+    co_await stream_.close();
+  }
+
+ private:
+  // What has arrived before the stream failed is still written out.
+  Task<> note_failure(Task<> direction) {
+    try {
+      co_await direction;
+    } catch (const Error& error) {
+      if (!failure_) failure_ = std::current_exception();
+      if (error.code() == std::errc::io_error) stream_.abort();
+    }
+  }
+
+  Task<> send() {
+    // As with netcat, nobody need press Ctrl-D once the peer has finished.
+    for (const bool typed = isatty(STDIN_FILENO) != 0; !failure_ && !(typed && received_all_);) {
+      std::span<std::byte> room;
+      try {
+        room = co_await stream_.reserve();
+      } catch (const Error& error) {
+        // A peer that closes is no failure while there is nothing more for it.
+        std::array<std::byte, 1> next{};
+        if (error.code() != std::errc::broken_pipe) throw;
+        if (is_ready(STDIN_FILENO, POLLIN) && read_input(next) != 0) throw;
+        co_return;
+      }
+      if (!is_ready(STDIN_FILENO, POLLIN)) {
+        co_await worker_.ready(STDIN_FILENO, POLLIN, worker_.now() + kLookAtStream);
+        continue;
+      }
+      const std::size_t got = read_input(room);
+      if (got == 0) break;
+      stream_.commit(got);
+    }
+    if (!failure_) stream_.shutdown();
+  }
+
+  Task<> receive() {
+    for (;;) {
+      const std::span<const std::byte> data = co_await stream_.peek();
+      if (data.empty()) break;
+      const auto write_out = [&] { write_output(data); };
+      co_await worker_.offload(write_out);
+      stream_.consume(data.size());
+    }
+    close_output();
+    received_all_ = true;
+  }
+
+  Worker& worker_;
+  smc::Stream stream_;
+  bool received_all_ = false;
+  std::exception_ptr failure_;
+};
+
+Task<smc::Stream> meet(Station station) {
+  if (station.options.side == Side::client)
+    co_return co_await station.stack.connect(station.options.remote);
+  smc::Listener listener = station.listen();
+  co_return co_await listener.accept();
+}
+
+}  // namespace
+
+Task<> copy_standard_streams(Station station) {
+  smc::Stream stream = co_await meet(station);
+  station.report(stream);
+  Copier copier(station.worker, std::move(stream));
+  co_await copier.run();
+}
+
+}  // namespace manaq::smc_app

@@ -1,0 +1,174 @@
+#include "smc/measure.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "perf/clock.hpp"
+
+namespace manaq::smc_app {
+namespace {
+
+constexpr std::uint32_t kMagic = 0x6D'71'73'01;
+constexpr std::uint32_t kLargestOrder = 64 << 20;
+
+// What the client sends first, and what the server ends with. In host order.
+struct Order {
+  std::uint32_t magic = kMagic;
+  std::uint32_t bytes = 0;  // of each write
+  std::uint32_t verifies = 0;
+};
+struct Receipt {
+  std::uint64_t bytes = 0;
+  std::uint64_t errors = 0;
+};
+
+// The bytes of a stream, by their position. Their period is a prime, so no ring lines up with it.
+class Pattern {
+ public:
+  explicit Pattern(const Order& order)
+      : verifies_(order.verifies != 0), table_(kPeriod + order.bytes) {
+    std::minstd_rand random;  // NOLINT(*-random-generator-seed): both ends need the same
+    for (std::size_t i = 0; i < table_.size(); ++i)
+      table_[i] = i < kPeriod ? static_cast<std::byte>(random() >> 8) : table_[i - kPeriod];
+  }
+
+  [[nodiscard]] std::span<const std::byte> at(std::uint64_t position, std::size_t bytes) const {
+    return std::span(table_).subspan(verifies_ ? position % kPeriod : 0, bytes);
+  }
+  [[nodiscard]] bool differs(std::uint64_t position, std::span<const std::byte> data) const {
+    return verifies_ &&
+           std::memcmp(data.data(), at(position, data.size()).data(), data.size()) != 0;
+  }
+
+ private:
+  static constexpr std::size_t kPeriod = 1'000'003;
+  bool verifies_;
+  std::vector<std::byte> table_;
+};
+
+[[noreturn]] void fail_test(const std::string& cause) {
+  throw Error(std::errc::protocol_error, {.action = "run the test", .cause = cause});
+}
+
+Task<> read_exactly(smc::Stream& stream, std::span<std::byte> into) {
+  while (!into.empty()) {
+    const std::size_t got = co_await stream.read(into);
+    if (got == 0) fail_test("the peer has ended its stream early");
+    into = into.subspan(got);
+  }
+}
+
+template <class Value>
+std::span<std::byte> raw_bytes(Value& value) noexcept {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+Task<smc::Stream> place(Station station, Order order) {
+  smc::Stream stream = co_await station.stack.connect(station.options.remote);
+  station.require_transport(stream);
+  co_await stream.write(raw_bytes(order));
+  co_return stream;
+}
+
+Task<Order> take_order(smc::Stream& stream) {
+  Order order;
+  co_await read_exactly(stream, raw_bytes(order));
+  if (order.magic != kMagic || order.bytes == 0 || order.bytes > kLargestOrder)
+    fail_test("the client is not this version of `manaq-smc perf`");
+  co_return order;
+}
+
+Task<> time_round_trips(Station station, Measurement& result) {
+  const PerfOptions& options = station.options.perf;
+  const Order order{.bytes = options.message_bytes, .verifies = options.verify ? 1U : 0U};
+  const Pattern pattern(order);
+  std::vector<std::byte> reply(order.bytes);
+  smc::Stream stream = co_await place(station, order);
+  result.transport = stream.transport();
+  co_await read_exactly(stream, std::span(reply).first(1));  // the server is ready
+  perf::Ticks before = perf::now();
+  const perf::Ticks end = before + perf::to_ticks(options.duration);
+  for (std::uint64_t position = 0; before < end; position += order.bytes) {
+    co_await stream.write(pattern.at(position, order.bytes));
+    const std::size_t got = co_await stream.read(reply);
+    if (got != reply.size()) co_await read_exactly(stream, std::span(reply).subspan(got));
+    const perf::Ticks after = perf::now();
+    result.half_trips_ns.add(perf::to_nanoseconds(after - std::exchange(before, after)) / 2);
+    if (pattern.differs(position, reply)) ++result.errors;
+  }
+  co_await stream.close();
+}
+
+Task<> echo(smc::Stream stream) {
+  const Order order = co_await take_order(stream);
+  std::vector<std::byte> message(order.bytes);
+  co_await stream.write(std::span(message).first(1));
+  for (;;) {
+    const std::size_t got = co_await stream.read(message);
+    if (got == 0) break;
+    if (got != message.size()) co_await read_exactly(stream, std::span(message).subspan(got));
+    co_await stream.write(message);
+  }
+  co_await stream.close();
+}
+
+Task<> time_transfer(Station station, Measurement& result) {
+  const PerfOptions& options = station.options.perf;
+  const Order order{.bytes = options.block_bytes, .verifies = options.verify ? 1U : 0U};
+  const Pattern pattern(order);
+  smc::Stream stream = co_await place(station, order);
+  if (stream.transport().version == 0) result.transport = stream.transport();
+  std::byte ready{};
+  co_await read_exactly(stream, raw_bytes(ready));
+  const perf::Ticks start = perf::now();
+  std::uint64_t sent = 0;
+  for (const perf::Ticks end = start + perf::to_ticks(options.duration); perf::now() < end;) {
+    co_await stream.write(pattern.at(sent, order.bytes));
+    sent += order.bytes;
+  }
+  stream.shutdown();
+  Receipt receipt;
+  co_await read_exactly(stream, raw_bytes(receipt));
+  result.gbit_s = static_cast<double>(8 * receipt.bytes) /
+                  static_cast<double>(perf::to_nanoseconds(perf::now() - start));
+  result.bytes = receipt.bytes;
+  result.errors += receipt.errors + (receipt.bytes != sent ? 1 : 0);
+  result.receive_memory = station.stack.counters().at("receive_memory");
+  co_await stream.close();
+}
+
+Task<> drain(smc::Stream stream) {
+  const Order order = co_await take_order(stream);
+  const Pattern pattern(order);
+  std::vector<std::byte> block(order.bytes);
+  co_await stream.write(std::span(block).first(1));
+  Receipt receipt;
+  for (;;) {
+    const std::size_t got = co_await stream.read(block);
+    if (got == 0) break;
+    if (pattern.differs(receipt.bytes, std::span(block).first(got))) ++receipt.errors;
+    receipt.bytes += got;
+  }
+  co_await stream.write(raw_bytes(receipt));
+  co_await stream.close();
+}
+
+}  // namespace
+
+Task<Measurement> measure(Station station) {
+  Measurement result;
+  co_await time_round_trips(station, result);
+  co_await time_transfer(station, result);
+  co_return result;
+}
+
+Task<> be_measured(smc::Listener& listener) {
+  smc::Stream first = co_await listener.accept();
+  co_await echo(std::move(first));
+  smc::Stream second = co_await listener.accept();
+  co_await drain(std::move(second));
+}
+
+}  // namespace manaq::smc_app

@@ -1,0 +1,23 @@
+// The two ends of `perf`. One stream measures round trips, and a second one throughput.
+#pragma once
+
+#include <cstdint>
+
+#include "perf/histogram.hpp"
+#include "smc/station.hpp"
+
+namespace manaq::smc_app {
+
+struct Measurement {
+  smc::Transport transport;
+  perf::Histogram half_trips_ns;
+  std::uint64_t bytes = 0;  // that the server has read
+  double gbit_s = 0;
+  std::uint64_t errors = 0;  // reads with a wrong byte, and a wrong total
+  std::uint64_t receive_memory = 0;
+};
+
+Task<Measurement> measure(Station station);
+Task<> be_measured(smc::Listener& listener);
+
+}  // namespace manaq::smc_app

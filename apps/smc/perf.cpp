@@ -1,0 +1,125 @@
+// Starts the ends of `perf`, and prints the result.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "perf/cpus.hpp"
+#include "smc/commands.hpp"
+#include "smc/measure.hpp"
+
+namespace manaq::smc_app {
+namespace {
+
+void print_json(const Measurement& result, const PerfOptions& options) {
+  const perf::Histogram& latency = result.half_trips_ns;
+  const bool fell_back = result.transport.version == 0;
+  const nlohmann::ordered_json line{{"version", result.transport.version},
+                                    {"fallback", fell_back},
+                                    {"fallback_reason", result.transport.fallback},
+                                    {"receive_memory", result.receive_memory},
+                                    {"size", options.message_bytes},
+                                    {"round_trips", latency.count()},
+                                    {"block", options.block_bytes},
+                                    {"bytes", result.bytes},
+                                    {"errors", result.errors},
+                                    {"verified", options.verify && result.errors == 0},
+                                    {"gbit_s", std::round(result.gbit_s * 1e3) / 1e3},
+                                    {"latency_ns",
+                                     {{"min", latency.min()},
+                                      {"p50", latency.quantile(0.5)},
+                                      {"p99", latency.quantile(0.99)},
+                                      {"p999", latency.quantile(0.999)},
+                                      {"max", latency.max()}}}};
+  fmt::print("{}\n", line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void print_text(const Measurement& result, const PerfOptions& options) {
+  const perf::Histogram& latency = result.half_trips_ns;
+  fmt::print("transport   {}\n", describe(result.transport));
+  fmt::print("receives    {} bytes\n", result.receive_memory);
+  fmt::print("latency     {} ns median, {} ns p99, {} ns p99.9, one way with {} bytes\n",
+             latency.quantile(0.5), latency.quantile(0.99), latency.quantile(0.999),
+             options.message_bytes);
+  fmt::print("throughput  {:.2f} Gbit/s in writes of {} bytes\n", result.gbit_s,
+             options.block_bytes);
+  if (options.verify) fmt::print("verified    {} errors\n", result.errors);
+}
+
+Task<> be_client(Station station) {
+  const Measurement result = co_await measure(station);
+  const PerfOptions& options = station.options.perf;
+  options.json ? print_json(result, options) : print_text(result, options);
+  if (result.errors == 0) co_return;
+  throw Error(std::errc::bad_message,
+              {.action = "verify the data", .cause = fmt::format("{} errors", result.errors)});
+}
+
+Task<> be_server(Station station) {
+  smc::Listener listener = station.listen();
+  co_await be_measured(listener);
+}
+
+Task<> serve_parent(Station station, int pipe) {
+  smc::Listener listener = station.stack.listen(station.options.local);
+  const std::uint16_t port = listener.local().port;
+  if (write(pipe, &port, sizeof port) < 0) app::fail_system_call("tell the client the port");
+  co_await be_measured(listener);
+}
+
+app::Exit run_child(Options options, pid_t parent, int pipe) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) return app::Exit::failed_run;
+  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both ends, and the parent ends this one
+  Config& config = options.config;
+  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
+  if (config.adapter.mac) ++config.adapter.mac->bytes.back();
+  config.faults.seed = ~config.faults.seed;
+  config.adapter.pcap.clear();
+  options.prints_counters = false;
+  return run_station(options, [pipe](Station station) { return serve_parent(station, pipe); });
+}
+
+app::Exit run_both_ends(Options options) {
+  Config& config = options.config;
+  if (config.device.name != DeviceConfig{}.name || config.port.kind != PortKind::memif) {
+    app::refuse({.action = "start both ends",
+                 .cause = "that needs two software adapters joined by memif",
+                 .remedy = "run one end with --listen and the other with --connect"});
+  }
+  const pid_t parent = getpid();
+  prepare_link(config, Side::server, fmt::format("perf-{}", parent));
+  options.local = options.remote = {IpAddress::parse("127.0.0.1"), 0};
+  const perf::CpuPair cpus = perf::pick_cpus(config.eal.cpu);
+  std::array<int, 2> pipe{};
+  const pid_t child = pipe2(pipe.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child < 0) app::fail_system_call("start the server");
+  config.eal.cpu = child == 0 ? cpus.second : cpus.first;
+  if (child == 0) return run_child(std::move(options), parent, pipe[1]);
+
+  close(pipe[1]);
+  // If the server cannot start, it says why.
+  const bool started = read(pipe[0], &options.remote.port, sizeof options.remote.port) > 0;
+  const app::Exit ours = started ? run_station(options, be_client) : app::Exit::success;
+  if (ours != app::Exit::success) kill(child, SIGKILL);
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (ours != app::Exit::success) return ours;
+  if (WIFEXITED(status)) return static_cast<app::Exit>(WEXITSTATUS(status));
+  throw Error(std::errc::no_child_process,
+              {.action = "finish the test",
+               .cause = fmt::format("the server died of signal {}", WTERMSIG(status))});
+}
+
+}  // namespace
+
+app::Exit run_perf(Options options) {
+  if (!options.side) return run_both_ends(std::move(options));
+  return run_station(options, options.side == Side::client ? be_client : be_server);
+}
+
+}  // namespace manaq::smc_app

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "manaq/address.hpp"
+#include "manaq/worker.hpp"
+
+namespace manaq::smcr {
+class Acceptor;
+class Channel;
+class Node;
+class Shuttle;
+}  // namespace manaq::smcr
+
+/// Byte streams over RDMA, with SMC-R: see docs/smc-r.md. All but a Tap is for its worker's thread
+/// alone, and must be gone before the runtime is. Failures throw Error.
+namespace manaq::smc {
+
+/// Finds peers as Linux does, by an option in TCP's SYN. A thread carries the frames between the
+/// tap interface `name`, which has this end's TCP address, and `uplink`, and adds the option to the
+/// SYNs of the stacks that use it. It needs CAP_NET_ADMIN and CAP_NET_RAW.
+class Tap {
+ public:
+  Tap(const std::string& name, const std::string& uplink);
+  Tap(const Tap&) = delete;
+  Tap& operator=(const Tap&) = delete;
+  ~Tap();
+
+ private:
+  friend class smcr::Node;
+  std::unique_ptr<smcr::Shuttle> shuttle_;
+};
+
+enum class Versions : std::uint8_t { both, v1, v2 };
+
+struct Options {
+  Versions versions = Versions::both;
+  /// Version 2 needs the same at both ends: up to 32 of A-Z, 0-9, `.` and `-`.
+  std::string eid = "MANAQ";
+  /// Of each of a stream's two rings: a power of two, from 16 KiB to 512 MiB.
+  std::uint32_t ring_bytes = 256 << 10;
+  /// Of one link group; at least 16. More than 255 holds only if both ends are manaq and allow it.
+  std::uint16_t max_connections = 255;
+  /// With 1, receives are laid out as on a device that has one SGE.
+  std::uint32_t max_recv_sge = 2;
+  /// The TCP addresses of other hosts that run manaq and list this one. Ends in one network
+  /// namespace find each other by themselves.
+  std::vector<IpAddress> peers = {};
+  std::shared_ptr<Tap> tap = {};
+  /// For each message of a handshake.
+  Duration handshake_timeout = std::chrono::seconds(10);
+  /// A link that has been silent for this long is tested.
+  Duration keepalive = std::chrono::seconds(30);
+};
+
+/// What carries a stream.
+struct Transport {
+  unsigned version = 0;       ///< Of SMC-R, or 0 for plain TCP.
+  std::string fallback = {};  ///< Why it is plain TCP.
+  Endpoint local = {};        ///< Of the TCP connection.
+  Endpoint peer = {};
+};
+
+/// A connection. One task may read while another writes. A deadline that passes throws Error with
+/// `std::errc::timed_out`, and the stream goes on working.
+///
+/// Destroying it closes it if `shutdown` has been called, and else aborts it: a peer never takes a
+/// stream that was cut short for a whole one. No call may be waiting then; `abort` ends those.
+class Stream {
+ public:
+  explicit Stream(std::shared_ptr<smcr::Channel> channel) noexcept : channel_(std::move(channel)) {}
+  Stream(Stream&&) noexcept = default;
+  Stream& operator=(Stream other) noexcept {
+    channel_.swap(other.channel_);
+    return *this;
+  }
+  ~Stream();
+
+  /// Waits for at least one byte. Returns 0 only once the peer has ended its writing and all has
+  /// been read. After a failure it gives what had arrived, and then throws.
+  Task<std::size_t> read(std::span<std::byte> into, Instant deadline = Instant::max());
+  /// The same with no copy: lends the next bytes, in place, until they are consumed.
+  Task<std::span<const std::byte>> peek(Instant deadline = Instant::max());
+  void consume(std::size_t bytes);
+
+  /// Copies all of `data` to the send ring. What is written in one turn goes out together.
+  Task<> write(std::span<const std::byte> data, Instant deadline = Instant::max());
+  /// The same with no copy: lends room for at least one byte. Fill its start, and commit that.
+  Task<std::span<std::byte>> reserve(Instant deadline = Instant::max());
+  void commit(std::size_t bytes);
+  /// The bytes taken so far, which tells how far a write came before its deadline.
+  [[nodiscard]] std::uint64_t written() const noexcept;
+
+  /// Ends the writing, after what has been written. Reading goes on.
+  void shutdown();
+  /// Ends both directions, and waits until the peer's host has all that was written. As with TCP,
+  /// data that is left unread makes it an abort, and then this throws.
+  Task<> close(Instant deadline = Instant::max());
+  /// Drops what is unsent and unread. Both ends get errors, also in the calls that wait.
+  void abort();
+
+  [[nodiscard]] const Transport& transport() const noexcept;
+
+ private:
+  std::shared_ptr<smcr::Channel> channel_;
+};
+
+/// A TCP port. Handshakes run side by side, and one that fails is logged and counted.
+class Listener {
+ public:
+  explicit Listener(std::shared_ptr<smcr::Acceptor> acceptor) noexcept
+      : acceptor_(std::move(acceptor)) {}
+  Listener(Listener&&) noexcept = default;
+  Listener& operator=(Listener other) noexcept {
+    acceptor_.swap(other.acceptor_);
+    return *this;
+  }
+  ~Listener();
+
+  Task<Stream> accept(Instant deadline = Instant::max());
+  [[nodiscard]] const Endpoint& local() const noexcept;
+
+ private:
+  std::shared_ptr<smcr::Acceptor> acceptor_;
+};
+
+/// One worker's SMC-R: its streams to one peer share a link group. Destroying it ends the link
+/// groups, and with them every SMC-R stream whose `close` has not returned.
+class Stack {
+ public:
+  explicit Stack(Worker& worker, Options options = {});
+  Stack(const Stack&) = delete;
+  Stack& operator=(const Stack&) = delete;
+  ~Stack();
+
+  /// Addresses are the kernel's, not the device's. All zeros stands for any, and port 0 picks one.
+  [[nodiscard]] Listener listen(const Endpoint& local);
+  Task<Stream> connect(Endpoint peer, Instant deadline = Instant::max());
+
+  /// docs/smc-r.md lists them.
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  std::shared_ptr<smcr::Node> node_;
+};
+
+}  // namespace manaq::smc

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/pinned.hpp"
+#include "manaq/error.hpp"
+#include "manaq/smc.hpp"
+
+namespace manaq::smcr {
+
+// Bytes on their way, with counts that run free. Its size is a power of two.
+struct Ring {
+  [[nodiscard]] std::uint32_t size() const noexcept {
+    return static_cast<std::uint32_t>(memory.size());
+  }
+  [[nodiscard]] std::size_t offset_of(std::uint64_t count) const noexcept {
+    return count & (memory.size() - 1);
+  }
+  // The bytes between two counts, as far as they lie side by side.
+  [[nodiscard]] std::span<std::byte> piece(std::uint64_t from, std::uint64_t to) const noexcept {
+    const std::span<std::byte> rest = memory.bytes().subspan(offset_of(from));
+    return rest.first(std::min<std::uint64_t>(rest.size(), to - from));
+  }
+  [[nodiscard]] std::span<std::byte> data() const noexcept { return piece(freed, filled); }
+  [[nodiscard]] std::span<std::byte> room() const noexcept { return piece(filled, freed + size()); }
+  [[nodiscard]] bool empty() const noexcept { return filled == freed; }
+
+  Buffer memory;
+  std::uint64_t filled = 0;
+  std::uint64_t freed = 0;
+};
+
+// What a Stream stands for: two rings and their state. A subclass moves the bytes.
+class Channel : Pinned {
+ public:
+  virtual ~Channel() = default;
+
+  Task<std::size_t> read(std::span<std::byte> into, Instant deadline);
+  Task<std::span<const std::byte>> peek(Instant deadline);
+  void consume(std::size_t bytes);
+  Task<> write(std::span<const std::byte> data, Instant deadline);
+  Task<std::span<std::byte>> reserve(Instant deadline);
+  void commit(std::size_t bytes);
+  void shutdown();
+  Task<> close(Instant deadline);
+  void abort();
+  // The Stream is gone.
+  void release();
+
+  [[nodiscard]] std::uint64_t written() const noexcept { return out_.filled; }
+  [[nodiscard]] const smc::Transport& transport() const noexcept { return transport_; }
+
+ protected:
+  Channel(Worker& worker, Buffer in, Buffer out, smc::Transport transport);
+
+  // Acts on whatever has changed. It runs once, just before the turn's doorbells.
+  virtual void pump() = 0;
+  void schedule() { pump_.start({}); }
+  // Only the first failure counts.
+  void fail(std::errc code, const std::string& cause);
+  // Data that nobody will read is a failure for both ends.
+  void refuse_unread();
+
+  Worker& worker_;
+  Ring in_;
+  Ring out_;
+  Condition readable_;
+  Condition writable_;
+  std::uint64_t pump_at_ = 0;  // the count of consumed bytes that the subclass wants to hear of
+  bool shut_ = false;          // this end writes no more
+  bool closing_ = false;       // nor does it read
+  bool ended_ = false;         // all that the peer writes has arrived
+  bool peer_closed_ = false;   // and it reads no more
+  bool delivered_ = false;     // the close is complete
+  std::optional<Error> failure_;
+
+ private:
+  [[nodiscard]] bool can_read() const;
+  void require_writable();
+  void begin_closing();
+  [[noreturn]] void fail_late(const char* verb) const;
+  [[noreturn]] void fail_misuse(const char* verb, const std::string& cause) const;
+
+  smc::Transport transport_;
+  Timer pump_;
+};
+
+}  // namespace manaq::smcr

@@ -1,0 +1,175 @@
+#include "smcr/link_group.hpp"
+
+#include "base/log.hpp"
+#include "smcr/cdc.hpp"
+
+namespace manaq::smcr {
+namespace {
+
+constexpr std::uint32_t kSendDepth = 256;
+// Receives are posted again in batches, which keeps their doorbell out of most round trips.
+constexpr std::uint32_t kReceiveBatch = 8;
+// 268 ms a try, so a peer that has died is given up after about 2 s.
+constexpr std::uint8_t kAckTimeout = 16;
+// For a group with no connection. As on Linux, the server ends it first.
+constexpr Duration kIdleLife = std::chrono::seconds(600);
+constexpr Duration kClientsExtraLife = std::chrono::seconds(60);
+constexpr Duration kFarewellPatience = std::chrono::milliseconds(200);
+
+Layout layout_for(const Node& node, unsigned version) noexcept {
+  if (version == 1) return Layout::short_only;
+  const std::uint32_t sges =
+      std::min(node.options.max_recv_sge, node.worker.device().limits().max_recv_sge);
+  return sges >= 2 ? Layout::shared_tail : Layout::full_size;
+}
+
+}  // namespace
+
+std::shared_ptr<LinkGroup> LinkGroup::create(const std::shared_ptr<Node>& node, const Key& key,
+                                             const clc::Terms& terms) {
+  node->require_open();
+  return node->groups.emplace_back(std::make_shared<LinkGroup>(node, key, terms));
+}
+
+LinkGroup::LinkGroup(std::shared_ptr<Node> node, const Key& key, const clc::Terms& terms)
+    : node_(std::move(node)),
+      key_(key),
+      terms_(terms),
+      receives_(worker(), layout_for(*node_, key.version)),
+      psn_(node_->random() & 0xFF'FFFF),
+      last_used_(worker().now()),
+      changed_(worker()),
+      may_ask_(worker()),
+      tick_(worker(), [this] { on_tick(); }) {}
+
+Task<> LinkGroup::open() {
+  const QueuePairOptions queues{
+      .max_send_wr = kSendDepth, .max_recv_wr = Receives::kCount, .max_recv_sge = receives_.sges()};
+  Connection opened = co_await worker().open(queues);
+  node_->require_open();
+  link_ = std::move(opened);
+  post_receives();
+}
+
+Task<> LinkGroup::connect(clc::Offer peer) {
+  peer_ = peer;
+  peer_rmbs_[peer.element.rmb.rkey] = peer.element.rmb.address;
+  const Peer other{.address = peer.from.gid, .qpn = peer.qpn, .psn = peer.psn};
+  const ConnectOptions options{.psn = psn_,
+                               .access = IBV_ACCESS_REMOTE_WRITE,
+                               .path_mtu = std::min(peer.mtu, offer().mtu),
+                               .timeout = kAckTimeout};
+  co_await link_->connect(other, options);
+  if (state_ != State::ended) tick_.start(node_->options.keepalive);
+}
+
+clc::Offer LinkGroup::offer() const {
+  return {.version = key_.version,
+          .first_contact = state_ == State::forming,
+          .from = node_->identity,
+          .qpn = link_->number(),
+          .psn = psn_,
+          .mtu = worker().device().limits().active_mtu,
+          .eid = node_->eid,
+          .terms = terms_};
+}
+
+bool LinkGroup::is_link_to(const clc::Offer& peer) const noexcept {
+  return peer_ && peer.version == key_.version && peer.from.gid == peer_->from.gid &&
+         peer.qpn == peer_->qpn;
+}
+
+bool LinkGroup::has_room() const noexcept {
+  return channels_.size() <
+         (terms_.release != 0 ? terms_.max_connections : node_->options.max_connections);
+}
+
+std::shared_ptr<RdmaChannel> LinkGroup::join(Buffer rmb, const Socket& socket) {
+  do {
+    ++last_token_;
+  } while (last_token_ == 0 || channels_.contains(last_token_));
+  auto channel = std::make_shared<RdmaChannel>(
+      *this, last_token_, std::move(rmb),
+      smc::Transport{.version = key_.version, .local = socket.local(), .peer = socket.peer()});
+  return channels_[last_token_] = std::move(channel);
+}
+
+void LinkGroup::retire(std::uint32_t token) {
+  last_used_ = worker().now();
+  retired_.push_back(token);
+  if (retired_.size() == 1) worker().spawn(delete_retired(shared_from_this()));
+}
+
+void LinkGroup::post_receives() {
+  while (receives_.unposted() != 0)
+    receives_.post(*link_).then([this](const Result& result) { on_receive(result); });
+}
+
+void LinkGroup::on_receive(const Result& result) {
+  if (state_ == State::ended) [[unlikely]]
+    return;
+  if (!result) [[unlikely]]
+    return end("its RDMA link has failed: " + link_->why_closed());
+  heard_ = true;
+  if (result.bytes != 0 && *receives_.start() == std::byte{cdc::kType}) [[likely]] {
+    take_cdc(result.bytes);
+  } else {
+    take_llc(result.bytes);
+  }
+  receives_.pop();
+  if (receives_.unposted() == kReceiveBatch && state_ != State::ended) post_receives();
+}
+
+inline void LinkGroup::take_cdc(std::size_t bytes) {
+  const auto message = load<cdc::Message>(receives_.start());
+  const auto found = channels_.find(message.token);
+  if (found == channels_.end() || bytes < offsetof(cdc::Message, producer)) [[unlikely]] {
+    ++node_->tally.dropped_messages;
+  } else if (bytes != kMessageBytes || message.length != kMessageBytes) [[unlikely]] {
+    found->second->reject(
+        fmt::format("a CDC message of {} bytes claims to have {}", bytes, message.length));
+  } else {
+    found->second->take(message);
+  }
+}
+
+void LinkGroup::on_tick() {
+  const Duration life = kIdleLife + (key_.role == Role::client ? kClientsExtraLife : Duration());
+  if (channels_.empty() && worker().now() - last_used_ >= life) return dissolve("it is unused");
+  if (!std::exchange(heard_, false) && state_ == State::active) test_link().detach();
+  tick_.start(node_->options.keepalive);
+}
+
+void LinkGroup::dissolve(const std::string& why) {
+  if (state_ != State::active) return end(why);
+  end(why, send_delete_link(0, llc::kAllLinks | llc::kOrderly, llc::kProgramEnds));
+}
+
+void LinkGroup::end(const std::string& why, std::optional<Operation> farewell) {
+  if (std::exchange(state_, State::ended) == State::ended) return;
+  log::info("the link group with {} ends: {}", key_.peer_gid.to_string(), why);
+  const std::shared_ptr<LinkGroup> self = shared_from_this();
+  std::erase(node_->groups, self);
+  tick_.stop();
+  for (const auto& [token, channel] : channels_) channel->lose_link(why);
+  changed_.notify_all();
+  may_ask_.notify_all();
+  worker().spawn(tear_down(self, std::move(farewell)));
+}
+
+Task<> LinkGroup::tear_down(std::shared_ptr<LinkGroup> self, std::optional<Operation> farewell) {
+  if (farewell) co_await farewell->within(kFarewellPatience);
+  if (!self->link_) co_return;
+  self->link_->close();
+  co_await self->link_->closed();
+}
+
+void LinkGroup::add_to(Counters& counters) const {
+  counters["connections"] += channels_.size();
+  counters["receive_memory"] += receives_.bytes();
+  if (!link_) return;
+  counters["sends"] += link_->counters().sends;
+  counters["send_doorbells"] += link_->counters().send_doorbells;
+}
+
+}  // namespace manaq::smcr

@@ -1,0 +1,221 @@
+// What the two ends of a link group say about it.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "smcr/link_group.hpp"
+
+namespace manaq::smcr {
+namespace {
+
+// More than any link group has connections, and a bound on what a peer can make this end hold.
+constexpr std::size_t kMostPeerRmbs = 1 << 17;
+
+}  // namespace
+
+void LinkGroup::take_llc(std::size_t bytes) {
+  Node::Tally& tally = node_->tally;
+  if (bytes < kMessageBytes) {
+    ++tally.dropped_messages;
+    return;
+  }
+  const auto message = load<llc::Any>(receives_.start());
+  const std::optional<std::vector<std::byte>> whole = receives_.whole(bytes);
+  if (bytes > kMessageBytes) ++(whole ? tally.long_messages : tally.overwritten_messages);
+  if (message.header.has(llc::kResponse)) return take_response(message);
+  switch (message.header.type()) {
+    case llc::Type::confirm_link:
+      return answer_confirm_link(std::bit_cast<llc::ConfirmLink>(message));
+    case llc::Type::add_link: ++tally.add_links_rejected; return answer(message, llc::kRejected);
+    case llc::Type::request_add_link: return answer(message);  // which refuses it
+    case llc::Type::test_link: ++tally.link_tests_answered; return answer(message);
+    case llc::Type::delete_link: return answer_delete_link(std::bit_cast<llc::DeleteLink>(message));
+    case llc::Type::confirm_rkey:
+      return answer_confirm_rkey(std::bit_cast<llc::ConfirmRkey>(message));
+    case llc::Type::delete_rkey:
+      return answer_delete_rkey(whole ? std::span<const std::byte>(*whole) : bytes_of(message));
+  }
+  ++tally.dropped_messages;
+}
+
+void LinkGroup::answer(llc::Any message, std::uint8_t flags) {
+  message.header = header(message.header.type(), llc::kResponse | flags);
+  if (flags == llc::kRejected && key_.version == 1) message.header.length[1] = llc::kNoOtherPath;
+  send(bytes_of(message)).detach();
+}
+
+void LinkGroup::take_response(const llc::Any& response) {
+  const llc::Type type = response.header.type();
+  if (type == llc::Type::test_link || type == llc::Type::delete_link) return;
+  if (type == llc::Type::confirm_link) {
+    if (state_ != State::forming || key_.role != Role::server) return;
+    state_ = State::active;
+    confirmed_ = true;
+  } else if (unanswered_ != 0 && --unanswered_ == 0 && asked_ && asked_->header.type() == type) {
+    response_ = response;  // earlier ones were for requests that had been given up
+  } else if (asked_ && asked_->header.type() == type && asked_->body == response.body) {
+    response_ = response;  // so the peer has skipped those
+    unanswered_ = 0;
+  }
+  changed_.notify_all();
+}
+
+Task<std::optional<llc::Any>> LinkGroup::ask(std::span<const std::byte> request, Instant deadline) {
+  for (bool in_time = true; asked_ && state_ != State::ended;
+       in_time = co_await may_ask_.wait(deadline)) {
+    if (!in_time) co_return std::nullopt;
+  }
+  if (state_ == State::ended) co_return std::nullopt;
+  asked_ = load<llc::Any>(request.data());
+  ++unanswered_;
+  send(request).detach();
+  for (bool in_time = true; in_time && !response_ && state_ != State::ended;)
+    in_time = co_await changed_.wait(deadline);
+  asked_.reset();
+  may_ask_.notify_one();
+  co_return std::exchange(response_, std::nullopt);
+}
+
+void LinkGroup::send_confirm_link(std::uint8_t flags) {
+  const llc::ConfirmLink message{
+      .header = header(llc::Type::confirm_link, flags | llc::kNoEyecatcher),
+      .mac = node_->identity.mac,
+      .gid = node_->identity.gid,
+      .qpn = link_->number(),
+      .link = link_number_,
+      .link_uid = link_->number() << 8 | link_number_,
+      .max_links = terms_.release != 0 ? terms_.max_links : std::uint8_t{2},
+      .max_connections = terms_.max_connections};
+  send(bytes_of(message)).detach();
+}
+
+void LinkGroup::ask_to_confirm_link() {
+  if (state_ == State::forming) send_confirm_link(0);
+}
+
+void LinkGroup::answer_confirm_link(const llc::ConfirmLink& request) {
+  if (state_ != State::forming || key_.role != Role::client) return;
+  link_number_ = request.link;
+  state_ = State::active;
+  confirmed_ = true;
+  send_confirm_link(llc::kResponse);
+  changed_.notify_all();
+}
+
+// Where no limit of one link was agreed, a client waits for this. It offers the first link's path
+// again, which a client rejects unless it has a second device.
+Task<> LinkGroup::offer_second_link(clc::Element element, Instant deadline) {
+  const auto second = static_cast<std::uint8_t>(link_number_ + 1);
+  const std::size_t bytes = key_.version == 1 ? kMessageBytes : sizeof(llc::LongAddLink);
+  const llc::LongAddLink request{.start = {.header = header(llc::Type::add_link, 0, bytes),
+                                           .mac = node_->identity.mac,
+                                           .gid = node_->identity.gid,
+                                           .qpn = link_->number(),
+                                           .link = second,
+                                           .mtu = static_cast<std::uint8_t>(offer().mtu),
+                                           .psn = psn_},
+                                 .direct = 0x80,
+                                 .peer_gid = key_.peer_gid,
+                                 .rkey = element.rmb.rkey,
+                                 .new_rkey = element.rmb.rkey,
+                                 .new_address = element.rmb.address};
+  const std::optional<llc::Any> response = co_await ask(bytes_of(request).first(bytes), deadline);
+  if (response && !response->header.has(llc::kRejected) && state_ == State::active)
+    send_delete_link(second, llc::kOrderly, llc::kLostPath).detach();
+}
+
+Operation LinkGroup::send_delete_link(std::uint8_t link, std::uint8_t flags, std::uint32_t reason) {
+  const llc::DeleteLink message{header(llc::Type::delete_link, flags), link, reason};
+  return send(bytes_of(message));
+}
+
+void LinkGroup::answer_delete_link(const llc::DeleteLink& request) {
+  const std::uint32_t reason = request.reason;
+  const std::string why = fmt::format("the peer has deleted the RDMA link ({:#010x})", reason);
+  if (request.header.has(llc::kAllLinks)) return end(why);
+  if (request.link == link_number_)
+    return end(why, send_delete_link(request.link, llc::kResponse, reason));
+  send_delete_link(request.link, llc::kResponse, llc::kNoSuchLink).detach();
+}
+
+Operation LinkGroup::test_link() {
+  const llc::Any request{header(llc::Type::test_link)};
+  ++node_->tally.link_tests;
+  return send(bytes_of(request));
+}
+
+Task<bool> LinkGroup::confirm_rkey(RemoteMemory rmb, Instant deadline) {
+  const llc::ConfirmRkey request{
+      .header = header(llc::Type::confirm_rkey), .rkey = rmb.rkey, .address = rmb.address};
+  const std::optional<llc::Any> response = co_await ask(bytes_of(request), deadline);
+  co_return response && !response->header.has(llc::kNegative) && state_ == State::active;
+}
+
+void LinkGroup::answer_confirm_rkey(const llc::ConfirmRkey& request) {
+  const bool full = peer_rmbs_.size() >= kMostPeerRmbs;
+  if (!full) peer_rmbs_[request.rkey] = request.address;
+  answer(std::bit_cast<llc::Any>(request), full ? llc::kNegative : 0);
+}
+
+// A WRITE with a key that the peer does not have would break the link for every connection.
+std::optional<std::string> LinkGroup::objection_to(const clc::Element& element) const {
+  const auto known = peer_rmbs_.find(element.rmb.rkey);
+  if (known == peer_rmbs_.end() || known->second != element.rmb.address)
+    return fmt::format("it names the RMB {:#x}, which it has not confirmed", element.rmb.rkey);
+  for (const auto& [token, channel] : channels_) {
+    if (const clc::Element* target = channel->target(); target && target->token == element.token)
+      return fmt::format("its token {:#x} is another connection's", element.token);
+  }
+  return std::nullopt;
+}
+
+// Keys that are counted but have not arrived are answered as unknown.
+void LinkGroup::answer_delete_rkey(std::span<const std::byte> request) {
+  llc::DeleteRkey message;
+  const std::size_t bytes = std::min(request.size(), sizeof message);
+  std::ranges::copy(request.first(bytes), writable_bytes_of(message).begin());
+  const std::size_t present = (bytes - llc::DeleteRkey::kKeysOffset) / sizeof(Big<4>);
+  const std::size_t most = key_.version == 1 ? llc::DeleteRkey::kMostKeysV1 : message.count;
+  std::set<std::uint32_t> deleted;
+  message.unknown = 0;
+  for (std::size_t i = 0; i < std::min<std::size_t>(message.count, most); ++i) {
+    if (i < present && peer_rmbs_.erase(message.rkeys[i]) != 0) {
+      deleted.insert(message.rkeys[i]);
+    } else {
+      const int mark = key_.version == 1 ? 0x80 >> i : 1;
+      message.unknown = static_cast<std::uint8_t>(message.unknown + mark);
+    }
+  }
+  for (const auto& [token, channel] : channels_) {
+    if (const clc::Element* target = channel->target();
+        target && deleted.contains(target->rmb.rkey))
+      channel->reject("it has deleted the RMB of an open connection");
+  }
+  answer(load<llc::Any>(bytes_of(message).data()), message.unknown != 0 ? llc::kNegative : 0);
+}
+
+// Those that retire while one request is under way go together in the next.
+Task<> LinkGroup::delete_retired(std::shared_ptr<LinkGroup> self) {
+  using llc::DeleteRkey;
+  std::vector<std::uint32_t>& retired = self->retired_;
+  co_await self->worker().sleep({});
+  while (!retired.empty() && self->state_ == State::active) {
+    // A long request could overwrite an earlier one that the peer has yet to read.
+    const bool may_be_long = self->key_.version == 2 && self->unanswered_ <= (self->asked_ ? 1 : 0);
+    const std::size_t count =
+        std::min(retired.size(), may_be_long ? DeleteRkey::kMostKeysV2 : DeleteRkey::kMostKeysV1);
+    const std::size_t bytes = std::max(kMessageBytes, DeleteRkey::kKeysOffset + 4 * count);
+    DeleteRkey request{.header = self->header(llc::Type::delete_rkey, 0, bytes),
+                       .count = static_cast<std::uint8_t>(count)};
+    for (std::size_t i = 0; i < count; ++i)
+      request.rkeys[i] = self->channels_.at(retired[i])->element().rmb.rkey;
+    const Instant deadline = self->worker().now() + self->node_->options.handshake_timeout;
+    co_await self->ask(bytes_of(request).first(bytes), deadline);
+    for (std::size_t i = 0; i < count; ++i) self->channels_.erase(retired[i]);
+    retired.erase(retired.begin(), retired.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+}
+
+}  // namespace manaq::smcr

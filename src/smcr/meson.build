@@ -1,0 +1,23 @@
+folders += {
+  'smcr': files(
+    'acceptor.cpp',
+    'api.cpp',
+    'channel.cpp',
+    'clc_decode.cpp',
+    'clc_encode.cpp',
+    'discovery.cpp',
+    'handshake.cpp',
+    'handshake_client.cpp',
+    'handshake_server.cpp',
+    'link_group.cpp',
+    'link_group_llc.cpp',
+    'node.cpp',
+    'rdma_channel.cpp',
+    'receives.cpp',
+    'shuttle.cpp',
+    'socket.cpp',
+    'subnet.cpp',
+    'syn_editor.cpp',
+    'tcp_channel.cpp',
+  ),
+}

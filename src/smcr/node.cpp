@@ -1,0 +1,110 @@
+#include "smcr/node.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cctype>
+
+#include "base/fail.hpp"
+#include "smcr/link_group.hpp"
+#include "smcr/shuttle.hpp"
+
+namespace manaq::smcr {
+namespace {
+
+void require_option(bool holds, const std::string& what, const std::string& cause) {
+  if (!holds) fail_invalid({.action = "use " + what, .cause = cause});
+}
+
+smc::Options checked(smc::Options options) {
+  std::string& eid = options.eid;
+  for (char& letter : eid)
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  require_option(
+      !eid.empty() && eid.size() <= sizeof(clc::Name) && eid[0] != '.' && eid[0] != '-' &&
+          eid.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-") == std::string::npos,
+      fmt::format("the EID \"{}\"", eid),
+      "an EID has 1 to 32 of A-Z, 0-9, `.` and `-`, and starts with a letter or a digit");
+  require_option(std::has_single_bit(options.ring_bytes) &&
+                     options.ring_bytes >= clc::kSmallestRing &&
+                     options.ring_bytes <= clc::kLargestRing,
+                 fmt::format("rings of {} bytes", options.ring_bytes),
+                 "their size is a power of two from 16 KiB to 512 MiB");
+  require_option(options.max_connections >= clc::kFewestConnections,
+                 fmt::format("link groups of {} connections", options.max_connections),
+                 "the least that SMC-R allows is 16");
+  require_option(options.max_recv_sge != 0, "receives of 0 SGEs", "a receive needs one");
+  require_option(std::min(options.handshake_timeout, options.keepalive) > Duration::zero() &&
+                     std::max(options.handshake_timeout, options.keepalive) <= std::chrono::days(1),
+                 "the handshake's time-out and the keepalive",
+                 "each is more than zero, and at most a day");
+  return options;
+}
+
+// Each stack is a peer of its own, as is each start of a program.
+clc::Identity identity_on(const Device& device, std::mt19937& random) {
+  const auto& addresses = device.addresses();
+  const auto ipv4 = std::ranges::find_if(addresses, &IpAddress::is_ipv4);
+  clc::Identity identity{.gid = ipv4 != addresses.end() ? *ipv4 : addresses.at(0),
+                         .mac = device.mac()};
+  std::ranges::generate(identity.id, [&] { return static_cast<std::uint8_t>(random()); });
+  return identity;
+}
+
+}  // namespace
+
+Node::Node(Worker& owner, smc::Options given)
+    : worker(owner),
+      options(checked(std::move(given))),
+      identity(identity_on(owner.device(), random)),
+      eid(clc::padded(options.eid)) {
+  require_option(speaks(1) || speaks(2), "SMC-R version 2", "the device has no IPv4 address");
+}
+
+void Node::close() {
+  closed_ = true;
+  while (!groups.empty()) groups.back()->dissolve("the SMC-R stack has closed");
+}
+
+void Node::require_open() const {
+  if (!closed_) return;
+  throw Error(std::errc::operation_canceled,
+              {.action = "set up a stream", .cause = "the SMC-R stack has closed"});
+}
+
+bool Node::speaks(unsigned version) const noexcept {
+  if (version == 1) return options.versions != smc::Versions::v2;
+  return version == 2 && options.versions != smc::Versions::v1 && identity.gid.is_ipv4();
+}
+
+// Release 1 has one byte for the limit. With one link, no second is set up.
+clc::Terms Node::terms() const noexcept {
+  if (options.max_connections > clc::kMostConnections) return {};
+  return {.release = 1,
+          .max_connections = static_cast<std::uint8_t>(options.max_connections),
+          .max_links = 1};
+}
+
+SynEditor* Node::editor() const noexcept {
+  return options.tap != nullptr ? &options.tap->shuttle_->editor() : nullptr;
+}
+
+Counters Node::counters() const {
+  Counters counters{{"link_groups", groups.size()},
+                    {"connections", 0},
+                    {"receive_memory", 0},
+                    {"sends", 0},
+                    {"send_doorbells", 0},
+                    {"first_contacts", tally.first_contacts},
+                    {"fallbacks", tally.fallbacks},
+                    {"failed_handshakes", tally.failed_handshakes},
+                    {"link_tests", tally.link_tests},
+                    {"link_tests_answered", tally.link_tests_answered},
+                    {"add_links_rejected", tally.add_links_rejected},
+                    {"long_messages", tally.long_messages},
+                    {"overwritten_messages", tally.overwritten_messages},
+                    {"dropped_messages", tally.dropped_messages}};
+  for (const auto& group : groups) group->add_to(counters);
+  return counters;
+}
+
+}  // namespace manaq::smcr

@@ -1,0 +1,211 @@
+#include "smcr/rdma_channel.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include "smcr/link_group.hpp"
+
+namespace manaq::smcr {
+namespace {
+
+// Beyond these, writes gather in the ring, so that no connection fills the link's queue.
+constexpr std::uint8_t kMostInFlight = 8;
+// A long write is announced in parts, so that the peer reads while the rest travels.
+constexpr std::uint32_t kPartsOfRing = 4;
+// How long a peer that does not answer an abort is taken to go on writing.
+constexpr Duration kQuarantine = std::chrono::seconds(60);
+constexpr std::uint8_t kFinal = cdc::kClosed | cdc::kAbort;
+
+}  // namespace
+
+RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, Buffer rmb,
+                         smc::Transport transport)
+    : Channel(group.worker(), rmb, group.worker().buffer(rmb.size()), std::move(transport)),
+      group_(&group),
+      token_(token),
+      give_up_(group.worker(), [this] {
+        peer_finished_ = true;
+        wind_up();
+      }) {
+  plan_report();
+}
+
+clc::Element RdmaChannel::element() const noexcept {
+  return {.rmb = in_.memory.remote(), .bytes = in_.size(), .token = token_};
+}
+
+const clc::Element* RdmaChannel::target() const noexcept {
+  return started_ && !peer_finished_ && !failure_ && (announced_state_ & kFinal) == 0 ? &peer_
+                                                                                      : nullptr;
+}
+
+void RdmaChannel::start(Socket socket, const clc::Element& peer) {
+  peer_ = peer;
+  started_ = true;
+  socket_ = std::make_shared<Socket>(std::move(socket));
+  worker_.spawn(watch(shared_from_this(), socket_));
+  if (group_ == nullptr) hang_up(!failure_);
+  schedule();
+}
+
+void RdmaChannel::abandon(bool peer_knows) {
+  if (group_ != nullptr) give_up_.start(peer_knows ? Duration::zero() : kQuarantine);
+}
+
+std::uint8_t RdmaChannel::state() const noexcept {
+  if ((announced_state_ & kFinal) != 0 && peer_finished_) return announced_state_;
+  if (failure_) return announced_state_ | cdc::kAbort;
+  if (!shut_ || sent_ != out_.filled) return 0;
+  return closing_ ? cdc::kDoneWriting | cdc::kClosed : cdc::kDoneWriting;
+}
+
+// A writer that is short of room hears of a tenth of the ring, and any other of a quarter.
+inline void RdmaChannel::plan_report() noexcept {
+  const bool pressed =
+      (peer_flags_ & cdc::kWriterBlocked) != 0 || in_.filled - reported_ >= in_.size() / 2;
+  const bool asked = (peer_flags_ & cdc::kUpdateWanted) != 0;
+  pump_at_ = reported_ + (asked ? 1 : pressed ? in_.size() / 10 : in_.size() / kPartsOfRing);
+}
+
+void RdmaChannel::pump() {
+  if (group_ == nullptr || !started_) return;
+  while (in_flight_ < kMostInFlight) {
+    const std::uint64_t end =
+        std::min({out_.filled, window_end(), sent_ + peer_.bytes / kPartsOfRing});
+    if (end != sent_ && !failure_) {
+      transmit(end);
+    } else if (state() == announced_state_ &&
+               (in_.freed < pump_at_ || peer_finished_ || (announced_state_ & kFinal) != 0)) {
+      break;
+    }
+    announce();
+  }
+  if ((announced_state_ & kFinal) != 0) [[unlikely]]
+    wind_up();
+}
+
+// One WRITE, and a further one at the end of either ring.
+inline void RdmaChannel::transmit(std::uint64_t end) {
+  const std::uint64_t ring = peer_.rmb.address + std::uint64_t{peer_.bytes} * (peer_.index - 1);
+  while (sent_ != end) {
+    const std::uint64_t offset = sent_ & (peer_.bytes - 1);
+    const std::size_t bytes = std::min(out_.piece(sent_, end).size(), peer_.bytes - offset);
+    group_->link()
+        .write(out_.memory.part(out_.offset_of(sent_), bytes), {ring + offset, peer_.rmb.rkey})
+        .detach();
+    sent_ += bytes;
+  }
+}
+
+inline void RdmaChannel::announce() {
+  announced_state_ = state();
+  reported_ = in_.freed;
+  plan_report();
+  const cdc::Message message{.sequence = ++sequence_,
+                             .token = peer_.token,
+                             .producer = cdc::Cursor::at(sent_, peer_.bytes),
+                             .consumer = cdc::Cursor::at(reported_, in_.size()),
+                             .flags = sent_ == window_end() ? cdc::kWriterBlocked : std::uint8_t{0},
+                             .state = announced_state_};
+  ++in_flight_;
+  group_->send(bytes_of(message))
+      .then([this, sent = sent_, state = announced_state_](const Result& result) {
+        if (result) on_announced(sent, state);  // the group deals with a failure
+      });
+}
+
+inline void RdmaChannel::on_announced(std::uint64_t sent, std::uint8_t state) {
+  out_.freed = sent;
+  writable_.notify_all();
+  if (in_flight_-- == kMostInFlight) schedule();
+  if ((state & kFinal) == 0) [[likely]]
+    return;
+  delivered_ = true;
+  hang_up(true);
+  if (failure_ && group_ != nullptr) give_up_.start(kQuarantine);
+  schedule();
+}
+
+void RdmaChannel::take(const cdc::Message& message) {
+  const bool stale = static_cast<std::int16_t>(message.sequence - peer_sequence_) < 0;
+  if (stale || (message.flags & cdc::kFailoverCheck) != 0) [[unlikely]]
+    return;
+  peer_sequence_ = message.sequence;
+  const std::uint64_t limit = ended_ ? in_.filled : reported_ + in_.size();
+  const auto produced = message.producer.count(in_.filled, limit, in_.size());
+  const auto consumed = message.consumer.count(peer_consumed_, sent_, peer_.bytes);
+  if (!produced || !consumed) [[unlikely]] {
+    const cdc::Cursor& bad = produced ? message.consumer : message.producer;
+    reject(fmt::format("its {} cursor {}:{} is impossible", produced ? "consumer" : "producer",
+                       std::uint16_t{bad.wrap}, std::uint32_t{bad.offset}));
+  } else if (!failure_) {
+    in_.filled = *produced;
+    peer_consumed_ = *consumed;
+    peer_flags_ = message.flags;
+    plan_report();
+    if (!in_.empty()) readable_.notify_all();
+    if (sent_ != out_.filled || in_.freed >= pump_at_) schedule();
+  }
+  if (message.state != 0 || closing_) [[unlikely]]
+    take_state(message.state);
+}
+
+void RdmaChannel::take_state(std::uint8_t state) {
+  refuse_unread();
+  if ((state & cdc::kAbort) != 0) fail(std::errc::connection_reset, "the peer has aborted it");
+  if ((state & (cdc::kDoneWriting | cdc::kClosed)) != 0 && !failure_) {
+    ended_ = true;
+    readable_.notify_all();
+  }
+  if ((state & kFinal) == 0) return;
+  peer_finished_ = peer_closed_ = true;
+  if (peer_consumed_ != out_.filled) {
+    fail(std::errc::broken_pipe,
+         fmt::format("the peer has closed it with {} bytes unread", out_.filled - peer_consumed_));
+  }
+  writable_.notify_all();
+  schedule();
+}
+
+void RdmaChannel::reject(const std::string& violation) {
+  if (!failure_) ended_ = false;
+  fail(std::errc::protocol_error, "the peer has broken the protocol: " + violation);
+}
+
+void RdmaChannel::lose_link(const std::string& why) {
+  if (std::exchange(group_, nullptr) == nullptr) return;
+  give_up_.stop();
+  // A peer that has closed has read everything, or else this has failed already.
+  if (!peer_closed_ && !delivered_) fail(std::errc::connection_reset, why);
+  delivered_ = true;
+  writable_.notify_all();
+  hang_up(!failure_);
+}
+
+void RdmaChannel::wind_up() {
+  if (group_ != nullptr && peer_finished_ && in_flight_ == 0)
+    std::exchange(group_, nullptr)->retire(token_);
+}
+
+void RdmaChannel::hang_up(bool cleanly) {
+  if (const std::shared_ptr<Socket> socket = std::exchange(socket_, nullptr))
+    cleanly ? socket->finish() : socket->reset();
+}
+
+// The end of the TCP connection is no end of the stream, since it can overtake data. But it is the
+// first sign of a peer that has died.
+Task<> RdmaChannel::watch(std::shared_ptr<RdmaChannel> self, std::shared_ptr<Socket> socket) {
+  Socket::Input input = Socket::Input::nothing;
+  while (input == Socket::Input::nothing && self->socket_ != nullptr) {
+    co_await socket->ready(POLLIN);
+    input = socket->input();
+  }
+  if (self->socket_ == nullptr || self->peer_finished_) co_return;
+  if (input == Socket::Input::data) co_return self->reject("it has gone on with TCP");
+  const Operation test = self->group_->test_link();
+  const Result answer = co_await test;
+  if (answer && input == Socket::Input::failure && !self->peer_finished_ && !self->delivered_)
+    self->fail(std::errc::connection_reset, "the peer has reset its TCP connection");
+}
+
+}  // namespace manaq::smcr

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/service_thread.hpp"
+#include "smcr/syn_editor.hpp"
+
+namespace manaq::smcr {
+
+// What a Tap stands for: a thread that carries frames between a tap interface and its uplink.
+class Shuttle : Pinned {
+ public:
+  Shuttle(const std::string& tap, const std::string& uplink);
+
+  [[nodiscard]] SynEditor& editor() noexcept { return editor_; }
+
+ private:
+  void run(const EventFd& stop);
+  bool carry_in();
+  bool carry_out();
+
+  SynEditor editor_;
+  Descriptor tap_;
+  Descriptor uplink_;
+  std::vector<std::byte> packet_;
+  ServiceThread thread_;
+};
+
+}  // namespace manaq::smcr

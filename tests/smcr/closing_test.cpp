@@ -1,0 +1,188 @@
+// How streams and link groups end.
+#include "smcr/puppet.hpp"
+
+namespace manaq::test {
+namespace {
+
+void cut_wire(Net& net) {
+  net.rig.meddler = [](const Host&, const Frame&) { return std::vector<Frame>(); };
+}
+
+TEST_P(Everywhere, AHalfClosedStreamStillReceives) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("question")));
+  client.shutdown();
+  EXPECT_EQ(net.read(server, 8), bytes_from("question"));
+  EXPECT_TRUE(net.is_at_end(server));
+  net.finish(server.write(bytes_from("answer")));
+  net.finish(server.close());
+  EXPECT_EQ(net.read(client, 6), bytes_from("answer"));
+  EXPECT_TRUE(net.is_at_end(client));
+  net.finish(client.close());
+}
+
+TEST_P(Everywhere, BothEndsCloseAtOnce) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  const auto first = net.start(client.close());
+  net.finish(server.close());
+  net.finish(first);
+  net.drive([&] { return net.at_client("connections") + net.at_server("connections") == 0; });
+  EXPECT_EQ(net.at_client("link_groups"), 1);
+}
+
+TEST_P(Everywhere, AnAbortIsAnErrorAfterTheDataBeforeIt) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("part")));
+  net.pass(1ms);
+  {
+    const Stream dropped = std::move(client);
+  }
+  net.pass(1ms);
+  EXPECT_EQ(net.read(server, 4), bytes_from("part"));
+  EXPECT_THAT(net.failure_of(server.peek(), std::errc::connection_reset), HasSubstr("aborted"));
+  EXPECT_THAT(net.failure_of(server.reserve(), std::errc::connection_reset), HasSubstr("aborted"));
+  net.drive([&] { return net.at_client("connections") + net.at_server("connections") == 0; });
+}
+
+TEST_P(Everywhere, ClosingWithDataUnreadTellsTheWriter) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("lost")));
+  net.finish(server.peek());
+  EXPECT_THAT(net.failure_of(server.close(), std::errc::connection_aborted),
+              HasSubstr("4 bytes unread"));
+  EXPECT_THAT(net.failure_of(client.peek(), std::errc::connection_reset), HasSubstr("aborted"));
+}
+
+TEST_P(Everywhere, DataThatCrossesACloseIsReportedLost) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.start(server.close());
+  net.finish(client.write(bytes_from("late")));
+  net.pass(1ms);
+  EXPECT_THAT(net.failure_of(client.close(), std::errc::broken_pipe), HasSubstr("4 bytes unread"));
+}
+
+TEST_P(Everywhere, AWriteToAClosedPeerFails) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(server.close());
+  EXPECT_TRUE(net.is_at_end(client));
+  EXPECT_THAT(net.failure_of(client.write(bytes_from("x")), std::errc::broken_pipe),
+              HasSubstr("it has closed the stream"));
+  net.finish(client.close());
+}
+
+TEST_P(Everywhere, AClosedStreamOutlivesItsLink) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("all")));
+  net.finish(client.close());
+  net.client.reset();
+  net.drive([&] { return net.at_server("link_groups") == 0; });
+  EXPECT_EQ(net.read(server, 3), bytes_from("all"));
+  EXPECT_TRUE(net.is_at_end(server));
+  net.finish(server.close());
+}
+
+TEST_P(Everywhere, ALostLinkIsAnErrorForAllItsStreams) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  auto [idle_client, idle_server] = net.pair();
+  cut_wire(net);
+  net.finish(client.write(bytes_from("x")));
+  net.pass(70s);
+  for (Stream* stream : {&client, &server, &idle_client, &idle_server})
+    EXPECT_THAT(net.failure_of(stream->peek(), std::errc::connection_reset),
+                HasSubstr("RDMA link"));
+  EXPECT_THAT(net.failure_of(client.close(), std::errc::connection_reset), HasSubstr("RDMA link"));
+
+  net.rig.meddler = {};
+  auto [new_client, new_server] = net.pair();
+  EXPECT_EQ(new_client.transport().version, version());
+  EXPECT_TRUE(net.carries(new_client, new_server));
+}
+
+TEST_P(Everywhere, AnIdleLinkIsTestedAndAnUnusedOneEnds) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.pass(65s);
+  EXPECT_GT(net.at_client("link_tests_answered") + net.at_server("link_tests_answered"), 0);
+  EXPECT_TRUE(net.carries(client, server));
+  net.finish(client.close());
+  net.finish(server.close());
+  net.pass(640s);
+  EXPECT_EQ(net.at_client("link_groups") + net.at_server("link_groups"), 0);
+  EXPECT_EQ(net.a().counters().at("queue_pairs") + net.b().counters().at("queue_pairs"), 0);
+}
+
+TEST_P(Everywhere, EitherEndMayRestart) {
+  Net net(sides());
+  for (const bool client_restarts : {true, false}) {
+    auto [client, server] = net.pair();
+    if (client_restarts) {
+      net.client.emplace(net.a(), sides().client);
+    } else {
+      net.server.emplace(net.b(), sides().server);
+      net.listener = net.server->listen({loopback()});
+    }
+    Stream& survivor = client_restarts ? server : client;
+    EXPECT_THAT(net.failure_of(survivor.peek(), std::errc::connection_reset), HasSubstr("deleted"));
+    auto [new_client, new_server] = net.pair();
+    EXPECT_EQ(new_client.transport().version, version());
+    EXPECT_TRUE(net.carries(new_client, new_server));
+  }
+}
+
+TEST_P(Everywhere, AFinBeforeTheLastCdcIsNoEnd) {
+  Net net(listing_loopback(sides()));
+  Puppet puppet(net, version());
+  Puppet::Leg leg = puppet.open();
+  leg.line.socket.finish();
+  const auto waiting = net.start(leg.stream->peek());
+  net.drive([&] { return net.at_server("link_tests") != 0; });
+  net.pass(1s);
+  EXPECT_FALSE(waiting->ended);
+  puppet.write(leg, "last");
+  cdc::Message closed = Puppet::cdc_for(leg, 4);
+  closed.state = cdc::kClosed;
+  puppet.send(bytes_of(closed));
+  EXPECT_EQ(net.read(*leg.stream, 4), bytes_from("last"));
+  EXPECT_TRUE(net.is_at_end(*leg.stream));
+}
+
+TEST(Closing, APeerThatDiesIsNoticedBeforeTheKeepalive) {
+  Net net(listing_loopback());
+  Puppet puppet(net);
+  Puppet::Leg leg = puppet.open();
+  cut_wire(net);
+  leg.line.socket.finish();
+  net.drive([&] { return net.at_server("link_tests") != 0; });
+  net.pass(5s);
+  EXPECT_THAT(net.failure_of(leg.stream->peek(net.b().now()), std::errc::connection_reset),
+              HasSubstr("RDMA link has failed"));
+}
+
+TEST(Closing, AnAbortOverPlainTcpIsAnErrorToo) {
+  Net net({.client = {.versions = smc::Versions::v2, .eid = "OTHER"}});
+  auto [client, server] = net.pair();
+  ASSERT_EQ(client.transport().version, 0);
+  client.abort();
+  EXPECT_THAT(net.failure_of(server.peek(), std::errc::connection_reset), HasSubstr("TCP"));
+}
+
+TEST(Closing, StoppingTheRuntimeCancelsWhatWaits) {
+  Net net;
+  auto [client, server] = net.pair();
+  const auto reading = net.start(client.peek());
+  net.runtime_a->stop();
+  EXPECT_THAT(error_text([&] { net.finish(reading); }, std::errc::operation_canceled),
+              HasSubstr("stop"));
+  net.drive([&] { return net.a().counters().at("tasks") == 0; });
+}
+
+}  // namespace
+}  // namespace manaq::test

@@ -1,0 +1,23 @@
+suites += {
+  'smcr': {
+    'sources': files(
+      'closing_test.cpp',
+      'formats_test.cpp',
+      'handshake_test.cpp',
+      'link_test.cpp',
+      'stream_test.cpp',
+    ),
+    'cpp_args': ['-DMANAQ_FAST_BUILD=@0@'.format(fast_build)],
+  },
+}
+
+foreach group : ['Copying', 'Relaying', 'Measuring', 'Usage', 'Taps']
+  test(
+    'smc_' + group.to_lower(),
+    find_program('python3'),
+    args: [files('program_test.py'), manaq_smc, group],
+    env: {'MANAQ_PIPED_MIB': fast_build ? '1024' : '32'},
+    suite: 'smcr',
+    timeout: 600,
+  )
+endforeach
