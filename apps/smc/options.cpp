@@ -151,7 +151,10 @@ void prepare_link(Config& config, Side side, const std::string& name) {
     config.port.socket = fmt::format("{}-{}", kProgram, name);
   if (side == Side::server) return;
   config.faults.seed = ~config.faults.seed;  // or both directions would suffer in step
-  if (config.device.addresses != DeviceConfig{}.addresses) return;
+  // On a real network, the next address is somebody else's.
+  const bool private_link =
+      config.device.name == DeviceConfig{}.name && config.port.kind == PortKind::memif;
+  if (!private_link || config.device.addresses != DeviceConfig{}.addresses) return;
   for (IpAddress& address : config.device.addresses) ++address.bytes.back();
 }
 

@@ -1,5 +1,6 @@
 #include "smcr/link_group.hpp"
 
+#include "base/fail.hpp"
 #include "base/log.hpp"
 #include "smcr/cdc.hpp"
 
@@ -52,6 +53,11 @@ Task<> LinkGroup::open() {
 }
 
 Task<> LinkGroup::connect(clc::Offer peer) {
+  if (peer.from.gid == node_->identity.gid && peer.from.mac != node_->identity.mac) {
+    fail_invalid({.action = "reach the peer's device",
+                  .cause = "both devices have the address " + peer.from.gid.to_string(),
+                  .remedy = "give each end its own device.addresses"});
+  }
   peer_ = peer;
   peer_rmbs_[peer.element.rmb.rkey] = peer.element.rmb.address;
   const Peer other{.address = peer.from.gid, .qpn = peer.qpn, .psn = peer.psn};

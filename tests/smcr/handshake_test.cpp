@@ -125,6 +125,16 @@ TEST_P(Everywhere, AnUnknownLinkGroupIsDeclinedAsOutOfSync) {
   EXPECT_EQ(net.at_server("link_groups"), 0);
 }
 
+TEST(Handshake, TwoDevicesWithOneAddressAreNamed) {
+  Net net(listing_loopback());
+  const Called called(net);
+  clc::Accept accept = accept_of(called.line.receive<clc::Proposal>(), true);
+  accept.from = {.gid = address_of(1), .mac = mac_of(2)};
+  called.line.send(accept);
+  called.line.receive<clc::Decline>();
+  EXPECT_THAT(called.fallback(), HasSubstr("both devices have the address 192.0.2.1"));
+}
+
 TEST(Handshake, ALinkThatCarriesNothingEndsInTcp) {
   Net net;
   net.rig.meddler = [](const Host&, const Frame&) { return std::vector<Frame>(); };
