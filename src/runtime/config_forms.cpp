@@ -147,7 +147,9 @@ double Probability::read(const Value& value) {
 }
 
 Value Probability::write(double probability) {
-  return {.type = Type::real, .text = fmt::format("{:#}", probability)};
+  std::string text = fmt::format("{}", probability);
+  if (text.find_first_not_of("-0123456789") == std::string::npos) text += ".0";
+  return {.type = Type::real, .text = text};
 }
 
 std::chrono::milliseconds Duration::read(const Value& value) const {

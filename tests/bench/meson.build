@@ -20,7 +20,7 @@ workers_bench = executable(
   build_by_default: false,
 )
 
-benchmarks = [manaq_perf, manaq_nvmf, manaq_smc, memif_floor, workers_bench, count_allocations]
+benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, memif_floor, workers_bench, count_allocations]
 
 google_benchmark = dependency('benchmark', include_type: 'system', required: false)
 if google_benchmark.found()

@@ -14,6 +14,7 @@ from pathlib import Path
 import extended
 import instructions
 import nvmf
+import shell
 import smc
 import verbs
 import workers
@@ -90,6 +91,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "extended": partial(extended.tables, build, rounds),
         "nvmf": partial(nvmf.tables, build, rounds),
         "smc": partial(smc.tables, build, rounds),
+        "shell": partial(shell.table, build, rounds),
         "overheads": partial(overheads, build),
     }
 

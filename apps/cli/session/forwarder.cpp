@@ -6,8 +6,9 @@
 namespace manaq::cli {
 namespace {
 
-// A worker's turn has costs of its own, which these rounds share.
-constexpr unsigned kRoundsPerTurn = 16;
+// A worker's turn has costs of its own, which so many streams' steps share. The prompt waits for
+// the turn's end.
+constexpr std::size_t kStepsPerTurn = 16;
 constexpr std::size_t kCompletionsPerPoll = 64;
 
 }  // namespace
@@ -35,7 +36,7 @@ void Forwarder::forget(const Qp& qp) noexcept {
 }
 
 bool Forwarder::run() {
-  for (unsigned round = 0; round < kRoundsPerTurn; ++round) {
+  for (std::size_t steps = 0; steps < kStepsPerTurn; steps += running_.size()) {
     for (Cq* cq : cqs_) harvest(*cq);
     for (Stream* stream : running_) stream->post();
   }

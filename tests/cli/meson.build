@@ -1,0 +1,29 @@
+suites += {'inspection': {'sources': files('inspection_test.cpp')}}
+
+# These run the programs, as their users do.
+shell_tests = {
+  'commands': ['commands_test.py'],
+  'configuration': ['configuration_test.py'],
+  'two_ends': ['two_ends_test.py', 'Memif', 'Served'],
+  'af_packet': ['two_ends_test.py', 'Veth.test_af_packet'],
+  'af_xdp': ['two_ends_test.py', 'Veth.test_af_xdp'],
+  'random': ['random_test.py'],
+  'telemetry': ['telemetry_test.py'],
+  'terminal': ['terminal_test.py'],
+  'transcripts': ['transcripts_test.py'],
+}
+foreach name, words : shell_tests
+  cases = []
+  foreach word : words
+    cases += word.endswith('.py') ? files(word) : word
+  endforeach
+  test(
+    'cli_' + name,
+    find_program('python3'),
+    args: ['-B', cases],
+    env: {'MANAQ_BUILD_DIR': meson.project_build_root()},
+    depends: [manaq_cli, manaq_softnic],
+    suite: 'cli',
+    timeout: 600,
+  )
+endforeach
