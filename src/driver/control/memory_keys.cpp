@@ -79,7 +79,7 @@ std::uint64_t FastRegion::check(const MemoryRegion& memory, std::span<const ibv_
   if ((access & IBV_ACCESS_MW_BIND) != 0) refuse_pieces("no window can be bound to a fast region");
   std::uint64_t bytes = 0;
   for (const ibv_sge& piece : pieces) {
-    const std::uint64_t offset = piece.addr - address_of(memory.bytes().data());
+    const std::uint64_t offset = piece.addr - memory.iova();
     if (piece.length == 0 || offset > memory.bytes().size() ||
         piece.length > memory.bytes().size() - offset)
       refuse_pieces(fmt::format("piece {} is empty, or not in the region", &piece - pieces.data()));
@@ -102,8 +102,7 @@ SendRequest FastRegion::registration(const std::shared_ptr<MemoryRegion>& memory
   const std::uint64_t bytes = check(*memory, pieces, access);
   queues::PageList list(page_list.bytes());
   for (const ibv_sge& piece : pieces) {
-    const auto part =
-        memory->bytes().subspan(piece.addr - address_of(memory->bytes().data()), piece.length);
+    const auto part = memory->bytes().subspan(piece.addr - memory->iova(), piece.length);
     memory->memory().for_each_run(part, [&](const bus::Extent& run) {
       for (auto page = round_down(run.address, kPageBytes); page < run.address + run.bytes;
            page += kPageBytes)

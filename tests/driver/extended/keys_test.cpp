@@ -56,6 +56,16 @@ TEST_P(Keys, AFastRegionJoinsScatteredPagesWithNoCommand) {
   EXPECT_EQ(pair.write(region.remote(1), kLength), kRefused);
 }
 
+TEST_P(Keys, PiecesAreNamedAsTheirRegionNamesThem) {
+  const MemoryRegion moved(domain, memory.bytes(), IBV_ACCESS_LOCAL_WRITE, 0);
+  ASSERT_EQ(pair.run(pair.b,
+                     {region.registration(moved, std::array{moved.sge(kPage + 1, 16)}, kWritable)}),
+            Statuses{kGood});
+  EXPECT_EQ(region.remote().address, kPage + 1);
+  EXPECT_EQ(pair.write(region.remote()), kGood);
+  EXPECT_TRUE(same(memory.bytes().subspan(kPage + 1, 16), pair.a.memory.bytes().first(16)));
+}
+
 TEST_P(Keys, OneBatchRegistersSendsAndInvalidatesAndCompletesInOrder) {
   for (std::uint32_t round = 0; round < 300; ++round) {  // the key's variant and the ring wrap
     memory.bytes()[round] = std::byte(round | 1);
