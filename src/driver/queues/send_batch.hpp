@@ -77,14 +77,16 @@ class SendQueue::Batch : Pinned {
       : queue_(queue), newest_(queue.requests_.newest()), tail_(newest_->end) {}
 
   // `append` is inlined twice, so that one SGE takes no loop.
-  template <class Append>
+  // Copying data takes registers, so only the queue pairs that may do it get that code.
+  template <bool TakesInline, class Append>
   Posted append_all(std::span<const SendRequest> requests, Append append) noexcept {
     for (const SendRequest& request : requests) {
       PostStatus status = PostStatus::too_many_sges;
       if (!queue_.requests_.has_room_after(newest_)) [[unlikely]] {
         status = PostStatus::queue_full;
       } else if ((request.flags & ~kPlainFlags) != 0) [[unlikely]] {
-        status = append_inline(request, append);
+        status = PostStatus::bad_flags;
+        if constexpr (TakesInline) status = append_inline(request, append);
       } else if (request.sges.size() == 1) [[likely]] {
         status = append.template operator()<Content::sges>(request, request.sges.first(1));
       } else if (request.sges.size() <= queue_.max_sges_) {
@@ -125,7 +127,8 @@ class SendQueue::Batch : Pinned {
     packets = 1;
     if constexpr (Operation<Op>::kIsAtomic)
       return length == hw::extension::kAtomicBytes ? PostStatus::ok : PostStatus::bad_length;
-    if (length <= queue_.mtu_) return PostStatus::ok;
+    if (length <= queue_.mtu_) [[likely]]
+      return PostStatus::ok;
     if (length > hw::kMaxMessageBytes) return PostStatus::message_too_long;
     packets += (static_cast<std::uint32_t>(length) - 1) >> std::countr_zero(queue_.mtu_);
     const bool fits = queue_.next_psn_ - oldest_psn() + packets <= queue_.max_psns_;
@@ -198,8 +201,7 @@ class SendQueue::Batch : Pinned {
  private:
   template <class Append>
   PostStatus append_inline(const SendRequest& request, Append append) noexcept {
-    if ((request.flags & ~kPlainFlags) != IBV_SEND_INLINE || queue_.max_inline_bytes_ == 0)
-      return PostStatus::bad_flags;
+    if ((request.flags & ~kPlainFlags) != IBV_SEND_INLINE) return PostStatus::bad_flags;
     if (total_length(request.sges) > queue_.max_inline_bytes_) return PostStatus::bad_length;
     return append.template operator()<Content::data>(request, request.sges);
   }

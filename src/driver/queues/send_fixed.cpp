@@ -36,13 +36,15 @@ class SendQueue::FixedBatch : Batch {
     if (has_sends) ring();
   }
 
-  Posted append(std::span<const SendRequest> requests) noexcept {
-    return append_all(requests, [this]<Content What>(const SendRequest& request, List list) {
-      const PostStatus status = by_opcode<What>(request, [&]<hw::Opcode Op> {
-        return append<Op, What>(request, What == Content::sges ? or_dummy(list) : list);
-      });
-      return status != PostStatus::bad_opcode ? status : append_memory_request(request);
-    });
+  template <bool TakesInline>
+  Posted append_each(std::span<const SendRequest> requests) noexcept {
+    return append_all<TakesInline>(
+        requests, [this]<Content What>(const SendRequest& request, List list) {
+          const PostStatus status = by_opcode<What>(request, [&]<hw::Opcode Op> {
+            return append<Op, What>(request, What == Content::sges ? or_dummy(list) : list);
+          });
+          return status != PostStatus::bad_opcode ? status : append_memory_request(request);
+        });
   }
 
  private:
@@ -167,7 +169,12 @@ class SendQueue::FixedBatch : Batch {
 };
 
 [[gnu::flatten]] Posted SendQueue::post_fixed(std::span<const SendRequest> requests) noexcept {
-  return FixedBatch(*this).append(requests);
+  return FixedBatch(*this).append_each<false>(requests);
+}
+
+[[gnu::noinline, gnu::flatten]] Posted SendQueue::post_fixed_with_inline(
+    std::span<const SendRequest> requests) noexcept {
+  return FixedBatch(*this).append_each<true>(requests);
 }
 
 }  // namespace manaq::queues

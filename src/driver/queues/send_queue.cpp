@@ -15,9 +15,7 @@ SendQueue::SendQueue(const QueuePairLayout& layout)
       requests_(layout.max_send_wr, raw(layout.receive.id)),
       page_(layout.page),
       rollback_(layout.fixed_wqe_bytes != 0 ? &unread_rollback_ : layout.rollback),
-      format_(layout.transport != Transport::rc ? Format::datagram
-              : layout.fixed_wqe_bytes != 0     ? Format::fixed
-                                                : Format::variable),
+      format_(format_of(layout)),
       is_gsi_(layout.transport == Transport::gsi),
       max_sges_(layout.max_send_sge),
       read_ring_(layout.read),
@@ -31,6 +29,12 @@ SendQueue::SendQueue(const QueuePairLayout& layout)
       fixed_slots_((fixed_bytes_ - hw::list_offset(hw::OobSize::extra_large)) / hw::kSgeBytes),
       memory_ring_(layout.memory) {
   reset();
+}
+
+SendQueue::Format SendQueue::format_of(const QueuePairLayout& layout) noexcept {
+  if (layout.max_inline_bytes != 0) return Format::with_inline;
+  if (layout.transport != Transport::rc) return Format::datagram;
+  return layout.fixed_wqe_bytes != 0 ? Format::fixed : Format::variable;
 }
 
 void SendQueue::set_mtu(std::uint32_t bytes) noexcept {

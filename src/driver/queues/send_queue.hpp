@@ -50,7 +50,8 @@ class SendQueue {
   Posted post(std::span<const SendRequest> requests) noexcept {
     if (format_ == Format::variable) [[likely]]
       return post_variable(requests);
-    return format_ == Format::datagram ? post_datagrams(requests) : post_fixed(requests);
+    if (format_ == Format::datagram) return post_datagrams(requests);
+    return format_ == Format::fixed ? post_fixed(requests) : post_with_inline(requests);
   }
 
   // From now on, the newest request that each CQE retires completes even if it is unsignalled.
@@ -98,7 +99,8 @@ class SendQueue {
   class Batch;
   class VariableBatch;
   class FixedBatch;
-  enum class Format : std::uint8_t { variable, fixed, datagram };
+  enum class Format : std::uint8_t { variable, fixed, datagram, with_inline };
+  static Format format_of(const QueuePairLayout& layout) noexcept;
 
   struct MemoryQueue {
     std::uint32_t tail = 0;
@@ -109,6 +111,8 @@ class SendQueue {
   Posted post_variable(std::span<const SendRequest> requests) noexcept;
   Posted post_datagrams(std::span<const SendRequest> requests) noexcept;
   Posted post_fixed(std::span<const SendRequest> requests) noexcept;
+  Posted post_with_inline(std::span<const SendRequest> requests) noexcept;
+  Posted post_fixed_with_inline(std::span<const SendRequest> requests) noexcept;
 
   // A PSN that is stale, or that was never posted, says nothing.
   void note_done_before(Psn psn) noexcept {

@@ -15,18 +15,22 @@ class SendQueue::VariableBatch : Batch {
     ring();
   }
 
+  template <bool TakesInline>
   Posted append_rc(std::span<const SendRequest> requests) noexcept {
-    return append_all(requests, [this]<Content What>(const SendRequest& request, List list) {
-      return by_opcode<What>(request, [&]<hw::Opcode Op> {
-        return append<Op, What>(request, What == Content::sges ? or_dummy(list) : list);
-      });
-    });
+    return append_all<TakesInline>(
+        requests, [this]<Content What>(const SendRequest& request, List list) {
+          return by_opcode<What>(request, [&]<hw::Opcode Op> {
+            return append<Op, What>(request, What == Content::sges ? or_dummy(list) : list);
+          });
+        });
   }
 
+  template <bool TakesInline>
   Posted append_datagrams(std::span<const SendRequest> requests) noexcept {
-    return append_all(requests, [this]<Content What>(const SendRequest& request, List list) {
-      return append_datagram<What>(request, list);
-    });
+    return append_all<TakesInline>(requests,
+                                   [this]<Content What>(const SendRequest& request, List list) {
+                                     return append_datagram<What>(request, list);
+                                   });
   }
 
  private:
@@ -121,8 +125,9 @@ class SendQueue::VariableBatch : Batch {
       ring.write_list(list_start, gather);
     }
 
-    last_start_ = tail_;
-    remember(request, flags, Kind::completion(), length, packets, tail_ + bytes);
+    const std::uint32_t start = tail_;
+    remember(request, flags, Kind::completion(), length, packets, start + bytes);
+    last_start_ = start;
     return PostStatus::ok;
   }
 
@@ -130,11 +135,18 @@ class SendQueue::VariableBatch : Batch {
 };
 
 [[gnu::flatten]] Posted SendQueue::post_variable(std::span<const SendRequest> requests) noexcept {
-  return VariableBatch(*this).append_rc(requests);
+  return VariableBatch(*this).append_rc<false>(requests);
 }
 
 [[gnu::flatten]] Posted SendQueue::post_datagrams(std::span<const SendRequest> requests) noexcept {
-  return VariableBatch(*this).append_datagrams(requests);
+  return VariableBatch(*this).append_datagrams<false>(requests);
+}
+
+[[gnu::flatten]] Posted SendQueue::post_with_inline(
+    std::span<const SendRequest> requests) noexcept {
+  if (fixed_bytes_ != 0) return post_fixed_with_inline(requests);
+  return is_rc() ? VariableBatch(*this).append_rc<true>(requests)
+                 : VariableBatch(*this).append_datagrams<true>(requests);
 }
 
 }  // namespace manaq::queues
