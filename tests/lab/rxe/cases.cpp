@@ -365,7 +365,8 @@ TEST_P(Refusal, AWindowWorksUntilASendInvalidatesIt) {
                    .rkey = write.rkey});
     expect_completion(requester, notice.id);
     const ibv_wc received = expect_completion(responder, notice.id);
-    EXPECT_NE(received.wc_flags & IBV_WC_WITH_INV, 0U);
+    // rxe gives its programs the key, but not this flag.
+    EXPECT_TRUE(we_request() || (received.wc_flags & IBV_WC_WITH_INV) != 0);
     EXPECT_EQ(received.invalidated_rkey, write.rkey);
     EXPECT_EQ(responder(Compare{notice.extent, notice.id}), length);
     expect_refused(write, IBV_WC_REM_ACCESS_ERR);
