@@ -84,6 +84,7 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   [[gnu::cold]] void take_llc(std::size_t bytes);
   void take_response(const llc::Any& response);
   void answer(llc::Any message, std::uint8_t flags = 0);
+  void count_answer(const Operation& sending);
   void answer_confirm_link(const llc::ConfirmLink& request);
   void answer_delete_link(const llc::DeleteLink& request);
   void answer_confirm_rkey(const llc::ConfirmRkey& request);
@@ -116,6 +117,7 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   std::optional<llc::Any> asked_;                     // one request at a time
   std::optional<llc::Any> response_;
   std::uint32_t unanswered_ = 0;
+  std::uint32_t answers_in_flight_ = 0;
   Instant last_used_;
   Condition changed_;
   Condition may_ask_;

@@ -12,12 +12,14 @@ namespace {
 
 // More than any link group has connections, and a bound on what a peer can make this end hold.
 constexpr std::size_t kMostPeerRmbs = 1 << 17;
+// A peer that asks and takes no answers must not make them pile up here.
+constexpr std::uint32_t kMostAnswersInFlight = 1024;
 
 }  // namespace
 
 void LinkGroup::take_llc(std::size_t bytes) {
   Node::Tally& tally = node_->tally;
-  if (bytes < kMessageBytes) {
+  if (bytes < kMessageBytes || answers_in_flight_ == kMostAnswersInFlight) {
     ++tally.dropped_messages;
     return;
   }
@@ -43,7 +45,12 @@ void LinkGroup::take_llc(std::size_t bytes) {
 void LinkGroup::answer(llc::Any message, std::uint8_t flags) {
   message.header = header(message.header.type(), llc::kResponse | flags);
   if (flags == llc::kRejected && key_.version == 1) message.header.length[1] = llc::kNoOtherPath;
-  send(bytes_of(message)).detach();
+  count_answer(send(bytes_of(message)));
+}
+
+void LinkGroup::count_answer(const Operation& sending) {
+  ++answers_in_flight_;
+  sending.then([this](const Result&) { --answers_in_flight_; });
 }
 
 void LinkGroup::take_response(const llc::Any& response) {
@@ -137,7 +144,7 @@ void LinkGroup::answer_delete_link(const llc::DeleteLink& request) {
   if (request.header.has(llc::kAllLinks)) return end(why);
   if (request.link == link_number_)
     return end(why, send_delete_link(request.link, llc::kResponse, reason));
-  send_delete_link(request.link, llc::kResponse, llc::kNoSuchLink).detach();
+  count_answer(send_delete_link(request.link, llc::kResponse, llc::kNoSuchLink));
 }
 
 Operation LinkGroup::test_link() {

@@ -52,6 +52,18 @@ TEST_P(Everywhere, StrayMessagesAreDropped) {
   net.finish(leg.stream->close());
 }
 
+TEST(Link, AnswersThatThePeerDoesNotTakeDoNotPileUp) {
+  Net net(listing_loopback());
+  Puppet puppet(net);
+  Puppet::Leg leg = puppet.open();
+  puppet.listens = false;
+  for (int i = 0; i < 3000; ++i)
+    puppet.send(bytes_of(llc::Any{puppet.header(llc::Type::test_link)}));
+  puppet.write(leg, "flows");
+  EXPECT_EQ(net.read(*leg.stream, 5), bytes_from("flows"));
+  EXPECT_LT(net.b().counters().at("operations"), 1100);
+}
+
 TEST(Link, AnUpdateThatIsAskedForComesForOneByte) {
   Net net(listing_loopback());
   Puppet puppet(net);

@@ -6,6 +6,7 @@ import json
 import os
 import random
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -122,13 +123,13 @@ class Copying(Case):
         self.assert_ends(server, 0)
 
     def test_a_peer_that_is_killed_or_interrupted_is_a_failure(self) -> None:
-        for end in (Process.kill, Process.terminate):
+        for end in (signal.SIGKILL, signal.SIGTERM):
             port = free_port()
             server = self.serve(f"listen {port}", subprocess.DEVNULL)
             client = self.start(f"connect {LOOPBACK} {port}")
             pipe(client.stdin).write(b"half")
             self.assertEqual(pipe(server.stdout).read(4), b"half")
-            end(client)
+            client.send_signal(end)
             self.assertNotEqual(client.wait(), 0)
             self.assert_ends(server, 1, "cannot use the stream with 127.0.0.1:")
 

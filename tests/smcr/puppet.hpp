@@ -152,6 +152,7 @@ class Puppet {
   void settle() { ask(bytes_of(llc::Any{header(llc::Type::test_link)})); }
 
   std::vector<cdc::Message> cdcs;  // that have come
+  bool listens = true;             // for more messages than have a receive already
   bool answers = true;             // the server's LLC requests
 
  private:
@@ -159,7 +160,7 @@ class Puppet {
     link_.receive(buffer).then([this, buffer](const Result& result) {
       if (!result) return;
       take(load<llc::Any>(buffer.bytes().data()));
-      listen(buffer);
+      if (listens) listen(buffer);
     });
   }
   void take(llc::Any message) {
