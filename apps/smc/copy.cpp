@@ -73,14 +73,19 @@ class Copier {
     // As with netcat, nobody need press Ctrl-D once the peer has finished.
     for (const bool typed = isatty(STDIN_FILENO) != 0; !failure_ && !(typed && received_all_);) {
       std::span<std::byte> room;
+      std::exception_ptr refusal;
       try {
         room = co_await stream_.reserve();
       } catch (const Error& error) {
-        // A peer that closes is no failure while there is nothing more for it.
-        std::array<std::byte, 1> next{};
         if (error.code() != std::errc::broken_pipe) throw;
-        if (is_ready(STDIN_FILENO, POLLIN) && read_input(next) != 0) throw;
-        co_return;
+        refusal = std::current_exception();
+      }
+      if (refusal) {
+        // A peer that closes is no failure if there is nothing more for it.
+        if (typed) co_return;
+        co_await worker_.ready(STDIN_FILENO, POLLIN);
+        if (std::array<std::byte, 1> next{}; read_input(next) == 0) co_return;
+        std::rethrow_exception(refusal);
       }
       if (!is_ready(STDIN_FILENO, POLLIN)) {
         co_await worker_.ready(STDIN_FILENO, POLLIN, worker_.now() + kLookAtStream);

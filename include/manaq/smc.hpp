@@ -85,7 +85,8 @@ class Stream {
   /// Waits for at least one byte. Returns 0 only once the peer has ended its writing and all has
   /// been read. After a failure it gives what had arrived, and then throws.
   Task<std::size_t> read(std::span<std::byte> into, Instant deadline = Instant::max());
-  /// The same with no copy: lends the next bytes, in place, until they are consumed.
+  /// The same with no copy: lends the next bytes, in place, until they are consumed. It waits
+  /// only if there are none, and stops at the ring's end, so consume them to get more.
   Task<std::span<const std::byte>> peek(Instant deadline = Instant::max());
   void consume(std::size_t bytes);
 

@@ -66,6 +66,7 @@ class Channel : Pinned {
   // Data that nobody will read is a failure for both ends.
   void refuse_unread();
 
+  // NOLINTBEGIN(readability-identifier-naming): as private members are named
   Worker& worker_;
   Ring in_;
   Ring out_;
@@ -78,6 +79,7 @@ class Channel : Pinned {
   bool peer_closed_ = false;   // and it reads no more
   bool delivered_ = false;     // the close is complete
   std::optional<Error> failure_;
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   [[nodiscard]] bool can_read() const;

@@ -60,6 +60,10 @@ struct Proposal {
 
 // Where a connection receives.
 struct Element {
+  [[nodiscard]] std::uint64_t start() const noexcept {
+    return rmb.address + std::uint64_t{bytes} * (index - 1);
+  }
+
   RemoteMemory rmb = {};
   std::uint8_t index = 1;
   std::uint32_t bytes = kSmallestRing;

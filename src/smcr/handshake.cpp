@@ -86,7 +86,9 @@ Task<bool> Handshake::await_link(Instant deadline) {
   constexpr Duration kLookAtTcp = std::chrono::milliseconds(2);
   Worker& worker = node_->worker;
   while (!group_->was_confirmed()) {
-    if (socket_.input() != Socket::Input::nothing) {
+    // A FIN can overtake the confirmation, and a whole stream behind it.
+    const Socket::Input input = socket_.input();
+    if (input == Socket::Input::data || input == Socket::Input::failure) {
       const clc::Message message = co_await receive();
       take_decline(expect<clc::Decline>(message));
     }

@@ -60,6 +60,7 @@ Task<bool> Handshake::rejoin(LinkGroup::Key key) {
     const auto found = std::ranges::find_if(
         node_->groups, [&](const auto& group) { return group->key() == key && group->has_room(); });
     if (found == node_->groups.end()) co_return false;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list changes during a wait
     const std::shared_ptr<LinkGroup> group = *found;
     if (group->state() == LinkGroup::State::forming) {
       const bool in_time = co_await group->changed(deadline);

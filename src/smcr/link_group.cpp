@@ -90,12 +90,12 @@ bool LinkGroup::has_room() const noexcept {
          (terms_.release != 0 ? terms_.max_connections : node_->options.max_connections);
 }
 
-std::shared_ptr<RdmaChannel> LinkGroup::join(Buffer rmb, const Socket& socket) {
+std::shared_ptr<RdmaChannel> LinkGroup::join(const Buffer& rmb, const Socket& socket) {
   do {
     ++last_token_;
   } while (last_token_ == 0 || channels_.contains(last_token_));
   auto channel = std::make_shared<RdmaChannel>(
-      *this, last_token_, std::move(rmb),
+      *this, last_token_, rmb,
       smc::Transport{.version = key_.version, .local = socket.local(), .peer = socket.peer()});
   return channels_[last_token_] = std::move(channel);
 }

@@ -42,7 +42,7 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   // link_group.cpp: its life, and its connections.
   Task<> open();
   Task<> connect(clc::Offer peer);
-  [[nodiscard]] std::shared_ptr<RdmaChannel> join(Buffer rmb, const Socket& socket);
+  [[nodiscard]] std::shared_ptr<RdmaChannel> join(const Buffer& rmb, const Socket& socket);
   // A connection is over at both ends.
   void retire(std::uint32_t token);
   // Fails its connections, and tells the peer.

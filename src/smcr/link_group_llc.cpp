@@ -15,6 +15,11 @@ constexpr std::size_t kMostPeerRmbs = 1 << 17;
 // A peer that asks and takes no answers must not make them pile up here.
 constexpr std::uint32_t kMostAnswersInFlight = 1024;
 
+bool overlap(const clc::Element& one, const clc::Element& other) noexcept {
+  return one.rmb.rkey == other.rmb.rkey && one.start() < other.start() + other.bytes &&
+         other.start() < one.start() + one.bytes;
+}
+
 }  // namespace
 
 void LinkGroup::take_llc(std::size_t bytes) {
@@ -172,7 +177,10 @@ std::optional<std::string> LinkGroup::objection_to(const clc::Element& element) 
   if (known == peer_rmbs_.end() || known->second != element.rmb.address)
     return fmt::format("it names the RMB {:#x}, which it has not confirmed", element.rmb.rkey);
   for (const auto& [token, channel] : channels_) {
-    if (const clc::Element* target = channel->target(); target && target->token == element.token)
+    const clc::Element* target = channel->target();
+    if (target == nullptr) continue;
+    if (overlap(*target, element)) return "its ring is another connection's";
+    if (target->token == element.token)
       return fmt::format("its token {:#x} is another connection's", element.token);
   }
   return std::nullopt;

@@ -18,7 +18,7 @@ constexpr std::uint8_t kFinal = cdc::kClosed | cdc::kAbort;
 
 }  // namespace
 
-RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, Buffer rmb,
+RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rmb,
                          smc::Transport transport)
     : Channel(group.worker(), rmb, group.worker().buffer(rmb.size()), std::move(transport)),
       group_(&group),
@@ -63,8 +63,9 @@ std::uint8_t RdmaChannel::state() const noexcept {
 inline void RdmaChannel::plan_report() noexcept {
   const bool pressed =
       (peer_flags_ & cdc::kWriterBlocked) != 0 || in_.filled - reported_ >= in_.size() / 2;
+  const std::uint32_t parts = pressed ? 10 : kPartsOfRing;
   const bool asked = (peer_flags_ & cdc::kUpdateWanted) != 0;
-  pump_at_ = reported_ + (asked ? 1 : pressed ? in_.size() / 10 : in_.size() / kPartsOfRing);
+  pump_at_ = reported_ + (asked ? 1 : in_.size() / parts);
 }
 
 void RdmaChannel::pump() {
@@ -86,7 +87,7 @@ void RdmaChannel::pump() {
 
 // One WRITE, and a further one at the end of either ring.
 inline void RdmaChannel::transmit(std::uint64_t end) {
-  const std::uint64_t ring = peer_.rmb.address + std::uint64_t{peer_.bytes} * (peer_.index - 1);
+  const std::uint64_t ring = peer_.start();
   while (sent_ != end) {
     const std::uint64_t offset = sent_ & (peer_.bytes - 1);
     const std::size_t bytes = std::min(out_.piece(sent_, end).size(), peer_.bytes - offset);

@@ -18,7 +18,7 @@ class LinkGroup;
 // writes no more, because a WRITE to an RMB that is gone would break the link for all.
 class RdmaChannel final : public Channel, public std::enable_shared_from_this<RdmaChannel> {
  public:
-  RdmaChannel(LinkGroup& group, std::uint32_t token, Buffer rmb, smc::Transport transport);
+  RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rmb, smc::Transport transport);
 
   // It takes messages at once, since one can overtake the end of the handshake, and sends from
   // `start` on.

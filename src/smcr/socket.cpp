@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 
@@ -68,7 +69,6 @@ bool is_any(const IpAddress& address) noexcept {
 Socket::Socket(Worker& worker, Descriptor descriptor, const Endpoint& peer)
     : worker_(&worker), descriptor_(std::move(descriptor)), peer_(peer) {
   set_option(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(descriptor_, SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
   read_local_name();
 }
@@ -185,6 +185,17 @@ bool Socket::all_acknowledged() const {
   errno = pending_error(descriptor_);
   if (errno != 0) fail("send to");
   return false;
+}
+
+void Socket::keep_alive(Duration period) const noexcept {
+  constexpr int kProbes = 3;
+  constexpr int kLongestSeconds = 32'767;
+  const auto whole = std::chrono::ceil<std::chrono::seconds>(period).count();
+  const int seconds = std::min(static_cast<int>(whole), kLongestSeconds);
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / kProbes, 1));
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 void Socket::shutdown_writing() const noexcept { shutdown(descriptor_.get(), SHUT_WR); }

@@ -42,6 +42,8 @@ class Socket {
   [[nodiscard]] bool is_reset() const noexcept;
   [[nodiscard]] bool all_acknowledged() const;
 
+  // An idle connection fails once its peer has been silent for about two such periods.
+  void keep_alive(Duration period) const noexcept;
   void shutdown_writing() const noexcept;
   // These two also wake whoever waits for the socket.
   void finish() const noexcept;

@@ -5,10 +5,24 @@
 #include "base/log.hpp"
 
 namespace manaq::smcr {
+namespace {
+
+// From an end that lists this one, and is not listed here. It waits, so nothing follows it.
+bool is_proposal(std::span<const std::byte> bytes) {
+  if (bytes.empty() || bytes[0] != std::byte{clc::kEyecatcher[0]}) return false;
+  try {
+    return std::holds_alternative<clc::Proposal>(clc::decode(bytes));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<Channel> TcpChannel::start(Node& node, Socket socket, const std::string& why) {
   log::info("the stream with {} uses plain TCP: {}", socket.peer().to_string(), why);
   ++node.tally.fallbacks;
+  socket.keep_alive(node.options.keepalive);
   const auto channel = std::make_shared<TcpChannel>(node, std::move(socket), why);
   node.worker.spawn(guard(channel, channel->receive()));
   node.worker.spawn(guard(channel, channel->send()));
@@ -42,6 +56,10 @@ Task<> TcpChannel::receive() {
     if (in_.room().empty()) {
       co_await changed_.wait();
     } else if (const std::optional<std::size_t> got = socket_.receive(in_.room())) {
+      if (in_.filled == 0 && is_proposal(in_.room().first(*got))) {
+        co_return fail(std::errc::protocol_error,
+                       "the peer expects SMC-R, and is not among this end's peers");
+      }
       in_.filled += *got;
       ended_ = *got == 0;
       readable_.notify_all();

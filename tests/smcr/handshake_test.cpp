@@ -155,6 +155,26 @@ TEST(Handshake, APeerThatComesBackUnderItsOldNameGetsANewLinkGroup) {
   }
 }
 
+TEST(Handshake, AProposalFromAnUnlistedPeerIsNoData) {
+  Net net;
+  const Line line = Line::to(net, net.listener->local());
+  line.send(clc::Proposal{.v1 = std::vector<smcr::Subnet>()});
+  Stream stream = net.finish(net.listener->accept());
+  EXPECT_THAT(net.failure_of(stream.peek(), std::errc::protocol_error), HasSubstr("not among"));
+  line.await_reset();
+}
+
+TEST(Handshake, AFinMayOvertakeTheLinksConfirmation) {
+  Net net(listing_loopback());
+  Puppet puppet(net);
+  Puppet::Leg leg = puppet.propose();
+  leg.line.send(leg.confirm);
+  leg.line.socket.shutdown_writing();
+  leg.stream = net.finish(net.listener->accept());
+  puppet.write(leg, "whole");
+  EXPECT_EQ(net.read(*leg.stream, 5), bytes_from("whole"));
+}
+
 TEST(Handshake, Version1NeedsOneSubnet) {
   Net net(listing_loopback());
   const Line line = Line::to(net, net.listener->local());
@@ -187,7 +207,11 @@ TEST_P(Everywhere, ABadHandshakeHarmsNoOtherConnection) {
     leg.line.send(leg.confirm);
     leg.line.await_reset();
   }
-  EXPECT_EQ(net.at_server("failed_handshakes"), 6);
+  Puppet::Leg intruder = puppet.propose();
+  intruder.confirm.element.rmb = kept.confirm.element.rmb;
+  intruder.line.send(intruder.confirm);
+  intruder.line.await_reset();
+  EXPECT_EQ(net.at_server("failed_handshakes"), 7);
   puppet.write(kept, "kept");
   EXPECT_EQ(net.read(*kept.stream, 4), bytes_from("kept"));
 }
