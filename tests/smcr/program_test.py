@@ -148,6 +148,14 @@ class Copying(Case):
         self.assertEqual(pipe(server.stdout).read(), b"plain")
         self.assert_ends(server, 0, "plain TCP, because the peer on this host does not offer")
 
+    def test_a_peer_that_ends_its_stream_does_not_end_the_input(self) -> None:
+        server = self.serve(f"listen {self.port}")
+        socket.create_connection((LOOPBACK, self.port)).close()
+        self.assertEqual(pipe(server.stdout).read(), b"")
+        pipe(server.stdin).write(b"too late")
+        pipe(server.stdin).close()
+        self.assert_ends(server, 1, "cannot use the stream")
+
     def test_a_fallback_can_be_ruled_out(self) -> None:
         with socket.create_server((LOOPBACK, 0)) as plain:
             done = run(f"connect {LOOPBACK} {plain.getsockname()[1]} --no-fallback")
