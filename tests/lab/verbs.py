@@ -79,7 +79,7 @@ class Ends:
 
     def their_command(self, program: Program, role: str, address: str) -> str:
         line = program.line(role, address, self.their_gid).replace("OWN", THEIRS.ipv4)
-        return f"chroot /host {line}" if program.is_the_hosts else line
+        return f"RDMAV_DRIVERS=rxe chroot /host {line}" if program.is_the_hosts else line
 
     def await_ours(self, server: Process, port: int | None) -> None:
         def listens() -> object:
