@@ -18,7 +18,7 @@ PINGPONG_AND_PERFTEST, QPERF, LIBFABRIC = 18515, 19765, 47592
 
 @dataclass(frozen=True)
 class Program:
-    """Its words are a server's; a client adds `calls`. ADDRESS is the server's, OWN its own."""
+    """Its words are a server's; a client adds `calls`. ADDRESS is the server's."""
 
     words: str
     result: str
@@ -42,7 +42,7 @@ def perftest(*tests: str, options: str = "") -> Iterator[Program]:
 
 PROGRAMS = (
     Program(
-        "fi_pingpong -p verbs -e msg -c -I 10 -S 9000 -s OWN",
+        "fi_pingpong -p verbs -e msg -c -I 10 -S 9000",
         " 10 +=10 ",
         LIBFABRIC,
         is_the_hosts=True,
@@ -70,7 +70,7 @@ class Ends:
     their_gid: int
 
     def start_ours(self, program: Program, role: str, address: str) -> Process:
-        name, *arguments = program.line(role, address, 0).replace("OWN", OURS.ipv4).split()
+        name, *arguments = program.line(role, address, 0).split()
         binary: Sequence[str | Path] = (
             [name] if program.is_the_hosts else self.lab.tree.command(name)
         )
@@ -78,7 +78,7 @@ class Ends:
         return self.lab.start(self.lab.build / "manaq-run", *options, *binary, *arguments)
 
     def their_command(self, program: Program, role: str, address: str) -> str:
-        line = program.line(role, address, self.their_gid).replace("OWN", THEIRS.ipv4)
+        line = program.line(role, address, self.their_gid)
         return f"RDMAV_DRIVERS=rxe chroot /host {line}" if program.is_the_hosts else line
 
     def await_ours(self, server: Process, port: int | None) -> None:
