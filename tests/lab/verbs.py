@@ -14,6 +14,9 @@ from network import OURS, THEIRS
 
 # Where each family of programs meets.
 PINGPONG_AND_PERFTEST, QPERF, LIBFABRIC = 18515, 19765, 47592
+# The guest sees none of the host's /etc, which names the providers and links libfabric's PSM.
+PSM = Path("/usr/lib/x86_64-linux-gnu/libpsm_infinipath.so.1").resolve()
+AS_ON_THE_HOST = f"chroot /host env RDMAV_DRIVERS=rxe LD_PRELOAD={PSM}"
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,6 @@ def perftest(*tests: str, options: str = "") -> Iterator[Program]:
 
 
 PROGRAMS = (
-    Program(
-        "fi_pingpong -p verbs -e msg -c -I 10 -S 9000",
-        " 10 +=10 ",
-        LIBFABRIC,
-        is_the_hosts=True,
-    ),
     Program("ibv_rc_pingpong -g GID -c -n 30", "^30 iters"),
     Program("ibv_rc_pingpong -g GID -c -n 30 -e -N", "^30 iters"),
     Program("ibv_ud_pingpong -g GID -c -n 30 -e", "^30 iters"),
@@ -56,6 +53,12 @@ PROGRAMS = (
     *perftest("ib_atomic_lat", "ib_atomic_bw", "ib_read_lat", "ib_read_bw", options="-o 16"),
     *perftest("ib_send_lat -c UD", "ib_send_lat -e"),
     *perftest("ib_send_lat", "ib_send_bw", "ib_write_lat", "ib_write_bw"),
+    Program(
+        "fi_pingpong -p verbs -e msg -c -I 10 -S 9000",
+        " 10 +=10 ",
+        LIBFABRIC,
+        is_the_hosts=True,
+    ),
 )
 
 
@@ -79,7 +82,7 @@ class Ends:
 
     def their_command(self, program: Program, role: str, address: str) -> str:
         line = program.line(role, address, self.their_gid)
-        return f"RDMAV_DRIVERS=rxe chroot /host {line}" if program.is_the_hosts else line
+        return f"{AS_ON_THE_HOST} {line}" if program.is_the_hosts else line
 
     def await_ours(self, server: Process, port: int | None) -> None:
         def listens() -> object:
@@ -123,8 +126,8 @@ def play(lab: Lab) -> None:
     gids = "/sys/class/infiniband/rxe0/ports/1/gids"
     gid = guest.run(f"cd {gids}; until grep -ls ffff:c000:0202 *; do sleep 0.2; done")
     ends = Ends(lab, guest, int(gid))
-    check_qperf(ends)
     for program in PROGRAMS:
         ends.with_our_server(program)
         ends.with_their_server(program)
+    check_qperf(ends)
     guest.require_clean_kernel_log()

@@ -41,7 +41,7 @@ TEST_F(Launcher, EveryPublicFunctionIsOursOrTouchesNoObject) {
   MANAQ_NEEDS("nm");
   const std::regex falls_through(
       ".*_str|.*ibv_rate.*|ibv_(read_sysfs_file|get_sysfs_path)|ibv_copy_.*_kern"
-      "|r(?!dma_|socket).*"                       // rsockets, of which none can be made
+      "|r(?!dma_|socket).*"                  // rsockets, of which none can be made
       "|ibv_.*(comp_cntr|dmah|dmabuf_fd)");  // the same
   const std::set<std::string> ours = functions_of(MANAQ_VERBS);
   for (const std::string& name : ours)
