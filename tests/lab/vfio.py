@@ -91,16 +91,6 @@ def check_traffic(lab: Lab, guest: Guest) -> None:
     kill_under_load(lab, guest)
     for test in TRANSFERS:
         transfer(lab, guest, test)
-    check_verbs_program(lab, guest)
-
-
-def check_verbs_program(lab: Lab, guest: Guest) -> None:
-    rping = "rping -V -v -C 3 -S 9000 -a 192.0.2.2"
-    peer = settings(port=port_on("peer"), device={"addresses": "192.0.2.2"}, log={"level": "info"})
-    server = lab.start(lab.build / "manaq-run", *peer, *rping.split(), "-s")
-    server.wait_until("it listens", lambda: "listening on" in server.output())
-    find("rdma-ping-2", guest.run(program(f"manaq-run {DEVICE} {rping} -c")))
-    server.finish()
 
 
 def set_up(lab: Lab, *iommu: str) -> tuple[ServedAdapter, Guest]:

@@ -13,7 +13,6 @@ import tempfile
 import unittest
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 PACKAGED = Path("/usr/share/doc/rdma-core/tests")
 CM_MODULE = "tests.test_rdmacm"
@@ -31,10 +30,13 @@ def cases_in(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
         yield from cases_in(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
-def without_opening_the_device(case: Any) -> None:  # noqa: ANN401: rdma-core's class has no stubs
-    case.setUp = lambda: None
-    case.is_eth_and_has_roce_hw_bug = lambda: False
-    case.ip_addr, case.dev_name = "127.0.0.1", "manaq0"
+def without_opening_the_device(case: unittest.TestCase) -> None:
+    vars(case).update(
+        setUp=lambda: None,
+        is_eth_and_has_roce_hw_bug=lambda: False,
+        ip_addr="127.0.0.1",
+        dev_name="manaq0",
+    )
 
 
 def is_of_cm(case: unittest.TestCase) -> bool:
