@@ -54,6 +54,7 @@ app::Exit run(std::span<const char* const> argv) {
     return app::Exit::success;
   }
   if (starts) shell.commands.push_back({"start"});
+  shell.outlasts_input = starts && !shell.script;
   return cli::run_shell(config, shell);
 }
 

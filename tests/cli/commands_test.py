@@ -1,7 +1,7 @@
 import json
 import signal
 
-from shells import RefusedError, ShellTest, eventually, main
+from shells import RefusedError, Reply, ShellTest, eventually, main
 
 
 class Traffic(ShellTest):
@@ -21,14 +21,15 @@ class Traffic(ShellTest):
 
     def test_every_kind_of_qp_carries_traffic(self) -> None:
         shell = self.shell()
-        for options, shown in (
+        kinds: tuple[tuple[str, Reply], ...] = (
             ("type=ud", {"type": "UD"}),
             ("mmq=required", {"mmq": True, "fixed_wqe": True}),
             ("fixed-wqe=required", {"mmq": False, "fixed_wqe": True}),
             ("ooo=preferred", {"ooo": True}),
             ("inline=64 signal-all mtu=256", {"signal_all": True, "mtu": 256}),
             ("send-wr=1 recv-wr=1 address=2001:db8::1", {"peer": "2001:db8::1"}),
-        ):
+        )
+        for options, shown in kinds:
             shell("destroy qp all", f"create pair {options}")
             for mode in ("txonly", "pingpong"):
                 with self.subTest(options=options, mode=mode):
@@ -71,6 +72,15 @@ class Traffic(ShellTest):
         shell.process.send_signal(signal.SIGINT)
         self.assertRaisesRegex(RefusedError, "interrupted", shell.reply)
         self.assertEqual(shell.process.wait(), 1)
+
+    def test_auto_start_outlasts_its_input(self) -> None:
+        shell = self.shell("--auto-start", "--stats-period", "0.02")
+        assert shell.process.stdin is not None
+        shell.process.stdin.close()
+        eventually(lambda: "tx_pps" in shell.reply(), "no statistics come")
+        shell.process.send_signal(signal.SIGINT)
+        eventually(lambda: "tx_messages" in shell.reply(), "it does not stop")
+        self.assertEqual(shell.process.wait(), 0)
 
     def test_faults_and_capture_switch_while_it_runs(self) -> None:
         shell = self.shell()
@@ -125,7 +135,9 @@ class Requests(ShellTest):
         steps = ("init", f"rtr peer=192.0.2.1 dest-qpn={number}", "rts timeout=18")
         states = [shell(f"modify qp 0 state={step}")["state"] for step in steps]
         self.assertEqual(states, ["INIT", "RTR", "RTS"])
-        shell("post recv 0", f"post send {number} imm=0x1234", "poll cq 0 count=2", "post recv 0")
+        shell(
+            "post recv 0", f"post send qpn:{number} imm=0x1234", "poll cq 0 count=2", "post recv 0"
+        )
         flushed = shell("modify qp 0 state=err", "poll qp 0 count=1")["completions"]
         self.assertIn("Flushed", flushed[0]["status"])
         self.assertEqual(shell("destroy qp 0", "show cq")["cqs"] + shell("show mr")["mrs"], [])
@@ -143,7 +155,6 @@ class Scripts(ShellTest):
             ("dump", "go on with one of: qp, cq, mr"),
             ("explain qp 3", "make one with `create qp`"),
             ('load "x', "a quote is not closed"),
-            ("stop", "not running"),
         ):
             with self.subTest(command):
                 status, output = self.run_cli(f"# first\r\n\r\n{command}\r\nshow pkeys\n".encode())

@@ -1,7 +1,7 @@
 import signal
 import termios
 
-from shells import PATIENCE_S, main
+from shells import main
 from terminals import PROMPT, TerminalTest
 
 UP = "\x1b[A"

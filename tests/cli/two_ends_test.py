@@ -67,6 +67,16 @@ class Memif(TwoEnds):
         self.assertEqual([client(f"show qp {qp}")["ooo"] for qp in (0, 1)], [True, False])
         self.assertRaisesRegex(RefusedError, "no listener", client, "connect 192.0.2.1 3")
 
+    def test_a_listener_lets_go_of_peers_that_have_left(self) -> None:
+        server, client = self.ends()
+        server("listen 1", "set fwd rxonly", "start")
+        client("wait link")
+        for count in range(1, 19):
+            client("connect 192.0.2.1 1", "post send 0", "poll qp 0 count=1", "destroy qp 0")
+            server(f"wait closed {count}")
+        self.assertEqual(len(server("show qp")["qps"]), 16)
+        self.assertEqual(server("destroy qp all", "stop")["rx_messages"], 18)
+
     def test_a_peer_that_dies_is_explained(self) -> None:
         server, client = self.ends()
         server("listen 1", "set fwd rxonly", "start")

@@ -186,6 +186,13 @@ Report post_grant(Session& session, const Arguments& arguments) {
   Key* const key = std::get_if<Key>(&mr.key);
   if (key == nullptr) arguments[1].refuse("bind takes a window, and register a fast-mr");
   const Batch batch(session, arguments, kPageBytes);
+  // Making the request changes the key, so it must not be refused afterwards.
+  const QueuePair& qp = batch.qp().queue;
+  const auto takes_it = [&] {
+    return qp.memory_queue_id() && qp.state() == IBV_QPS_RTS && qp.has_room_for(1);
+  };
+  if (!session.workers.on(batch.qp().worker, takes_it))
+    app::refuse({"post", "it needs a QP with mmq, in RTS, and with room in its send queue"});
   const Argument* access = arguments.option("access");
   mr.access =
       access != nullptr ? read_access(*access) : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;

@@ -48,7 +48,7 @@ Report set_txpkts(Session& session, const Arguments& arguments) {
 }
 
 Report set_stats_period(Session& session, const Arguments& arguments) {
-  session.stats_period = arguments[0].duration();
+  session.set_stats_period(arguments[0].duration());
   return {json_of(session), ""};
 }
 

@@ -13,6 +13,7 @@ namespace manaq::cli {
 namespace {
 
 constexpr auto kLongestFarewell = std::chrono::milliseconds(200);
+constexpr std::size_t kClosedQpsKept = 16;
 constexpr unsigned kEventsPerPoll = 64;
 
 // The private data of a shell, in network order. Other peers' is ignored.
@@ -162,7 +163,9 @@ void Connections::accept(const cm::Event& event) {
   try {
     const auto listener = listeners_.find(event.listener);
     if (listener == listeners_.end()) app::refuse({"accept", "the port has been closed"});
+    clear_out_closed();
     qp = &objects_.create_qp(listener->second.recipe);
+    qp->made_by_listener = true;
     take_up(*qp, event);
     ask([&](cm::Manager& manager) { manager.accept(event.id, offer_of(*qp)); });
   } catch (const Error&) {
@@ -220,6 +223,18 @@ void Connections::end(Qp& qp, const std::string& cause) {
   if (objects_.state_of(qp) == IBV_QPS_RESET) return;
   qp.attributes.qp_state = IBV_QPS_ERR;
   objects_.modify(qp, qp.attributes, IBV_QP_STATE);
+  forwarding_.retire(qp);
+}
+
+// A few stay, to be looked at.
+void Connections::clear_out_closed() {
+  std::vector<Qp*> closed;
+  for (auto& [id, qp] : objects_.qps()) {
+    if (qp.made_by_listener && qp.attributes.qp_state == IBV_QPS_ERR && !qp.connection &&
+        !qp.forwarding)
+      closed.push_back(&qp);
+  }
+  if (closed.size() >= kClosedQpsKept) forwarding_.destroy(*closed.back());
 }
 
 }  // namespace manaq::cli

@@ -59,6 +59,7 @@ class Connections {
 
   void act_on(const cm::Event& event);
   void accept(const cm::Event& event);
+  void clear_out_closed();
   void take_up(Qp& qp, const cm::Event& event);
   void establish(Qp& qp, const cm::Event& event);
   void end(Qp& qp, const std::string& cause);

@@ -17,7 +17,7 @@ void Forwarder::start(Worker& worker, Qp& qp, const Load& load, const Stream::En
   qp.stream->start(load, ends);
   streams_.resize(std::max<std::size_t>(streams_.size(), qp.id + 1));
   streams_[qp.id] = qp.stream.get();
-  running_.push_back(qp.stream.get());
+  running_.push_back(&qp);
   for (Cq* cq : {qp.send_cq, qp.recv_cq}) {
     if (std::ranges::count(cqs_, cq) == 0) cqs_.push_back(cq);
   }
@@ -31,14 +31,28 @@ void Forwarder::stop() noexcept {
   cqs_.clear();
 }
 
+void Forwarder::stop(Qp& qp) {
+  std::erase(running_, &qp);
+  for (Cq* cq : {qp.send_cq, qp.recv_cq}) {
+    const auto uses_it = [cq](const Qp* other) {
+      return other->send_cq == cq || other->recv_cq == cq;
+    };
+    if (std::ranges::any_of(running_, uses_it)) continue;
+    while (harvest(*cq) != 0) {
+    }
+    std::erase(cqs_, cq);
+  }
+}
+
 void Forwarder::forget(const Qp& qp) noexcept {
   if (qp.id < streams_.size()) streams_[qp.id] = nullptr;
 }
 
 bool Forwarder::run() {
+  if (running_.empty()) return false;
   for (std::size_t steps = 0; steps < kStepsPerTurn; steps += running_.size()) {
     for (Cq* cq : cqs_) harvest(*cq);
-    for (Stream* stream : running_) stream->post();
+    for (const Qp* qp : running_) qp->stream->post();
   }
   return true;
 }

@@ -13,6 +13,7 @@ class Forwarder {
  public:
   void start(Worker& worker, Qp& qp, const Load& load, const Stream::Ends& ends);
   void stop() noexcept;
+  void stop(Qp& qp);
   // The queue pair's stream is about to go.
   void forget(const Qp& qp) noexcept;
 
@@ -23,7 +24,7 @@ class Forwarder {
   bool run();
 
   std::vector<Stream*> streams_;  // by their queue pairs' ids, running or not
-  std::vector<Stream*> running_;
+  std::vector<Qp*> running_;
   std::vector<Cq*> cqs_;  // of those that run
   std::optional<Poller> poller_;
 };

@@ -116,9 +116,20 @@ void Forwarding::start(const Load& load, bool expected) {
 }
 
 void Forwarding::admit(Qp& qp) {
-  if (!running_) return;
+  if (!running_ || qp.forwarding) return;
   prepare(qp);
   launch(qp);
+}
+
+void Forwarding::retire(Qp& qp) {
+  if (!std::exchange(qp.forwarding, false)) return;
+  const auto status = std::ranges::find_if(
+      statuses_, [&](const Status& each) { return each.qp == qp.id && !each.retired; });
+  workers_.on(qp.worker, [&] {
+    forwarders_[qp.worker].stop(qp);
+    status->flow = qp.stream->flow();
+  });
+  status->retired = true;
 }
 
 void Forwarding::prepare(Qp& qp) {
@@ -149,14 +160,16 @@ void Forwarding::launch(Qp& qp) {
 
 bool Forwarding::settled() const {
   return std::ranges::all_of(statuses_, [this](const Status& status) {
+    if (status.retired) return true;
     const Qp& qp = objects_.qps().at(status.qp);
     return workers_.on(qp.worker, [&] { return qp.stream->settled(); });
   });
 }
 
 void Forwarding::stop() {
-  if (!running_) app::refuse({"stop", "the traffic is not running"});
+  if (!running_) return;
   for (const Status& status : statuses_) {
+    if (status.retired) continue;
     const Qp& qp = objects_.qps().at(status.qp);
     workers_.on(qp.worker, [&] { qp.stream->wind_down(); });
   }
@@ -179,6 +192,7 @@ const std::vector<Forwarding::Status>& Forwarding::statuses() {
   for (std::size_t worker = 0; running_ && worker < workers_.count(); ++worker) {
     workers_.on(worker, [&] {
       for (Status& status : statuses_) {
+        if (status.retired) continue;
         const Qp& qp = objects_.qps().at(status.qp);
         if (qp.worker != worker) continue;
         status.flow = qp.stream->flow();

@@ -19,6 +19,7 @@ class Forwarding {
     Mode mode;
     Flow flow = {};
     std::optional<std::string> failure = {};
+    bool retired = false;  // its queue pair may be gone
   };
 
   Forwarding(const Workers& workers, Objects& objects);
@@ -31,6 +32,8 @@ class Forwarding {
   void start(const Load& load, bool expected);
   // A queue pair that became ready after the start.
   void admit(Qp& qp);
+  // Its connection has ended. The run keeps its figures.
+  void retire(Qp& qp);
   // Lets what is under way finish, for a while.
   void stop();
 

@@ -165,11 +165,13 @@ void Objects::destroy_leftovers(std::optional<Id> memory) {
   }
 }
 
-// The number that the wire and the telemetry have works too.
+// "qpn:260" names it by the number that the wire and the telemetry have.
 Qp& Objects::qp(const Argument& name) {
-  const Id id = name.number<Id>();
-  Qp* const numbered = qps_.contains(id) ? nullptr : qp_with_number(id);
-  return numbered != nullptr ? *numbered : find_object(qps_, name, "qp");
+  constexpr std::string_view kByNumber = "qpn:";
+  if (!folded(name.text).starts_with(kByNumber)) return find_object(qps_, name, "qp");
+  const Argument number{name.name, name.text.substr(kByNumber.size())};
+  if (Qp* found = qp_with_number(number.number<std::uint32_t>())) return *found;
+  name.refuse("there is no such one", "`show qp` lists them");
 }
 
 Cq& Objects::cq(const Argument& name) { return find_object(cqs_, name, "cq"); }

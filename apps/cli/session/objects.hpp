@@ -79,6 +79,7 @@ struct Qp {
   std::optional<cm::Id> connection = {};
   std::optional<Endpoint> peer_endpoint = {};  // once that has been established
   bool made_by_start = false;
+  bool made_by_listener = false;
   bool forwarding = false;
 };
 

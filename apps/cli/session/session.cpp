@@ -92,6 +92,7 @@ bool Session::await_input(int descriptor) {
 }
 
 Report Session::stop_traffic() {
+  if (!forwarding.running()) return {{{"running", false}}, "The traffic is not running\n"};
   forwarding.stop();
   next_statistics_.reset();
   reported_failures_.clear();

@@ -32,6 +32,10 @@ struct Session {
   [[nodiscard]] bool await_input(int descriptor);
 
   [[nodiscard]] Report stop_traffic();
+  void set_stats_period(std::chrono::milliseconds period) noexcept {
+    stats_period = period;
+    next_statistics_.reset();
+  }
   void destroy(Qp& qp);
 
   Config config;  // with the faults and the capture in force

@@ -112,7 +112,7 @@ Report forward_statistics(Forwarding& forwarding) {
   Flow total;
   Json streams = Json::array();
   std::string text;
-  for (const auto& [qp, mode, flow, failure] : statuses) {
+  for (const auto& [qp, mode, flow, failure, retired] : statuses) {
     total = {total.tx_messages + flow.tx_messages, total.tx_bytes + flow.tx_bytes,
              total.rx_messages + flow.rx_messages, total.rx_bytes + flow.rx_bytes};
     Json stream{{"qp", qp}, {"mode", name_of(mode)}};

@@ -30,14 +30,20 @@ class Shell {
   app::Exit run(const ShellOptions& options, Script* script) {
     session_.console.set_json(options.json);
     for (const Words& command : options.commands) execute(command);
-    try {
-      if (script != nullptr) follow(*script);
-      if (script == nullptr || options.interactive) read_standard_input();
-    } catch (const ScriptFailed&) {
-      return app::Exit::failed_run;
+    bool succeeded = script == nullptr || survives([&] { follow(*script); });
+    const bool at_terminal = isatty(STDIN_FILENO) != 0;
+    if (script == nullptr || options.interactive) {
+      if (at_terminal) converse();
+      Script input;
+      succeeded = at_terminal || (succeeded && survives([&] { follow(input); }));
+    }
+    // As testpmd does, with nobody to type `stop`.
+    while (succeeded && !at_terminal && options.outlasts_input && goes_on() &&
+           session_.forwarding.running() && !signals::pending()) {
+      session_.pause(std::chrono::hours(1));
     }
     if (session_.forwarding.running()) session_.console.print(session_.stop_traffic());
-    return app::Exit::success;
+    return succeeded ? app::Exit::success : app::Exit::failed_run;
   }
 
  private:
@@ -58,10 +64,14 @@ class Shell {
     return true;
   }
 
-  void read_standard_input() {
-    if (isatty(STDIN_FILENO) != 0) return converse();
-    Script input;
-    follow(input);
+  bool survives(const std::function<void()>& scripted) {
+    try {
+      scripted();
+      return true;
+    } catch (const ScriptFailed&) {
+      take_interrupt();
+      return false;
+    }
   }
 
   void follow(Script& script) {

@@ -15,6 +15,7 @@ struct ShellOptions {
   std::optional<std::string> script = {};
   bool interactive = false;  // standard input is read after the script too
   bool json = false;
+  bool outlasts_input = false;  // traffic then runs until a signal
 };
 
 // Opens the device, and runs commands until they end. The calling thread becomes the first worker.

@@ -56,12 +56,12 @@ std::vector<Inspector::Place> Inspector::memory_places(const SendQueue& queue) {
   return found;
 }
 
-inspect::Ring Inspector::dump(const WqeRing& ring, const std::vector<Place>& places, Decoder decode,
-                              std::size_t limit) {
+inspect::Ring Inspector::dump(const WqeRing& ring, std::uint32_t tail,
+                              const std::vector<Place>& places, Decoder decode, std::size_t limit) {
   inspect::Ring result{.id = raw(ring.id()), .size = std::uint64_t{ring.mask_} + 1};
-  if (places.empty()) return result;
+  if (places.empty() && tail == 0) return result;
   const auto pending = std::ranges::find(places, true, &Place::pending);
-  result.producer = places.back().end;
+  result.producer = tail;
   result.consumer = pending != places.end() ? pending->start : result.producer;
   // Every post ends with a doorbell that names its tail.
   result.last_doorbell = {{"queue", result.id}, {"tail", result.producer}};
@@ -82,19 +82,20 @@ std::optional<inspect::Ring> Inspector::dump(const QueuePair& qp, inspect::WorkQ
   const ReceiveQueue& receives = qp.receive_;
   switch (queue) {
     case inspect::WorkQueue::send:
-      return dump(sends.ring_, places(sends.requests_, sends.ring_, &Send::end), decode_send,
-                  limit);
+      return dump(sends.ring_, sends.requests_.newest()->end,
+                  places(sends.requests_, sends.ring_, &Send::end), decode_send, limit);
     case inspect::WorkQueue::receive:
-      return dump(receives.ring_,
+      return dump(receives.ring_, receives.requests_.newest()->end,
                   places(receives.requests_, receives.ring_, &ReceiveQueue::Request::end),
                   decode_receive, limit);
     case inspect::WorkQueue::read:
       if (!sends.read_ring_.exists()) break;
-      return dump(sends.read_ring_, places(sends.requests_, sends.read_ring_, &Send::read_end),
-                  decode_scatter_list, limit);
+      return dump(sends.read_ring_, sends.read_tail_,
+                  places(sends.requests_, sends.read_ring_, &Send::read_end), decode_scatter_list,
+                  limit);
     case inspect::WorkQueue::memory:
       if (!sends.memory_ring_.exists()) break;
-      return dump(sends.memory_ring_, memory_places(sends), decode_send, limit);
+      return dump(sends.memory_ring_, sends.memory_.tail, memory_places(sends), decode_send, limit);
   }
   return std::nullopt;
 }

@@ -59,8 +59,8 @@ class Inspector {
   static std::vector<Place> places(const Outstanding<Request>& requests, const WqeRing& ring,
                                    std::uint32_t Request::* end);
   static std::vector<Place> memory_places(const SendQueue& queue);
-  static inspect::Ring dump(const WqeRing& ring, const std::vector<Place>& places, Decoder decode,
-                            std::size_t limit);
+  static inspect::Ring dump(const WqeRing& ring, std::uint32_t tail,
+                            const std::vector<Place>& places, Decoder decode, std::size_t limit);
   template <class Request>
   static Backlog backlog(const Outstanding<Request>& requests, const CompletionQueue& cq,
                          const std::vector<hw::CqeSource>& sources);

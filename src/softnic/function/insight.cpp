@@ -85,6 +85,9 @@ hw::extension::QueryQpProgress::Response Insight::run(
   response.unacknowledged_psn = sender.undone_.value();
   response.packets_in_flight = sender.next_ - sender.undone_;
   response.retries_used = sender.retries_used_;
+  // Its probes count as time-outs.
+  if (sender.peer_lacks_receive_ && sender.retries_used_ == 0)
+    response.setback = Counter::requester_rnr_naks;
   response.expected_psn = receiver.base_.value();
   response.has_gap =
       receiver.arrived_.size() != receiver.end_ - receiver.base_ && !history.starved(receives);
