@@ -47,8 +47,14 @@ Sink::Sink(std::string path, bool replace) : path_(std::move(path)), replace_(re
   if (holds_data && !replace)
     app::refuse({.action = "write " + path_, .cause = "it exists", .remedy = "give --force"});
   if (holds_data) {
-    const Stream old(std::fopen(path_.c_str(), "rbe"));
-    if (old != nullptr && flock(fileno(old.get()), LOCK_EX | LOCK_NB) != 0 && errno == EAGAIN)
+    // On a block device, O_EXCL refuses one that is mounted.
+    const int old = open(path_.c_str(), O_RDWR | O_CLOEXEC | (S_ISBLK(found.st_mode) ? O_EXCL : 0));
+    if (old < 0) app::fail_system_call("replace " + path_);
+    old_.reset(fdopen(old, "r"));
+    struct flock whole = {};
+    whole.l_type = F_WRLCK;
+    if ((flock(old, LOCK_EX | LOCK_NB) != 0 || fcntl(old, F_OFD_SETLK, &whole) != 0) &&
+        errno == EAGAIN)
       app::refuse({.action = "replace " + path_, .cause = "a target or another program has it"});
   }
   if (exists && !S_ISREG(found.st_mode)) {
@@ -81,6 +87,9 @@ void Sink::finish() {
   // A file system that lacks the flag, such as NFS.
   if (status != 0 && errno == EINVAL) status = link(draft_.c_str(), path_.c_str());
   if (status != 0) app::fail_system_call("write " + path_);
+  const Stream folder(std::fopen(std::filesystem::absolute(path_).parent_path().c_str(), "re"));
+  if (folder != nullptr && fsync(fileno(folder.get())) != 0)
+    app::fail_system_call("write " + path_);
 }
 
 }  // namespace manaq::storage

@@ -46,6 +46,7 @@ class Sink {
   std::string path_;
   bool replace_;
   std::string draft_;
+  Stream old_;  // keeps what is being replaced locked
   Stream stream_;
 };
 

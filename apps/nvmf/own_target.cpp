@@ -60,8 +60,9 @@ OwnTarget::OwnTarget(Client& client, const nvmf::TargetConfig& exports) {
   if (host.adapter.mac) ++host.adapter.mac->bytes.back();
 
   std::array<int, 2> ready = {};
-  if (pipe2(ready.data(), O_CLOEXEC) != 0 || (pid_ = fork()) < 0)
-    app::fail_system_call("start a target");
+  if (pipe2(ready.data(), O_CLOEXEC) != 0) app::fail_system_call("start a target");
+  pid_ = fork();
+  if (pid_ < 0) app::fail_system_call("start a target");
   if (pid_ == 0) be_the_target(target, exports, parent, ready[1]);
   close(ready[1]);
   char sign = 0;

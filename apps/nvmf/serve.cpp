@@ -49,24 +49,25 @@ struct OneSubsystem {
     line.section("One subsystem");
     line.option({"--nqn", "NQN", "Its name [one made from the device's first address]"},
                 [this](Text text) { config.nqn = text; });
-    line.option({"--file", "PATH", "Serve a raw image or a block device; may be repeated"},
-                [this](Text text) {
-                  if (text.empty()) throw app::BadValue("it is empty");
-                  config.namespaces.push_back({.path = text});
-                });
+    line.repeatable({"--file", "PATH", "Serve a raw image or a block device; may be repeated"},
+                    [this](Text text) {
+                      if (text.empty()) throw app::BadValue("it is empty");
+                      config.namespaces.push_back({.path = text});
+                    });
     line.option({"--create", "SIZE", "Create a missing --file, and refuse one of another size"},
                 [this](Text text) { create_bytes = read_capacity(text); });
-    line.option({"--ram", "SIZE", "Serve RAM, after the files; may be repeated"},
-                [this](Text text) { config.namespaces.push_back({.bytes = read_capacity(text)}); });
+    line.repeatable(
+        {"--ram", "SIZE", "Serve RAM, after the files; may be repeated"},
+        [this](Text text) { config.namespaces.push_back({.bytes = read_capacity(text)}); });
     line.option({"--block-size", "BYTES", "512, 1024, 2048 or 4096 [512]"},
                 [this](Text text) { block_bytes = app::read_bytes(text); });
     line.flag("--read-only", "Refuse writes", read_only);
     line.flag("--buffered", "Use the page cache, not O_DIRECT", buffered);
-    line.option({"--allow", "HOST-NQN", "Serve only this host; may be repeated [any host]"},
-                [this](Text text) {
-                  if (!config.hosts) config.hosts.emplace();
-                  config.hosts->push_back(text);
-                });
+    line.repeatable({"--allow", "HOST-NQN", "Serve only this host; may be repeated [any host]"},
+                    [this](Text text) {
+                      if (!config.hosts) config.hosts.emplace();
+                      config.hosts->push_back(text);
+                    });
   }
 
   [[nodiscard]] nvmf::SubsystemConfig finish() {

@@ -104,8 +104,8 @@ class Initiator {
                       WriteOptions options = {});
   /// Says that the blocks are not needed. What they hold afterwards is up to the target.
   Task<> deallocate(std::uint32_t namespace_id, std::uint64_t offset, std::uint64_t bytes);
-  /// Makes the writes that have ended durable. If `reconnects` has grown since a write, the
-  /// target's machine may have lost it in a crash.
+  /// Makes the writes that have ended durable. If the connection was lost after some that had not
+  /// been flushed, a crash may have taken them: it then throws `state_not_recoverable`, once.
   Task<> flush(std::uint32_t namespace_id);
 
   /// Waits for the I/O in flight, has the controller shut down, and closes the connection.

@@ -27,7 +27,7 @@ struct NamespaceConfig {
   std::uint32_t block_bytes = 512;  ///< 512, 1,024, 2,048 or 4,096.
   bool read_only = false;
   bool direct = true;  ///< Bypass the page cache, where the file system can.
-  /// By default it follows from the subsystem's NQN, `id` and the last part of `path`.
+  /// By default it follows from the subsystem's NQN, `id`, and the file's name and time of birth.
   std::optional<Uuid> uuid = {};
 };
 

@@ -35,18 +35,22 @@ def fio_iops(path: Path, load: str) -> float:
 
 
 def in_ram(build: Build, rounds: int) -> Iterator[str]:
-    for title, load, field, bare, target in (
-        ("4 KiB, depth 32, Gbit/s", "", "gbit_s", "write-bw -s 4096", Target(0.7)),
-        ("128 KiB, depth 32, Gbit/s", "--bs 128k", "gbit_s", "write-bw -s 128KiB", Target(0.85)),
-        ("4 KiB, depth 1, ns", "--iodepth 1", "p50_ns", "read-lat -s 4096", Target(1.5, True)),
+    """manaq-perf's buffers stay in the cache. So do the last load's, for comparison."""
+    for load, field, bare, target in (
+        ("--size 16M --bs 4k --iodepth 32", "gbit_s", "write-bw -s 4096", Target(0.7)),
+        ("--size 16M --bs 128k --iodepth 32", "gbit_s", "write-bw -s 128KiB", Target(0.85)),
+        ("--size 16M --bs 4k --iodepth 1", "p50_ns", "read-lat -s 4096", Target(1.5, at_most=True)),
+        ("--size 128k --bs 4k --iodepth 32", "gbit_s", "write-bw -s 4096", None),
     ):
         rival = Rival(f"`{bare}`", partial(build.perf, f"{bare} -D 0.7", field), target)
-        ours = partial(measure, build, load, field)
-        yield from compare(f"NVMe-oF random reads of 16 MiB of RAM: {title}", ours, [rival], rounds)
+        unit = "Gbit/s" if field == "gbit_s" else "median latency in ns"
+        title = f"NVMe-oF random reads of RAM, `{load}`, {unit}"
+        yield from compare(title, partial(measure, build, load, field), [rival], rounds)
         yield ""
-    rates = [measure(build, "", "iops") / 1e6 for _ in range(rounds)]
-    yield from heading("NVMe-oF random reads of 16 MiB of RAM", "M IOPS", "target")
-    yield row("4 KiB, depth 32", figure(rates), Target(2).judge(statistics.median(rates)))
+    load = "--size 16M --bs 4k --iodepth 32"
+    rates = [measure(build, load, "iops") / 1e6 for _ in range(rounds)]
+    yield from heading("NVMe-oF random reads of RAM", "M IOPS", "target")
+    yield row(f"`{load}`", figure(rates), Target(2).judge(statistics.median(rates)))
 
 
 def in_a_file(build: Build, rounds: int) -> Iterator[str]:

@@ -93,6 +93,49 @@ TEST(NvmfReconnect, NeverWritesToAnotherDisk) {
   EXPECT_TRUE(file_text(other.path) == std::string(kVolumeBytes, '\0'));
 }
 
+TEST(NvmfReconnect, AFlushDoesNotVouchForWritesOfALostConnection) {
+  MANAQ_SKIP_WITHOUT_IO_URING();
+  Fabric fabric;
+  fabric.serve(exporting(fabric.image()));
+  Initiator host = fabric.host();
+  const auto flush = [&] {
+    return error_text([&] { fabric.run(fabric.a(), host.flush(1)); },
+                      std::errc::state_not_recoverable);
+  };
+  fabric.write(host, 0, noise(512, 6));
+  fabric.serve(exporting(fabric.image()));
+  EXPECT_THAT(flush(), HasSubstr("may have lost them"));
+  fabric.write(host, 0, noise(512, 6));
+  EXPECT_EQ(flush(), "(no error)");
+  fabric.write(host, 0, noise(512, 7), {.fua = true});
+  fabric.serve(exporting(fabric.image()));
+  EXPECT_EQ(flush(), "(no error)");
+}
+
+TEST(NvmfReconnect, ACommandThatAlwaysBreaksTheConnectionFails) {
+  Fabric fabric(exporting());
+  Initiator host = fabric.host();
+  const Buffer unreadable =
+      fabric.run(fabric.a(), fabric.a().expose(8192, IBV_ACCESS_REMOTE_WRITE));
+  EXPECT_THAT(error_text([&] { fabric.run(fabric.a(), host.write(1, 0, unreadable)); },
+                         std::errc::timed_out),
+              HasSubstr("has broken the connection"));
+  EXPECT_EQ(fabric.read(host, 0, 512), std::string(512, '\0'));
+}
+
+TEST(NvmfKeepAlive, AHostThatWaitsForASlowShutdownLasts) {
+  MANAQ_SKIP_WITHOUT_IO_URING();
+  Fabric fabric;
+  fabric.serve(exporting(fabric.image()));
+  Initiator host = fabric.host({.keep_alive = 400ms});
+  fabric.disk.stalled = true;
+  const Background leaving(fabric.a(), host.disconnect());
+  fabric.hurry(3s);
+  fabric.disk.stalled = false;
+  EXPECT_TRUE(fabric.run_until([&] { return leaving.ended(); }));
+  EXPECT_EQ(leaving.failure(), "");
+}
+
 TEST(NvmfReconnect, EndsWhenTimeIsUpOrTheTargetSaysNo) {
   Fabric fabric(exporting());
   Initiator patient = fabric.host({.reconnect_for = Duration::max()});

@@ -56,9 +56,7 @@ Task<> Initiator::deallocate(std::uint32_t namespace_id, std::uint64_t offset,
   return session_->perform({Opcode::manage_dataset, false, namespace_id, offset, bytes}, {});
 }
 
-Task<> Initiator::flush(std::uint32_t namespace_id) {
-  return session_->perform({.opcode = Opcode::flush, .namespace_id = namespace_id}, {});
-}
+Task<> Initiator::flush(std::uint32_t namespace_id) { return session_->flush(namespace_id); }
 
 Task<> Initiator::disconnect() { return host::Session::disconnect(session_); }
 

@@ -12,6 +12,8 @@ namespace {
 
 // Time-outs, and errors that the target calls passing.
 constexpr std::uint8_t kMaxSetbacks = 3;
+// A command may itself be what breaks the connection.
+constexpr std::uint8_t kMaxLosses = 16;
 constexpr std::uint32_t kLargestDeallocation = 1 << 30;
 
 }  // namespace
@@ -65,6 +67,21 @@ Task<> Session::perform(Order order, Buffer data) {
   if (order.bytes == 0 && order.opcode != Opcode::flush) co_return;
   co_await request;
   if (request.failure) std::rethrow_exception(request.failure);
+}
+
+Task<> Session::flush(std::uint32_t namespace_id) {
+  const Order order{.opcode = Opcode::flush, .namespace_id = find(namespace_id).id};
+  Ledger& ledger = ledgers_[namespace_id];
+  const Ledger before = ledger;
+  co_await perform(order, {});
+  ledger.flushed = std::max(ledger.flushed, before.written);
+  if (ledger.doubts == before.doubts_told) co_return;
+  ledger.doubts_told = ledger.doubts;
+  throw Error(std::errc::state_not_recoverable,
+              {.action = action_of(order),
+               .cause = "the connection was lost after writes that had not been flushed, and the "
+                        "target's machine may have lost them",
+               .remedy = "write them again, and flush"});
 }
 
 void Session::enqueue(Request& request) {
@@ -127,6 +144,9 @@ void Session::issue(const Part& part) {
 void Session::on_response(Tag tag, const Response& response) {
   Part part = std::exchange(in_flight_[raw(tag)], {});
   Request& request = *part.request;
+  const Order& order = request.order;
+  const bool writes = order.opcode == Opcode::write || order.opcode == Opcode::write_zeroes;
+  if (writes && !order.fua && info_.write_cache) ++ledgers_[order.namespace_id].written;
   if (response.code() != Code::success) [[unlikely]] {
     if (response.may_retry() && ++part.setbacks < kMaxSetbacks) {
       to_repeat_.push_back(part);
@@ -161,16 +181,19 @@ bool Session::age_parts(Duration round) {
 
 // Only once the queue has closed, for until then the target may use the buffers.
 void Session::take_back_parts() {
+  for (auto& [id, ledger] : ledgers_) {
+    if (std::exchange(ledger.flushed, ledger.written) != ledger.written) ++ledger.doubts;
+  }
   for (Part part : std::exchange(in_flight_, {})) {
     if (part.request == nullptr) continue;
     part.age = 0;
-    if (part.setbacks < kMaxSetbacks) {
+    if (part.setbacks < kMaxSetbacks && ++part.losses < kMaxLosses) {
       to_repeat_.push_back(part);
       continue;
     }
-    part.request->failure = std::make_exception_ptr(
-        Error(std::errc::timed_out, {.action = action_of(part.request->order),
-                                     .cause = "the target has not done it in three tries"}));
+    part.request->failure = std::make_exception_ptr(Error(
+        std::errc::timed_out, {.action = action_of(part.request->order),
+                               .cause = "each try has timed out, or has broken the connection"}));
     settle(*part.request);
   }
 }

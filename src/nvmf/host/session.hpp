@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -31,6 +32,7 @@ class Session : Pinned {
 
   // session.cpp: the I/O path.
   Task<> perform(Order order, Buffer data);
+  Task<> flush(std::uint32_t namespace_id);
   [[nodiscard]] const NamespaceInfo& find(std::uint32_t namespace_id) const;
 
   // session_life.cpp.
@@ -44,6 +46,13 @@ class Session : Pinned {
  private:
   enum class State : std::uint8_t { open, leaving, aborted, ended };
 
+  // What a flush of a namespace can vouch for.
+  struct Ledger {
+    std::uint64_t written = 0;  // commands that went into the target's cache
+    std::uint64_t flushed = 0;
+    std::uint64_t doubts = 0;  // connections that were lost with some of those unflushed
+    std::uint64_t doubts_told = 0;
+  };
   // An order under way. It lives in its task's frame.
   struct Request : std::suspend_always {
     void await_suspend(std::coroutine_handle<> waiter) {
@@ -67,7 +76,8 @@ class Session : Pinned {
     std::uint64_t start = 0;
     std::uint32_t bytes = 0;
     std::uint8_t setbacks = 0;
-    std::uint32_t age = 0;  // in rounds of `watch`
+    std::uint32_t age = 0;    // in rounds of `watch`
+    std::uint8_t losses = 0;  // of the connection, while it was in flight
   };
 
   [[nodiscard]] std::uint8_t check(const Order& order, const Buffer& data) const;
@@ -103,6 +113,7 @@ class Session : Pinned {
   std::deque<Part> to_repeat_;
   std::vector<Part> in_flight_;  // by tag
   std::size_t requests_ = 0;
+  std::map<std::uint32_t, Ledger> ledgers_;  // by namespace
 
   State state_ = State::open;
   bool hopeless_ = false;

@@ -94,6 +94,7 @@ void Controller::feed_watchdog() {
 }
 
 void Controller::on_silence() {
+  if (configuring_) return feed_watchdog();  // the host is waiting for the disk
   if (keep_alive_.count() == 0) {
     challenge();
     return feed_watchdog();

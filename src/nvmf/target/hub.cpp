@@ -147,13 +147,9 @@ Task<> Hub::stop() {
   const std::shared_ptr<Hub> self = shared_from_this();
   close();
   while (!berths_.empty()) {
-    if (home().stopping()) {
-      co_await home().call(home(), [] {});  // a turn; every wait would be cancelled
-    } else {
-      try {
-        co_await changed.wait();
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the worker has begun to stop
-      }
+    try {
+      co_await changed.wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
     }
   }
   auto subsystems = std::exchange(subsystems_, {});
@@ -165,6 +161,7 @@ Task<> Hub::stop() {
       }
     }
   };
+  if (home().stopping()) co_return sync();  // nobody is left to hold up
   co_await home().offload(sync);
 }
 

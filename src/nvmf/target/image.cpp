@@ -120,6 +120,14 @@ void Image::measure(const NamespaceConfig& config) {
     log::warning("the last {} bytes of {} are no whole block, and are not served", rest, path_);
 }
 
+std::string Image::birth() const {
+  struct statx found = {};
+  if (statx(file_.get(), "", AT_EMPTY_PATH, STATX_TYPE | STATX_BTIME, &found) != 0)
+    fail_with_errno("look at " + path_);
+  if (!S_ISREG(found.stx_mode) || (found.stx_mask & STATX_BTIME) == 0) return {};
+  return fmt::format("{}.{:09}", found.stx_btime.tv_sec, found.stx_btime.tv_nsec);
+}
+
 void Image::end_sync(int error) noexcept {
   if (error != 0 && sync_error_ == 0) {
     sync_error_ = error;

@@ -23,6 +23,8 @@ class Image : Pinned {
 
   [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
   [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+  // When the file was created, as text. Empty for a block device, or if the file system cannot say.
+  [[nodiscard]] std::string birth() const;
 
   // For all that has been written by now.
   [[nodiscard]] Ticket ticket() const noexcept { return Ticket{(syncs_ + 3) & ~std::uint64_t{1}}; }

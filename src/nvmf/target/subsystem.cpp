@@ -78,6 +78,9 @@ Subsystem::Subsystem(const SubsystemConfig& config, const ProtectionDomain& doma
       volume.ram = MemoryRegion::allocate(domain, one.bytes, IBV_ACCESS_LOCAL_WRITE);
     } else {
       volume.image = std::make_unique<Image>(one);
+      // A new file of the same name is another disk.
+      if (const std::string birth = volume.image->birth(); !one.uuid && !birth.empty())
+        volume.uuid = uuid_for(volume.uuid.to_string() + " " + birth);
     }
     volume.blocks = (volume.image ? volume.image->bytes() : one.bytes) >> volume.block_shift;
     volumes_.push_back(std::move(volume));
