@@ -29,7 +29,7 @@ import('pkgconfig').generate(
   description: 'A poll-mode RDMA driver for MANA',
   libraries: ['-L${libdir}', '-lmanaq'],
   requires: 'libibverbs',
-  requires_private: ['libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus'],
+  requires_private: ['libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid'],
 )
 
 help2man = find_program('help2man', required: false)
