@@ -5,6 +5,10 @@
 
 namespace manaq::bus {
 
+AddressAllocator::Nodes AddressAllocator::Nodes::make() {
+  return {ByAddress{{0, 0}}.extract(0), BySize{{0, 0}}.extract({0, 0})};
+}
+
 AddressAllocator::Range::Range(AddressAllocator& allocator, std::span<const std::byte> pages)
     : allocator_(allocator) {
   const std::uint64_t unit = pages.size() >= kHugePageBytes ? kHugePageBytes : kPageBytes;
@@ -20,15 +24,12 @@ Extent AddressAllocator::take(std::uint64_t bytes) {
                                                .cause = "the device's address space is full"});
   }
   const Extent free{best->second, best->first};
-  if (free.bytes > bytes) {
-    by_address_.emplace(free.address + bytes, free.bytes - bytes);
-    by_size_.emplace(free.bytes - bytes, free.address + bytes);
-  }
-  remove(free);
+  Nodes nodes = remove(free);
+  if (free.bytes > bytes) list({free.address + bytes, free.bytes - bytes}, std::move(nodes));
   return {free.address, bytes};
 }
 
-void AddressAllocator::give_back(Extent extent) {
+void AddressAllocator::give_back(Extent extent, Nodes nodes) noexcept {
   const std::scoped_lock lock(mutex_);
   if (const auto after = by_address_.find(extent.address + extent.bytes);
       after != by_address_.end()) {
@@ -42,13 +43,19 @@ void AddressAllocator::give_back(Extent extent) {
       remove({before->first, before->second});
     }
   }
-  by_address_.emplace(extent.address, extent.bytes);
-  by_size_.emplace(extent.bytes, extent.address);
+  list(extent, std::move(nodes));
 }
 
-void AddressAllocator::remove(Extent extent) noexcept {
-  by_address_.erase(extent.address);
-  by_size_.erase({extent.bytes, extent.address});
+void AddressAllocator::list(Extent extent, Nodes nodes) noexcept {
+  nodes.by_address.key() = extent.address;
+  nodes.by_address.mapped() = extent.bytes;
+  nodes.by_size.value() = {extent.bytes, extent.address};
+  by_address_.insert(std::move(nodes.by_address));
+  by_size_.insert(std::move(nodes.by_size));
+}
+
+AddressAllocator::Nodes AddressAllocator::remove(Extent extent) noexcept {
+  return {by_address_.extract(extent.address), by_size_.extract({extent.bytes, extent.address})};
 }
 
 }  // namespace manaq::bus

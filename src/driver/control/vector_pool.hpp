@@ -22,7 +22,7 @@ class VectorPool : Pinned {
     AddressVector address;
   };
 
-  explicit VectorPool(bus::Bus& bus) noexcept : bus_(bus) {}
+  explicit VectorPool(bus::Bus& bus) : bus_(bus) {}
 
   [[nodiscard]] Slot take(const hw::AddressVector& vector) {
     const std::scoped_lock lock(mutex_);

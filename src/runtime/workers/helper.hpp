@@ -17,8 +17,7 @@ namespace manaq::workers {
 class Helper : Pinned {
  public:
   // With no CPU in `spare_cpus`, it shares its worker's.
-  Helper(const char* name, const cpu_set_t& spare_cpus) noexcept
-      : name_(name), spare_cpus_(spare_cpus) {}
+  Helper(const char* name, const cpu_set_t& spare_cpus) : name_(name), spare_cpus_(spare_cpus) {}
   ~Helper();
 
   void put(Job& job);
