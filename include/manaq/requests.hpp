@@ -27,7 +27,9 @@ struct Destination {
 
 /// Fast registration, which user-space verbs has no name for: see `FastRegion`.
 inline constexpr ibv_wr_opcode kWrRegisterMemory = IBV_WR_DRIVER1;
-inline constexpr ibv_wc_opcode kWcRegisterMemory = IBV_WC_DRIVER1;
+/// Not IBV_WC_DRIVER1, which has the bit IBV_WC_RECV by which programs know a receive.
+inline constexpr auto kWcRegisterMemory = static_cast<ibv_wc_opcode>(IBV_WC_RECV - 1);
+static_assert((kWcRegisterMemory & IBV_WC_RECV) == 0);
 
 /// The request and its SGE list are read during the post, and may then be reused. The memory that
 /// they name is the device's until this request, or a later one of the same queue, completes.

@@ -44,7 +44,9 @@ bool Context::wait(std::chrono::milliseconds limit) noexcept {
 }
 
 void Context::discard_events() noexcept {
-  while (!read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) {
+  // Bounded, since no lap fits a ring whose owners the device has got wrong.
+  for (std::uint32_t lap = 0; lap < hw::kLaps; ++lap) {
+    if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) return;
     events_.reader().skip_lap();
   }
 }
