@@ -1,5 +1,8 @@
 #include "driver/control/memory_keys.hpp"
 
+#include <sys/random.h>
+
+#include <numeric>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -34,6 +37,19 @@ hw::CreateMr fast_request(const ProtectionDomain& domain, std::uint32_t pages) {
   return {.pd = domain.handle(), .type = hw::MrType::fast, .region = hw::fast_pages_field(pages)};
 }
 
+// Sattolo's shuffle.
+std::array<std::uint8_t, 256> random_cycle() {
+  std::array<std::uint8_t, 256> successors{};
+  std::array<std::uint16_t, 256> random{};
+  for (std::size_t at = 0; at < random.size(); at += 128) {  // a larger request can be cut short
+    if (getrandom(&random[at], 256, 0) != 256) fail_with_errno("get randomness for a key");
+  }
+  std::iota(successors.begin(), successors.end(), 0);
+  for (std::size_t i = successors.size() - 1; i != 0; --i)
+    std::swap(successors[i], successors[random[i] % i]);
+  return successors;
+}
+
 [[noreturn]] void refuse_pieces(const std::string& cause) {
   fail_invalid({.action = "prepare a fast registration", .cause = cause});
 }
@@ -43,13 +59,15 @@ hw::CreateMr fast_request(const ProtectionDomain& domain, std::uint32_t pages) {
 ChangingKey::ChangingKey(std::shared_ptr<ProtectionDomain> domain, hw::CreateMr request)
     : domain_(std::move(domain)),
       share_(domain_->device().quotas().mrs),
+      successors_(random_cycle()),
       created_(domain_->device().function().channel().call(request)),
       held_(domain_->device().function(), {.mr = created_.mr}),
       remote_{.rkey = created_.rkey} {}
 
 SendRequest ChangingKey::next(ibv_wr_opcode opcode, std::uint64_t address,
                               const ibv_sge& sge) noexcept {
-  remote_ = {address, hw::next_key(remote_.rkey)};
+  const std::uint32_t variant = hw::KeyVariant::of(remote_.rkey);
+  remote_ = {address, remote_.rkey - variant + successors_[variant]};
   sge_ = sge;
   return {.sges = {&sge_, 1}, .opcode = opcode, .remote = remote_};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -24,6 +25,8 @@ class ChangingKey : Pinned {
  private:
   std::shared_ptr<ProtectionDomain> domain_;
   Quota::Share share_;
+  // By the variant of a key, that of the next: one cycle through all of them, in a random order.
+  std::array<std::uint8_t, 256> successors_;
   hw::CreateMr::Response created_;
   Held<hw::DestroyMr> held_;
   RemoteMemory remote_;
