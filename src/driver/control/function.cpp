@@ -32,7 +32,8 @@ void Function::agree_on_version() {
   using Request = hw::VerifyVersion;
   Request request{.driver_flags = {Request::kTimeoutCanChange | Request::kTakesLinkEvents |
                                    Request::kSkipsDeviceListGaps | Request::kScatteredRings}};
-  fmt::format_to_n(request.strings[0].data(), request.strings[0].size() - 1, "manaq {}", version());
+  // Not format_to_n: it needs a template of libfmt that clang and g++ name differently.
+  fmt::format("manaq {}", version()).copy(request.strings[0].data(), request.strings[0].size() - 1);
   const Request::Response response = channel_.call(request);
   log::debug("protocol {}, device flags {:#x}", response.protocol, response.device_flags[0]);
   if (response.protocol != Request::kProtocol) {
