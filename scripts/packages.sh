@@ -18,8 +18,10 @@ bench_tools=(perftest valgrind sockperf ucx-utils fio)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 package_tools=(dpkg-dev)
+# LLVM brings the symbolizer, which names the places of a fault.
+fuzz_tools=(clang-19 libclang-rt-19-dev llvm-19)
 format_tools=(clang-format-19)
-lint_tools=(clang-19 clang-tidy-19 shellcheck mypy)
+lint_tools=(clang-19 libclang-rt-19-dev clang-tidy-19 shellcheck mypy)
 
 # Prints those of its arguments that are not installed, one a line.
 missing_packages() {

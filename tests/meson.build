@@ -13,6 +13,7 @@ subdir('scripts')
 subdir('bench')
 subdir('install')
 subdir('lab')
+subdir('soak')
 
 # Each folder adds its suite, which becomes the program tests/NAME_tests:
 #
@@ -32,6 +33,7 @@ subdir('driver/control')
 subdir('driver/extended')
 subdir('driver/gsi')
 subdir('driver/queues')
+subdir('fuzz')
 subdir('net')
 subdir('nvmf')
 subdir('recorded')

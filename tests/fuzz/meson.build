@@ -1,0 +1,69 @@
+# Only `./run fuzz` builds for libFuzzer, which is to follow the product and not the targets.
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+unfollowed = fuzzing ? ['-fno-sanitize=fuzzer-no-link'] : []
+
+# The parser alone: all of the shell takes minutes to compile for the fuzzer.
+apps = meson.project_source_root() / 'apps'
+shell_parser = declare_dependency(
+  link_with: static_library(
+    'shell_parser',
+    files(
+      apps / 'cli/shell/arguments.cpp',
+      apps / 'cli/shell/grammar.cpp',
+      apps / 'cli/shell/words.cpp',
+      apps / 'common/program.cpp',
+      apps / 'common/values.cpp',
+    ),
+    include_directories: include_directories('../../apps'),
+    dependencies: manaq_internals,
+    override_options: quick_to_compile,
+    build_by_default: false,
+  ),
+  include_directories: include_directories('../../apps'),
+)
+
+fuzz_targets = declare_dependency(
+  link_with: static_library(
+    'fuzz_targets',
+    files(
+      'connection_manager.cpp',
+      'frames.cpp',
+      'input.cpp',
+      'interface.cpp',
+      'meddling_bus.cpp',
+      'neighbours.cpp',
+      'nvme.cpp',
+      'shell.cpp',
+      'target.cpp',
+      'traffic.cpp',
+      'vfio_user.cpp',
+      'wire.cpp',
+    ),
+    cpp_args: unfollowed,
+    dependencies: [test_libraries, shell_parser],
+    override_options: quick_to_compile,
+    build_by_default: false,
+  ),
+  dependencies: shell_parser,
+)
+
+executable(
+  'fuzzer',
+  files('../support/rig.cpp', '../support/rig_tap.cpp', '../support/workers.cpp', 'libfuzzer.cpp'),
+  cpp_args: unfollowed,
+  link_args: '-fsanitize=fuzzer',
+  dependencies: [fuzz_targets, test_libraries, cpp.find_library('rte_net_ring')],
+  build_by_default: false,
+)
+
+suites += {
+  'fuzz': {
+    'sources': files('corpus_test.cpp', 'guessing_test.cpp', 'shortage.cpp', 'shortage_test.cpp'),
+    'cpp_args': ['-DMANAQ_CORPUS="@0@"'.format(meson.current_source_dir() / 'corpus')],
+    'dependencies': [
+      fuzz_targets,
+      slot,
+      declare_dependency(link_args: '-Wl,--wrap=mmap64,--wrap=munmap'),
+    ],
+  },
+}

@@ -1,0 +1,21 @@
+#include "fuzz/target.hpp"
+
+namespace manaq::fuzz {
+
+const std::map<std::string, Factory>& targets() {
+  static const std::map<std::string, Factory> all{
+      {"frames", frames},
+      {"neighbours", neighbours},
+      {"commands", [] { return interface(Message::command); }},
+      {"responses", [] { return interface(Message::response); }},
+      {"wqes", [] { return interface(Message::wqe); }},
+      {"entries", [] { return interface(Message::entry); }},
+      {"vfio-user", vfio_user},
+      {"cm", connection_manager},
+      {"nvme", nvme},
+      {"shell", shell},
+  };
+  return all;
+}
+
+}  // namespace manaq::fuzz
