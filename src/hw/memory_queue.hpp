@@ -15,10 +15,6 @@ inline constexpr std::uint32_t kMemoryWqeBytes = fixed_wqe_bytes(1);
 
 // The driver chooses these bits of a key anew for each registration.
 using KeyVariant = Bits32<7, 0>;
-constexpr std::uint32_t next_key(std::uint32_t key) noexcept {
-  return (key & ~KeyVariant::kMask) | KeyVariant::of(key + 1);
-}
-static_assert(next_key(0x1234'56FF) == 0x1234'5600);
 
 // The SGE of a fast registration names a list of pages' bus addresses, each with kPagePresent, then
 // padding to a multiple of this block's size, and then this block.

@@ -41,7 +41,8 @@ std::vector<IpAddress> addresses_of_end(unsigned end) {
 Descriptor claim_end(const std::string& link, unsigned end) {
   Descriptor claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
-  fmt::format_to(&name.sun_path[1], "manaq-end-{}-of-{:x}", end, std::hash<std::string>{}(link));
+  fmt::format("manaq-end-{}-of-{:x}", end, std::hash<std::string>{}(link))
+      .copy(&name.sun_path[1], sizeof name.sun_path - 1);
   if (claim && bind(claim.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0)
     return claim;
   if (errno != EADDRINUSE) fail_with_errno("take an end of the link " + link);
