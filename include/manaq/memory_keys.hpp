@@ -30,8 +30,7 @@ class FastRegion : public detail::Handle<driver::FastRegion> {
   /// meet at the edges of pages. The earlier key must have been invalidated by the time that the
   /// request runs, and the earlier registration must have completed before this is called.
   ///
-  /// `memory` stays registered until two more calls have been made, or this is destroyed. Throws
-  /// Error.
+  /// `memory`, which is of the same domain, stays registered until this is destroyed. Throws Error.
   [[nodiscard]] SendRequest registration(const MemoryRegion& memory,
                                          std::span<const ibv_sge> pieces, unsigned access);
   [[nodiscard]] SendRequest invalidation() const noexcept {

@@ -16,6 +16,7 @@ WIRES = (
 )
 SHARERS = 8
 PORT_MBIT_S = 10_000
+FAIR_GBIT_S = PORT_MBIT_S / 1000 / SHARERS
 MOST_UNFAIRNESS = 0.2
 
 
@@ -50,8 +51,8 @@ def fairness(build: Build, rounds: int) -> Iterator[str]:
             f"{WRITE} -D 1 -q {SHARERS} --set port.mbit_s={PORT_MBIT_S} {option}"
         )
         runs = [json.loads(run(command).stdout)["qp_gbit_s"] for _ in range(rounds)]
-        slowest = [min(rates) / statistics.mean(rates) for rates in runs]
-        fastest = [max(rates) / statistics.mean(rates) for rates in runs]
+        slowest = [min(rates) / FAIR_GBIT_S for rates in runs]
+        fastest = [max(rates) / FAIR_GBIT_S for rates in runs]
         worst = max(1 - statistics.median(slowest), statistics.median(fastest) - 1)
         yield row(
             name,

@@ -40,7 +40,7 @@ class MemoryRegion : Pinned {
   MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes, unsigned access);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
-  [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
+  [[nodiscard]] const ProtectionDomain& domain() const noexcept { return *domain_; }
   [[nodiscard]] std::uint64_t iova() const noexcept { return iova_; }
   [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
   [[nodiscard]] unsigned access() const noexcept { return access_; }

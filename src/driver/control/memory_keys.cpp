@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -91,7 +92,7 @@ FastRegion::FastRegion(const std::shared_ptr<ProtectionDomain>& domain, std::uin
 
 std::uint64_t FastRegion::check(const MemoryRegion& memory, std::span<const ibv_sge> pieces,
                                 unsigned access) const {
-  if (&memory.device() != &owner->device()) refuse_pieces("the memory is another device's");
+  if (&memory.domain() != owner.get()) refuse_pieces("the memory is in another domain");
   if ((access & ~memory.access() & IBV_ACCESS_LOCAL_WRITE) != 0)
     refuse_pieces("the memory was registered without IBV_ACCESS_LOCAL_WRITE");
   if ((access & IBV_ACCESS_MW_BIND) != 0) refuse_pieces("no window can be bound to a fast region");
@@ -128,7 +129,7 @@ SendRequest FastRegion::registration(const std::shared_ptr<MemoryRegion>& memory
     });
   }
   list_.length = list.finish(pieces[0].addr, bytes, access);
-  if (earlier != memory || latest != memory) earlier = std::exchange(latest, memory);
+  if (std::find(pinned.begin(), pinned.end(), memory) == pinned.end()) pinned.push_back(memory);
   return next(kWrRegisterMemory, pieces[0].addr, list_);
 }
 

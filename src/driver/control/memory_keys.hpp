@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "driver/control/memory.hpp"
 #include "manaq/requests.hpp"
@@ -44,9 +45,8 @@ class MemoryWindow : public ChangingKey {
 struct FastRegionMemory {
   std::shared_ptr<ProtectionDomain> owner;
   DmaMemory page_list;
-  // The registration before the latest may not have been invalidated yet.
-  std::shared_ptr<const MemoryRegion> earlier = {};
-  std::shared_ptr<const MemoryRegion> latest = {};
+  // All that it was ever given: a flush leaves open which registration is the valid one.
+  std::vector<std::shared_ptr<const MemoryRegion>> pinned = {};
 };
 
 class FastRegion : FastRegionMemory, public ChangingKey {

@@ -75,7 +75,7 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {0x218, 0x218, IBV_WC_FATAL_ERR, kInternal},
     {0x220, 0x221, IBV_WC_LOC_PROT_ERR, "the key is not that of a fast region or a window"},
     {0x222, 0x222, IBV_WC_LOC_PROT_ERR,
-     "the key to invalidate is not the latest, or the region to register is still valid"},
+     "the region to register is still valid: invalidate it first"},
     {0x223, 0x223, IBV_WC_LOC_PROT_ERR, "the key belongs to another domain"},
     {0x224, 0x224, IBV_WC_LOC_PROT_ERR, "the region may not be given those rights, or invalidated"},
     {0x225, 0x226, IBV_WC_LOC_PROT_ERR, "the pages do not fit the region, or its length"},

@@ -27,7 +27,7 @@ class Grant : Pinned {
     std::vector<std::uint64_t> pages;  // as many as it may ever have
     // Of a window.
     std::uint32_t region_key = 0;
-    std::uint32_t qp_number = 0;
+    std::uint64_t connection = 0;
   };
 
   Grant(hw::MrType type, std::shared_ptr<const ProtectionDomain> domain, std::uint32_t max_pages)
@@ -72,6 +72,11 @@ class Grant : Pinned {
     if (!state_.compare_exchange_strong(before, key) && before != key) return false;
     await_users();
     return true;
+  }
+
+  // Whichever variant of the key is valid. After a flush, a program cannot know which that is.
+  [[nodiscard]] bool invalidate_any() noexcept {
+    return invalidate(static_cast<std::uint32_t>(state_));
   }
 
   void start_with(std::uint32_t key) noexcept { state_ = key; }

@@ -66,7 +66,7 @@ Denial Memory::reach(const hw::Sge& sge, hw::Right right, std::uint32_t offset, 
   const Grant::Use use(*grant, sge.key);
   const Grant::Terms* terms = use.terms();
   if (terms == nullptr ||
-      (grant->type() == hw::MrType::window_type_2 && terms->qp_number != qp_number_)) {
+      (grant->type() == hw::MrType::window_type_2 && terms->connection != connection_)) {
     return Denial::key;
   }
   if ((terms->rights & right) == 0) return Denial::rights;

@@ -75,8 +75,13 @@ enum class Denial : std::uint8_t { none, key, rights, range };
 class Memory {
  public:
   Memory(const KeyTable& keys, const DmaSpace& space,
-         std::shared_ptr<const ProtectionDomain> domain, std::uint32_t qp_number) noexcept
-      : keys_(keys), space_(space), domain_(std::move(domain)), qp_number_(qp_number) {}
+         std::shared_ptr<const ProtectionDomain> domain) noexcept
+      : keys_(keys), space_(space), domain_(std::move(domain)) {
+    renew();
+  }
+
+  // The windows of type 2 that were bound through it no longer work.
+  void renew() noexcept;
 
   [[nodiscard]] Denial check(const hw::Sge& sge, hw::Right right) const noexcept {
     const MemoryRegion* region = nullptr;
@@ -130,6 +135,8 @@ class Memory {
   [[nodiscard]] hw::Fault register_pages(std::uint32_t key, const hw::Sge& list) const noexcept;
   [[nodiscard]] hw::Fault bind(std::uint32_t key, std::uint32_t rights,
                                const hw::Sge& range) const noexcept;
+  [[nodiscard]] hw::Fault invalidate_locally(std::uint32_t key) const noexcept;
+  // For a peer, which must name the very key.
   [[nodiscard]] hw::Fault invalidate(std::uint32_t key) const noexcept;
 
  private:
@@ -197,7 +204,7 @@ class Memory {
   const KeyTable& keys_;
   const DmaSpace& space_;
   std::shared_ptr<const ProtectionDomain> domain_;
-  std::uint32_t qp_number_;
+  std::uint64_t connection_ = 0;  // never used again
 };
 
 }  // namespace manaq::softnic

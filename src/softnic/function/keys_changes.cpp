@@ -71,10 +71,23 @@ hw::Fault Memory::bind(std::uint32_t key, std::uint32_t rights,
     terms.start = range.address;
     terms.bytes = range.length;
     terms.region_key = range.key;
-    terms.qp_number = qp_number_;
+    terms.connection = connection_;
     return true;
   });
   return was_free ? hw::Fault::none : hw::extension::kBadBind;
+}
+
+void Memory::renew() noexcept {
+  static std::atomic<std::uint64_t> connections = 0;
+  connection_ = ++connections;
+}
+
+hw::Fault Memory::invalidate_locally(std::uint32_t key) const noexcept {
+  hw::Fault fault = hw::Fault::none;
+  Grant* grant = find_grant(key, fault);
+  if (grant == nullptr) return fault;
+  if (grant->type() == hw::MrType::window_type_1) return hw::Fault::key_rights;
+  return grant->invalidate_any() ? hw::Fault::none : hw::Fault::key_state;
 }
 
 hw::Fault Memory::invalidate(std::uint32_t key) const noexcept {
@@ -84,7 +97,7 @@ hw::Fault Memory::invalidate(std::uint32_t key) const noexcept {
   if (grant->type() == hw::MrType::window_type_1) return hw::Fault::key_rights;
   if (grant->type() == hw::MrType::window_type_2) {
     const Grant::Use use(*grant, key);
-    if (use.terms() != nullptr && use.terms()->qp_number != qp_number_)
+    if (use.terms() != nullptr && use.terms()->connection != connection_)
       return hw::Fault::key_rights;
   }
   return grant->invalidate(key) ? hw::Fault::none : hw::Fault::key_state;

@@ -39,7 +39,7 @@ hw::Fault MemoryQueue::execute(const hw::SendWqe& wqe) const noexcept {
   const std::uint32_t key = wqe.operands[0];
   if (opcode == hw::Opcode::register_memory)
     return qp_.memory().register_pages(key, extent.list[0]);
-  if (opcode == hw::Opcode::invalidate) return qp_.memory().invalidate(key);
+  if (opcode == hw::Opcode::invalidate) return qp_.memory().invalidate_locally(key);
   if (opcode == hw::extension::kBindWindow)
     return qp_.memory().bind(key, wqe.operands[1], extent.list[0]);
   return hw::Fault::illegal_command;

@@ -14,7 +14,7 @@ hw::Cqe error_cqe(hw::Fault fault, Psn psn = {}) noexcept {
 
 QueuePair::QueuePair(Engine& engine, Parts parts)
     : engine_(engine),
-      memory_(engine.adapter().keys, engine.adapter().dma, parts.domain, parts.number),
+      memory_(engine.adapter().keys, engine.adapter().dma, parts.domain),
       parts_(std::move(parts)) {
   mode_ = find_mode();
   engine.make_room();
@@ -49,6 +49,7 @@ void QueuePair::reset() noexcept {
   receives().reset();
   reads().reset();
   memory_queue_.reset();
+  memory_.renew();
   unordered_.reset();
   mode_ = find_mode();
   attributes_ = {};

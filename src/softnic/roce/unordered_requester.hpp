@@ -72,6 +72,7 @@ class UnorderedRequester {
   struct Failure {
     Psn psn;
     hw::Fault fault;
+    Time since;
   };
 
   [[nodiscard]] std::uint32_t window() const noexcept {

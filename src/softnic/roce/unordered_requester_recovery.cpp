@@ -12,6 +12,8 @@ namespace {
 constexpr std::uint32_t kLeastLossesOfCongestion = 4;
 constexpr std::uint32_t kPacketsPerLossOfCongestion = 16;
 
+constexpr Time kWaitForLastResponses = std::chrono::milliseconds(100);
+
 }  // namespace
 
 void UnorderedRequester::on_congestion() noexcept { congestion_.cut(next_, qp_.engine().tally()); }
@@ -48,7 +50,7 @@ void UnorderedRequester::wait_for_receive(unsigned timer_code, Time now) noexcep
   const std::uint8_t allowed = qp_.attributes().rnr_retry;
   if (allowed != kEndlessRnrRetries && rnr_retries_used_++ == allowed) {
     qp_.count(Counter::rnr_retries_exceeded);
-    failure_ = {passed_, hw::Fault::rnr_retries_exceeded};
+    failure_ = {passed_, hw::Fault::rnr_retries_exceeded, now};
     return;
   }
   retries_used_ = 0;  // the peer is there
@@ -58,7 +60,8 @@ void UnorderedRequester::wait_for_receive(unsigned timer_code, Time now) noexcep
     note_loss(psn);
 }
 
-// The last packet is the one that nothing can overtake, and it asks for the SACK of those before it.
+// The last packet is the one that nothing can overtake, and it asks for the SACK of those before
+// it.
 Psn UnorderedRequester::best_probe() noexcept {
   Psn last = undone_;
   for (Psn psn = flying_.next(undone_, next_); psn != next_; psn = flying_.next(psn + 1, next_)) {
@@ -77,6 +80,12 @@ void UnorderedRequester::probe(Psn psn, Time now) noexcept {
 
 bool UnorderedRequester::tick(Time now) noexcept {
   if (undone_ == next_) return false;
+  // A peer that has failed repeats no response, whatever the ACK timeout.
+  if (failure_ && now - std::max(progress_at_, failure_->since) > kWaitForLastResponses) {
+    qp_.count(Counter::retries_exceeded);
+    qp_.fail(Blame::oldest_send, hw::Fault::retries_exceeded);
+    return false;
+  }
   find_losses(now);
   if (rnr_until_) {
     if (now < *rnr_until_) return true;

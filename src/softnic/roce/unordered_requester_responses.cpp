@@ -101,7 +101,7 @@ inline void UnorderedRequester::note_arrivals(Psn base,
   if (failure_) return;
   if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak)
     return wait_for_receive(syndrome & wire::kSyndromeCode, now);
-  failure_ = {passed_, qp_.count_fatal_nak(syndrome)};
+  failure_ = {passed_, qp_.count_fatal_nak(syndrome), now};
 }
 
 inline bool UnorderedRequester::on_response(const Packet& packet, Time now) noexcept {
@@ -119,7 +119,7 @@ inline bool UnorderedRequester::on_response(const Packet& packet, Time now) noex
 
   if (const hw::Fault fault = scatter(qp_, fetch.scatter_position, offset, bytes);
       fault != hw::Fault::none) {
-    if (!failure_ || slot.message.psn < failure_->psn) failure_ = {slot.message.psn, fault};
+    if (!failure_ || slot.message.psn < failure_->psn) failure_ = {slot.message.psn, fault, now};
     pass_to(packet.psn, now);
     return true;
   }

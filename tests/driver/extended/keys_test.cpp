@@ -137,20 +137,39 @@ TEST_P(Keys, ASendCannotInvalidateAnOrdinaryRegion) {
 TEST_P(Keys, ABadMemoryRequestFailsInItsTurnAndFlushesTheRest) {
   const SendRequest write{.opcode = IBV_WR_RDMA_WRITE};
   const SendRequest valid = registration();
-  const SendRequest stale{.opcode = IBV_WR_LOCAL_INV, .remote = {.rkey = valid.remote.rkey ^ 1}};
   const SendRequest ordinary{.opcode = IBV_WR_LOCAL_INV, .remote = memory.remote()};
   const FastRegion foreign(ProtectionDomain(pair.rig.b.device), 1);
   ASSERT_EQ(pair.run(pair.b, {valid}), Statuses{kGood});
-  for (const auto& [bad, code] : {std::pair(valid, 0x222),
-                                  {stale, 0x222},
-                                  {ordinary, 0x221},
-                                  {foreign.invalidation(), 0x223}}) {
+  for (const auto& [bad, code] :
+       {std::pair(valid, 0x222), {ordinary, 0x221}, {foreign.invalidation(), 0x223}}) {
     Pair other(options());
     EXPECT_EQ(other.run(other.b, {write, bad, write, region.invalidation()}),
               (Statuses{kGood, IBV_WC_LOC_PROT_ERR, kFlush, kFlush}));
     EXPECT_EQ(other.done.at(1).vendor_err, code);
   }
   EXPECT_EQ(pair.write(region.remote()), kGood);
+}
+
+TEST_P(Keys, AnInvalidationEndsTheValidKeyWhateverBecameOfLaterRegistrations) {
+  ASSERT_EQ(pair.run(pair.b, {registration()}), Statuses{kGood});
+  const RemoteMemory valid = region.remote();
+  for (int abandoned = 0; abandoned < 3; ++abandoned) std::ignore = registration();
+  const SendRequest invalidation = region.invalidation();
+  EXPECT_EQ(pair.run(pair.b, {invalidation, invalidation, registration()}), Statuses(3, kGood));
+  EXPECT_EQ(pair.write(valid), kRefused);
+}
+
+TEST_P(Keys, AWindowEndsWithItsConnectionAndCanBeBoundAgainThroughAnother) {
+  const auto binding = [&] { return window.binding(memory.sge(0, 32), IBV_ACCESS_REMOTE_WRITE); };
+  ASSERT_EQ(pair.run(pair.b, {binding()}), Statuses{kGood});
+  for (End* end : {&pair.a, &pair.b}) end->qp.modify({}, IBV_QP_STATE);
+  connect(pair.a, pair.b);
+  EXPECT_EQ(pair.write(window.remote()), kRefused);
+
+  Pair other(options());
+  const SendRequest invalidation = window.invalidation();
+  EXPECT_EQ(other.run(other.b, {invalidation, binding()}), Statuses(2, kGood));
+  EXPECT_EQ(other.write(window.remote()), kGood);
 }
 
 TEST_P(Keys, AFailedSendDoesNotBlameTheRegistrationBeforeIt) {
@@ -211,6 +230,10 @@ TEST_P(Keys, PiecesThatCannotBeRegisteredAreNamed) {
       refusal({memory.sge(0, 10), memory.sge(kPage, 10)}).ends_with("at the edges of pages"));
   EXPECT_TRUE(
       refusal({memory.sge(1, 4 * kPage)}).ends_with("it takes 5 pages, and the region has 4"));
+  FastRegion foreign(ProtectionDomain(pair.rig.b.device), 1);
+  EXPECT_TRUE(error_text([&] {
+                std::ignore = foreign.registration(memory, std::array{memory.sge(0, 1)}, 0);
+              }).ends_with("in another domain"));
   EXPECT_NE(refusal({}).find("0 bytes"), std::string::npos);
   EXPECT_EQ(Pair(kFormats[1]).b.qp.post_send(registration()).status, PostStatus::bad_opcode);
 }

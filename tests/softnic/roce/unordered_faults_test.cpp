@@ -124,6 +124,14 @@ TEST(UnorderedErrors, AnEarlyBadRequestFailsOnlyInItsTurn) {
   }
 }
 
+TEST(UnorderedErrors, AResponseThatAFailedPeerOwesIsNotWaitedForForEver) {
+  Link link({.timeout = 0});
+  lose(link, false, {0});
+  link.post(IBV_WR_RDMA_READ, 0, 8);
+  link.post(IBV_WR_RDMA_WRITE, 0, 8, RemoteMemory{8, 8});
+  EXPECT_EQ(link.finish(100us), (Statuses{IBV_WC_RETRY_EXC_ERR, kFlushed}));
+}
+
 TEST(UnorderedErrors, ASendWaitsForItsReceiveAndUsesNoRetry) {
   Link link({.timeout = 6, .retry_cnt = 0});
   link.post(IBV_WR_SEND, 0, 1000);
