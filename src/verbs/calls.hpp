@@ -16,13 +16,21 @@ namespace manaq::verbs {
 // Set in a child that was forked with the device open. It has none of the device's threads.
 inline std::atomic<bool> forked = false;
 
+// Posts and polls may then reach a cancellation point, such as af_packet's `sendto`.
+inline std::atomic<bool> port_may_call_kernel = false;
+
 // `pthread_cancel` unwinds the stack, which the driver's `noexcept` code cannot allow.
 class Uncancellable : Pinned {
  public:
-  Uncancellable() noexcept { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+  explicit Uncancellable(bool needed = true) noexcept : needed_(needed) {
+    if (needed_) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_);
+  }
+  ~Uncancellable() {
+    if (needed_) pthread_setcancelstate(before_, nullptr);
+  }
 
  private:
+  bool needed_;
   int before_ = 0;
 };
 

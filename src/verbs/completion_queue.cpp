@@ -124,6 +124,7 @@ inline std::size_t Cq::take(std::span<ibv_wc> completions) noexcept {
 int Cq::poll(std::span<ibv_wc> completions) noexcept {
   if (forked.load(std::memory_order_relaxed)) [[unlikely]]
     return -EIO;
+  const Uncancellable uncancellable(port_may_call_kernel);
   lock_.lock();
   const std::size_t count = backlog_.empty() ? take(completions) : take_backlog(completions);
   empty_polls = count == 0 ? empty_polls + 1 : 0;

@@ -36,6 +36,9 @@ void Object::require_unused(const char* action) const {
 }
 
 Context::Context() : verbs_context{}, stack_(Stack::open()) {
+  if (stack_.is_lost())
+    refuse(std::errc::no_such_device, "open manaq0",
+           "it has been lost; only a new process can open it");
   sz = sizeof(verbs_context);
   context.device = &the_device();
   context.cmd_fd = no_commands_.get();

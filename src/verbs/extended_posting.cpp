@@ -91,6 +91,7 @@ bool is_sound(const ibv_send_wr& request, const Qp& qp) noexcept {
   if ((request.send_flags & ~kFlags) != 0) return false;
   if (qp.qp_base.qp_type == IBV_QPT_UD)
     return request.wr.ud.ah != nullptr && length <= mtu_bytes(limits.active_mtu);
+  if (request.opcode == IBV_WR_BIND_MW) return is_bindable(request.bind_mw.bind_info);
   const bool is_atomic =
       request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   return is_atomic ? length == sizeof(std::uint64_t) : length <= limits.max_msg_sz;

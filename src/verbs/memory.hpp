@@ -26,6 +26,10 @@ struct Mr final : ibv_mr, Object {
   MemoryRegion native;
 };
 
+[[nodiscard]] inline bool is_bindable(const ibv_mw_bind_info& part) noexcept {
+  return part.length <= UINT32_MAX && (part.mr != nullptr || part.length == 0);
+}
+
 // Its `rkey` is the program's to keep: a request that binds it names the new one.
 struct Mw final : ibv_mw, Object {
   Mw(Context& owner, Pd& domain, ibv_mw_type kind);

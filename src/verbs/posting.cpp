@@ -76,7 +76,7 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
       break;
     case IBV_WR_BIND_MW: {
       const ibv_mw_bind_info& part = from.bind_mw.bind_info;
-      if (part.length > UINT32_MAX || (part.mr == nullptr && part.length != 0)) return EINVAL;
+      if (!is_bindable(part)) return EINVAL;
       made_sges[place] = {part.addr, static_cast<std::uint32_t>(part.length),
                           part.mr != nullptr ? part.mr->lkey : 0};
       to.sges = {&made_sges[place], 1};
@@ -92,6 +92,7 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
 }
 
 int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
+  const Uncancellable uncancellable(port_may_call_kernel);
   const std::scoped_lock lock(lock_);
   if (whole != 0 && !native_->has_room_for(whole)) return ENOMEM;
   while (next != nullptr) {
@@ -117,6 +118,7 @@ int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
 }
 
 int Qp::post(ibv_recv_wr* next, ibv_recv_wr** bad) noexcept {
+  const Uncancellable uncancellable(port_may_call_kernel);
   const std::scoped_lock lock(lock_);
   while (next != nullptr) {
     ibv_recv_wr* const first = next;

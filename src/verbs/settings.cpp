@@ -50,7 +50,11 @@ Descriptor claim_end(const std::string& link, unsigned end) {
 }
 
 void take_an_end(Settings& settings, const std::string& wanted) {
-  const std::string& link = settings.config.port.socket;
+  std::string& link = settings.config.port.socket;
+  // Each MPI job gets a link of its own.
+  if (const std::string job = variable("PMIX_NAMESPACE");
+      !job.empty() && link == PortConfig{}.socket)
+    link += fmt::format("-{:x}", std::hash<std::string>{}(job));
   for (const unsigned end : {0U, 1U}) {
     if (!wanted.empty() && wanted != std::to_string(end)) continue;
     settings.claim = claim_end(link, end);

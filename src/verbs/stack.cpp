@@ -7,7 +7,6 @@
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
 #include <tuple>
 
 #include "base/fail.hpp"
@@ -54,6 +53,11 @@ void append_counters(const Device& device, const std::string& path) {
     fail_with_errno("write the counters to " + path);
 }
 
+// Later than `atexit` would be: the program's own exit code may still use its connections.
+[[gnu::destructor]] void at_the_very_end() {
+  if (Stack* stack = Stack::if_open()) stack->leave();
+}
+
 }  // namespace
 
 Stack& Stack::open() {
@@ -64,7 +68,7 @@ Stack& Stack::open() {
   if (the_stack == nullptr) {
     const Opening guard;
     the_stack = new Stack;
-    std::ignore = std::atexit([] { the_stack.load()->leave(); });
+    port_may_call_kernel = the_stack.load()->settings_.config.port.kind == PortKind::dpdk;
     pthread_atfork(nullptr, nullptr, [] {
       if (!forked.exchange(true)) the_stack.load()->settings_.claim = {};
     });
@@ -112,6 +116,7 @@ std::optional<Time> Stack::attend() {
   const std::scoped_lock lock(lock_);
   context_.wait(0ms);
   while (const std::optional<Event> event = device_.next_event()) {
+    if (event->type == IBV_EVENT_DEVICE_FATAL) lost_ = true;
     for (Attendant* attendant : attendants_) attendant->hear(*event);
   }
   std::optional<Time> first;

@@ -49,6 +49,9 @@ class Stack : Pinned {
   // Has the attendants called soon.
   void wake() const noexcept { wake_.signal(); }
   [[nodiscard]] Lock& lock() noexcept { return lock_; }
+  [[nodiscard]] bool is_lost() const noexcept { return lost_; }
+  // Writes the counters, and tells the peers.
+  void leave() noexcept;
 
   // These need the lock.
   [[nodiscard]] manaq::Context& context() noexcept { return context_; }
@@ -61,7 +64,6 @@ class Stack : Pinned {
   Stack();
   void run(const EventFd& stop) noexcept;
   [[nodiscard]] std::optional<Time> attend();
-  void leave() noexcept;
 
   Settings settings_;
   Device device_;
@@ -69,6 +71,7 @@ class Stack : Pinned {
   manaq::Context context_;
   CompletionQueue never_used_;
   std::set<Attendant*> attendants_;
+  std::atomic<bool> lost_ = false;
   EventFd wake_;
   ServiceThread thread_;
 };

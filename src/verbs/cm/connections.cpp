@@ -191,7 +191,7 @@ int rdma_disconnect(rdma_cm_id* id) {
   const int result = minus_one_on_error([&] {
     flush_qp(self);
     const Session session(self.board);
-    session.manager().disconnect(handle_of(self, "disconnect"));
+    if (!self.has_ended) session.manager().disconnect(handle_of(self, "disconnect"));
   });
   const bool awaits_end =
       self.step == Id::Step::accepted && !self.is_datagram() && !self.told_of_end;

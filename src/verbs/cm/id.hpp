@@ -72,6 +72,7 @@ struct Id : rdma_cm_id, Pinned {
   bool holds_port = false;
   bool reuses_port = false;
   bool one_family_only = false;
+  bool has_ended = false;
   bool told_of_end = false;
 };
 

@@ -138,6 +138,7 @@ void Switchboard::request(Id& id) { attach(id, manager_.connect(id.path, id.own_
 bool Switchboard::will_request_again(Id& id, const cm::Event& refusal) {
   using namespace std::chrono_literals;
   constexpr unsigned kMostRefusals = 6;  // 630 ms in all
+  if (id.step != Id::Step::requesting || id.peer_offer) return false;
   if (refusal.reason != cm::Reason::no_listener || id.refusals == kMostRefusals ||
       id.path.peer.address == id.path.local.address)
     return false;
@@ -164,9 +165,28 @@ std::optional<Time> Switchboard::attend() {
       on_event(*found->second, *event);
     }
   }
+  if (std::exchange(other_end_has_left_, false)) end_connections_to_other_end();
   const std::optional<Time> next = manager_.arm();
   if (postponed_.empty()) return next;
   return std::min(postponed_.begin()->first, next.value_or(Time::max()));
+}
+
+// Its last messages come first, so `attend` acts on this.
+void Switchboard::hear(const Event& event) {
+  if (event.type == IBV_EVENT_PORT_ERR) other_end_has_left_ = true;
+}
+
+// A process that is killed says nothing, and has no kernel to speak for it.
+void Switchboard::end_connections_to_other_end() {
+  for (auto next = ids_.begin(); next != ids_.end();) {
+    Id& id = *next++->second;
+    if (id.step != Id::Step::accepted || id.is_datagram() || id.has_ended ||
+        std::ranges::count(stack_.settings().other_end, id.path.peer.address) == 0)
+      continue;
+    id.has_ended = true;
+    release(id);
+    id.tell(id.notice(RDMA_CM_EVENT_DISCONNECTED));
+  }
 }
 
 void Switchboard::on_request(Id& listener, const cm::Event& event) {
@@ -199,6 +219,7 @@ void Switchboard::on_event(Id& id, const cm::Event& event) {
   };
   if (event.type == no_route || event.type == timed_out || event.type == failed)
     log::warning("the connection with {} has failed: {}", event.peer.to_string(), event.cause);
+  id.has_ended = event.type != reply && event.type != established;
   switch (event.type) {
     case request: break;
     case reply: id.peer_offer = event.offer; return tell(RDMA_CM_EVENT_CONNECT_RESPONSE);

@@ -50,7 +50,9 @@ class Switchboard final : Attendant {
 
   Switchboard(Stack& stack, ibv_context* verbs, ibv_pd* default_pd);
   std::optional<Time> attend() override;
+  void hear(const Event& event) override;
   void leave() override;
+  void end_connections_to_other_end();
   void release(Id& id);
   [[nodiscard]] bool will_request_again(Id& id, const cm::Event& refusal);
   void on_request(Id& listener, const cm::Event& event);
@@ -65,6 +67,7 @@ class Switchboard final : Attendant {
   std::multimap<Port, const Id*> ports_;
   std::multimap<Time, Id*> postponed_;
   std::uint16_t last_port_;
+  bool other_end_has_left_ = false;
 };
 
 }  // namespace manaq::verbs

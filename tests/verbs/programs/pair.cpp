@@ -92,6 +92,10 @@ void Programs::await_port() const {
   wait_until([this] { return is_listened_on(port_); });
 }
 
+void Programs::await_listener(const Process& server) {
+  wait_until([&] { return server.await_err().find("listening on") != std::string::npos; });
+}
+
 std::string Programs::meet(const std::string& server, const std::string& client) {
   SCOPED_TRACE(client);
   port_ = free_port();
@@ -99,7 +103,7 @@ std::string Programs::meet(const std::string& server, const std::string& client)
   if (server.find("PORT") != std::string::npos && server.find(" -R") == std::string::npos) {
     await_port();
   } else {
-    wait_until([&] { return serving.await_err().find("listening on") != std::string::npos; });
+    await_listener(serving);
   }
   std::string output = run(client);
   if (!HasFailure()) output_of(serving);

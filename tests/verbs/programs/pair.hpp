@@ -28,6 +28,8 @@ class Programs : public testing::Test {
   // Returns the client's output. The client starts once the server's TCP port, if any, is open.
   std::string meet(const std::string& server, const std::string& client);
   void await_port() const;
+  // Its log.level must be info.
+  static void await_listener(const Process& server);
   // Of each process that has ended since the last call.
   [[nodiscard]] std::vector<nlohmann::json> take_counters() const;
 

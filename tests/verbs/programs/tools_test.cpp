@@ -50,6 +50,14 @@ TEST_F(Tools, Rping) {
   }
 }
 
+TEST_F(Tools, AServerLearnsThatItsClientWasKilled) {
+  MANAQ_NEEDS("rping");
+  Process server(under_manaq("--pair-end 0 --set log.level=info rping -s"));
+  await_listener(server);
+  std::ignore = Process(under_manaq("--pair-end 1 rping -c -v -a 192.0.2.1")).await_out();
+  EXPECT_THAT(server.finish().err, HasSubstr("DISCONNECT EVENT"));
+}
+
 TEST_F(Tools, UcmatoseAndUdaddy) {
   MANAQ_NEEDS("ucmatose udaddy");
   for (const std::string line : {"ucmatose -c 8", "ucmatose -m", "--profile azure udaddy -c 2"})
