@@ -10,6 +10,7 @@ namespace manaq::cli {
 namespace {
 
 std::string opcode_name(ibv_wc_opcode opcode) {
+  if (opcode == kWcRegisterMemory) return "register";
   switch (opcode) {
     case IBV_WC_SEND: return "send";
     case IBV_WC_RDMA_WRITE: return "write";
@@ -18,7 +19,6 @@ std::string opcode_name(ibv_wc_opcode opcode) {
     case IBV_WC_FETCH_ADD: return "fetch-add";
     case IBV_WC_BIND_MW: return "bind";
     case IBV_WC_LOCAL_INV: return "invalidate";
-    case kWcRegisterMemory: return "register";
     case IBV_WC_RECV: return "recv";
     case IBV_WC_RECV_RDMA_WITH_IMM: return "recv-write-imm";
     default: return std::to_string(opcode);

@@ -22,7 +22,9 @@
 namespace manaq::test {
 namespace {
 
-using namespace bus::vfio_user;  // NOLINT(google-build-using-namespace)
+using namespace bus::vfio_user;
+using bus::vfio_user::Connection;
+using bus::vfio_user::Payload;  // NOLINT(google-build-using-namespace)
 using namespace std::chrono_literals;
 
 constexpr std::uint32_t kConfig = VFIO_PCI_CONFIG_REGION_INDEX;
