@@ -17,7 +17,8 @@ EventFd::EventFd() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!descriptor_) fail_with_errno("create an eventfd", "raise the limit with `ulimit -n`");
 }
 
-// Not `write`, at which a thread that is being cancelled would unwind, from inside a post or a poll.
+// Not `write`, at which a thread that is being cancelled would unwind, from inside a post or a
+// poll.
 void EventFd::signal() const noexcept {
   const eventfd_t one = 1;
   syscall(SYS_write, get(), &one, sizeof one);

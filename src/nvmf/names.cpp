@@ -31,9 +31,9 @@ std::string Uuid::to_string() const {
 }
 
 Uuid uuid_for(std::string_view name) {
-  static const Uuid space = Uuid::parse("6d616e61-712d-4e56-8d65-2d6f462d7631");
+  static const Uuid kSpace = Uuid::parse("6d616e61-712d-4e56-8d65-2d6f462d7631");
   Uuid uuid;
-  uuid_generate_sha1(uuid.bytes.data(), space.bytes.data(), name.data(), name.size());
+  uuid_generate_sha1(uuid.bytes.data(), kSpace.bytes.data(), name.data(), name.size());
   return uuid;
 }
 

@@ -105,7 +105,7 @@ using NamespaceList = std::array<std::uint32_t, kIdentifyBytes / 4>;
 
 // An entry of a namespace's list of names. Others than these two have other lengths.
 struct NamespaceName {
-  enum class Type : std::uint8_t { end, nguid = 2, uuid = 3 };
+  enum class Type : std::uint8_t { end = 0, nguid = 2, uuid = 3 };
 
   Type nidt;
   std::uint8_t nidl;

@@ -29,7 +29,13 @@ struct QueueReply {
   std::uint16_t receive_entries = 0;
 };
 
-enum class Objection : std::uint16_t { none, format = 2, queue_id, send_entries, receive_entries };
+enum class Objection : std::uint16_t {
+  none = 0,
+  format = 2,
+  queue_id = 3,
+  send_entries = 4,
+  receive_entries = 5
+};
 
 struct QueueRejection {
   std::uint16_t format = 0;

@@ -14,10 +14,12 @@ struct AllocatedBuffer {
   std::size_t bytes;
 };
 
+// NOLINTBEGIN(misc-use-internal-linkage): these are exported under the names given
 void* alloc_buffer(ibv_pd* pd, std::size_t bytes, AllocatedBuffer** made) __asm__("ibv_alloc_buf");
 void free_buffer(AllocatedBuffer* buffer) __asm__("ibv_free_buf");
 ibv_mr* register_buffer(ibv_pd* pd, AllocatedBuffer* buffer, std::byte* start, std::size_t bytes,
                         int access) __asm__("ibv_reg_buf_mr");
+// NOLINTEND(misc-use-internal-linkage)
 
 void* alloc_buffer(ibv_pd* pd, std::size_t bytes, AllocatedBuffer** made) {
   return null_on_error([&] {

@@ -73,14 +73,14 @@ class Channel : Pinned {
   // Takes back an object's undelivered events.
   std::vector<Item> withdraw(const Receipts& receipts) {
     const std::scoped_lock lock(mutex_);
-    const auto theirs = std::ranges::stable_partition(
-        entries_, [&](const Entry& entry) { return entry.receipts != &receipts; });
+    const auto is_theirs = [&](const Entry& entry) { return entry.receipts == &receipts; };
     std::vector<Item> items;
-    for (Entry& entry : theirs) {
+    for (Entry& entry : entries_) {
+      if (!is_theirs(entry)) continue;
       items.push_back(std::move(entry.item));
       semaphore_.try_lower();
     }
-    entries_.erase(theirs.begin(), theirs.end());
+    std::erase_if(entries_, is_theirs);
     return items;
   }
 

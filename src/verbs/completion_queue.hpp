@@ -46,7 +46,8 @@ class Cq final : public ibv_cq_ex, public Object, Attendant {
   void expect_datagrams() noexcept { has_datagrams_ = true; }
   // MANA writes an entry for every datagram, though programs leave room only for signalled ones.
   void note_datagrams(std::size_t sent) noexcept {
-    if ((unpolled_datagrams_ += sent) >= kDatagramsBetweenPolls) [[unlikely]] {
+    unpolled_datagrams_ += sent;
+    if (unpolled_datagrams_ >= kDatagramsBetweenPolls) [[unlikely]] {
       owner_.stack().settle();
       collect();
     }

@@ -32,7 +32,7 @@ const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const ibv_
                    fmt::format("max_inline_data is {}; the limit is {}", wanted.cap.max_inline_data,
                                BounceRing::kMaxBytes));
   }
-  return wanted;
+  return wanted;  // NOLINT(bugprone-return-const-ref-from-parameter): for a member initialiser
 }
 
 QueuePairOptions options_for(const ibv_qp_init_attr_ex& wanted, const Limits& limits) {

@@ -91,6 +91,7 @@ def tshark_faults(frames: list[bytes]) -> Iterator[str]:
         command += ["-eframe.number", "-einfiniband.bth.opcode", "-e_ws.malformed"]
         command += ["-eip.checksum_bad.expert"]
         command += [f"--disable-protocol={name}" for name in sorted(guessers)]
+        command += ["--disable-heuristic=eth_over_ib"]  # Its protocol cannot be disabled.
         lines = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).splitlines()
     if len(lines) != len(frames):
         yield f"tshark read {len(lines)} of {len(frames)} frames"

@@ -30,6 +30,7 @@ class Terminal(TerminalTest):
         self.enter("set burst 5")
         self.enter("set burst 6")
         self.assertIn("set to 5", self.enter(UP + UP))
+        self.await_editor()
         self.type(CTRL_D)
         self.expect_end()
         self.open_terminal()

@@ -3,6 +3,7 @@
 import os
 import pty
 import termios
+import time
 
 from shells import CLI, PATIENCE_S, ShellTest, read_some
 
@@ -43,6 +44,13 @@ class TerminalTest(ShellTest):
         while self.read_on():
             pass
         self.assertEqual(self.process.wait(PATIENCE_S), 0, f"{self.context}\n{self.screen}")
+
+    def await_editor(self) -> None:
+        """libedit shows the prompt before it takes over the terminal, which eats a Ctrl-D."""
+        deadline = time.monotonic() + PATIENCE_S
+        while termios.tcgetattr(self.terminal)[3] & termios.ICANON:
+            self.assertLess(time.monotonic(), deadline, f"it reads no keys: {self.context}")
+            time.sleep(0.001)
 
     def type(self, keys: str) -> None:
         os.write(self.terminal, keys.encode())

@@ -48,9 +48,9 @@ Report show_port(Session& session, const Arguments& /*arguments*/) {
             {"path_mtu", mtu_bytes(session.device.limits().active_mtu)},
             {"listening", listening}};
   if (config.device.name == DeviceConfig{}.name) {
-    data["wire"] = config.port.kind == PortKind::memif  ? "memif " + config.port.socket
-                   : config.port.kind == PortKind::dpdk ? config.port.device
-                                                        : "none";
+    data["wire"] = "none";
+    if (config.port.kind == PortKind::memif) data["wire"] = "memif " + config.port.socket;
+    if (config.port.kind == PortKind::dpdk) data["wire"] = config.port.device;
   }
   return {data};
 }
@@ -58,11 +58,10 @@ Report show_port(Session& session, const Arguments& /*arguments*/) {
 Report show_neighbours(Session& session, const Arguments& /*arguments*/) {
   Json rows = Json::array();
   for (const auto& [address, mac, given] : inspect::neighbours(session.device)) {
+    const char* asked = mac ? "learnt" : "no answer";
     rows.push_back({{"address", address.to_string()},
                     {"mac", mac ? Json(mac->to_string()) : Json()},
-                    {"state", given ? "given"
-                              : mac ? "learnt"
-                                    : "no answer"}});
+                    {"state", given ? "given" : asked}});
   }
   return {{{"neighbours", rows}}, lay_out(rows)};
 }

@@ -108,10 +108,11 @@ void Forwarding::start(const Load& load, bool expected) {
   started_ = Clock::now();
   running_ = true;
   // Those that only answer go first.
-  std::ranges::stable_partition(qps, [this](const Qp* qp) {
-    return mode_of(*qp) == Mode::rxonly || mode_of(*qp) == Mode::echo;
-  });
-  for (Qp* qp : qps) launch(*qp);
+  for (const bool answers : {true, false}) {
+    for (Qp* qp : qps) {
+      if ((mode_of(*qp) == Mode::rxonly || mode_of(*qp) == Mode::echo) == answers) launch(*qp);
+    }
+  }
   std::ranges::sort(statuses_, {}, &Status::qp);
 }
 

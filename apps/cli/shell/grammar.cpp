@@ -157,7 +157,7 @@ Grammar::Call Grammar::parse(const Words& words) const {
   for (const std::string& place : places) {
     const Slot slot(place);
     if (rest.empty() && !slot.optional) refuse_usage(*command, slot.name + " is missing");
-    while (!rest.empty() && !(slot.optional && option_named(*command, rest.front()) != nullptr)) {
+    while (!rest.empty() && (!slot.optional || option_named(*command, rest.front()) == nullptr)) {
       const std::string name = slot.has_choices() ? '`' + joined(keywords) + '`' : slot.name;
       arguments.placed.push_back(argument_for(name, slot, rest.front()));
       rest = rest.subspan(1);

@@ -129,7 +129,7 @@ SendRequest FastRegion::registration(const std::shared_ptr<MemoryRegion>& memory
     });
   }
   list_.length = list.finish(pieces[0].addr, bytes, access);
-  if (std::find(pinned.begin(), pinned.end(), memory) == pinned.end()) pinned.push_back(memory);
+  if (std::ranges::find(pinned, memory) == pinned.end()) pinned.push_back(memory);
   return next(kWrRegisterMemory, pieces[0].addr, list_);
 }
 

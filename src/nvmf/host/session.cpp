@@ -112,8 +112,9 @@ Session::Part Session::cut_part() {
   request.bytes_cut += bytes;
   if (request.bytes_cut < request.order.bytes && !request.failure) {
     ++request.parts;
-  } else if ((first_waiting_ = request.next) == nullptr) {
-    waiting_end_ = &first_waiting_;
+  } else {
+    first_waiting_ = request.next;
+    if (first_waiting_ == nullptr) waiting_end_ = &first_waiting_;
   }
   return part;
 }

@@ -13,6 +13,7 @@ namespace {
 
 std::vector<std::uint32_t> ids_of(const SubsystemConfig& config) {
   std::vector<std::uint32_t> ids;
+  ids.reserve(config.namespaces.size());
   for (const NamespaceConfig& one : config.namespaces)
     ids.push_back(one.id.value_or(ids.empty() ? 1 : ids.back() + 1));
   return ids;

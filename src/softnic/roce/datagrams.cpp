@@ -101,9 +101,9 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
       return false;
 
     const SgeList payload = extent.list.without_first();
-    const std::uint64_t length = is_direct(wqe)       ? payload.direct_length(wqe.header)
-                                 : payload.count != 0 ? payload.length()
-                                                      : 0;
+    const auto listed_length = [&] { return payload.count != 0 ? payload.length() : 0; };
+    const std::uint64_t length =
+        is_direct(wqe) ? payload.direct_length(wqe.header) : listed_length();
     if (length > qp_.attributes().mtu) {
       static_cast<void>(qp_.drop(Drop::oversize_send));
     } else {

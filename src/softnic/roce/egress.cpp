@@ -34,6 +34,7 @@ Egress::~Egress() {
   for (Outlet& outlet : outlets_) discard(outlet);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): the outlet is its own
 [[gnu::noinline]] void Egress::put_on_wire(Outlet& outlet) noexcept {
   const std::span<rte_mbuf*> fresh =
       std::span(outlet.frames).subspan(outlet.on_wire, outlet.count - outlet.on_wire);

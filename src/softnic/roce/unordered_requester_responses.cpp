@@ -88,7 +88,7 @@ inline void UnorderedRequester::note_arrivals(Psn base,
       std::min<std::size_t>(next_ - base, bitmap.size() / 8 * PsnSet::kWordBits);
   for (std::uint32_t bit = 0; bit < bits; bit += PsnSet::kWordBits) {
     const Psn first = base + bit;
-    std::uint64_t news = load<std::uint64_t>(&bitmap[bit / 8]);
+    auto news = load<std::uint64_t>(&bitmap[bit / 8]);
     if (news != 0) news &= flying_.word_from(first) | lost_.word_from(first);
     for (; news != 0; news &= news - 1) {
       const Psn psn = first + static_cast<std::uint32_t>(std::countr_zero(news));

@@ -35,8 +35,9 @@ cm::Offer offer_of(const Id& id, const rdma_conn_param* given, const char* actio
     const std::uint8_t wanted = is_open ? limit : given->*ours;
     return id.peer_offer ? std::min(wanted, *id.peer_offer.*theirs) : wanted;
   };
+  const std::uint32_t given_qpn = given != nullptr ? given->qp_num : 0;
   cm::Offer offer{
-      .qpn = id.qp != nullptr ? id.qp->qp_num : (given != nullptr ? given->qp_num : 0),
+      .qpn = id.qp != nullptr ? id.qp->qp_num : given_qpn,
       .responder_resources = depth(&rdma_conn_param::responder_resources,
                                    &cm::Offer::responder_resources, limits.max_qp_rd_atom),
       .initiator_depth = depth(&rdma_conn_param::initiator_depth, &cm::Offer::initiator_depth,

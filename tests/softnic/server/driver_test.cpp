@@ -201,7 +201,7 @@ TEST(Opening, SaysWhatIsWrongWithTheSocket) {
              "no such socket\n  remedy: start a server with `manaq-softnic --socket " + other);
   std::ofstream(other) << "text";
   EXPECT_HAS(failure_at(other), "it is not a socket");
-  EXPECT_HAS(failure_at(""), "its path has 0 characters");
+  EXPECT_HAS(failure_at(""), "vfio-user:SOCKET");
   EXPECT_HAS(failure_at(std::string(200, 'x')), "its path has 200 characters");
   {
     const Device first(served.config());
