@@ -201,12 +201,10 @@ std::string DeviceName::read(const Value& value) {
   if (kind == "vfio" && !place.empty()) return "vfio:" + fold(place);
   if (kind == "vfio-user" && !place.empty()) return "vfio-user:" + place;
   const std::string near = nearest(kind, std::vector<std::string>{"soft", "vfio", "vfio-user"});
-  throw Refusal(
-      value.shown() + " is no kind of device",
-      fmt::format("the nearest valid value is \"{}{}\"; see `manaq-cli --list-devices`", near,
-                  near == "soft"   ? ""
-                  : near == "vfio" ? ":PCI-ADDRESS"
-                                   : ":SOCKET"));
+  const char* rest = near == "vfio" ? ":PCI-ADDRESS" : ":SOCKET";
+  throw Refusal(value.shown() + " is no kind of device",
+                fmt::format("the nearest valid value is \"{}{}\"; see `manaq-cli --list-devices`",
+                            near, near == "soft" ? "" : rest));
 }
 
 std::string FilePrefix::read(const Value& value) {

@@ -21,7 +21,10 @@ foreach name, words : shell_tests
     'cli_' + name,
     find_program('python3'),
     args: ['-B', cases],
-    env: {'MANAQ_BUILD_DIR': meson.project_build_root()},
+    env: {
+      'MANAQ_BUILD_DIR': meson.project_build_root(),
+      'MANAQ_RANDOM_SEEDS': fast_build ? '0 2' : '2 1',
+    },
     depends: [manaq_cli, manaq_softnic],
     suite: 'cli',
     timeout: 600,

@@ -3,7 +3,7 @@
 namespace manaq::fuzz {
 
 const std::map<std::string, Factory>& targets() {
-  static const std::map<std::string, Factory> all{
+  static const std::map<std::string, Factory> kAll{
       {"frames", frames},
       {"neighbours", neighbours},
       {"commands", [] { return interface(Message::command); }},
@@ -15,7 +15,7 @@ const std::map<std::string, Factory>& targets() {
       {"nvme", nvme},
       {"shell", shell},
   };
-  return all;
+  return kAll;
 }
 
 }  // namespace manaq::fuzz

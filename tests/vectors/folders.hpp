@@ -9,8 +9,8 @@
 namespace manaq::test::vectors {
 
 inline const std::filesystem::path& own_folder() {
-  static const std::filesystem::path folder = MANAQ_VECTOR_DATA;
-  return folder;
+  static const std::filesystem::path kFolder = MANAQ_VECTOR_DATA;
+  return kFolder;
 }
 
 // The *.json files of a folder, in order. Throws Malformed if there is none.

@@ -126,10 +126,11 @@ class SendQueue::FixedBatch : Batch {
     if (!queue.memory_ring_.exists() || !(registers || binds || invalidates))
       return PostStatus::bad_opcode;
     if (!invalidates && request.sges.size() != 1) return PostStatus::bad_length;
-    const auto [opcode, completion] =
-        registers ? std::pair(hw::Opcode::register_memory, kWcRegisterMemory)
-        : binds   ? std::pair(hw::extension::kBindWindow, IBV_WC_BIND_MW)
-                  : std::pair(hw::Opcode::invalidate, IBV_WC_LOCAL_INV);
+    const auto [opcode, completion] = [&] {
+      if (registers) return std::pair(hw::Opcode::register_memory, kWcRegisterMemory);
+      if (binds) return std::pair(hw::extension::kBindWindow, IBV_WC_BIND_MW);
+      return std::pair(hw::Opcode::invalidate, IBV_WC_LOCAL_INV);
+    }();
     const bool signalled = ((request.flags | queue.forced_flags_) & IBV_SEND_SIGNALED) != 0;
     const bool fenced = (request.flags & IBV_SEND_FENCE) != 0;
     MemoryQueue& memory = queue.memory_;

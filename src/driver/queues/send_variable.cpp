@@ -29,7 +29,7 @@ class SendQueue::VariableBatch : Batch {
   Posted append_datagrams(std::span<const SendRequest> requests) noexcept {
     return append_all<TakesInline>(requests,
                                    [this]<Content What>(const SendRequest& request, List list) {
-                                     return append_datagram<What>(request, list);
+                                     return this->append_datagram<What>(request, list);
                                    });
   }
 
