@@ -21,13 +21,13 @@ spdlog::level::level_enum to_spdlog(LogLevel level) noexcept {
 
 // Never destroyed: DPDK's threads and static handles may log while the process exits.
 spdlog::logger& logger() {
-  static spdlog::logger* const instance = [] {
+  static spdlog::logger* const kLogger = [] {
     auto* made = new spdlog::logger("manaq", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made->set_pattern("%n: %l: %v");
     made->set_level(spdlog::level::warn);
     return made;
   }();
-  return *instance;
+  return *kLogger;
 }
 
 }  // namespace

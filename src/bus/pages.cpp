@@ -12,8 +12,8 @@ namespace {
 
 // Linux has it from 5.14 on.
 bool can_populate() noexcept {
-  static const bool supported = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
-  return supported;
+  static const bool kSupported = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
+  return kSupported;
 }
 
 }  // namespace

@@ -79,7 +79,8 @@ int getifaddrs(ifaddrs** list) noexcept {
   const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
   Stack* stack = Stack::if_open();
   if (result != 0 || *list == nullptr || stack == nullptr) return result;
-  static const auto* const kInterface = new Interface(stack->device().addresses());
+  static const auto* const kInterface = new (std::nothrow) Interface(stack->device().addresses());
+  if (kInterface == nullptr) return 0;
   while (*list != nullptr) list = &(*list)->ifa_next;
   *list = kInterface->first();
   return 0;

@@ -36,7 +36,7 @@ fi
 mapfile -t users < <(find "$build/apps" "$build/examples" -name '*.o')
 wanted=$(nm -C --undefined-only "${users[@]}" | cut -c20- | sort -u)
 offered=$(nm -C --defined-only "$libdir/libmanaq.a" 2>/dev/null | grep ' T manaq::' | cut -c20- | sort -u)
-hidden=$(comm -12 <(echo "$wanted") <(echo "$offered") | comm -23 - <(sed 's/@@.*//' <<<"$exported" | sort -u))
+hidden=$(comm -12 <(echo "$wanted") <(echo "$offered") | comm -23 - <(cut -d@ -f1 <<<"$exported" | sort -u))
 [[ -z $hidden ]] || fail "the shared library hides what programs use: $hidden"
 
 mkdir project
