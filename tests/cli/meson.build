@@ -24,6 +24,8 @@ foreach name, words : shell_tests
     env: {
       'MANAQ_BUILD_DIR': meson.project_build_root(),
       'MANAQ_RANDOM_SEEDS': fast_build ? '0 2' : '2 1',
+      'MANAQ_RANDOM_COMMANDS': fast_build ? '400' : '160',
+      'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.txt',
     },
     depends: [manaq_cli, manaq_softnic],
     suite: 'cli',

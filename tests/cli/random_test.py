@@ -10,7 +10,7 @@ from typing import Any
 from shells import main
 from terminals import PROMPT, TerminalTest
 
-COMMANDS = 400
+COMMANDS = int(os.environ.get("MANAQ_RANDOM_COMMANDS", "400"))
 EPISODE = 80
 NUMBERS = ["0", "1", "1", "2", "3", "4", "7", "8", "64", "256", "260", "4096"]
 TIMES = ["0", "1ms", "2ms"]

@@ -51,6 +51,9 @@ void Session::watch_traffic() {
   if (!std::exchange(next_statistics_, now + stats_period)) return;
   try {
     console.print(statistics.summary());
+    // A period shorter than the printing must leave the prompt most of the time.
+    const Clock::time_point end = Clock::now();
+    next_statistics_ = std::max(*next_statistics_, end + 4 * (end - now));
   } catch (const Error& error) {
     stats_period = 0ms;
     console.notice(error.what());
