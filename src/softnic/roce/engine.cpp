@@ -11,11 +11,18 @@ namespace manaq::softnic {
 namespace {
 
 // The timers and the host's frames are not looked at in every poll: reading the clock alone costs
-// as much as an idle one.
-constexpr std::uint32_t kPollsPerChore = 8;
+// as much as an idle one, and delays a frame that comes meanwhile. A received frame counts as a
+// poll, so that a busy engine is not late.
+constexpr std::uint32_t kPollsPerChore = 32;
+// Of a thread that sleeps in between, and with a manual clock, which is free to read.
+constexpr std::uint32_t kPollsPerRound = 8;
 // Timers are looked at this often, and less often when there are many.
 constexpr Time kScanInterval = std::chrono::microseconds(8);
 constexpr Time kScanIntervalPerQp = std::chrono::nanoseconds(250);
+
+// Each look at a shared port moves a cache line between cores. So an engine that has other frames
+// to deal with leaves a quiet one alone for a few polls.
+constexpr std::uint32_t kSkipsOfQuietPort = 7;
 
 constexpr unsigned kBurstsPerTurn = 2;
 constexpr unsigned kVisitsPerTurn = kBurstsPerTurn * kBurst;
@@ -36,7 +43,8 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
     std::array<rte_mbuf*, kBurst> frames;  // NOLINT(*-member-init): take() fills it
     receive(std::span(frames).first(inbox_.take(frames)));
   }
-  if (++polls_ % kPollsPerChore == 0) {
+  if (++polls_ >= kPollsPerChore) {
+    polls_ = adapter_.clock.is_manual() ? kPollsPerChore - kPollsPerRound : 0;
     if (!adapter_.from_host.empty()) egress_.relay(adapter_.from_host);
     run_timers();
   }
@@ -49,7 +57,8 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
            tally_.counters()[raw(Counter::tx_packets)] + host_frames_;
   };
   const std::uint64_t before = packets();
-  for (std::uint32_t i = 0; i < kPollsPerChore; ++i) poll();
+  polls_ = std::max(polls_, kPollsPerChore - kPollsPerRound);
+  for (std::uint32_t i = 0; i < kPollsPerRound; ++i) poll();
   if (packets() != before) return Activity::busy;
   const bool waiting = first_ready_ != nullptr || holder_ != nullptr || !watched_.empty() ||
                        !egress_.idle() || !adapter_.from_host.empty() ||
@@ -71,11 +80,16 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
 }
 
 void Engine::receive_from_port() noexcept {
+  if (port_skips_ != 0 && !inbox_.empty()) [[unlikely]] {
+    --port_skips_;
+    return;
+  }
   const PortClaim claim(adapter_);
   if (!claim) return;
   std::array<rte_mbuf*, kBurst> burst;  // NOLINT(*-member-init): receive() fills it
   std::span<rte_mbuf*> frames = std::span(burst).first(
       adapter_.bottleneck ? receive_through_bottleneck(burst) : adapter_.port.receive(burst));
+  if (claim.shared()) port_skips_ = frames.empty() ? kSkipsOfQuietPort : 0;
   if (frames.empty()) return;
   if (adapter_.capture) [[unlikely]]
     adapter_.capture->record(frames, Capture::Direction::in);
@@ -113,6 +127,7 @@ Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
 }
 
 [[gnu::noinline, gnu::flatten]] void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
+  polls_ += static_cast<std::uint32_t>(frames.size());
   for (rte_mbuf* frame : frames) {
     const std::span<const std::byte> bytes = bytes_in(*frame);
     if (is_roce<IpVersion::v4>(bytes)) [[likely]] {

@@ -103,6 +103,7 @@ class Engine : Pinned {
   std::vector<Scheduled*> watched_;
   std::size_t qps_ = 0;
   std::uint32_t polls_ = 0;
+  std::uint32_t port_skips_ = 0;
   std::uint64_t host_frames_ = 0;
   Time next_timer_scan_{};
   Tally tally_;
