@@ -128,6 +128,8 @@ def play(lab: Lab) -> None:
     ends = Ends(lab, guest, int(gid))
     for program in PROGRAMS:
         ends.with_our_server(program)
-        ends.with_their_server(program)
+        # As a server on the guest's rxe, Debian 12's libfabric finds no provider.
+        if not program.is_the_hosts:
+            ends.with_their_server(program)
     check_qperf(ends)
     guest.require_clean_kernel_log()
