@@ -129,7 +129,8 @@ Qp::Qp(Context& owner, const ibv_qp_init_attr_ex& wanted)
 Qp::~Qp() {
   const std::scoped_lock lock(lock_);
   withdraw_events();
-  owner_.stack().settle();
+  // A connection may still owe an ACK. A late datagram must not land: UCX has unmapped its buffers.
+  if (qp_base.qp_type != IBV_QPT_UD) owner_.stack().settle();
   native_.reset();
   forget_completions();
 }

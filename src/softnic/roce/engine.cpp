@@ -34,7 +34,9 @@ std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
 }  // namespace
 
 Engine::Engine(Adapter& adapter, std::uint32_t index)
-    : adapter_(adapter), egress_(adapter, *this, tally_, index) {}
+    : adapter_(adapter), egress_(adapter, *this, tally_, index) {
+  if (adapter.clock.is_manual()) polls_ = kPollsPerChore - kPollsPerRound;
+}
 
 [[gnu::flatten]] void Engine::poll() noexcept {
   if (holder_ != nullptr && --polls_to_hold_ == 0) release_ack();
@@ -127,7 +129,7 @@ Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
 }
 
 [[gnu::noinline, gnu::flatten]] void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
-  polls_ += static_cast<std::uint32_t>(frames.size());
+  if (!adapter_.clock.is_manual()) polls_ += static_cast<std::uint32_t>(frames.size());
   for (rte_mbuf* frame : frames) {
     const std::span<const std::byte> bytes = bytes_in(*frame);
     if (is_roce<IpVersion::v4>(bytes)) [[likely]] {
