@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from functools import partial
 
-from probes import Build, SkippedError, run
+from probes import Build, run
 from tables import Rival, Target, compare, figure, heading, row, verdict
 
 WRITE = "write-bw -s 64KiB -m 4096"
@@ -73,11 +73,8 @@ def fixed_wqes(build: Build, rounds: int) -> Iterator[str]:
 
 
 def tables(build: Build, rounds: int) -> Iterator[str]:
-    try:
-        yield from out_of_order(build, rounds)
-        yield ""
-        yield from fairness(build, rounds)
-        yield ""
-        yield from fixed_wqes(build, rounds)
-    except SkippedError as reason:
-        yield f"extended: skipped: {reason}"
+    yield from out_of_order(build, rounds)
+    yield ""
+    yield from fairness(build, rounds)
+    yield ""
+    yield from fixed_wqes(build, rounds)

@@ -13,14 +13,10 @@ count_allocations = shared_module(
   build_by_default: false,
 )
 
-workers_bench = executable(
-  'workers_bench',
-  'workers_bench.cpp',
-  dependencies: [manaq, fmt],
-  build_by_default: false,
-)
-
-benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, memif_floor, workers_bench, count_allocations]
+benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, memif_floor, count_allocations]
+foreach name : ['scale_bench', 'workers_bench']
+  benchmarks += executable(name, name + '.cpp', dependencies: [manaq, fmt], build_by_default: false)
+endforeach
 
 google_benchmark = dependency('benchmark', include_type: 'system', required: false)
 if google_benchmark.found()

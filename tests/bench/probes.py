@@ -113,9 +113,12 @@ class Build:
     def perf_command(self, arguments: str) -> list[str]:
         return on_cpus(two_cpus(), self.path("manaq-perf"), *arguments.split(), "--json")
 
-    def perf(self, arguments: str, field: str) -> float:
+    def perf_figures(self, arguments: str) -> dict[str, float]:
         line = json.loads(run(self.perf_command(arguments)).stdout)
-        return float({**line, "p50_ns": line["latency_ns"]["p50"]}[field])
+        return {**line, **{f"{name}_ns": value for name, value in line["latency_ns"].items()}}
+
+    def perf(self, arguments: str, field: str) -> float:
+        return float(self.perf_figures(arguments)[field])
 
     def floor(self, test: str, field: str) -> float:
         command = on_cpus(two_cpus(), self.path("tests/bench/memif_floor"), test)

@@ -39,26 +39,42 @@ def heading(*cells: str) -> Iterator[str]:
     yield row(*["---"] * len(cells))
 
 
+def digits_for(value: float) -> int:
+    """How many decimals make three significant digits."""
+    return (value < 100) + (value < 10)
+
+
 def figure(values: list[float]) -> str:
     """The median, and the range."""
     median = statistics.median(values)
-    digits = 0 if median >= 100 else 1 if median >= 10 else 2
+    digits = digits_for(median)
     return f"{median:.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
+def comparison_row(name: str, pairs: list[tuple[float, float]], target: Target | None) -> str:
+    ratios = [ours / theirs for ours, theirs in pairs]
+    return row(
+        name,
+        figure([ours for ours, _ in pairs]),
+        figure([theirs for _, theirs in pairs]),
+        figure(ratios),
+        target.judge(statistics.median(ratios)) if target else "",
+    )
+
+
 def compare(title: str, ours: Probe, rivals: list[Rival], rounds: int) -> Iterator[str]:
+    """Every round takes in every rival, so that all rows see the same moods of the machine."""
     yield from heading(title, "manaq", "the other", "ratio", "target")
-    for rival in rivals:
+    pairs: dict[str, list[tuple[float, float]]] = {rival.name: [] for rival in rivals}
+    skipped: dict[str, SkippedError] = {}
+    for rival in rivals * rounds:
         try:
-            pairs = [(rival.probe(), ours()) for _ in range(rounds)]
+            theirs = rival.probe()
+            pairs[rival.name].append((ours(), theirs))
         except SkippedError as reason:
-            yield row(rival.name, "", f"skipped: {reason}", "", "")
-            continue
-        ratios = [mine / theirs for theirs, mine in pairs]
-        yield row(
-            rival.name,
-            figure([mine for _, mine in pairs]),
-            figure([theirs for theirs, _ in pairs]),
-            figure(ratios),
-            rival.target.judge(statistics.median(ratios)) if rival.target else "",
-        )
+            skipped[rival.name] = reason
+    for rival in rivals:
+        if rival.name in skipped:
+            yield row(rival.name, "", f"skipped: {skipped[rival.name]}", "", "")
+        else:
+            yield comparison_row(rival.name, pairs[rival.name], rival.target)

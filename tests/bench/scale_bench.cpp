@@ -1,0 +1,220 @@
+// What many objects cost, as one line of JSON.
+//   scale_bench idle COUNT      64-byte SENDs between two processes, beside COUNT idle queue pairs
+//   scale_bench memory DEPTH    the resident bytes of an idle queue pair, beyond its rings
+//   scale_bench qps COUNT       the time to create and connect queue pairs
+//   scale_bench regions COUNT   the time to register regions
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <manaq/inspection.hpp>
+#include <manaq/manaq.hpp>
+#include <thread>
+
+namespace {
+
+using namespace manaq;
+using namespace std::chrono_literals;
+using Stopwatch = std::chrono::steady_clock;
+
+constexpr std::size_t kPageBytes = 4096;
+constexpr std::uint32_t kMessageBytes = 64;
+constexpr std::uint32_t kBatch = 32;
+constexpr QueuePairOptions kBusy{.max_send_wr = 256, .max_recv_wr = 512};
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw std::runtime_error(otherwise);
+}
+
+// A device whose queue pairs all share one completion queue.
+struct Station {
+  explicit Station(const Config& config)
+      : device(config), domain(device), cq(Context(device), device.limits().max_cqe) {}
+
+  void add(std::size_t count, const QueuePairOptions& options) {
+    for (std::size_t i = 0; i < count; ++i) qps.emplace_back(domain, cq, cq, options);
+  }
+  void add_looped(std::size_t count, const QueuePairOptions& options) {
+    for (std::size_t i = 0; i < count; ++i) {
+      add(1, options);
+      qps.back().connect({.address = device.addresses()[0], .qpn = qps.back().number()});
+    }
+  }
+  std::uint32_t poll() {
+    const std::size_t count = cq.poll(completions);
+    for (const ibv_wc& completion : std::span(completions).first(count)) {
+      if (completion.status != IBV_WC_SUCCESS) throw std::runtime_error(describe(completion));
+    }
+    return static_cast<std::uint32_t>(count);
+  }
+
+  Device device;
+  ProtectionDomain domain;
+  CompletionQueue cq;
+  std::vector<QueuePair> qps;
+  std::array<ibv_wc, kBusy.max_send_wr> completions{};
+};
+
+Config without_port() {
+  Config config;
+  config.port.kind = PortKind::none;
+  return config;
+}
+
+std::uint32_t nth_allowed_cpu(unsigned n) {
+  cpu_set_t allowed;
+  require(sched_getaffinity(0, sizeof allowed, &allowed) == 0, "cannot read the CPU affinity");
+  for (std::uint32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed) && n-- == 0) return cpu;
+  }
+  throw std::runtime_error("it needs two CPUs");
+}
+
+std::uint32_t swap_with_peer(int socket, std::uint32_t mine) {
+  std::uint32_t theirs = 0;
+  require(send(socket, &mine, sizeof mine, MSG_NOSIGNAL) == sizeof mine &&
+              recv(socket, &theirs, sizeof theirs, MSG_WAITALL) == sizeof theirs,
+          "the other end has gone");
+  return theirs;
+}
+
+[[noreturn]] void keep_receiving(Station& station, QueuePair& qp, const ibv_sge& buffer) {
+  std::array<RecvRequest, kBatch> batch;
+  batch.fill({.sges = {&buffer, 1}});
+  for (std::uint32_t room = kBusy.max_recv_wr;; room += station.poll()) {
+    for (; room >= kBatch; room -= kBatch) require(bool{qp.post_recv(batch)}, "cannot post");
+  }
+}
+
+double send_for(std::chrono::milliseconds duration, Station& station, QueuePair& qp,
+                const ibv_sge& message) {
+  constexpr std::uint32_t kBatchesAtOnce = kBusy.max_send_wr / kBatch;
+  constexpr std::uint64_t kBatchesPerLookAtClock = 256;
+  std::array<SendRequest, kBatch> batch;
+  batch.fill({.sges = {&message, 1}});
+  batch.back().flags = IBV_SEND_SIGNALED;
+
+  std::uint64_t posted = 0;
+  std::uint64_t completed = 0;
+  const auto start = Stopwatch::now();
+  while (posted % kBatchesPerLookAtClock != 0 || Stopwatch::now() - start < duration) {
+    require(bool{qp.post_send(batch)}, "cannot post");
+    ++posted;
+    completed += station.poll();
+    while (posted - completed == kBatchesAtOnce) completed += station.poll();
+  }
+  while (completed < posted) completed += station.poll();
+  const std::chrono::duration<double, std::micro> elapsed = Stopwatch::now() - start;
+  return static_cast<double>(posted * kBatch) / elapsed.count();
+}
+
+void beside_idle(std::size_t idle) {
+  Config config;
+  config.port.socket = fmt::format("manaq-bench-{}", getpid());
+  std::array<int, 2> sockets{};
+  require(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets.data()) == 0, "cannot make a socket");
+  const pid_t receiver = fork();
+  require(receiver >= 0, "cannot fork");
+  const unsigned end = receiver == 0 ? 1 : 0;
+  if (receiver == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  close(sockets[1 - end]);
+
+  const std::array addresses{IpAddress::parse("192.0.2.1"), IpAddress::parse("192.0.2.2")};
+  config.device.addresses = {addresses[end]};
+  config.eal.cpu = nth_allowed_cpu(end);
+  Station station(config);
+  station.add(idle / 2, {});
+  station.add(1, kBusy);
+  station.add(idle - idle / 2, {});
+  swap_with_peer(sockets[end], 0);
+  while (!station.device.link_up()) std::this_thread::sleep_for(1ms);
+  for (QueuePair& qp : station.qps) {
+    qp.connect({.address = addresses[1 - end], .qpn = swap_with_peer(sockets[end], qp.number())});
+  }
+  const auto memory = MemoryRegion::allocate(station.domain, kPageBytes, IBV_ACCESS_LOCAL_WRITE);
+  const ibv_sge bytes = memory.sge(0, kMessageBytes);
+  QueuePair& busy = station.qps[idle / 2];
+  swap_with_peer(sockets[end], 0);
+
+  if (receiver == 0) keep_receiving(station, busy, bytes);
+  send_for(100ms, station, busy, bytes);
+  fmt::print("{{\"mmsg_s\": {}}}\n", send_for(500ms, station, busy, bytes));
+  kill(receiver, SIGKILL);
+  waitpid(receiver, nullptr, 0);
+}
+
+std::size_t resident_bytes() {
+  std::ifstream file("/proc/self/smaps_rollup");
+  std::size_t kib = 0;
+  for (std::string word; file >> word;) {
+    if (word == "Rss:" && file >> kib) return kib * 1024;
+  }
+  throw std::runtime_error("cannot read /proc/self/smaps_rollup");
+}
+
+// The pages that MANA's protocol has an RC queue pair give to the device. Two of them belong to no
+// work queue: the responder's ring, and the rollback record after the send ring.
+std::size_t ring_bytes(const QueuePair& qp) {
+  using enum inspect::WorkQueue;
+  std::size_t bytes = 2 * kPageBytes;
+  for (const auto queue : {send, receive, read}) bytes += inspect::dump(qp, queue, 0).size;
+  return bytes;
+}
+
+void memory_of_idle(std::size_t depth) {
+  constexpr std::size_t kCount = 10'000;
+  const auto requests = static_cast<std::uint32_t>(depth);
+  const QueuePairOptions options{.max_send_wr = requests, .max_recv_wr = requests};
+  Station station(without_port());
+  station.add_looped(1, options);
+  const std::size_t before = resident_bytes();
+  station.add_looped(kCount, options);
+  const std::size_t each = (resident_bytes() - before) / kCount;
+  const std::size_t rings = ring_bytes(station.qps.front());
+  require(each > rings, "the rings are not all resident, so they cannot be subtracted");
+  fmt::print("{{\"ring_bytes\": {}, \"other_bytes\": {}}}\n", rings, each - rings);
+}
+
+void print_time_since(Stopwatch::time_point start) {
+  fmt::print("{{\"ms\": {}}}\n", (Stopwatch::now() - start) / 1.0ms);
+}
+
+void create_queue_pairs(std::size_t count) {
+  Station station(without_port());
+  const auto start = Stopwatch::now();
+  station.add_looped(count, {});
+  print_time_since(start);
+}
+
+void register_regions(std::size_t count) {
+  const Station station(without_port());
+  std::vector<std::array<std::byte, kPageBytes>> buffers(count);
+  std::vector<MemoryRegion> regions;
+  const auto start = Stopwatch::now();
+  for (auto& buffer : buffers) regions.emplace_back(station.domain, buffer, IBV_ACCESS_LOCAL_WRITE);
+  print_time_since(start);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)(std::size_t)> measures{{"idle", beside_idle},
+                                                              {"memory", memory_of_idle},
+                                                              {"qps", create_queue_pairs},
+                                                              {"regions", register_regions}};
+  if (argc != 3 || !measures.contains(argv[1])) {
+    fmt::print(stderr, "usage: scale_bench idle|qps|regions COUNT | memory DEPTH\n");
+    return 2;
+  }
+  measures.at(argv[1])(std::stoul(argv[2]));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "scale_bench: {}\n", error.what());
+  return 1;
+}
