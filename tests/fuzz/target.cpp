@@ -11,8 +11,10 @@ const std::map<std::string, Factory>& targets() {
       {"wqes", [] { return interface(Message::wqe); }},
       {"entries", [] { return interface(Message::entry); }},
       {"vfio-user", vfio_user},
+      {"vfio-user-replies", vfio_user_replies},
       {"cm", connection_manager},
       {"nvme", nvme},
+      {"smc", smc_messages},
       {"shell", shell},
   };
   return kAll;

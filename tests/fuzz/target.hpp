@@ -35,8 +35,10 @@ std::unique_ptr<Target> frames();
 std::unique_ptr<Target> neighbours();
 std::unique_ptr<Target> interface(Message damaged);
 std::unique_ptr<Target> vfio_user();
+std::unique_ptr<Target> vfio_user_replies();
 std::unique_ptr<Target> connection_manager();
 std::unique_ptr<Target> nvme();
+std::unique_ptr<Target> smc_messages();
 std::unique_ptr<Target> shell();
 
 }  // namespace manaq::fuzz

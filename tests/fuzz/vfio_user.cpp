@@ -1,24 +1,20 @@
 // A client's messages to the served adapter, over a socket pair.
-#include <fcntl.h>
 #include <linux/pci_regs.h>
 #include <linux/vfio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <tuple>
 
 #include "fuzz/target.hpp"
+#include "fuzz/vfio_user_peer.hpp"
 #include "hw/gdma_commands.hpp"
 #include "manaq/error.hpp"
 #include "softnic/server/session.hpp"
 
 namespace manaq::fuzz {
 namespace {
-
-namespace protocol = bus::vfio_user;
-using protocol::Command;
 
 // A client that has mapped memory and started the hardware channel in it, if nothing was damaged.
 class Caller : Pinned {
@@ -76,27 +72,7 @@ class Caller : Pinned {
   static constexpr std::uint64_t kMemoryBytes = 8 * kPageBytes;
 
   void send(Command command, const protocol::Payload& payload = {}) {
-    std::vector<std::byte> bytes(sizeof(protocol::Header));
-    for (const auto part : {payload.body, payload.data})
-      bytes.insert(bytes.end(), part.begin(), part.end());
-    if (input_.one_in(32)) bytes.resize(sizeof(protocol::Header) + input_.below(bytes.size()));
-    store(bytes.data(),
-          protocol::Header{.command = command, .bytes = static_cast<std::uint32_t>(bytes.size())});
-    if (input_.one_in(8))
-      input_.damage(std::span(bytes).subspan(input_.one_in(8) ? 0 : sizeof(protocol::Header)));
-
-    iovec piece{bytes.data(), bytes.size()};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-    msghdr message{};
-    message.msg_iov = &piece;
-    message.msg_iovlen = 1;
-    if (!payload.descriptors.empty()) {
-      message.msg_control = control.data();
-      message.msg_controllen = control.size();
-      *CMSG_FIRSTHDR(&message) = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-      std::memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), payload.descriptors.data(), sizeof(int));
-    }
-    sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    send_damaged(input_, socket_, {.command = command}, payload);
   }
 
   template <class Value>
@@ -178,13 +154,6 @@ class VfioUser final : public Target {
     Config config;
     config.port.kind = PortKind::none;
     return config;
-  }
-
-  static unsigned open_descriptors() {
-    unsigned count = 0;
-    for (int descriptor = 0; descriptor < 96; ++descriptor)
-      count += fcntl(descriptor, F_GETFD) != -1 ? 1 : 0;
-    return count;
   }
 
   void converse(Input& input) {

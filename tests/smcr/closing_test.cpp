@@ -1,4 +1,5 @@
 // How streams and link groups end.
+#include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
 
 namespace manaq::test {

@@ -1,4 +1,5 @@
 // Fallbacks, and handshakes that go wrong.
+#include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
 
 namespace manaq::test {

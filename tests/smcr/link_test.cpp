@@ -1,4 +1,5 @@
 // What a peer may send on the link.
+#include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
 
 namespace manaq::test {

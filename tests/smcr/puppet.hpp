@@ -5,8 +5,8 @@
 
 #include "smcr/cdc.hpp"
 #include "smcr/clc.hpp"
-#include "smcr/fixture.hpp"
 #include "smcr/llc.hpp"
+#include "smcr/net.hpp"
 #include "smcr/socket.hpp"
 
 namespace manaq::test {

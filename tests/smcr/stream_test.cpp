@@ -1,7 +1,7 @@
 // Data between two of our own ends.
 #include <sys/resource.h>
 
-#include "smcr/fixture.hpp"
+#include "smcr/everywhere.hpp"
 
 namespace manaq::test {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
 #include <sched.h>
 
 #include <chrono>
@@ -18,7 +16,6 @@ namespace manaq::test {
 
 using namespace std::chrono_literals;
 using smc::Stream;
-using testing::HasSubstr;
 using Bytes = std::vector<std::byte>;
 
 inline constexpr std::uint32_t kSmallRing = 16 << 10;
@@ -138,20 +135,6 @@ struct Net : WorkerRig {
       outcome->failure = std::current_exception();
     }
     outcome->ended = true;
-  }
-};
-
-// Runs a case on each profile, with each version.
-class Everywhere : public testing::TestWithParam<std::tuple<Profile, smc::Versions>> {
- protected:
-  [[nodiscard]] static Sides sides() {
-    Sides sides;
-    sides.config.adapter.profile = std::get<Profile>(GetParam());
-    sides.client.versions = std::get<smc::Versions>(GetParam());
-    return sides;
-  }
-  [[nodiscard]] static unsigned version() {
-    return std::get<smc::Versions>(GetParam()) == smc::Versions::v1 ? 1 : 2;
   }
 };
 
