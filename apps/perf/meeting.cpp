@@ -35,7 +35,8 @@ Capacity capacity_of(const Device& device, const FaultConfig& faults) {
           .reads = std::min(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom),
           .memory_bytes = memory / 4,
           .faults = faults.loss + faults.reorder + faults.duplicate + faults.corrupt > 0,
-          .atomics = limits.atomics};
+          .atomics = limits.atomics,
+          .fast_pages = limits.memory_queue ? limits.max_fast_reg_pages : 0};
 }
 
 void await_link(Control& control, const Device& device, const Options& options) {

@@ -7,6 +7,7 @@ perf_parts = declare_dependency(
       'bandwidth.cpp',
       'control.cpp',
       'cpus.cpp',
+      'fast_keys.cpp',
       'histogram.cpp',
       'latency.cpp',
       'launch.cpp',

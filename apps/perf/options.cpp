@@ -87,7 +87,8 @@ void declare_queues(CommandLine& line, Options& options) {
       [&](Text text) { options.ack_timeout = app::read_number<std::uint8_t>(text, 0, 31); });
   line.flag("--ipv6", "RoCEv2 over IPv6", work.ipv6);
   line.flag("--fixed-wqe", "Send WQEs of one size", work.features.fixed_wqes);
-  line.flag("--mmq", "Queue pairs with a memory queue", work.features.memory_queue);
+  line.flag("--mmq", "Fast-register each batch's buffers, and invalidate an old key",
+            work.features.memory_queue);
   line.flag("--ooo", "Out-of-order delivery", work.features.out_of_order);
   line.option({"--api", "burst|async", "The API to measure [burst]"},
               [&](Text text) { options.api = static_cast<Api>(app::read_choice(text, kApis)); });

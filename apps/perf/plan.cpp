@@ -15,6 +15,7 @@ namespace {
 constexpr std::uint32_t kKiB = 1024;
 constexpr std::uint32_t kMiB = 1024 * kKiB;
 constexpr std::uint32_t kCacheLine = 64;
+constexpr std::uint32_t kPage = 4 * kKiB;
 constexpr std::uint32_t kBatch = 32;
 constexpr std::uint32_t kCqEntriesPerRcQp = 3;
 
@@ -38,8 +39,9 @@ std::vector<std::uint32_t> sizes_of(const Workload& work, std::uint32_t largest)
   if (!work.all_sizes)
     return {std::min(work.measure == Measure::latency ? 64 : 64 * kKiB, largest)};
   std::vector<std::uint32_t> sizes;
-  for (std::uint32_t size = 2; size <= std::min(8 * kMiB, largest); size *= 2)
-    sizes.push_back(size);
+  // A fast registration covers less than 2 MiB, and --verify puts two buffers in it.
+  const std::uint32_t last = work.features.memory_queue ? 512 * kKiB : 8 * kMiB;
+  for (std::uint32_t size = 2; size <= std::min(last, largest); size *= 2) sizes.push_back(size);
   return sizes;
 }
 
@@ -138,6 +140,16 @@ void lay_out_memory(Plan& plan, const Capacity& capacity) {
           "an end's share of the machine", "lower -s, -q, -l or -t");
 }
 
+// A region for each batch that can be in flight, and one for the next.
+void choose_fast_regions(Plan& plan, const Capacity& capacity) {
+  plan.fast_regions = (plan.send_depth + plan.batch - 1) / plan.batch + 1;
+  const std::size_t bytes = plan.own_slots().count * plan.own_slots().stride;
+  const std::size_t pages = (bytes + kPage - 1) / kPage + 1;  // they may start anywhere in a page
+  require(pages, capacity.fast_pages, "pages in a fast registration", "the device's limit",
+          "lower -s, or with --verify -t");
+  plan.fast_pages = static_cast<std::uint32_t>(pages);
+}
+
 Plan make_plan(const Workload& work, const Capacity& capacity, std::uint32_t size,
                std::uint32_t mtu) {
   Plan plan;
@@ -170,6 +182,7 @@ Plan make_plan(const Workload& work, const Capacity& capacity, std::uint32_t siz
   choose_counts(plan, work);
   choose_queues(plan, work, capacity);
   lay_out_memory(plan, capacity);
+  if (plan.features.memory_queue) choose_fast_regions(plan, capacity);
   return plan;
 }
 
@@ -184,17 +197,21 @@ Capacity Capacity::shared_with(const Capacity& other) const noexcept {
           .reads = std::min(reads, other.reads),
           .memory_bytes = std::min(memory_bytes, other.memory_bytes),
           .faults = faults || other.faults,
-          .atomics = atomics && other.atomics};
+          .atomics = atomics && other.atomics,
+          .fast_pages = std::min(fast_pages, other.fast_pages)};
 }
 
 std::vector<Plan> make_plans(const Workload& work, const Capacity& capacity) {
   const std::uint32_t mtu = work.mtu.value_or(capacity.mtu);
   require(mtu, capacity.mtu, "bytes of path MTU", "the device's limit", "lower -m");
-  if (work.operation == Operation::atomic && !capacity.atomics) {
+  const auto need = [&](bool present, std::string_view feature) {
+    if (present) return;
     throw Error(std::errc::operation_not_supported,
                 {.action = fmt::format("run {}", work.test_name()),
-                 .cause = "one end's device has no atomics"});
-  }
+                 .cause = fmt::format("one end's device has no {}", feature)});
+  };
+  if (work.operation == Operation::atomic) need(capacity.atomics, "atomics");
+  if (work.features.memory_queue) need(capacity.fast_pages != 0, "memory queue");
   std::vector<Plan> plans;
   const bool datagrams = work.transport == Transport::ud;
   for (const std::uint32_t size : sizes_of(work, datagrams ? mtu : capacity.message_bytes)) {

@@ -21,6 +21,7 @@ struct Capacity {
   std::uint64_t memory_bytes = 0;
   bool faults = false;
   bool atomics = false;
+  std::uint32_t fast_pages = 0;  // of a fast registration
 };
 
 // An array of message buffers for each queue pair, somewhere in an end's memory region.
@@ -42,6 +43,8 @@ struct Plan {
   [[nodiscard]] bool datagrams() const noexcept { return transport == Transport::ud; }
   // Whether a request brings data back.
   [[nodiscard]] bool fetches() const noexcept { return operation >= Operation::read; }
+  // The buffers that a request's SGE names.
+  [[nodiscard]] const Slots& own_slots() const noexcept { return fetches() ? targets : sources; }
 
   Operation operation = Operation::send;
   Measure measure = Measure::latency;
@@ -65,6 +68,8 @@ struct Plan {
   std::uint32_t receive_batch = 0;  // divides the depth
   std::uint32_t window = 0;         // UD: datagrams that surely find a receive
   std::uint32_t cq_entries = 0;
+  std::uint32_t fast_regions = 0;  // of each queue pair, with --mmq
+  std::uint32_t fast_pages = 0;    // of each of those
 
   Slots sources;            // where messages come from
   Slots targets;            // where they land

@@ -54,6 +54,7 @@ class Queues {
     return reported_;
   }
 
+  [[nodiscard]] const ProtectionDomain& domain() const noexcept { return domain_; }
   [[nodiscard]] Index size() const noexcept { return static_cast<Index>(numbers_.size()); }
   [[nodiscard]] const std::vector<std::uint32_t>& numbers() const noexcept { return numbers_; }
   [[nodiscard]] std::uint64_t doorbells(Index qp) noexcept;

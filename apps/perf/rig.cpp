@@ -29,16 +29,17 @@ Rig::Rig(const Link& link, const Plan& plan, Control& control)
       queues_(link, plan.cq_entries) {
   Offer mine = make_offer();
   const auto want = [](bool asked) { return asked ? Want::required : Want::no; };
-  const auto add_qp = [&](std::uint32_t sends, std::uint32_t receives) {
+  const auto add_qp = [&](std::uint32_t send_depth, std::uint32_t receive_depth) {
     queues_.add({.type = plan.datagrams() ? IBV_QPT_UD : IBV_QPT_RC,
-                 .max_send_wr = sends,
-                 .max_recv_wr = receives,
+                 .max_send_wr = send_depth,
+                 .max_recv_wr = receive_depth,
                  .memory_queue = want(plan.features.memory_queue),
                  .fixed_wqes = want(plan.features.fixed_wqes),
                  .out_of_order = want(plan.features.out_of_order)},
                 mine.qkey);
   };
-  for (std::uint32_t i = 0; i < plan.qps; ++i) add_qp(plan.send_depth, plan.receive_depth);
+  const std::uint32_t sends = plan.send_depth + 2 * plan.fast_regions;
+  for (std::uint32_t i = 0; i < plan.qps; ++i) add_qp(sends, plan.receive_depth);
   if (plan.datagrams()) add_qp(kPacerDepth, kPacerDepth);
 
   mine.qpns = queues_.numbers();

@@ -24,7 +24,7 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
       plan_(wiring.plan),
       peer_memory_(route.memory),
       salt_(salt),
-      stamped_(plan_.verify || plan_.numbered || plan_.tagged ||
+      stamped_(plan_.verify || plan_.numbered || plan_.tagged || plan_.features.memory_queue ||
                plan_.operation == Operation::atomic),
       sges_(plan_.batch),
       requests_(plan_.batch) {
@@ -36,6 +36,7 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
                     .to = route.destination};
     aim(i, 0);
   }
+  if (plan_.features.memory_queue) keys_.emplace(wiring_);
   if (plan_.operation == Operation::atomic) return;  // its word starts at 0
   // The peer READs these as they are. Untouched, they would also all be the kernel's zero page.
   for (std::uint32_t slot = 0; slot < plan_.sources.count; ++slot) {
@@ -44,14 +45,13 @@ Sender::Sender(const Wiring& wiring, const Route& route, std::uint64_t salt)
 }
 
 void Sender::aim(std::uint32_t index, std::uint64_t number) noexcept {
-  const bool reads = plan_.fetches();
-  const Slots& here = reads ? plan_.targets : plan_.sources;
-  const Slots& there = reads ? plan_.sources : plan_.targets;
+  const Slots& here = plan_.own_slots();
+  const Slots& there = plan_.fetches() ? plan_.sources : plan_.targets;
   sges_[index] = wiring_.memory.sge(here.offset(wiring_.lane, number), plan_.size);
   requests_[index].remote.address = peer_memory_.address + there.offset(wiring_.lane, number);
 }
 
-void Sender::stamp(std::uint32_t count) noexcept {
+void Sender::stamp(std::uint32_t count) {
   for (std::uint32_t i = 0; i < count; ++i) {
     const std::uint64_t number = next_ + i;
     if (plan_.numbered) requests_[i].imm_data = htobe32(static_cast<std::uint32_t>(number));
@@ -65,6 +65,7 @@ void Sender::stamp(std::uint32_t count) noexcept {
     }
     if (plan_.tagged) wiring_.bytes(plan_.sources, number).back() = tag_of(number);
   }
+  if (keys_) keys_->renew(wiring_, std::span(sges_).first(count));
 }
 
 void Sender::check_fetched(std::uint32_t count) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "perf/fast_keys.hpp"
 #include "perf/wiring.hpp"
 
 namespace manaq::perf {
@@ -59,7 +61,7 @@ class Sender {
     return index + 1;
   }
   void aim(std::uint32_t index, std::uint64_t number) noexcept;
-  void stamp(std::uint32_t count) noexcept;
+  void stamp(std::uint32_t count);
   void check_fetched(std::uint32_t count);
 
   Wiring wiring_;
@@ -69,6 +71,7 @@ class Sender {
   bool stamped_;  // whether one message differs from the next
   std::vector<ibv_sge> sges_;
   std::vector<SendRequest> requests_;
+  std::optional<FastKeys> keys_;
   std::uint64_t next_ = 0;
   std::uint64_t atomics_ = 0;  // each raises the peer's word by one
   std::uint32_t in_flight_ = 0;

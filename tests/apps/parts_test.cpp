@@ -21,7 +21,8 @@ constexpr Capacity kSmallDevice{.qps = 1024,
                                 .message_bytes = 16 << 20,
                                 .mtu = 1024,
                                 .reads = 16,
-                                .memory_bytes = 1 << 30};
+                                .memory_bytes = 1 << 30,
+                                .fast_pages = 504};
 
 TEST(Values, SizesTakeUnitsOfAnyCase) {
   EXPECT_EQ(app::read_bytes("0"), 0U);
@@ -125,6 +126,8 @@ TEST(Plan, RefusesWithBothFigures) {
   EXPECT_THAT(refusal({.send_depth = 8, .batch = 9}), HasSubstr("the send depth is 8"));
   EXPECT_THAT(refusal({.qps = 1000}), HasSubstr("4000 CQ entries; the device's limit is 2048"));
   EXPECT_THAT(refusal({.sizes = {16 << 20}, .qps = 64}), HasSubstr("2048 MiB of buffers"));
+  EXPECT_THAT(refusal({.sizes = {2 << 20}, .features = {.memory_queue = true}}),
+              HasSubstr("513 pages in a fast registration; the device's limit is 504"));
 }
 
 TEST(Result, AMissingMessageIsAnErrorOnRcAndALossOnUd) {
