@@ -43,6 +43,21 @@ TEST(UnorderedLoss, OnlyWhatIsLostIsSentAgainAndTheLastPacketTakesMicroseconds) 
   }
 }
 
+TEST(UnorderedLoss, BehindAMissingPacketOnlyTheAgreedRangeOfPsnsIsOpen) {
+  Link link({}, Link::kBytes);
+  const std::uint32_t range = 1U << (link.a.qp.ece().options & 0xF);
+  link.holds = [](bool is_request, const Frame& frame) {
+    return is_request && Link::psn_of(frame) == 0;
+  };
+  link.post(IBV_WR_RDMA_WRITE, 0, Link::kBytes);
+  EXPECT_FALSE(link.rig.run_until([&] { return !link.a.completions().empty(); }, 1ms));
+  EXPECT_TRUE(link.has_arrived(kMtu, (range - 1) * kMtu));
+  EXPECT_EQ(Link::psn_of(std::ranges::max(link.requests, {}, Link::psn_of)), range - 1);
+  link.holds = Link::nothing;
+  EXPECT_EQ(link.finish(), Statuses{kGood});
+  EXPECT_TRUE(link.has_arrived(0, Link::kBytes));
+}
+
 TEST(UnorderedLoss, APacketThatIsALittleLateIsNotSentAgain) {
   Link link;
   measure_round_trip(link);

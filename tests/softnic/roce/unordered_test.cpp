@@ -77,6 +77,28 @@ TEST(Unordered, AReadAndAnAtomicWaitForTheWriteBeforeThem) {
   EXPECT_EQ(word_at(link.a.memory, 200), word_at(link.a.memory, 8));
 }
 
+TEST(Unordered, AnEarlySendInvalidatesItsKeyOnlyInItsTurn) {
+  Link link;
+  End lender(link.rig.b, {.memory_queue = Want::required});
+  End unused(link.rig.a);
+  connect(unused, lender);
+  FastRegion region(link.rig.b.domain, 1);
+  const std::array page{link.target.sge(0, 4096)};
+  ASSERT_TRUE(lender.qp.post_send(region.registration(link.target, page, kAllAccess)));
+  link.post_receive(1000, 8);
+  link.post(IBV_WR_RDMA_WRITE, 0, 8, region.remote(0));
+  link.post(IBV_WR_SEND_WITH_INV, 1000, 8, region.remote());
+  link.post(IBV_WR_RDMA_WRITE, 100, 8, region.remote(100));
+  const std::vector<Frame> frames = link.intercept();
+  link.deliver({frames[1]});
+  EXPECT_TRUE(link.has_arrived(1000, 8) && link.received().empty());
+  link.deliver({frames[0]});
+  EXPECT_EQ(link.received(), Offsets{1000});
+  link.deliver({frames[2]});
+  EXPECT_EQ(link.finish(), (Statuses{kGood, kGood, IBV_WC_REM_ACCESS_ERR}));
+  EXPECT_TRUE(link.has_arrived(0, 8) && link.is_blank(100, 8));
+}
+
 TEST(Unordered, AFenceOrdersTwoWritesToOnePlace) {
   for (const unsigned flags : {0U, unsigned{IBV_SEND_FENCE}}) {
     Link link;
