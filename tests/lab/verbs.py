@@ -66,6 +66,18 @@ def tcp_listener(port: int) -> str:
     return f":{port:04X} 0*:0000 0A"
 
 
+def await_listener(server: Process, port: int | None) -> None:
+    """With no TCP port, it waits for the connection manager, whose log level must be info."""
+
+    def listens() -> object:
+        if port is None:
+            return "listening on" in server.output()
+        tables = (Path("/proc/net", name).read_text() for name in ("tcp", "tcp6"))
+        return re.search(tcp_listener(port), "".join(tables))
+
+    server.wait_until("it listens", listens)
+
+
 @dataclass(frozen=True)
 class Ends:
     lab: Lab
@@ -84,18 +96,9 @@ class Ends:
         line = program.line(role, address, self.their_gid)
         return f"{AS_ON_THE_HOST} {line}" if program.is_the_hosts else line
 
-    def await_ours(self, server: Process, port: int | None) -> None:
-        def listens() -> object:
-            if port is None:
-                return "listening on" in server.output()
-            tables = (Path("/proc/net", name).read_text() for name in ("tcp", "tcp6"))
-            return re.search(tcp_listener(port), "".join(tables))
-
-        server.wait_until("it listens", listens)
-
     def with_our_server(self, program: Program) -> None:
         server = self.start_ours(program, program.serves, OURS.ipv4)
-        self.await_ours(server, program.tcp_port)
+        await_listener(server, program.tcp_port)
         find(program.result, self.guest.run(self.their_command(program, program.calls, OURS.ipv4)))
         server.finish()
 

@@ -1,6 +1,6 @@
 """Our driver in the guest, through the kernel's vfio-pci, on the served adapter.
 
-Its peer is manaq-perf on the host, at the other end of the adapter's cable.
+Its peer is a manaq program on the host, at the other end of the adapter's cable.
 """
 
 import json
@@ -11,7 +11,8 @@ from pathlib import Path
 from adapter import PCI_ADDRESS, ServedAdapter
 from host import Lab, Process, cable, find, port_on, require, settings
 from machine import Guest
-from network import SIDE_HOST, join_side_link, side_link
+from network import SIDE_HOST, THEIRS, join_side_link, side_link
+from verbs import Program, await_listener
 
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
 HUGE_EAL = "--no-pci --no-telemetry -m 16 --"  # A user's own arguments, which ask for hugepages.
@@ -23,6 +24,10 @@ TRANSFERS = (
     "write-bw -s 1,4097,1M -n 40 -b",
     "read-bw -s 1,4097,1M -n 40",
     "send-bw -c UD -s 1,4096 -n 200 -b",
+)
+VERBS_PROGRAMS = (
+    Program("rping -V -v -C 5 -S 9000 -a ADDRESS", "rdma-ping-4", None, "-s", "-c"),
+    Program("ibv_rc_pingpong -g GID -c -e -n 30 -s 9000", "^30 iters", calls=SIDE_HOST),
 )
 
 
@@ -93,6 +98,20 @@ def check_traffic(lab: Lab, guest: Guest) -> None:
         transfer(lab, guest, test)
 
 
+def check_verbs_programs(lab: Lab, guest: Guest) -> None:
+    """They register their own heap, and sleep until the function interrupts."""
+    options = settings(
+        port=port_on("peer"), device={"addresses": THEIRS.ipv4}, log={"level": "info"}
+    )
+    for verbs in VERBS_PROGRAMS:
+        serving = verbs.line(verbs.serves, THEIRS.ipv4, 0).split()
+        server = lab.start(lab.build / "manaq-run", *options, *serving)
+        await_listener(server, verbs.tcp_port)
+        calling = verbs.line(verbs.calls, THEIRS.ipv4, 0)
+        find(verbs.result, guest.run(program(f"manaq-run {DEVICE} {calling}")))
+        require("invalid data" not in server.finish(), "the server received wrong bytes")
+
+
 def set_up(lab: Lab, *iommu: str) -> tuple[ServedAdapter, Guest]:
     cable("adapter", "peer")
     adapter = ServedAdapter(lab, port_on("adapter"))
@@ -112,6 +131,7 @@ def play_with_iommu(lab: Lab) -> None:
     find("still bound to the driver mana", guest.run(program("manaq-cli --list-devices")))
     follow_remedy(guest, self_test(), "still bound to the driver mana")
     check_traffic(lab, guest)
+    check_verbs_programs(lab, guest)
 
     follow_remedy(guest, self_test(AS_USER), "may not read and write /dev/vfio/[0-9]")
     limited = guest.run(f"ulimit -l 64; {self_test(AS_USER)}", status=1)
