@@ -6,22 +6,77 @@
 namespace manaq::smc_app {
 namespace {
 
-// A failure of either leg aborts the other, so no program takes it for a clean end.
-Task<> carry(smc::Stream& from, smc::Stream& to, std::exception_ptr& failure) {
-  try {
+// After a failure, for a program that does not read what is left for it.
+constexpr Duration kPatience = std::chrono::seconds(30);
+
+// A failure of one leg resets the other, so no program takes it for a clean end. What had been
+// received before it is delivered first.
+class Bridge {
+ public:
+  Bridge(Worker& worker, smc::Stream caller, smc::Stream called)
+      : caller_(std::move(caller)), called_(std::move(called)), give_up_(worker, [this] {
+          caller_.abort();
+          called_.abort();
+        }) {}
+
+  Task<> run() {
+    std::vector<Task<>> directions;
+    directions.push_back(carry(caller_, called_));
+    directions.push_back(carry(called_, caller_));
+    co_await all(std::move(directions));
+    if (!failure_) co_await try_to(called_.close());
+    if (!failure_) co_await try_to(caller_.close());
+    if (!failure_) co_return;
+    co_await reset(caller_);
+    co_await reset(called_);
+    std::rethrow_exception(failure_);
+  }
+
+ private:
+  // If it is `to` that fails, the other direction still reads what that holds.
+  Task<> carry(smc::Stream& from, smc::Stream& to) {
     for (;;) {
-      const std::span<const std::byte> data = co_await from.peek();
-      if (data.empty()) break;
-      co_await to.write(data);
+      std::span<const std::byte> data;
+      try {
+        data = co_await from.peek();
+      } catch (const Error&) {
+        note_failure();
+        break;
+      }
+      if (data.empty()) co_return to.shutdown();
+      const bool written = co_await try_to(to.write(data));
+      if (!written) co_return;
       from.consume(data.size());
     }
-    to.shutdown();
-  } catch (const Error&) {
-    if (!failure) failure = std::current_exception();
-    from.abort();
-    to.abort();
+    co_await reset(to);
   }
-}
+
+  Task<> reset(smc::Stream& leg) {
+    co_await try_to(leg.flush());
+    leg.abort();
+  }
+
+  Task<bool> try_to(Task<> step) {
+    try {
+      co_await step;
+      co_return true;
+    } catch (const Error&) {
+      note_failure();
+    }
+    co_return false;
+  }
+
+  void note_failure() {
+    if (failure_) return;
+    failure_ = std::current_exception();
+    give_up_.start(kPatience);
+  }
+
+  smc::Stream caller_;
+  smc::Stream called_;
+  std::exception_ptr failure_;
+  Timer give_up_;
+};
 
 // It uses the stack only before its first wait, so it may outlive it.
 Task<> relay_one(Station station, smc::Stream caller) {
@@ -30,14 +85,8 @@ Task<> relay_one(Station station, smc::Stream caller) {
     if (!calls_over_smc) station.report(caller);
     smc::Stream called = co_await station.stack.connect(station.options.remote);
     if (calls_over_smc) station.report(called);
-    std::exception_ptr failure;
-    std::vector<Task<>> directions;
-    directions.push_back(carry(caller, called, failure));
-    directions.push_back(carry(called, caller, failure));
-    co_await all(std::move(directions));
-    if (failure) std::rethrow_exception(failure);
-    co_await called.close();
-    co_await caller.close();
+    Bridge bridge(station.worker, std::move(caller), std::move(called));
+    co_await bridge.run();
   } catch (const Error& error) {
     if (!station.worker.stopping()) fmt::print(stderr, "{}: {}\n", kProgram, error.what());
   }

@@ -85,16 +85,19 @@ class Stream {
   /// Waits for at least one byte. Returns 0 only once the peer has ended its writing and all has
   /// been read. After a failure it gives what had arrived, and then throws.
   Task<std::size_t> read(std::span<std::byte> into, Instant deadline = Instant::max());
-  /// The same with no copy: lends the next bytes, in place, until they are consumed. It waits
-  /// only if there are none, and stops at the ring's end, so consume them to get more.
-  Task<std::span<const std::byte>> peek(Instant deadline = Instant::max());
+  /// Lends at least `least` of the next bytes, up to `ring_bytes`, until the next `peek` or until
+  /// they are consumed. There are fewer only once the peer has ended its writing; after a failure
+  /// it throws instead. They lie in the ring, and are copied only if `least` spans its end.
+  Task<std::span<const std::byte>> peek(std::size_t least = 1, Instant deadline = Instant::max());
   void consume(std::size_t bytes);
 
   /// Copies all of `data` to the send ring. What is written in one turn goes out together.
   Task<> write(std::span<const std::byte> data, Instant deadline = Instant::max());
-  /// The same with no copy: lends room for at least one byte. Fill its start, and commit that.
+  /// With no copy: lends room for at least one byte. Fill its start, and commit that.
   Task<std::span<std::byte>> reserve(Instant deadline = Instant::max());
   void commit(std::size_t bytes);
+  /// Waits until the peer's host has all that was written, so that an abort drops none of it.
+  Task<> flush(Instant deadline = Instant::max());
   /// The bytes taken so far, which tells how far a write came before its deadline.
   [[nodiscard]] std::uint64_t written() const noexcept;
 

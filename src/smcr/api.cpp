@@ -33,7 +33,9 @@ Task<std::size_t> Stream::read(std::span<std::byte> into, Instant deadline) {
   return channel_->read(into, deadline);
 }
 
-Task<std::span<const std::byte>> Stream::peek(Instant deadline) { return channel_->peek(deadline); }
+Task<std::span<const std::byte>> Stream::peek(std::size_t least, Instant deadline) {
+  return channel_->peek(least, deadline);
+}
 
 void Stream::consume(std::size_t bytes) { channel_->consume(bytes); }
 
@@ -44,6 +46,8 @@ Task<> Stream::write(std::span<const std::byte> data, Instant deadline) {
 Task<std::span<std::byte>> Stream::reserve(Instant deadline) { return channel_->reserve(deadline); }
 
 void Stream::commit(std::size_t bytes) { channel_->commit(bytes); }
+
+Task<> Stream::flush(Instant deadline) { return channel_->flush(deadline); }
 
 std::uint64_t Stream::written() const noexcept { return channel_->written(); }
 

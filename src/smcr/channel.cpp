@@ -15,23 +15,35 @@ Channel::Channel(Worker& worker, Buffer in, Buffer out, smc::Transport transport
       transport_(std::move(transport)),
       pump_(worker, [this] { pump(); }) {}
 
-// Whether there is data or a clean end. Throws if neither will come.
-inline bool Channel::can_read() const {
-  if (!closing_ && (!in_.empty() || ended_)) return true;
-  if (failure_) throw Error(*failure_);
+// Whether there is so much data, or a clean end. Throws if neither will come.
+inline bool Channel::can_read(std::size_t least) const {
+  if (!closing_ && (in_.held() >= least || ended_)) return true;
+  if (failure_ && (closing_ || !draining_)) throw Error(*failure_);
   if (closing_) fail_misuse("read from", "the stream is closed");
   return false;
 }
 
-Task<std::span<const std::byte>> Channel::peek(Instant deadline) {
-  for (bool in_time = true; !can_read(); in_time = co_await readable_.wait(deadline)) {
+Task<std::span<const std::byte>> Channel::peek(std::size_t least, Instant deadline) {
+  if (least == 0 || least > in_.size())
+    fail_misuse("read from", fmt::format("a peek takes 1 to {} bytes, not {}", in_.size(), least));
+  for (bool in_time = true; !can_read(least); in_time = co_await readable_.wait(deadline)) {
     if (!in_time) fail_late("read from");
+    needed_ = in_.freed + least;
+    if (least > 1) schedule();
   }
-  co_return in_.data();
+  const std::span<const std::byte> start = in_.data();
+  if (start.size() >= std::min(least, in_.held())) [[likely]]
+    co_return start;
+  // Twice as much, so that a parser that asks for one more byte each time is not quadratic.
+  const std::span<const std::byte> rest =
+      in_.piece(in_.freed + start.size(), in_.freed + std::min(2 * least, in_.held()));
+  seam_.assign(start.begin(), start.end());
+  seam_.insert(seam_.end(), rest.begin(), rest.end());
+  co_return seam_;
 }
 
 void Channel::consume(std::size_t bytes) {
-  if (bytes > in_.filled - in_.freed) [[unlikely]]
+  if (bytes > in_.held()) [[unlikely]]
     fail_misuse("read from", fmt::format("{} bytes are consumed, but fewer were lent", bytes));
   in_.freed += bytes;
   if (in_.freed >= pump_at_) schedule();
@@ -39,7 +51,7 @@ void Channel::consume(std::size_t bytes) {
 
 Task<std::size_t> Channel::read(std::span<std::byte> into, Instant deadline) {
   if (into.empty()) fail_misuse("read from", "there is no room to read into");
-  for (bool in_time = true; !can_read(); in_time = co_await readable_.wait(deadline)) {
+  for (bool in_time = true; !can_read(1); in_time = co_await readable_.wait(deadline)) {
     if (!in_time) fail_late("read from");
   }
   std::size_t done = 0;
@@ -90,6 +102,15 @@ Task<> Channel::write(std::span<const std::byte> data, Instant deadline) {
   }
 }
 
+Task<> Channel::flush(Instant deadline) {
+  const std::uint64_t end = flush_to_ = out_.filled;
+  schedule();
+  for (bool in_time = true; arrived_ < end; in_time = co_await writable_.wait(deadline)) {
+    if (failure_) throw Error(*failure_);
+    if (!in_time) fail_late("write to");
+  }
+}
+
 void Channel::shutdown() {
   shut_ = true;
   writable_.notify_all();
@@ -99,7 +120,7 @@ void Channel::shutdown() {
 void Channel::refuse_unread() {
   if (!closing_ || in_.empty()) return;
   fail(std::errc::connection_aborted,
-       fmt::format("it was closed with {} bytes unread", in_.filled - in_.freed));
+       fmt::format("it was closed with {} bytes unread", in_.held()));
 }
 
 void Channel::begin_closing() {
@@ -120,6 +141,8 @@ Task<> Channel::close(Instant deadline) {
 void Channel::abort() {
   if (!closing_ || !delivered_) fail(std::errc::connection_aborted, "it was aborted at this end");
   closing_ = true;
+  readable_.notify_all();
+  schedule();
 }
 
 void Channel::release() { shut_ ? begin_closing() : abort(); }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/pinned.hpp"
 #include "manaq/error.hpp"
@@ -28,6 +29,7 @@ struct Ring {
   }
   [[nodiscard]] std::span<std::byte> data() const noexcept { return piece(freed, filled); }
   [[nodiscard]] std::span<std::byte> room() const noexcept { return piece(filled, freed + size()); }
+  [[nodiscard]] std::size_t held() const noexcept { return filled - freed; }
   [[nodiscard]] bool empty() const noexcept { return filled == freed; }
 
   Buffer memory;
@@ -41,11 +43,12 @@ class Channel : Pinned {
   virtual ~Channel() = default;
 
   Task<std::size_t> read(std::span<std::byte> into, Instant deadline);
-  Task<std::span<const std::byte>> peek(Instant deadline);
+  Task<std::span<const std::byte>> peek(std::size_t least, Instant deadline);
   void consume(std::size_t bytes);
   Task<> write(std::span<const std::byte> data, Instant deadline);
   Task<std::span<std::byte>> reserve(Instant deadline);
   void commit(std::size_t bytes);
+  Task<> flush(Instant deadline);
   void shutdown();
   Task<> close(Instant deadline);
   void abort();
@@ -72,23 +75,28 @@ class Channel : Pinned {
   Ring out_;
   Condition readable_;
   Condition writable_;
-  std::uint64_t pump_at_ = 0;  // the count of consumed bytes that the subclass wants to hear of
-  bool shut_ = false;          // this end writes no more
-  bool closing_ = false;       // nor does it read
-  bool ended_ = false;         // all that the peer writes has arrived
-  bool peer_closed_ = false;   // and it reads no more
-  bool delivered_ = false;     // the close is complete
+  std::uint64_t pump_at_ = 0;   // the count of consumed bytes that the subclass wants to hear of
+  std::uint64_t needed_ = 0;    // of received bytes that a `peek` waits for
+  std::uint64_t arrived_ = 0;   // of written bytes that the peer's host is known to have
+  std::uint64_t flush_to_ = 0;  // and that a `flush` waits for
+  bool draining_ = false;       // it has failed, but not all that had arrived is in the ring yet
+  bool shut_ = false;           // this end writes no more
+  bool closing_ = false;        // nor does it read
+  bool ended_ = false;          // all that the peer writes has arrived
+  bool peer_closed_ = false;    // and it reads no more
+  bool delivered_ = false;      // the close is complete
   std::optional<Error> failure_;
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  [[nodiscard]] bool can_read() const;
+  [[nodiscard]] bool can_read(std::size_t least) const;
   void require_writable();
   void begin_closing();
   [[noreturn]] void fail_late(const char* verb) const;
   [[noreturn]] void fail_misuse(const char* verb, const std::string& cause) const;
 
   smc::Transport transport_;
+  std::vector<std::byte> seam_;  // for a peek across the end of the ring
   Timer pump_;
 };
 

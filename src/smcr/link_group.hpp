@@ -91,6 +91,9 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   void answer_delete_rkey(std::span<const std::byte> request);
   void send_confirm_link(std::uint8_t flags);
   Operation send_delete_link(std::uint8_t link, std::uint8_t flags, std::uint32_t reason);
+  Task<bool> await_turn(Instant deadline);
+  // A long request could overwrite an earlier one that the peer has yet to read.
+  [[nodiscard]] bool may_ask_at_length() const noexcept { return unanswered_ == 0; }
   Task<std::optional<llc::Any>> ask(std::span<const std::byte> request, Instant deadline);
   static Task<> delete_retired(std::shared_ptr<LinkGroup> self);
   [[nodiscard]] llc::Header header(llc::Type type, std::uint8_t flags = 0,

@@ -74,12 +74,22 @@ void LinkGroup::take_response(const llc::Any& response) {
   changed_.notify_all();
 }
 
-Task<std::optional<llc::Any>> LinkGroup::ask(std::span<const std::byte> request, Instant deadline) {
+// Ends when no other request is under way. Whoever has its turn must call `ask` at once.
+Task<bool> LinkGroup::await_turn(Instant deadline) {
   for (bool in_time = true; asked_ && state_ != State::ended;
        in_time = co_await may_ask_.wait(deadline)) {
-    if (!in_time) co_return std::nullopt;
+    if (!in_time) co_return false;
   }
-  if (state_ == State::ended) co_return std::nullopt;
+  co_return state_ != State::ended;
+}
+
+Task<std::optional<llc::Any>> LinkGroup::ask(std::span<const std::byte> request, Instant deadline) {
+  const bool has_turn = co_await await_turn(deadline);
+  if (!has_turn) co_return std::nullopt;
+  if (request.size() > kMessageBytes && !may_ask_at_length()) {
+    may_ask_.notify_one();
+    co_return std::nullopt;
+  }
   asked_ = load<llc::Any>(request.data());
   ++unanswered_;
   send(request).detach();
@@ -217,8 +227,9 @@ Task<> LinkGroup::delete_retired(std::shared_ptr<LinkGroup> self) {
   std::vector<std::uint32_t>& retired = self->retired_;
   co_await self->worker().sleep({});
   while (!retired.empty() && self->state_ == State::active) {
-    // A long request could overwrite an earlier one that the peer has yet to read.
-    const bool may_be_long = self->key_.version == 2 && self->unanswered_ <= (self->asked_ ? 1 : 0);
+    const bool has_turn = co_await self->await_turn(Instant::max());
+    if (!has_turn) break;
+    const bool may_be_long = self->key_.version == 2 && self->may_ask_at_length();
     const std::size_t count =
         std::min(retired.size(), may_be_long ? DeleteRkey::kMostKeysV2 : DeleteRkey::kMostKeysV1);
     const std::size_t bytes = std::max(kMessageBytes, DeleteRkey::kKeysOffset + 4 * count);

@@ -68,6 +68,12 @@ inline void RdmaChannel::plan_report() noexcept {
   pump_at_ = reported_ + (asked ? 1 : in_.size() / parts);
 }
 
+// Also when the reader needs more than the peer knows that it may write.
+inline bool RdmaChannel::owes_report() const noexcept {
+  return (in_.freed >= pump_at_ || needed_ > reported_ + in_.size()) && !peer_finished_ &&
+         (announced_state_ & kFinal) == 0;
+}
+
 void RdmaChannel::pump() {
   if (group_ == nullptr || !started_) return;
   while (in_flight_ < kMostInFlight) {
@@ -75,8 +81,7 @@ void RdmaChannel::pump() {
         std::min({out_.filled, window_end(), sent_ + peer_.bytes / kPartsOfRing});
     if (end != sent_ && !failure_) {
       transmit(end);
-    } else if (state() == announced_state_ &&
-               (in_.freed < pump_at_ || peer_finished_ || (announced_state_ & kFinal) != 0)) {
+    } else if (state() == announced_state_ && !owes_report()) {
       break;
     }
     announce();
@@ -117,6 +122,7 @@ inline void RdmaChannel::announce() {
 
 inline void RdmaChannel::on_announced(std::uint64_t sent, std::uint8_t state) {
   out_.freed = sent;
+  arrived_ = std::max(arrived_, sent);
   writable_.notify_all();
   if (in_flight_-- == kMostInFlight) schedule();
   if ((state & kFinal) == 0) [[likely]]
@@ -160,6 +166,7 @@ void RdmaChannel::take_state(std::uint8_t state) {
   }
   if ((state & kFinal) == 0) return;
   peer_finished_ = peer_closed_ = true;
+  arrived_ = std::max(arrived_, peer_consumed_);
   if (peer_consumed_ != out_.filled) {
     fail(std::errc::broken_pipe,
          fmt::format("the peer has closed it with {} bytes unread", out_.filled - peer_consumed_));

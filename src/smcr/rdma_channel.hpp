@@ -39,6 +39,7 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   [[nodiscard]] std::uint64_t window_end() const noexcept { return peer_consumed_ + peer_.bytes; }
   [[nodiscard]] std::uint8_t state() const noexcept;
   void plan_report() noexcept;
+  [[nodiscard]] bool owes_report() const noexcept;
   void transmit(std::uint64_t end);
   void announce();
   void on_announced(std::uint64_t sent, std::uint8_t state);

@@ -10,6 +10,8 @@ namespace manaq::smcr {
 namespace {
 
 constexpr std::size_t kShortSlotBytes = 64;
+// Receives take the halves of the shared buffer by turns, so two long messages in a row both stay.
+constexpr std::uint32_t kTails = 2;
 
 bool starts_long_message(const std::byte* slot) noexcept {
   const auto header = load<llc::Header>(slot);
@@ -22,27 +24,32 @@ bool starts_long_message(const std::byte* slot) noexcept {
 Receives::Receives(Worker& worker, Layout layout)
     : stride_(layout == Layout::full_size ? kLongestMessageBytes : kShortSlotBytes),
       slots_(worker.buffer(kCount * stride_)),
-      tail_(layout == Layout::shared_tail ? worker.buffer(kLongestMessageBytes) : Buffer()) {
+      shared_(layout == Layout::shared_tail ? worker.buffer(kTails * kLongestMessageBytes)
+                                            : Buffer()) {
   for (std::uint32_t i = 0; i < kCount; ++i) *slot(i) = {};
 }
 
+Buffer Receives::tail(std::uint32_t count) const {
+  return shared_.part(count % kTails * kLongestMessageBytes, kLongestMessageBytes - kMessageBytes);
+}
+
 Operation Receives::post(Connection& link) {
-  const std::size_t offset = posted_++ % kCount * stride_;
-  if (tail_.size() == 0) return link.receive(slots_.part(offset, stride_).sge());
-  const std::array<ibv_sge, 2> pieces{
-      slots_.part(offset, kMessageBytes).sge(),
-      tail_.part(kMessageBytes, kLongestMessageBytes - kMessageBytes).sge()};
+  const std::uint32_t count = posted_++;
+  const std::size_t offset = count % kCount * stride_;
+  if (shared_.size() == 0) return link.receive(slots_.part(offset, stride_).sge());
+  const std::array<ibv_sge, 2> pieces{slots_.part(offset, kMessageBytes).sge(), tail(count).sge()};
   return link.receive(std::span<const ibv_sge>(pieces));
 }
 
 std::optional<std::vector<std::byte>> Receives::whole(std::size_t bytes) const {
-  if (tail_.size() == 0 || bytes <= kMessageBytes) return std::vector(start(), start() + bytes);
-  std::vector message(tail_.bytes().data(), tail_.bytes().data() + bytes);
+  if (shared_.size() == 0 || bytes <= kMessageBytes) return std::vector(start(), start() + bytes);
+  std::vector<std::byte> message(bytes);
+  std::ranges::copy(tail(taken_).first(bytes - kMessageBytes).bytes(), &message[kMessageBytes]);
   std::copy_n(start(), kMessageBytes, message.begin());
   // A message's start lands before its tail, so this sees any that has touched the copy.
   std::atomic_thread_fence(std::memory_order_acquire);
-  for (std::uint32_t later = taken_ + 1; later != posted_; ++later) {
-    if (starts_long_message(slot(later))) return std::nullopt;
+  for (std::uint32_t ahead = kTails; ahead < posted_ - taken_; ahead += kTails) {
+    if (starts_long_message(slot(taken_ + ahead))) return std::nullopt;
   }
   return message;
 }

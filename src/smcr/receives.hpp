@@ -23,13 +23,13 @@ class Receives {
 
   Receives(Worker& worker, Layout layout);
 
-  [[nodiscard]] std::uint32_t sges() const noexcept { return tail_.size() != 0 ? 2 : 1; }
-  [[nodiscard]] std::size_t bytes() const noexcept { return slots_.size() + tail_.size(); }
+  [[nodiscard]] std::uint32_t sges() const noexcept { return shared_.size() != 0 ? 2 : 1; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return slots_.size() + shared_.size(); }
   [[nodiscard]] std::uint32_t unposted() const noexcept { return kCount - (posted_ - taken_); }
   Operation post(Connection& link);
 
   // These are about the oldest message: its first 44 bytes, and a copy of all. There is none if a
-  // later long message has overwritten it, which takes a peer with two requests outstanding.
+  // later long message has overwritten it, which takes a peer that does not await its answers.
   [[nodiscard]] const std::byte* start() const noexcept { return slot(taken_); }
   [[nodiscard]] std::optional<std::vector<std::byte>> whole(std::size_t bytes) const;
   void pop() noexcept { *slot(taken_++) = {}; }
@@ -38,10 +38,11 @@ class Receives {
   [[nodiscard]] std::byte* slot(std::uint32_t count) const noexcept {
     return &slots_.bytes()[count % kCount * stride_];
   }
+  [[nodiscard]] Buffer tail(std::uint32_t count) const;
 
   std::size_t stride_;
   Buffer slots_;
-  Buffer tail_;
+  Buffer shared_;
   std::uint32_t posted_ = 0;
   std::uint32_t taken_ = 0;
 };

@@ -24,8 +24,8 @@ std::shared_ptr<Channel> TcpChannel::start(Node& node, Socket socket, const std:
   ++node.tally.fallbacks;
   socket.keep_alive(node.options.keepalive);
   const auto channel = std::make_shared<TcpChannel>(node, std::move(socket), why);
-  node.worker.spawn(guard(channel, channel->receive()));
-  node.worker.spawn(guard(channel, channel->send()));
+  node.worker.spawn(run_receiver(channel));
+  node.worker.spawn(run_sender(channel));
   return channel;
 }
 
@@ -37,60 +37,78 @@ TcpChannel::TcpChannel(Node& node, Socket socket, const std::string& why)
       changed_(node.worker) {}
 
 void TcpChannel::pump() {
-  if (failure_) socket_.reset();
+  if (closing_) draining_ = false;
+  if (failure_ && !draining_) socket_.reset();
   changed_.notify_all();
 }
 
-Task<> TcpChannel::guard(std::shared_ptr<TcpChannel> self, Task<> direction) {
+void TcpChannel::fail_with(const Error& error) {
+  fail(error.code(), "TCP has failed: " + std::make_error_code(error.code()).message());
+}
+
+Task<> TcpChannel::run_receiver(std::shared_ptr<TcpChannel> self) {
   try {
-    co_await direction;
+    co_await self->receive();
   } catch (const Error& error) {
-    self->fail(error.code(), "TCP has failed: " + std::make_error_code(error.code()).message());
+    self->fail_with(error);
+  }
+  self->receiving_ = self->draining_ = false;
+  self->readable_.notify_all();
+  self->schedule();
+}
+
+// The kernel still holds what had arrived before a failure that the sender meets.
+Task<> TcpChannel::run_sender(std::shared_ptr<TcpChannel> self) {
+  try {
+    co_await self->send();
+  } catch (const Error& error) {
+    if (!self->failure_) self->draining_ = self->receiving_;
+    self->fail_with(error);
   }
 }
 
-// The kernel reports a reset once, and a clean end from then on. So nothing is read after a
-// failure, whichever direction met it.
+// The kernel reports a reset once, and a clean end from then on. So no end counts after a failure.
 Task<> TcpChannel::receive() {
-  while (!failure_ && !delivered_ && !ended_) {
+  while ((!failure_ || draining_) && !delivered_ && !ended_) {
     if (in_.room().empty()) {
       co_await changed_.wait();
-    } else if (const std::optional<std::size_t> got = socket_.receive(in_.room())) {
-      if (in_.filled == 0 && is_proposal(in_.room().first(*got))) {
-        co_return fail(std::errc::protocol_error,
-                       "the peer expects SMC-R, and is not among this end's peers");
-      }
+      continue;
+    }
+    const std::optional<std::size_t> got = socket_.receive(in_.room());
+    if (failure_ && got.value_or(0) == 0) co_return;
+    if (!got) {
+      co_await socket_.ready(POLLIN);
+    } else if (in_.filled == 0 && is_proposal(in_.room().first(*got))) {
+      co_return fail(std::errc::protocol_error,
+                     "the peer expects SMC-R, and is not among this end's peers");
+    } else {
       in_.filled += *got;
       ended_ = *got == 0;
       readable_.notify_all();
       refuse_unread();
-    } else {
-      co_await socket_.ready(POLLIN);
     }
   }
 }
 
 Task<> TcpChannel::send() {
-  while (!failure_ && !(shut_ && out_.empty())) {
-    if (out_.empty()) {
+  for (bool sent_end = false; !failure_ && !delivered_;) {
+    if (!out_.empty()) {
+      const std::optional<std::size_t> sent = socket_.send(out_.data());
+      if (!sent) co_await socket_.ready(POLLOUT);
+      out_.freed += sent.value_or(0);
+    } else if (shut_ && !std::exchange(sent_end, true)) {
+      socket_.shutdown_writing();
+    } else if (!closing_ && arrived_ >= flush_to_) {
       co_await changed_.wait();
-    } else if (const std::optional<std::size_t> sent = socket_.send(out_.data())) {
-      out_.freed += *sent;
-      writable_.notify_all();
+    } else if (!socket_.all_acknowledged()) {
+      co_await worker_.sleep(std::chrono::milliseconds(1));  // no event says that it has
     } else {
-      co_await socket_.ready(POLLOUT);
+      arrived_ = out_.filled;
+      delivered_ = closing_;
     }
+    writable_.notify_all();
   }
-  if (failure_) co_return;
-  socket_.shutdown_writing();
-  while (!failure_ && !closing_) co_await changed_.wait();
-  // No event says that the peer has acknowledged everything.
-  while (!failure_ && !socket_.all_acknowledged())
-    co_await worker_.sleep(std::chrono::milliseconds(1));
-  if (failure_) co_return;
-  delivered_ = true;
-  socket_.finish();
-  writable_.notify_all();
+  if (delivered_) socket_.finish();
 }
 
 }  // namespace manaq::smcr

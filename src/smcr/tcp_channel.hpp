@@ -17,12 +17,15 @@ class TcpChannel final : public Channel {
 
  private:
   void pump() override;
-  static Task<> guard(std::shared_ptr<TcpChannel> self, Task<> direction);
+  static Task<> run_receiver(std::shared_ptr<TcpChannel> self);
+  static Task<> run_sender(std::shared_ptr<TcpChannel> self);
   Task<> receive();
   Task<> send();
+  void fail_with(const Error& error);
 
   Socket socket_;
   Condition changed_;
+  bool receiving_ = true;
 };
 
 }  // namespace manaq::smcr

@@ -27,6 +27,8 @@ void let_time_pass(Net& net, Input& input) {
 bool use_stream(Net& net, smc::Stream& stream, Input& input) try {
   const Instant now = net.a().now();
   switch (input.below(16)) {
+    case 11: net.finish(stream.peek(std::size_t{1} << input.below(15), now)); break;
+    case 12: net.finish(stream.flush(now)); break;
     case 13: stream.shutdown(); break;
     case 14: net.finish(stream.close(now)); break;
     case 15: stream.abort(); break;

@@ -21,7 +21,7 @@ PEER = "/host/build/tests/lab/smc_peer"
 LOAD_SMC = f"modprobe -a smc smc_diag\n{PEER} eid MANAQ"
 LONG, SHORT = 3_000_000, 2_000
 # The profile whose `max_recv_sge` chooses each layout, and the memory that its receives take.
-LAYOUTS = {"azure": 12_288, "minimal": 524_288}
+LAYOUTS = {"azure": 20_480, "minimal": 524_288}
 HANDSHAKE_BYTES = 4_000  # More than one connection's TCP frames take.
 
 

@@ -163,16 +163,35 @@ TEST(Closing, APeerThatDiesIsNoticedBeforeTheKeepalive) {
   leg.line.socket.finish();
   net.drive([&] { return net.at_server("link_tests") != 0; });
   net.pass(5s);
-  EXPECT_THAT(net.failure_of(leg.stream->peek(net.b().now()), std::errc::connection_reset),
+  EXPECT_THAT(net.failure_of(leg.stream->peek(1, net.b().now()), std::errc::connection_reset),
               HasSubstr("RDMA link has failed"));
 }
 
 TEST(Closing, AnAbortOverPlainTcpIsAnErrorToo) {
-  Net net({.client = {.versions = smc::Versions::v2, .eid = "OTHER"}});
+  Net net(plain_tcp());
   auto [client, server] = net.pair();
   ASSERT_EQ(client.transport().version, 0);
   client.abort();
   EXPECT_THAT(net.failure_of(server.peek(), std::errc::connection_reset), HasSubstr("TCP"));
+}
+
+// Over TCP, the kernel holds what the ring has no room for, and the write meets the reset.
+TEST(Closing, WhatWasFlushedIsReadEvenAfterAWriteHasFailed) {
+  for (const auto& [sides, bytes] :
+       {std::pair(Sides{}, kSmallRing), std::pair(plain_tcp(), kSmallRing + 5000)}) {
+    Net net(sides);
+    auto [client, server] = net.pair();
+    const Bytes data = random_bytes(bytes);
+    net.finish(client.write(data));
+    net.finish(client.flush());
+    client.abort();
+    net.pass(1ms);
+    net.start(server.write(data));
+    net.pass(1ms);
+    EXPECT_THAT(net.failure_of(server.reserve(), std::errc::connection_reset), HasSubstr("cannot"));
+    EXPECT_TRUE(net.read(server, data.size()) == data);
+    EXPECT_THAT(net.failure_of(server.peek(), std::errc::connection_reset), HasSubstr("cannot"));
+  }
 }
 
 TEST(Closing, StoppingTheRuntimeCancelsWhatWaits) {

@@ -126,6 +126,25 @@ TEST_P(Everywhere, DeletingTheRmbOfAnOpenConnectionAbortsIt) {
   EXPECT_THAT(net.failure_of(leg.stream->reserve(), std::errc::protocol_error), HasSubstr("RMB"));
 }
 
+TEST(Link, NoLongRequestFollowsOneThatIsUnanswered) {
+  Net net(listing_loopback());
+  Puppet puppet(net);
+  const auto abort_together = [&](std::span<Puppet::Leg> legs) {
+    for (Puppet::Leg& leg : legs) {
+      cdc::Message abort = Puppet::cdc_for(leg);
+      abort.state = cdc::kAbort;
+      puppet.send(bytes_of(abort));
+    }
+    net.pass(30s);  // every request is given up
+  };
+  std::vector<Puppet::Leg> legs;
+  while (legs.size() < 24) legs.push_back(puppet.open());
+  puppet.answers = false;
+  abort_together(std::span(legs).first(12));
+  abort_together(std::span(legs).last(12));
+  EXPECT_THAT(puppet.deletion_lengths, testing::ElementsAre(8 + 4 * 12, 44, 44));
+}
+
 struct Kind {
   Profile profile;
   std::uint32_t max_recv_sge;
@@ -158,8 +177,8 @@ class Layouts : public testing::TestWithParam<Kind> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Layouts,
-                         testing::Values(Kind{Profile::full, 2, 12'288},
-                                         Kind{Profile::azure, 2, 12'288},
+                         testing::Values(Kind{Profile::full, 2, 20'480},
+                                         Kind{Profile::azure, 2, 20'480},
                                          Kind{Profile::full, 1, 524'288},
                                          Kind{Profile::minimal, 2, 524'288}));
 
@@ -178,11 +197,22 @@ TEST_P(Layouts, KeyListsOfEachLengthArriveWholeOneAfterAnother) {
   EXPECT_EQ(unknown_keys(), 255);
 }
 
-// The protocol allows one request at a time. A shared buffer cannot hold two, but shows no mixture.
-TEST_P(Layouts, TwoLongRequestsAtOnceAreNeverMixed) {
-  const std::vector<Bytes> requests{deletion(100), deletion(100)};
+// The protocol allows one request at a time, so this peer and the next break it.
+TEST_P(Layouts, TwoLongRequestsBackToBackArriveWhole) {
+  for (int round = 0; round < 2; ++round) {
+    const std::vector<Bytes> requests{deletion(255), deletion(100)};
+    for (const Bytes& request : requests) puppet_.send(request);
+    EXPECT_EQ(unknown_keys(), 0);
+    EXPECT_EQ(unknown_keys(), 0);
+  }
+  EXPECT_EQ(net_.at_server("long_messages"), 4);
+}
+
+TEST_P(Layouts, AThirdLongRequestIsNeverMixedWithTheFirst) {
+  const std::vector<Bytes> requests{deletion(100), deletion(100), deletion(100)};
   for (const Bytes& request : requests) puppet_.send(request);
   EXPECT_EQ(unknown_keys(), shares() ? 91 : 0);
+  EXPECT_EQ(unknown_keys(), 0);
   EXPECT_EQ(unknown_keys(), 0);
   EXPECT_EQ(net_.at_server("overwritten_messages"), shares() ? 1 : 0);
 }

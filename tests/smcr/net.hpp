@@ -41,6 +41,14 @@ struct Sides {
   Config config = {};
 };
 
+// With no version in common.
+inline Sides plain_tcp() {
+  Sides sides;
+  sides.client.versions = smc::Versions::v1;
+  sides.server.versions = smc::Versions::v2;
+  return sides;
+}
+
 // A stack on each host of a rig, and a listener on the second. TCP goes over loopback.
 struct Net : WorkerRig {
   explicit Net(const Sides& sides = {})

@@ -1,6 +1,7 @@
 """manaq-smc, as its users run it. The first argument is the program."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -8,9 +9,11 @@ import random
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 import unittest
@@ -164,40 +167,57 @@ class Copying(Case):
 
 
 class Relaying(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.target = self.enterContext(socket.create_server((LOOPBACK, 0)))
+        self.target.settimeout(PATIENCE_S)
+        self.far = self.serve(f"relay server {self.port} {LOOPBACK} {self.target.getsockname()[1]}")
+        self.entrance = free_port()
+        self.near = self.serve(f"relay client {self.entrance} {LOOPBACK} {self.port}")
+
+    def call(self) -> tuple[socket.socket, socket.socket]:
+        caller = socket.create_connection((LOOPBACK, self.entrance), PATIENCE_S)
+        return self.enterContext(caller), self.enterContext(self.target.accept()[0])
+
+    def test_what_came_before_a_reset_is_delivered_before_it(self) -> None:
+        # More than the sink's kernel takes, so the relays hold the rest.
+        data = random.Random(1).randbytes(600_000)
+        for source, sink in (self.call(), self.call()[::-1]):
+            source.sendall(data)
+            while fcntl.ioctl(source, termios.TIOCOUTQ, bytes(4)) != bytes(4):
+                time.sleep(0.001)
+            source.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            source.close()
+            sink.sendall(b"this meets the failure")
+            time.sleep(0.1)
+            with sink.makefile("rb") as stream:
+                self.assertTrue(stream.read(len(data)) == data)
+                self.assertRaises(ConnectionResetError, stream.read)
+
     def test_unmodified_programs_talk_through_two_relays(self) -> None:
-        target = self.enterContext(socket.create_server((LOOPBACK, 0)))
-        target.settimeout(PATIENCE_S)
-        far = self.serve(f"relay server {self.port} {LOOPBACK} {target.getsockname()[1]}")
-        entrance = free_port()
-        near = self.serve(f"relay client {entrance} {LOOPBACK} {self.port}")
-
-        def call() -> tuple[socket.socket, socket.socket]:
-            caller = socket.create_connection((LOOPBACK, entrance), PATIENCE_S)
-            return self.enterContext(caller), self.enterContext(target.accept()[0])
-
         def send(end: socket.socket, data: bytes) -> None:
             end.sendall(data)
             end.shutdown(socket.SHUT_WR)
 
-        for seed, (caller, called) in enumerate([call() for _ in range(3)]):
+        for seed, (caller, called) in enumerate([self.call() for _ in range(3)]):
             for source, sink in ((caller, called), (called, caller)):
                 data = random.Random(seed).randbytes(2_000_000)
                 threading.Thread(target=send, args=(source, data)).start()
                 with sink.makefile("rb") as stream:
                     self.assertTrue(stream.read() == data)
 
-        caller, called = call()
-        near.terminate()
-        self.assert_ends(near, 0, "over SMC-R v2")
+        caller, called = self.call()
+        self.near.terminate()
+        self.assert_ends(self.near, 0, "over SMC-R v2")
         for end in (caller, called):
             with self.assertRaises(ConnectionResetError):
                 end.recv(1)
-        self.assertIsNone(far.poll())
+        self.assertIsNone(self.far.poll())
 
 
 class Measuring(unittest.TestCase):
     def test_both_layouts_report_version_2(self) -> None:
-        for options, memory in (("", 12_288), ("--max-recv-sge 1", 524_288)):
+        for options, memory in (("", 20_480), ("--max-recv-sge 1", 524_288)):
             done = run(f"perf --json --verify -D 0.1 {options}")
             self.assertEqual(done.returncode, 0, done.stderr)
             line = json.loads(done.stdout)

@@ -151,15 +151,19 @@ class Puppet {
   // Returns once the server has dealt with all that was sent.
   void settle() { ask(bytes_of(llc::Any{header(llc::Type::test_link)})); }
 
-  std::vector<cdc::Message> cdcs;  // that have come
-  bool listens = true;             // for more messages than have a receive already
-  bool answers = true;             // the server's LLC requests
+  std::vector<cdc::Message> cdcs;             // that have come
+  std::vector<std::size_t> deletion_lengths;  // of the DELETE RKEY requests that have
+  bool listens = true;                        // for more messages than have a receive already
+  bool answers = true;                        // the server's LLC requests
 
  private:
   void listen(const Buffer& buffer) {
     link_.receive(buffer).then([this, buffer](const Result& result) {
       if (!result) return;
-      take(load<llc::Any>(buffer.bytes().data()));
+      const auto message = load<llc::Any>(buffer.bytes().data());
+      if (message.header.type() == llc::Type::delete_rkey && !message.header.has(llc::kResponse))
+        deletion_lengths.push_back(result.bytes);
+      take(message);
       if (listens) listen(buffer);
     });
   }

@@ -41,7 +41,8 @@ Task<Bytes> read_in_pieces(Worker& worker, Stream& stream, unsigned seed) {
     const bool borrows = random() % 2 == 0;
     std::span<const std::byte> got;
     if (borrows) {
-      got = co_await stream.peek();
+      const std::size_t least = std::min<std::size_t>(any_size(random), kSmallRing);
+      got = co_await stream.peek(least);
       got = got.first(std::min(most, got.size()));
     } else {
       const std::size_t bytes = co_await stream.read(std::span(piece).first(most));
@@ -225,12 +226,41 @@ TEST(Streams, WritesOfOneTurnShareOneWriteOneCdcAndOneDoorbell) {
   EXPECT_EQ(net.at_client("send_doorbells") - before.at("send_doorbells"), 1);
 }
 
+// The one byte is too little to report, and the writer could never fill the ring without it.
+TEST(Streams, APeekWaitsForAWholeRingAcrossItsEnd) {
+  for (const Sides& sides : {Sides{}, plain_tcp()}) {
+    Net net(sides);
+    auto [client, server] = net.pair();
+    const Bytes data = random_bytes(kSmallRing + 1);
+    net.finish(client.write(std::span(data).first(100)));
+    net.read(server, 1);
+    const auto record = net.start(server.peek(kSmallRing));
+    net.pass(1ms);
+    EXPECT_FALSE(record->ended);
+    net.finish(client.write(std::span(data).subspan(100)));
+    EXPECT_TRUE(std::ranges::equal(net.finish(record), std::span(data).subspan(1)));
+  }
+}
+
+TEST(Streams, APeekComesShortOnlyAtACleanEnd) {
+  Net net;
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("half")));
+  client.shutdown();
+  EXPECT_EQ(net.finish(server.peek(8)).size(), 4);
+  net.finish(server.write(bytes_from("half")));
+  net.finish(server.flush());
+  server.abort();
+  EXPECT_THAT(net.failure_of(client.peek(8), std::errc::connection_reset), HasSubstr("aborted"));
+  EXPECT_EQ(net.read(client, 4), bytes_from("half"));
+}
+
 TEST(Streams, DeadlinesLeaveEverythingWorking) {
   Net net;
   EXPECT_THAT(net.failure_of(net.listener->accept(net.b().now() + 1ms), std::errc::timed_out),
               HasSubstr("cannot accept on 127.0.0.1:"));
   auto [client, server] = net.pair();
-  EXPECT_THAT(net.failure_of(client.peek(net.a().now() + 1ms), std::errc::timed_out),
+  EXPECT_THAT(net.failure_of(client.peek(1, net.a().now() + 1ms), std::errc::timed_out),
               HasSubstr("cannot read from 127.0.0.1:"));
   EXPECT_TRUE(net.carries(client, server));
 }
@@ -241,6 +271,8 @@ TEST(Streams, MisuseIsNamed) {
   Stream& stream = client;
   EXPECT_THAT(error_text([&] { stream.consume(1); }), HasSubstr("fewer were lent"));
   EXPECT_THAT(error_text([&] { stream.commit(kSmallRing + 1); }), HasSubstr("fewer were lent"));
+  EXPECT_THAT(net.failure_of(stream.peek(kSmallRing + 1), std::errc::invalid_argument),
+              HasSubstr("a peek takes 1 to 16384 bytes"));
   stream.shutdown();
   EXPECT_THAT(net.failure_of(stream.reserve(), std::errc::invalid_argument),
               HasSubstr("shut down"));
@@ -253,10 +285,7 @@ TEST(Streams, MisuseIsNamed) {
 }
 
 TEST(Streams, PlainTcpCarriesRandomPiecesToo) {
-  Sides strangers;
-  strangers.client.versions = smc::Versions::v1;
-  strangers.server.versions = smc::Versions::v2;
-  Net net(strangers);
+  Net net(plain_tcp());
   auto pairs = pairs_at_once(net, 2);
   EXPECT_THAT(pairs[0].first.transport().fallback, HasSubstr("no version in common"));
   exchange_on(net, pairs, 1'000'000, 9);
