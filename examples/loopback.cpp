@@ -1,9 +1,8 @@
 // Sends one message between two RC queue pairs of one device.
 #include <array>
 #include <iostream>
-#include <string_view>
-
 #include <manaq/manaq.hpp>
+#include <string_view>
 
 int main() try {
   manaq::Config config;

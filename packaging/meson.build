@@ -41,9 +41,6 @@ foreach name, summary : {
   'smc': 'byte streams over SMC-R',
   'softnic': 'serve a software MANA adapter over vfio-user',
 }
-  if not is_variable('manaq_' + name)
-    continue
-  endif
   program = get_variable('manaq_' + name)
   installed += program
   if help2man.found() and meson.can_run_host_binaries()

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "cli/facts.hpp"
-#include "cli/self_test.hpp"
+#include "cli/self_test/self_test.hpp"
 #include "cli/shell/shell.hpp"
 #include "common/command_line.hpp"
 #include "common/program.hpp"

@@ -10,6 +10,7 @@
 
 #include "common/program.hpp"
 #include "common/values.hpp"
+#include "manaq/options.hpp"
 #include "manaq/version.hpp"
 
 namespace manaq::app {
@@ -37,28 +38,23 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
   app_->set_version_flag("--version", fmt::format("{} {}", program, version()));
 
   section("Configuration");
-  repeatable({"--config", "FILE", "Read settings from a TOML file"},
-             [&config](const std::string& path) { config.load(path); });
-  // It stands here, and always runs, so that the environment comes between the file and --set.
+  for (const auto& [name, value, help] : kConfigOptions) {
+    repeatable({std::string(name), std::string(value), std::string(help)},
+               [this, name](const std::string& text) {
+                 config_words_.push_back(fmt::format("{}={}", name, text));
+               });
+  }
+  // It stands here, and always runs, so that those options apply before the program's own.
   app_->add_flag_function(
           "--print-config",
           [this](std::int64_t count) {
             prints_config_ = count > 0;
-            config_.load_environment();
+            take_options(config_words_, config_);
           },
           "Print the settings in force as TOML, and exit")
       ->default_str("0")
       ->option_text(" ")
       ->force_callback();
-  repeatable({"--set", "KEY=VALUE", "Override one setting, such as port.vlan=7"},
-             [&config](const std::string& text) {
-               const std::size_t equals = text.find('=');
-               if (equals == std::string::npos) throw BadValue("it is not KEY=VALUE");
-               config.set(text.substr(0, equals), text.substr(equals + 1));
-             });
-  setting({"--profile", "NAME", "What the software adapter poses as: full, azure or minimal"},
-          "adapter.profile");
-  setting({"--device", "NAME", "soft, vfio:PCI-ADDRESS or vfio-user:SOCKET"}, "device.name");
 }
 
 CommandLine::~CommandLine() = default;
@@ -99,9 +95,8 @@ void CommandLine::exclusive(const std::string& one, const std::string& other) {
 
 bool CommandLine::parse(std::span<const char* const> argv) {
   std::vector<std::string> words(argv.begin() + 1, argv.end());
-  std::vector<std::string> eal_words;
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
-    eal_words.assign(words.begin(), dashes);
+    config_words_.assign(words.begin(), dashes + 1);
     words.erase(words.begin(), dashes + 1);
   }
   std::ranges::reverse(words);  // CLI11 takes them from the back
@@ -117,7 +112,6 @@ bool CommandLine::parse(std::span<const char* const> argv) {
               .remedy = fmt::format("see `{} --help`", app_->get_name())});
     }
   }
-  if (!eal_words.empty()) config_.eal.args = std::move(eal_words);
   if (prints_config_) fmt::print("{}", config_.to_toml());
   return !prints_config_;
 }

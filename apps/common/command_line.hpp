@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "manaq/config.hpp"
 
@@ -54,6 +55,7 @@ class CommandLine {
  private:
   std::unique_ptr<CLI::App> app_;
   Config& config_;
+  std::vector<std::string> config_words_;  // for `take_options`
   bool prints_config_ = false;
 };
 

@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <optional>
+#include <utility>
+
+#include "manaq/options.hpp"
 
 namespace manaq::app {
 namespace {
@@ -17,15 +19,6 @@ std::optional<Number> whole_text_as(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{} || end != text.end()) return std::nullopt;
   return number;
-}
-
-std::optional<std::size_t> find_name(std::string_view text,
-                                     std::span<const std::string_view> names) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (std::ranges::equal(text, names[i], {}, lower, lower)) return i;
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -39,17 +32,8 @@ std::uint64_t read_whole(std::string_view text, std::uint64_t least, std::uint64
 }
 
 std::uint32_t read_bytes(std::string_view text) {
-  // Three spellings of each power.
-  static constexpr std::array<std::string_view, 12> kUnits = {"",  "B",  "bytes", "K", "KB", "KiB",
-                                                              "M", "MB", "MiB",   "G", "GB", "GiB"};
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
-  const auto number = whole_text_as<std::uint32_t>(text.substr(0, digits));
-  const auto unit = find_name(text.substr(digits), kUnits);
-  if (number && unit) {
-    const std::uint64_t bytes = std::uint64_t{*number} << (*unit / 3 * 10);
-    if (bytes <= std::numeric_limits<std::uint32_t>::max())
-      return static_cast<std::uint32_t>(bytes);
-  }
+  const std::optional<std::uint64_t> bytes = parse_size(text);
+  if (bytes && std::in_range<std::uint32_t>(*bytes)) return static_cast<std::uint32_t>(*bytes);
   throw BadValue("it is not a size below 4 GiB, such as 512, 4k or 64KiB");
 }
 
@@ -61,7 +45,10 @@ std::chrono::milliseconds read_seconds(std::string_view text) {
 }
 
 std::size_t read_choice(std::string_view text, std::span<const std::string_view> names) {
-  if (const auto index = find_name(text, names)) return *index;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (std::ranges::equal(text, names[i], {}, lower, lower)) return i;
+  }
   throw BadValue(fmt::format("the choices are {}", fmt::join(names, ", ")));
 }
 

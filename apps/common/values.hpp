@@ -27,7 +27,7 @@ template <std::unsigned_integral Number>
   return static_cast<Number>(read_whole(text, least, most));
 }
 
-// "512", "4k", "64KiB", "1M". Units are powers of 1,024, as in perftest.
+// As `parse_size`.
 [[nodiscard]] std::uint32_t read_bytes(std::string_view text);
 // "10", "0.5".
 [[nodiscard]] std::chrono::milliseconds read_seconds(std::string_view text);

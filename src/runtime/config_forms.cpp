@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "manaq/error.hpp"
+#include "manaq/options.hpp"
 #include "runtime/config_toml.hpp"
 
 namespace manaq::runtime::form {
@@ -21,8 +22,6 @@ constexpr const char* kOnLink = "on-link";
 constexpr const char* kOff = "off";
 // TOML's integers are signed, so a larger number is written as a string.
 constexpr std::uint64_t kLargestTomlInteger = std::numeric_limits<std::int64_t>::max();
-
-constexpr std::string_view kSizePrefixes = "kmgt";  // each 1,024 times the last
 
 struct Unit {
   std::string_view name;
@@ -113,21 +112,11 @@ std::uint64_t PowerOfTwo::read(const Value& value) const {
 }
 
 std::uint64_t Size::read(const Value& value) const {
-  const std::string text = fold(value.text);
-  std::string_view unit = text;
-  const std::optional<double> count = take_real(unit);
-  unit = trim(unit);
-  const std::size_t power = unit.empty() ? kSizePrefixes.size() : kSizePrefixes.find(unit.front());
-  const bool prefixed = power < kSizePrefixes.size();
-  if (prefixed) unit.remove_prefix(1);
-  if (!count || !(unit.empty() || unit == "b" || (prefixed && unit == "ib")))
-    refuse_form(value, "a size in bytes, KiB, MiB, GiB or TiB", R"("64KiB", "4k" or 4096)");
-  const double bytes = std::ldexp(*count, prefixed ? 10 * static_cast<int>(power + 1) : 0);
-  const bool too_low = bytes < static_cast<double>(min);
-  if (too_low || bytes > static_cast<double>(max))
-    refuse_range(value, write(min).text, write(max).text, too_low);
-  if (bytes != std::floor(bytes)) refuse_form(value, "a whole number of bytes", "4096");
-  return static_cast<std::uint64_t>(bytes);
+  const std::optional<std::uint64_t> bytes = parse_size(value.text);
+  if (!bytes) refuse_form(value, "a size in whole bytes", R"("64KiB", "4k" or 4096)");
+  if (*bytes < min || *bytes > max)
+    refuse_range(value, write(min).text, write(max).text, *bytes < min);
+  return *bytes;
 }
 
 Value Size::write(std::uint64_t bytes) {

@@ -10,6 +10,7 @@ folders += {
     'eal.cpp',
     'eal_log.cpp',
     'open_device.cpp',
+    'options.cpp',
     'telemetry.cpp',
   ),
 }

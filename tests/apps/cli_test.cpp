@@ -6,7 +6,7 @@
 
 #include "apps/process.hpp"
 #include "cli/facts.hpp"
-#include "cli/runner.hpp"
+#include "cli/self_test/runner.hpp"
 
 namespace manaq::test {
 namespace {

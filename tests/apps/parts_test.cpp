@@ -30,7 +30,8 @@ TEST(Values, SizesTakeUnitsOfAnyCase) {
   EXPECT_EQ(app::read_bytes("4k"), 4096U);
   EXPECT_EQ(app::read_bytes("64KiB"), 65536U);
   EXPECT_EQ(app::read_bytes("3gb"), 3U << 30);
-  for (const char* text : {"", "k", "-1", "1.5k", "4G", "1 k", "99999999999999999999"}) {
+  EXPECT_EQ(app::read_bytes("1.5 k"), 1536U);
+  for (const char* text : {"", "k", "-1", "1.5", "4G", "1iB", "nan", "99999999999999999999"}) {
     EXPECT_THROW(static_cast<void>(app::read_bytes(text)), app::BadValue) << text;
   }
 }

@@ -5,7 +5,6 @@ replayer = static_library(
   dependencies: test_libraries,
   build_by_default: false,
 )
-fast_build = get_option('b_sanitize') == 'none' and get_option('optimization') not in ['0', 'g']
 
 suites += {
   'vectors': {

@@ -8,46 +8,15 @@
 #include <cstdio>
 
 #include "base/fail.hpp"
+#include "manaq/options.hpp"
 #include "runtime/workers/crew.hpp"
 
 namespace manaq {
 namespace {
 
-// Takes manaq's words out of `words`. --set overrides the environment, and that --config, wherever
-// they stand.
 Config config_from(std::vector<std::string>& words) {
   Config config;
-  std::vector<std::string> eal_words;
-  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
-    eal_words.assign(words.begin(), dashes);
-    words.erase(words.begin(), dashes + 1);
-  }
-  const auto take = [&](const std::string& name, const auto& use) {
-    for (auto word = words.begin(); word != words.end();) {
-      if (word->starts_with(name + "=")) {
-        use(word->substr(name.size() + 1));
-        word = words.erase(word);
-      } else if (*word != name) {
-        ++word;
-      } else if (word + 1 == words.end()) {
-        fail_invalid({.action = "read the command line", .cause = name + " needs a value"});
-      } else {
-        use(word[1]);
-        word = words.erase(word, word + 2);
-      }
-    }
-  };
-  take("--config", [&](const std::string& path) { config.load(path); });
-  config.load_environment();
-  take("--set", [&](const std::string& text) {
-    const std::size_t equals = text.find('=');
-    if (equals == std::string::npos)
-      fail_invalid({.action = "use --set " + text, .cause = "it is not KEY=VALUE"});
-    config.set(text.substr(0, equals), text.substr(equals + 1));
-  });
-  take("--profile", [&](const std::string& name) { config.set("adapter.profile", name); });
-  take("--device", [&](const std::string& name) { config.set("device.name", name); });
-  if (!eal_words.empty()) config.eal.args = std::move(eal_words);
+  take_options(words, config);
   return config;
 }
 

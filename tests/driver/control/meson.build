@@ -19,8 +19,8 @@ suites += {
       'memory_test.cpp',
       'queue_pair_test.cpp',
     ),
-    'cpp_args': ['-DMANAQ_LOOPBACK_EXAMPLE="@0@"'.format(loopback_example.full_path())],
+    'cpp_args': ['-DMANAQ_LOOPBACK_EXAMPLE="@0@"'.format(examples['loopback'].full_path())],
     'dependencies': [slot],
-    'depends': [loopback_example],
+    'depends': [examples['loopback']],
   },
 }

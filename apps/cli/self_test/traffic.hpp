@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/loopback.hpp"
+#include "cli/self_test/loopback.hpp"
 
 namespace manaq::cli {
 

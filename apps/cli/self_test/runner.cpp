@@ -1,4 +1,4 @@
-#include "cli/runner.hpp"
+#include "cli/self_test/runner.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-#include "cli/self_test.hpp"
+#include "cli/self_test/self_test.hpp"
 
 #include <fmt/core.h>
 
@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "cli/facts.hpp"
-#include "cli/runner.hpp"
-#include "cli/traffic.hpp"
+#include "cli/self_test/runner.hpp"
+#include "cli/self_test/traffic.hpp"
 
 namespace manaq::cli {
 namespace {

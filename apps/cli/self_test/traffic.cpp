@@ -1,4 +1,4 @@
-#include "cli/traffic.hpp"
+#include "cli/self_test/traffic.hpp"
 
 #include <endian.h>
 #include <fmt/core.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-#include "cli/runner.hpp"
+#include "cli/self_test/runner.hpp"
 
 namespace manaq::cli {
 namespace {

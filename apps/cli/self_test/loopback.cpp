@@ -1,4 +1,4 @@
-#include "cli/loopback.hpp"
+#include "cli/self_test/loopback.hpp"
 
 #include <fmt/core.h>
 
