@@ -7,6 +7,7 @@
 
 #include "common/program.hpp"
 #include "common/values.hpp"
+#include "nvmf/words.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -65,6 +66,8 @@ void Client::declare(app::CommandLine& line, Reach reach) {
               [this](Text text) { target = read_endpoint(text); });
   line.option({"--host-nqn", "NQN", "This host's name [one made from the MAC address]"},
               [this](Text text) { options.host_nqn = text; });
+  line.option({"--ooo", "WANT", "Out-of-order delivery: no, preferred or required [no]"},
+              [this](Text text) { options.out_of_order = read_want(text); });
   if (reach == Reach::target) return;
   line.option({"--nqn", "NQN", "The subsystem [the only one]"}, [this](Text text) { nqn = text; });
   if (reach == Reach::subsystem) return;

@@ -8,8 +8,8 @@
 
 #include "nvmf/client.hpp"
 #include "nvmf/commands.hpp"
-#include "nvmf/exports.hpp"
 #include "nvmf/local_file.hpp"
+#include "nvmf/words.hpp"
 
 namespace manaq::storage {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "nvmf/client.hpp"
 #include "nvmf/commands.hpp"
-#include "nvmf/exports.hpp"
+#include "nvmf/words.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -48,6 +48,7 @@ Json to_json(const nvmf::SubsystemInfo& info) {
           {"in_capsule_bytes", info.in_capsule_bytes},
           {"queue_depth", info.queue_depth},
           {"write_cache", info.write_cache},
+          {"out_of_order", info.out_of_order},
           {"namespaces", namespaces}};
 }
 
@@ -62,6 +63,7 @@ void print_table(const nvmf::SubsystemInfo& info) {
   row("in capsule", size_text(info.in_capsule_bytes));
   row("queue depth", info.queue_depth);
   row("write cache", info.write_cache ? "yes" : "no");
+  row("delivery", info.out_of_order ? "out of order" : "in order");
   for (const nvmf::NamespaceInfo& one : info.namespaces) {
     row(fmt::format("namespace {}", one.id),
         fmt::format("{} in blocks of {}{}, {}", size_text(one.bytes), one.block_bytes,

@@ -11,6 +11,7 @@ nvmf_parts = declare_dependency(
       'own_target.cpp',
       'perf.cpp',
       'serve.cpp',
+      'words.cpp',
     ),
     dependencies: [perf_parts, toml],
   ),

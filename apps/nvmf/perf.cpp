@@ -7,9 +7,9 @@
 
 #include "common/values.hpp"
 #include "nvmf/commands.hpp"
-#include "nvmf/exports.hpp"
 #include "nvmf/load.hpp"
 #include "nvmf/own_target.hpp"
+#include "nvmf/words.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -71,6 +71,7 @@ void Perf::declare(app::CommandLine& line) {
 
   line.section("Faults (the probability for each frame)");
   line.setting({"--loss", "P", "Drop it"}, "faults.loss");
+  line.setting({"--reorder", "P", "Let later frames overtake it"}, "faults.reorder");
   line.setting({"--seed", "N", "The seed of the faults [1]"}, "faults.seed");
   line.section("Output");
   line.flag("--json", "One line of JSON", json);

@@ -9,6 +9,7 @@
 #include "nvmf/client.hpp"
 #include "nvmf/commands.hpp"
 #include "nvmf/exports.hpp"
+#include "nvmf/words.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -135,6 +136,10 @@ app::Exit run_target(Words words) {
               [&](Text text) { exports.in_capsule_bytes = app::read_bytes(text); });
   line.option({"--max-transfer", "BYTES", "The largest read or write [1MiB]"},
               [&](Text text) { exports.max_transfer_bytes = app::read_bytes(text); });
+  line.option({"--max-queues", "COUNT", "The most queues of all hosts together [1024]"},
+              [&](Text text) { exports.max_queues = app::read_number<std::uint32_t>(text); });
+  line.option({"--ooo", "WANT", "Out-of-order delivery: no, preferred or required [preferred]"},
+              [&](Text text) { exports.out_of_order = read_want(text); });
   line.setting({"--workers", "COUNT", "The workers that share the I/O queues [1]"},
                "workers.count");
   if (!line.parse(words)) return app::Exit::success;

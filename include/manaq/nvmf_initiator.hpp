@@ -26,6 +26,7 @@ struct InitiatorOptions {
   Duration command_timeout = std::chrono::seconds(30);
   /// How long to try after a lost connection, while I/O waits. With zero, I/O fails at once.
   Duration reconnect_for = std::chrono::minutes(10);
+  Want out_of_order = Want::no;  ///< Out-of-order delivery, for a link that loses or reorders.
 };
 
 /// The target has answered a command with an error. `code()` is `no_space_on_device`,
@@ -63,6 +64,7 @@ struct SubsystemInfo {
   std::uint32_t in_capsule_bytes = 0;
   std::uint32_t queue_depth = 0;  ///< As agreed.
   bool write_cache = false;       ///< Writes are durable only with FUA, or after a flush.
+  bool out_of_order = false;      ///< The connection has out-of-order delivery.
   /// Those that have plain blocks, with no metadata.
   std::vector<NamespaceInfo> namespaces;
 };
@@ -79,7 +81,8 @@ Task<std::vector<DiscoveredSubsystem>> discover(Worker& worker, Endpoint target,
                                                 InitiatorOptions options = {});
 
 /// One worker's connection to a subsystem; give each worker its own. If the connection is lost, it
-/// connects again, checks that the namespaces are the same, and reissues what was in flight.
+/// connects again and reissues what was in flight. I/O on a namespace that is then no longer the
+/// same one throws Error, with `no_such_device`.
 ///
 /// Offsets and lengths are in bytes, and must be whole blocks. I/O that is in flight together has
 /// no order. A failed write may have changed any of its blocks.

@@ -8,6 +8,7 @@
 
 #include "manaq/address.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/queue_pair.hpp"
 #include "manaq/runtime.hpp"
 
 namespace manaq::nvmf {
@@ -27,7 +28,7 @@ struct NamespaceConfig {
   std::uint32_t block_bytes = 512;  ///< 512, 1,024, 2,048 or 4,096.
   bool read_only = false;
   bool direct = true;  ///< Bypass the page cache, where the file system can.
-  /// By default it follows from the subsystem's NQN, `id`, and the file's name and time of birth.
+  /// By default it follows from the subsystem's NQN, `id`, and which file or disk this is.
   std::optional<Uuid> uuid = {};
 };
 
@@ -45,6 +46,9 @@ struct TargetConfig {
   /// A write up to this size comes with its command: a multiple of 512, up to 64 KiB.
   std::uint32_t in_capsule_bytes = 4096;
   std::uint32_t max_transfer_bytes = 1 << 20;  ///< A power of two from 8 KiB to 1 MiB.
+  std::uint32_t max_queues = 1024;  ///< Of all hosts together, admin queues too. More are rejected.
+  /// Out-of-order delivery. Where it is preferred, a host gets it by asking for it.
+  Want out_of_order = Want::preferred;
 };
 
 /// Serves namespaces to hosts, with a discovery controller on the same port. I/O queues go to the
@@ -67,7 +71,8 @@ class Target {
   void add(const SubsystemConfig& subsystem);
 
   /// `controllers` and `queues` are those that exist now. `keep_alive_timeouts` and
-  /// `stale_controllers` count the controllers that the target has ended.
+  /// `stale_controllers` count the controllers that the target has ended, and `rejected_queues` the
+  /// queues that it had no room for.
   [[nodiscard]] Counters counters() const;
 
  private:

@@ -11,6 +11,7 @@ folders += {
     'target/controller.cpp',
     'target/controller_commands.cpp',
     'target/hub.cpp',
+    'target/identity.cpp',
     'target/image.cpp',
     'target/io_queue.cpp',
     'target/queue.cpp',

@@ -34,7 +34,8 @@ enum class Objection : std::uint16_t {
   format = 2,
   queue_id = 3,
   send_entries = 4,
-  receive_entries = 5
+  receive_entries = 5,
+  no_resources = 6,
 };
 
 struct QueueRejection {

@@ -36,6 +36,14 @@ INSTANTIATE_TEST_SUITE_P(, NvmfIo,
                                          std::tuple(Medium::direct, Profile::azure),
                                          std::tuple(Medium::buffered, Profile::full)));
 
+// The data must be there at the moment that the response is.
+Task<> write_and_compare(Initiator& host, std::uint64_t offset, Buffer data, Buffer copy,
+                         WriteOptions how) {
+  co_await host.write(1, offset, data, how);
+  co_await host.read(1, offset, copy);
+  EXPECT_TRUE(copy.text() == data.text()) << offset;
+}
+
 TEST_P(NvmfIo, EverySizeLandsWhereItShouldAndNowhereElse) {
   for (const std::uint32_t in_capsule : {0U, 4096U}) {
     start({.in_capsule_bytes = in_capsule, .max_transfer_bytes = 128 << 10});
@@ -70,20 +78,26 @@ TEST_P(NvmfIo, ZeroingAndDeallocatingClearOnlyTheirBlocks) {
   EXPECT_TRUE(fabric().read(host, 0, kVolumeBytes) == model);
 }
 
-TEST_P(NvmfIo, ManyAtOnceSurviveABadWire) {
-  start({}, {.loss = 0.02, .reorder = 0.02, .duplicate = 0.02});
-  Initiator host = fabric().host({.queue_depth = 16});
-  const std::string model = noise(1 << 20, 3);
-  const Buffer data = fabric().exposed(model);
-  std::vector<Task<>> writes;
-  std::mt19937 random(1);
-  for (std::size_t offset = 0, bytes = 0; offset < model.size(); offset += bytes) {
-    bytes = std::min<std::size_t>(512 * (1 + random() % 20), model.size() - offset);
-    writes.push_back(host.write(1, offset, data.part(offset, bytes), {.fua = random() % 16 == 0}));
+TEST_P(NvmfIo, ManyAtOnceSurviveABadWireInOrderOrNot) {
+  for (const Want out_of_order : {Want::no, Want::preferred}) {
+    start({}, {.loss = 0.02, .reorder = 0.1, .duplicate = 0.02});
+    Initiator host = fabric().host({.queue_depth = 16, .out_of_order = out_of_order});
+    EXPECT_EQ(host.subsystem().out_of_order,
+              out_of_order != Want::no && std::get<Profile>(GetParam()) == Profile::full);
+    const std::string model = noise(1 << 20, 3 + raw(out_of_order));
+    const Buffer data = fabric().exposed(model);
+    const Buffer copy = fabric().exposed(std::string(model.size(), '?'));
+    std::vector<Task<>> trips;
+    std::mt19937 random(1);
+    for (std::size_t offset = 0, bytes = 0; offset < model.size(); offset += bytes) {
+      bytes = std::min<std::size_t>(512 * (1 + random() % 20), model.size() - offset);
+      trips.push_back(write_and_compare(host, offset, data.part(offset, bytes),
+                                        copy.part(offset, bytes), {.fua = random() % 16 == 0}));
+    }
+    fabric().run(fabric().a(), all(std::move(trips)));
+    EXPECT_TRUE(copy.text() == model);
+    EXPECT_EQ(host.reconnects(), 0);
   }
-  fabric().run(fabric().a(), all(std::move(writes)));
-  EXPECT_TRUE(fabric().read(host, 0, model.size()) == model);
-  EXPECT_EQ(host.reconnects(), 0);
 }
 
 // More than a queue's allowance of buffers, too.
@@ -164,6 +178,28 @@ TEST(NvmfTarget, InvalidatesAKeyOnlyIfAskedAndAble) {
               able ? std::optional(remote.rkey) : std::nullopt);
     EXPECT_TRUE(raw.io.connection.is_open());
   }
+}
+
+TEST(NvmfOutOfOrder, AnEndThatRequiresItTakesNoPeerWithout) {
+  TargetConfig config = exporting();
+  config.out_of_order = Want::no;
+  Fabric fabric(config);
+  EXPECT_FALSE(fabric.host({.out_of_order = Want::preferred}).subsystem().out_of_order);
+  EXPECT_THAT(error_text([&] { fabric.host({.out_of_order = Want::required}); },
+                         std::errc::operation_not_supported),
+              HasSubstr("the peer does not offer or accept it"));
+  config.out_of_order = Want::required;
+  fabric.serve(config);
+  EXPECT_THAT(error_text([&] { fabric.host(); }, std::errc::connection_refused),
+              HasSubstr("reason 35"));
+  EXPECT_TRUE(fabric.host({.out_of_order = Want::required}).subsystem().out_of_order);
+}
+
+TEST(NvmfOutOfOrder, ATargetThatRequiresItDoesNotStartOnADeviceWithout) {
+  Fabric fabric(Config{.adapter = {.profile = Profile::azure}});
+  EXPECT_THAT(error_text([&] { fabric.serve({.out_of_order = Want::required}); },
+                         std::errc::operation_not_supported),
+              HasSubstr("the device does not have it"));
 }
 
 TEST(NvmfInitiator, RefusesWhatCannotWork) {

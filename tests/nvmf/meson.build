@@ -3,6 +3,7 @@ suites += {
     'sources': files(
       '../apps/process.cpp',
       'admin_test.cpp',
+      'block_device_test.cpp',
       'disk.cpp',
       'image_test.cpp',
       'io_test.cpp',

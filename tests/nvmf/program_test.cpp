@@ -108,7 +108,8 @@ TEST_F(NvmfProgram, NamesWhatIsWrongWithItsInput) {
 }
 
 TEST_F(NvmfProgram, PerfStartsItsOwnTargetAndVerifies) {
-  for (const char* options : {"", "--rw randrw --bs 24k --profile azure --loss 0.01"}) {
+  for (const char* options : {"", "--rw randrw --bs 24k --profile azure --loss 0.01",
+                              "--rw randrw --ooo required --reorder 0.05"}) {
     const Outcome outcome = run(fmt::format("perf --json --verify -D 0.2 --size 2M {}", options));
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     const auto line = nlohmann::json::parse(outcome.out);

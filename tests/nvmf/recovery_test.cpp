@@ -81,16 +81,38 @@ TEST(NvmfReconnect, GoesOnWithARestartedTargetThatTakesLess) {
   EXPECT_TRUE(file_text(fabric.image().path) == data);
 }
 
-TEST(NvmfReconnect, NeverWritesToAnotherDisk) {
+TEST(NvmfReconnect, NeverWritesToAnotherDiskAndGoesOnWithTheRest) {
   MANAQ_SKIP_WITHOUT_IO_URING();
   Fabric fabric;
-  fabric.serve(exporting(fabric.image()));
-  Initiator host = fabric.host();
-  const NamespaceConfig other{.path = fabric.folder.path() + "/other.img", .bytes = kVolumeBytes};
-  fabric.serve(exporting(other));
-  EXPECT_THAT(error_text([&] { fabric.write(host, 0, noise(512, 3)); }, std::errc::no_such_device),
-              HasSubstr("namespace 1 is not the one that it was"));
-  EXPECT_TRUE(file_text(other.path) == std::string(kVolumeBytes, '\0'));
+  const auto file = [&](const char* name) {
+    return NamespaceConfig{.path = fabric.folder.path() + name, .bytes = kVolumeBytes};
+  };
+  const auto serve = [&](const char* first) {
+    fabric.serve({.subsystems = {{.nqn = kNqn, .namespaces = {file(first), file("/kept")}}}});
+  };
+  serve("/old");
+  Initiator host = fabric.host({.queue_depth = 2});
+  const Buffer data = fabric.exposed(noise(kVolumeBytes, 3));
+  // In flight, partly in flight, and waiting.
+  fabric.cut_wire();
+  std::vector<Background> writes;
+  writes.emplace_back(fabric.a(), host.write(2, 0, data.first(512)));
+  for (const std::uint32_t id : {1, 2, 1}) writes.emplace_back(fabric.a(), host.write(id, 0, data));
+  serve("/new");
+  fabric.mend_wire();
+  ASSERT_TRUE(fabric.run_until([&] { return std::ranges::all_of(writes, &Background::ended); }));
+  const auto replaced = HasSubstr("namespace 1 is not the one that it was");
+  EXPECT_EQ(writes[0].failure() + writes[2].failure(), "");
+  EXPECT_THAT(writes[1].failure(), replaced);
+  EXPECT_THAT(writes[3].failure(), replaced);
+  EXPECT_THAT(error_text([&] { fabric.read(host, 0, 512); }, std::errc::no_such_device), replaced);
+  EXPECT_TRUE(file_text(file("/new").path) == std::string(kVolumeBytes, '\0'));
+  EXPECT_TRUE(file_text(file("/kept").path) == data.text());
+
+  serve("/old");
+  fabric.run(fabric.a(), host.read(2, 0, data.first(512)));
+  fabric.write(host, 0, noise(512, 4));
+  EXPECT_EQ(file_text(file("/old").path).substr(0, 512), noise(512, 4));
 }
 
 TEST(NvmfReconnect, AFlushDoesNotVouchForWritesOfALostConnection) {

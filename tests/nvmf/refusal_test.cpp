@@ -12,22 +12,26 @@ class NvmfRefusal : public testing::Test {
     EXPECT_EQ(bystander.reconnects(), 0);
   }
 
-  Fabric fabric{exporting({.bytes = 64 << 10})};
-  Initiator bystander = fabric.host({.host_nqn = "bystander"});
-  std::string contents = noise(64 << 10, 7);
-};
-
-TEST_F(NvmfRefusal, BadPrivateData) {
-  const auto objection = [&](const QueueRequest& request) {
+  // Opens a queue, and keeps it. Returns the status of its rejection, or 0.
+  int objection(const QueueRequest& request) {
+    const ConnectionOptions options{.queues = {.max_send_wr = 1, .max_recv_wr = 1},
+                                    .private_data = bytes_of(request)};
     try {
-      fabric.run(fabric.a(),
-                 fabric.a().connect(fabric.address, {.private_data = bytes_of(request)}));
+      opened.push_back(fabric.run(fabric.a(), fabric.a().connect(fabric.address, options)));
     } catch (const Rejection& rejection) {
       EXPECT_EQ(rejection.reason(), 28);
       return int{load<std::uint16_t>(&rejection.private_data()[2])};
     }
     return 0;
-  };
+  }
+
+  Fabric fabric{exporting({.bytes = 64 << 10})};
+  Initiator bystander = fabric.host({.host_nqn = "bystander"});
+  std::string contents = noise(64 << 10, 7);
+  std::vector<Connection> opened;
+};
+
+TEST_F(NvmfRefusal, BadPrivateData) {
   EXPECT_EQ(objection({1, 0, 32, 31}), 2);
   EXPECT_EQ(objection({0, 129, 32, 31}), 3);
   EXPECT_EQ(objection({}), 4);
@@ -36,6 +40,31 @@ TEST_F(NvmfRefusal, BadPrivateData) {
   EXPECT_EQ(objection({0, 1, 0xFFFF, 0xFFFF}), 4);
   EXPECT_EQ(objection({0, 1, 1, 127}), 5);
   EXPECT_EQ(objection({0, 128, 128, 127}), 0);
+}
+
+TEST_F(NvmfRefusal, TooManyQueuesWithNoConnect) {
+  constexpr QueueRequest kSmall{0, 1, 2, 1};
+  for (int i = 0; i < 256; ++i) ASSERT_EQ(objection(kSmall), 0);
+  EXPECT_EQ(objection(kSmall), 6);
+  EXPECT_EQ(fabric.count("rejected_queues"), 1);
+  opened.pop_back();
+  fabric.pass(10ms);
+  EXPECT_EQ(objection(kSmall), 0);
+  EXPECT_EQ(objection(kSmall), 6);
+  fabric.address.address = address_of(2, Family::ipv6);  // so it comes from another address
+  EXPECT_EQ(objection(kSmall), 0);
+}
+
+TEST(NvmfTarget, HasRoomForSoManyQueues) {
+  TargetConfig config = exporting();
+  config.max_queues = 2;
+  Fabric fabric(config);
+  Initiator first = fabric.host();
+  EXPECT_THAT(error_text([&] { fabric.host(); }, std::errc::connection_refused),
+              HasSubstr("the target has no room for another queue"));
+  fabric.run(fabric.a(), first.disconnect());
+  fabric.pass(10ms);
+  EXPECT_EQ(fabric.host().subsystem().nqn, kNqn);
 }
 
 TEST_F(NvmfRefusal, BadAdminConnects) {
@@ -142,11 +171,10 @@ TEST_F(NvmfRefusal, WhatCannotBeAnsweredCostsTheConnection) {
 }
 
 TEST_F(NvmfRefusal, EveryRandomCommandIsAnswered) {
-  Fabric& own = fabric;
-  own.target->add({.nqn = "scratch", .namespaces = {{.bytes = 64 << 10}}});
-  RawQueue admin(own, kAdminQueue);
+  fabric.target->add({.nqn = "scratch", .namespaces = {{.bytes = 64 << 10}}});
+  RawQueue admin(fabric, kAdminQueue);
   const std::uint16_t id = admin.enable("scratch");
-  RawQueue io(own, 1);
+  RawQueue io(fabric, 1);
   io.connect(RawQueue::greeting(id, "scratch"));
   std::mt19937 random(1);
   const auto field = [&] {

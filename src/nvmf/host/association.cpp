@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "manaq/connection_manager.hpp"
 #include "nvmf/names.hpp"
 
 namespace manaq::nvmf::host {
@@ -42,6 +43,11 @@ std::optional<Uuid> uuid_in(std::span<const std::byte> names) {
   return std::nullopt;
 }
 
+bool is_for_lack_of_room(const Rejection& rejection) noexcept {
+  return rejection.reason() == raw(cm::Reason::consumer) &&
+         load<QueueRejection>(rejection.private_data().data()).objection == Objection::no_resources;
+}
+
 }  // namespace
 
 Terms::Terms(const Device& device, const Endpoint& address, std::string subsystem_nqn,
@@ -73,13 +79,22 @@ Task<> Association::connect(std::optional<Queue>& queue, std::uint16_t id, std::
       .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id_};
   std::array<std::byte, 32> private_data{};
   store(private_data.data(), request);
-  const ConnectionOptions options{
-      .queues = {.max_send_wr = 2 * depth, .max_recv_wr = depth, .max_send_sge = 2},
-      .private_data = private_data,
-      .initiator_depth = 0,
-      .timeout = limit};
-  Connection connection = co_await worker_.connect(terms_.target, options);
-  queue.emplace(std::move(connection), depth, in_capsule_bytes, changed_);
+  const ConnectionOptions options{.queues = {.max_send_wr = 2 * depth,
+                                             .max_recv_wr = depth,
+                                             .max_send_sge = 2,
+                                             .out_of_order = terms_.options.out_of_order},
+                                  .private_data = private_data,
+                                  .initiator_depth = 0,
+                                  .timeout = limit};
+  try {
+    Connection connection = co_await worker_.connect(terms_.target, options);
+    queue.emplace(std::move(connection), depth, in_capsule_bytes, changed_);
+  } catch (const Rejection& rejection) {
+    if (!is_for_lack_of_room(rejection)) throw;
+    throw Rejection({.action = "connect to " + terms_.target.to_string(),
+                     .cause = "the target has no room for another queue"},
+                    rejection.reason(), rejection.private_data());
+  }
   if (aborted_) queue->abort("it was closed at this end");
 
   ConnectData data{};
@@ -140,6 +155,7 @@ Task<SubsystemInfo> Association::open_for_io() {
   co_await keep_alive();
   co_await connect(io_, kIoQueue, info.queue_depth, info.in_capsule_bytes,
                    ConnectionOptions{}.timeout);
+  info.out_of_order = io_->out_of_order();
   co_return info;
 }
 

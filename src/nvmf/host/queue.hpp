@@ -38,6 +38,7 @@ class Queue : Pinned {
   void abort(std::string why) noexcept;
   Task<> close();
   [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
+  [[nodiscard]] bool out_of_order() const noexcept { return !connection_.data_in_order(); }
   [[nodiscard]] const std::string& why_closed() const noexcept {
     return why_aborted_.empty() ? connection_.why_closed() : why_aborted_;
   }

@@ -19,10 +19,15 @@ constexpr std::uint32_t kLargestDeallocation = 1 << 30;
 }  // namespace
 
 const NamespaceInfo& Session::find(std::uint32_t namespace_id) const {
-  const auto found = std::ranges::find(info_.namespaces, namespace_id, &NamespaceInfo::id);
-  if (found != info_.namespaces.end()) return *found;
+  const auto found =
+      std::ranges::lower_bound(info_.namespaces, namespace_id, {}, &NamespaceInfo::id);
+  if (found != info_.namespaces.end() && found->id == namespace_id) return *found;
   fail_invalid({.action = fmt::format("use namespace {}", namespace_id),
                 .cause = info_.nqn + " has no such namespace"});
+}
+
+Session::Space& Session::space_of(std::uint32_t namespace_id) {
+  return spaces_[static_cast<std::size_t>(&find(namespace_id) - info_.namespaces.data())];
 }
 
 std::string Session::action_of(const Order& order) {
@@ -38,17 +43,22 @@ std::string Session::action_of(const Order& order) {
                      order.namespace_id);
 }
 
-// Returns the namespace's block shift.
-std::uint8_t Session::check(const Order& order, const Buffer& data) const {
-  const NamespaceInfo& space = find(order.namespace_id);
-  if (((order.offset | order.bytes) & (space.block_bytes - 1)) != 0) [[unlikely]] {
-    fail_invalid(
-        {.action = action_of(order),
-         .cause = fmt::format("those are no whole blocks of {} bytes", space.block_bytes)});
+Error Session::replacement_error(const Order& order) {
+  return {std::errc::no_such_device,
+          {.action = action_of(order),
+           .cause = fmt::format("since the connection was lost, namespace {} is not the one that "
+                                "it was",
+                                order.namespace_id)}};
+}
+
+void Session::check(const Order& order, const Buffer& data, const Space& space) const {
+  const NamespaceInfo& info = *space.info;
+  if (((order.offset | order.bytes) & (info.block_bytes - 1)) != 0) [[unlikely]] {
+    fail_invalid({.action = action_of(order),
+                  .cause = fmt::format("those are no whole blocks of {} bytes", info.block_bytes)});
   }
-  if (order.offset > space.bytes || order.bytes > space.bytes - order.offset) [[unlikely]]
-    fail_invalid(
-        {.action = action_of(order), .cause = fmt::format("it has {} bytes", space.bytes)});
+  if (order.offset > info.bytes || order.bytes > info.bytes - order.offset) [[unlikely]]
+    fail_invalid({.action = action_of(order), .cause = fmt::format("it has {} bytes", info.bytes)});
   if (data.size() != 0 && data.remote().rkey == 0) [[unlikely]] {
     fail_invalid({.action = action_of(order),
                   .cause = "the target cannot reach the buffer",
@@ -59,19 +69,21 @@ std::uint8_t Session::check(const Order& order, const Buffer& data) const {
     throw Error(std::errc::not_connected,
                 {.action = action_of(order), .cause = "the initiator has disconnected"});
   }
-  return static_cast<std::uint8_t>(std::countr_zero(space.block_bytes));
+  if (space.replaced) [[unlikely]]
+    throw replacement_error(order);
 }
 
 Task<> Session::perform(Order order, Buffer data) {
-  Request request{{}, *this, order, data, check(order, data)};
+  Request request{{}, *this, order, data, space_of(order.namespace_id)};
+  check(order, data, request.space);
   if (order.bytes == 0 && order.opcode != Opcode::flush) co_return;
   co_await request;
   if (request.failure) std::rethrow_exception(request.failure);
 }
 
 Task<> Session::flush(std::uint32_t namespace_id) {
-  const Order order{.opcode = Opcode::flush, .namespace_id = find(namespace_id).id};
-  Ledger& ledger = ledgers_[namespace_id];
+  const Order order{.opcode = Opcode::flush, .namespace_id = namespace_id};
+  Ledger& ledger = space_of(namespace_id).ledger;
   const Ledger before = ledger;
   co_await perform(order, {});
   ledger.flushed = std::max(ledger.flushed, before.written);
@@ -122,8 +134,9 @@ Session::Part Session::cut_part() {
 void Session::issue(const Part& part) {
   const Request& request = *part.request;
   const Order& order = request.order;
-  const std::uint64_t first_block = (order.offset + part.start) >> request.block_shift;
-  const std::uint32_t blocks = part.bytes >> request.block_shift;
+  const int block_shift = std::countr_zero(request.space.info->block_bytes);
+  const std::uint64_t first_block = (order.offset + part.start) >> block_shift;
+  const std::uint32_t blocks = part.bytes >> block_shift;
   const std::uint16_t tag = raw(io_->next_tag());
   in_flight_[tag] = part;
 
@@ -147,7 +160,7 @@ void Session::on_response(Tag tag, const Response& response) {
   Request& request = *part.request;
   const Order& order = request.order;
   const bool writes = order.opcode == Opcode::write || order.opcode == Opcode::write_zeroes;
-  if (writes && !order.fua && info_.write_cache) ++ledgers_[order.namespace_id].written;
+  if (writes && !order.fua && info_.write_cache) ++request.space.ledger.written;
   if (response.code() != Code::success) [[unlikely]] {
     if (response.may_retry() && ++part.setbacks < kMaxSetbacks) {
       to_repeat_.push_back(part);
@@ -182,7 +195,8 @@ bool Session::age_parts(Duration round) {
 
 // Only once the queue has closed, for until then the target may use the buffers.
 void Session::take_back_parts() {
-  for (auto& [id, ledger] : ledgers_) {
+  for (Space& space : spaces_) {
+    Ledger& ledger = space.ledger;
     if (std::exchange(ledger.flushed, ledger.written) != ledger.written) ++ledger.doubts;
   }
   for (Part part : std::exchange(in_flight_, {})) {
@@ -199,13 +213,26 @@ void Session::take_back_parts() {
   }
 }
 
-void Session::fail_requests() {
-  const auto fail = [this](Request& request) {
-    if (!request.failure) request.failure = failure_;
-    settle(request);
+// All leave the lists before any is resumed, since its task may ask for more.
+void Session::fail_waiting(const std::function<std::exception_ptr(const Request&)>& failure_of) {
+  std::vector<Request*> failed;
+  const auto fails = [&](Request& request) {
+    const std::exception_ptr failure = failure_of(request);
+    if (!failure) return false;
+    if (!request.failure) request.failure = failure;
+    failed.push_back(&request);
+    return true;
   };
-  for (const Part& part : std::exchange(to_repeat_, {})) fail(*part.request);
-  while (first_waiting_ != nullptr) fail(*std::exchange(first_waiting_, first_waiting_->next));
+  std::erase_if(to_repeat_, [&](const Part& part) { return fails(*part.request); });
+  for (waiting_end_ = &first_waiting_; *waiting_end_ != nullptr;) {
+    Request& request = **waiting_end_;
+    if (fails(request)) {
+      *waiting_end_ = request.next;
+    } else {
+      waiting_end_ = &request.next;
+    }
+  }
+  for (Request* request : failed) settle(*request);
 }
 
 }  // namespace manaq::nvmf::host

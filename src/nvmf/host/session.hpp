@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
-#include <map>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -53,6 +53,12 @@ class Session : Pinned {
     std::uint64_t doubts = 0;  // connections that were lost with some of those unflushed
     std::uint64_t doubts_told = 0;
   };
+  // A namespace, as it was at the first connection.
+  struct Space {
+    const NamespaceInfo* info = nullptr;
+    bool replaced = false;  // the target now has another under its id, or none
+    Ledger ledger = {};
+  };
   // An order under way. It lives in its task's frame.
   struct Request : std::suspend_always {
     void await_suspend(std::coroutine_handle<> waiter) {
@@ -63,7 +69,7 @@ class Session : Pinned {
     Session& session;
     const Order& order;
     const Buffer& data;
-    std::uint8_t block_shift = 0;
+    Space& space;
     std::uint64_t bytes_cut = 0;  // into parts
     std::uint32_t parts = 1;      // those not done, and one more until all are cut
     std::exception_ptr failure = {};
@@ -80,7 +86,9 @@ class Session : Pinned {
     std::uint8_t losses = 0;  // of the connection, while it was in flight
   };
 
-  [[nodiscard]] std::uint8_t check(const Order& order, const Buffer& data) const;
+  [[nodiscard]] Space& space_of(std::uint32_t namespace_id);
+  void check(const Order& order, const Buffer& data, const Space& space) const;
+  [[nodiscard]] static Error replacement_error(const Order& order);
   [[nodiscard]] static std::string action_of(const Order& order);
   void enqueue(Request& request);
   void issue_waiting();
@@ -89,7 +97,8 @@ class Session : Pinned {
   void on_response(Tag tag, const Response& response);
   void settle(Request& request);
   void take_back_parts();
-  void fail_requests();
+  // Ends each waiting request for which `failure_of` gives a failure.
+  void fail_waiting(const std::function<std::exception_ptr(const Request&)>& failure_of);
 
   static Task<> supervise(std::shared_ptr<Session> self);
   Task<> associate(Duration connect_limit);
@@ -97,13 +106,14 @@ class Session : Pinned {
   Task<std::string> watch();
   [[nodiscard]] bool age_parts(Duration round);
   Task<> reconnect(std::string why_lost);
-  void require_same_namespaces(const SubsystemInfo& now);
+  void adopt(SubsystemInfo now);
   void recut_parts(std::uint32_t most);
 
   Worker& worker_;
   Terms terms_;
   Condition changed_;
   SubsystemInfo info_;
+  std::vector<Space> spaces_;  // one for each of `info_.namespaces`
   std::optional<Association> association_;
   Queue* io_ = nullptr;  // while it takes commands
   Buffer ranges_;        // for deallocating, by tag
@@ -113,10 +123,8 @@ class Session : Pinned {
   std::deque<Part> to_repeat_;
   std::vector<Part> in_flight_;  // by tag
   std::size_t requests_ = 0;
-  std::map<std::uint32_t, Ledger> ledgers_;  // by namespace
 
   State state_ = State::open;
-  bool hopeless_ = false;
   std::exception_ptr failure_;
   std::uint64_t reconnects_ = 0;
 };

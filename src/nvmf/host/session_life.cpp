@@ -3,11 +3,19 @@
 #include <chrono>
 #include <utility>
 
-#include "base/fail.hpp"
 #include "base/log.hpp"
 #include "nvmf/host/session.hpp"
 
 namespace manaq::nvmf::host {
+namespace {
+
+bool still_has(const SubsystemInfo& subsystem, const NamespaceInfo& known) {
+  const auto found = std::ranges::find(subsystem.namespaces, known.id, &NamespaceInfo::id);
+  return found != subsystem.namespaces.end() && found->uuid == known.uuid &&
+         found->block_bytes == known.block_bytes && found->bytes >= known.bytes;
+}
+
+}  // namespace
 
 Task<> Session::open(std::shared_ptr<Session> self) {
   self->ranges_ = co_await self->worker_.expose(Queue::kMaxDepth * sizeof(Range));
@@ -26,36 +34,31 @@ Task<> Session::open(std::shared_ptr<Session> self) {
 Task<> Session::associate(Duration connect_limit) {
   association_.emplace(worker_, terms_, changed_);
   co_await association_->open(connect_limit);
-  const SubsystemInfo now = co_await association_->open_for_io();
+  SubsystemInfo now = co_await association_->open_for_io();
   if (info_.queue_depth == 0) {
-    info_ = now;
+    info_ = std::move(now);
+    for (const NamespaceInfo& one : info_.namespaces) spaces_.push_back({&one});
   } else {
-    require_same_namespaces(now);
-    recut_parts(now.max_transfer_bytes);
-    // The list of namespaces stays, since callers may hold references into it.
-    info_.max_transfer_bytes = now.max_transfer_bytes;
-    info_.in_capsule_bytes = now.in_capsule_bytes;
-    info_.queue_depth = now.queue_depth;
-    ++reconnects_;
+    adopt(std::move(now));
   }
-  in_flight_.resize(now.queue_depth);
+  in_flight_.resize(info_.queue_depth);
   io_ = &association_->io();
   io_->listen([this](Tag tag, const Response& response) { on_response(tag, response); });
   issue_waiting();
 }
 
-// Otherwise the writes that wait would land on another disk.
-void Session::require_same_namespaces(const SubsystemInfo& now) {
-  for (const NamespaceInfo& known : info_.namespaces) {
-    const auto found = std::ranges::find(now.namespaces, known.id, &NamespaceInfo::id);
-    if (found != now.namespaces.end() && found->uuid == known.uuid &&
-        found->block_bytes == known.block_bytes && found->bytes >= known.bytes)
-      continue;
-    hopeless_ = true;
-    throw Error(std::errc::no_such_device,
-                {.action = "reconnect to " + terms_.nqn,
-                 .cause = fmt::format("namespace {} is not the one that it was", known.id)});
-  }
+// After a reconnect. The list of namespaces stays, since callers may hold references into it.
+void Session::adopt(SubsystemInfo now) {
+  ++reconnects_;
+  for (Space& space : spaces_) space.replaced = !still_has(now, *space.info);
+  now.namespaces = std::move(info_.namespaces);
+  info_ = std::move(now);
+  // Or the writes that wait would land on another disk.
+  fail_waiting([](const Request& request) {
+    return request.space.replaced ? std::make_exception_ptr(replacement_error(request.order))
+                                  : nullptr;
+  });
+  recut_parts(info_.max_transfer_bytes);
 }
 
 // The target may take less at a time than it did.
@@ -77,7 +80,6 @@ Task<> Session::dissociate() {
   io_ = nullptr;
   if (association_) {
     co_await association_->close();
-    hopeless_ = hopeless_ || association_->was_refused();
     association_.reset();
   }
   take_back_parts();
@@ -103,7 +105,7 @@ Task<> Session::supervise(std::shared_ptr<Session> self) {
   self->failure_ = failure;
   self->state_ = State::aborted;
   co_await self->dissociate();
-  self->fail_requests();
+  self->fail_waiting([&](const Request&) { return failure; });
   self->state_ = State::ended;
   self->changed_.notify_all();
 }
@@ -149,8 +151,9 @@ Task<> Session::reconnect(std::string why_lost) {
       failure = std::current_exception();
       last_try = fmt::format("; the last try: {}", error.what());
     }
+    const bool hopeless = association_->was_refused();
     co_await dissociate();
-    if (hopeless_) std::rethrow_exception(failure);
+    if (hopeless) std::rethrow_exception(failure);
     if (is_wanted()) co_await changed_.wait(std::min(worker_.now() + pause, deadline));
   }
   throw Error(

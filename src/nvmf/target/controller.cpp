@@ -17,9 +17,10 @@ constexpr Duration kChallengeInterval = std::chrono::seconds(30);
 
 }  // namespace
 
-Controller::Controller(Connection connection, const Shape& shape, Hub& hub)
+Controller::Controller(Connection connection, const Shape& shape, Hub& hub, Berth& berth)
     : Queue(std::move(connection), shape, hub.storage_of(hub.home())),
       hub_(hub),
+      berth_(berth),
       watchdog_(hub.home(), [this] { on_silence(); }) {}
 
 Controller::~Controller() {
@@ -47,6 +48,7 @@ Task<Answer> Controller::connect(Greeting greeting) {
   }
   id_ = hub_.enrol(*this).value_or(0);
   if (id_ == 0) co_return Code::connect_busy;
+  berth_.connected = true;
   subsystem_ = std::move(subsystem);
   host_nqn_ = greeting.host_nqn;
   log::info("controller {}: {} at {} connects to {}", id_, host_nqn_,
@@ -114,6 +116,7 @@ Answer Controller::attach(Berth& berth, std::uint16_t queue_id) {
   if (!is_open()) return bad_datum(offsetof(ConnectData, cntlid));
   if (status_ != kReady || configuring_ || !io_queues_.emplace(queue_id, &berth).second)
     return Code::command_sequence;
+  berth.connected = true;
   berth.controller = this;
   return {Code::success, id_};
 }

@@ -16,7 +16,7 @@ class Controller final : public Queue {
   static constexpr std::uint8_t kMaxEventRequests = 4;
   static constexpr std::chrono::milliseconds kKeepAliveGrain = std::chrono::seconds(1);
 
-  Controller(Connection connection, const Shape& shape, Hub& hub);
+  Controller(Connection connection, const Shape& shape, Hub& hub, Berth& berth);
   ~Controller() override;
 
   [[nodiscard]] bool serves(const std::string& subsystem_nqn,
@@ -50,6 +50,7 @@ class Controller final : public Queue {
   [[nodiscard]] Code send_log(Slot& slot);
 
   Hub& hub_;
+  Berth& berth_;
   std::uint16_t id_ = 0;
   std::shared_ptr<const Subsystem> subsystem_;
   std::string host_nqn_;

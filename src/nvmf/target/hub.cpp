@@ -1,6 +1,7 @@
 #include "nvmf/target/hub.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -12,6 +13,8 @@ namespace manaq::nvmf::target {
 namespace {
 
 constexpr std::uint16_t kLastControllerId = 0xFFEF;
+// Of one address. Linux opens all of a controller's I/O queues before it sends Connect on any.
+constexpr std::ptrdiff_t kMaxUnconnectedQueues = std::ptrdiff_t{2} * kMaxIoQueues;
 
 Objection objection_to(const QueueRequest& request, const TargetConfig& config) noexcept {
   const std::uint32_t most = request.queue_id == kAdminQueue ? kAdminEntries : config.queue_depth;
@@ -37,6 +40,10 @@ Hub::Hub(Runtime& runtime, const TargetConfig& config)
   // The device must hold a receive for each entry, and their completions.
   const Limits& limits = runtime.device().limits();
   config_.queue_depth = std::min({config.queue_depth, limits.max_qp_wr / 2, limits.max_cqe / 2});
+  if (config.out_of_order == Want::required && !limits.out_of_order) {
+    throw Error(std::errc::operation_not_supported, {.action = "require out-of-order delivery",
+                                                     .cause = "the device does not have it"});
+  }
   add(config.subsystems);
 }
 
@@ -84,9 +91,24 @@ Task<> Hub::admit_all(std::shared_ptr<Hub> self, Listener listener) {
   }
 }
 
+bool Hub::has_room_for(const IpAddress& host) {
+  const std::ptrdiff_t unconnected = std::ranges::count_if(
+      berths_, [&](const auto& berth) { return berth->host == host && !berth->connected; });
+  if (berths_.size() < config_.max_queues && unconnected < kMaxUnconnectedQueues) return true;
+  // Ever more rarely, so that a host cannot fill the log instead.
+  if (std::has_single_bit(++rejected_queues_)) {
+    log::warning("rejecting a queue of {}: {} of {} are open, and it has sent no Connect on {}",
+                 host.to_string(), berths_.size(), config_.max_queues, unconnected);
+  }
+  return false;
+}
+
 void Hub::admit(ConnectionRequest request) {
   const auto wish = load<QueueRequest>(request.private_data().data());
-  if (const Objection objection = objection_to(wish, config_); objection != Objection::none)
+  const IpAddress host = request.peer().address;
+  Objection objection = objection_to(wish, config_);
+  if (objection == Objection::none && !has_room_for(host)) objection = Objection::no_resources;
+  if (objection != Objection::none)
     return request.reject(bytes_of(QueueRejection{.objection = objection}));
   const bool is_admin = wish.queue_id == kAdminQueue;
   const Shape shape{
@@ -96,7 +118,7 @@ void Hub::admit(ConnectionRequest request) {
   // From the last worker down, since the first has the admin queues.
   const std::size_t last = runtime_.workers() - 1;
   Worker& worker = runtime_.worker(is_admin ? 0 : last - io_queues_placed_++ % runtime_.workers());
-  const auto berth = std::make_shared<Berth>(worker);
+  const auto berth = std::make_shared<Berth>(worker, host);
   berths_.insert(berth);
   worker.submit([self = shared_from_this(), berth, asked = std::move(request), shape](
                     Worker&) mutable { return host_queue(self, berth, std::move(asked), shape); });
@@ -107,7 +129,9 @@ Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
   Worker& worker = berth->worker;
   const Endpoint peer = request.peer();
   const QueueReply reply{.receive_entries = static_cast<std::uint16_t>(shape.entries)};
-  const ConnectionOptions options{.queues = Queue::needs(shape),
+  const ConnectionOptions options{.queues = {.max_send_wr = 2 * shape.entries,
+                                             .max_recv_wr = shape.entries,
+                                             .out_of_order = self->config_.out_of_order},
                                   .private_data = bytes_of(reply),
                                   .responder_resources = 0,
                                   .access = 0};
@@ -115,7 +139,7 @@ Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
   try {
     Connection connection = co_await request.accept(worker, options);
     if (shape.id == kAdminQueue) {
-      queue = std::make_unique<Controller>(std::move(connection), shape, *self);
+      queue = std::make_unique<Controller>(std::move(connection), shape, *self, *berth);
     } else {
       queue = std::make_unique<IoQueue>(std::move(connection), shape, *self, *berth);
     }
@@ -192,6 +216,7 @@ void Hub::forget(std::uint16_t controller_id) noexcept {
 Counters Hub::counters() const {
   return {{"controllers", controllers_.size()},
           {"queues", berths_.size()},
+          {"rejected_queues", rejected_queues_},
           {"keep_alive_timeouts", keep_alive_timeouts},
           {"stale_controllers", stale_controllers}};
 }

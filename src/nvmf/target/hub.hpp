@@ -21,16 +21,18 @@ inline constexpr std::uint16_t kMaxIoQueues = 128;
 
 // A queue's place, from its request until the last of its I/O has ended.
 struct Berth : std::enable_shared_from_this<Berth> {
-  explicit Berth(Worker& owner) noexcept : worker(owner) {}
+  Berth(Worker& owner, const IpAddress& peer) noexcept : worker(owner), host(peer) {}
   // From any thread: has the queue close.
   void evict();
 
   Worker& worker;
+  const IpAddress host;
   // These are for its worker,
   Queue* queue = nullptr;
   bool evicted = false;
-  // and this is for the first.
-  Controller* controller = nullptr;
+  // and these for the first.
+  bool connected = false;            // a Connect has succeeded
+  Controller* controller = nullptr;  // of an I/O queue
 };
 
 // What a Target stands for. It lives on the first worker, and so does every controller. The others
@@ -64,6 +66,7 @@ class Hub : public std::enable_shared_from_this<Hub>, Pinned {
 
  private:
   static Task<> admit_all(std::shared_ptr<Hub> self, Listener listener);
+  [[nodiscard]] bool has_room_for(const IpAddress& host);
   void admit(ConnectionRequest request);
   static Task<> host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
                            ConnectionRequest request, Shape shape);
@@ -79,6 +82,7 @@ class Hub : public std::enable_shared_from_this<Hub>, Pinned {
   bool closed_ = false;
   std::uint16_t last_controller_id_ = 0;
   std::size_t io_queues_placed_ = 0;
+  std::uint64_t rejected_queues_ = 0;
 };
 
 }  // namespace manaq::nvmf::target

@@ -1,7 +1,9 @@
 #include "nvmf/target/image.hpp"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -71,7 +73,7 @@ void Image::open(const NamespaceConfig& config) {
   if (!exists && (config.bytes == 0 || read_only_))
     refuse("there is no such file", read_only_ ? "" : "to create it, give its size");
 
-  // On a block device, O_EXCL refuses one that is mounted.
+  // On a block device, O_EXCL refuses one that is mounted or served, whole or in part.
   const int flags = (read_only_ ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NONBLOCK |
                     (exists ? 0 : O_CREAT | O_EXCL) | (S_ISBLK(found.st_mode) ? O_EXCL : 0);
   int opened = -1;
@@ -81,6 +83,13 @@ void Image::open(const NamespaceConfig& config) {
   }
   file_ = Descriptor(opened);
   created_ = !exists;
+  if (!S_ISBLK(found.st_mode)) return;
+
+  device_ = found.st_rdev;
+  // Linux opens such a device for writing, and then fails each write.
+  int is_protected = 0;
+  if (!read_only_ && ioctl(file_.get(), BLKROGET, &is_protected) == 0 && is_protected != 0)
+    refuse("the device is read-only", "serve it as a read-only namespace");
 }
 
 // Programs use one kind of lock or the other: QEMU that of fcntl, and mkfs or udev that of flock.
@@ -118,14 +127,6 @@ void Image::measure(const NamespaceConfig& config) {
     refuse(fmt::format("its {} bytes are less than a block of {}", bytes_, config.block_bytes));
   if (const std::uint64_t rest = bytes_ % config.block_bytes; rest != 0)
     log::warning("the last {} bytes of {} are no whole block, and are not served", rest, path_);
-}
-
-std::string Image::birth() const {
-  struct statx found = {};
-  if (statx(file_.get(), "", AT_EMPTY_PATH, STATX_TYPE | STATX_BTIME, &found) != 0)
-    fail_with_errno("look at " + path_);
-  if (!S_ISREG(found.stx_mode) || (found.stx_mask & STATX_BTIME) == 0) return {};
-  return fmt::format("{}.{:09}", found.stx_btime.tv_sec, found.stx_btime.tv_nsec);
 }
 
 void Image::end_sync(int error) noexcept {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/descriptor.hpp"
@@ -23,8 +26,7 @@ class Image : Pinned {
 
   [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
   [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
-  // When the file was created, as text. Empty for a block device, or if the file system cannot say.
-  [[nodiscard]] std::string birth() const;
+  [[nodiscard]] const std::optional<dev_t>& block_device() const noexcept { return device_; }
 
   // For all that has been written by now.
   [[nodiscard]] Ticket ticket() const noexcept { return Ticket{(syncs_ + 3) & ~std::uint64_t{1}}; }
@@ -55,6 +57,7 @@ class Image : Pinned {
   bool read_only_;
   bool created_ = false;
   Descriptor file_;
+  std::optional<dev_t> device_;
   std::uint64_t bytes_ = 0;
   std::atomic<bool> direct_ = false;
   std::atomic<std::uint64_t> syncs_ = 0;  // twice those that have ended, plus one that runs

@@ -22,10 +22,6 @@ std::optional<std::string> nqn_in(const Text<256>& field) {
 
 }  // namespace
 
-QueuePairOptions Queue::needs(const Shape& shape) noexcept {
-  return {.max_send_wr = 2 * shape.entries, .max_recv_wr = shape.entries};
-}
-
 Queue::Queue(Connection connection, const Shape& shape, std::shared_ptr<Storage> storage)
     : worker_(connection.worker()),
       connection_(std::move(connection)),

@@ -45,8 +45,6 @@ struct Shape {
 // One connection of a host: takes capsules, moves their data, and sends responses.
 class Queue : Pinned {
  public:
-  [[nodiscard]] static QueuePairOptions needs(const Shape& shape) noexcept;
-
   Queue(Connection connection, const Shape& shape, std::shared_ptr<Storage> storage);
   virtual ~Queue() = default;
 

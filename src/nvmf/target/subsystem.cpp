@@ -1,12 +1,16 @@
 #include "nvmf/target/subsystem.hpp"
 
+#include <sys/sysmacros.h>
+
 #include <algorithm>
 #include <bit>
 #include <filesystem>
 #include <limits>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "nvmf/names.hpp"
+#include "nvmf/target/identity.hpp"
 
 namespace manaq::nvmf::target {
 namespace {
@@ -33,6 +37,22 @@ std::string flaw_of(const NamespaceConfig& config, std::uint32_t id) {
   if (config.bytes > std::uint64_t{std::numeric_limits<off_t>::max()}) return "it is too large";
   if (config.uuid == Uuid{}) return "its UUID is all zeros";
   return {};
+}
+
+// `volume.uuid` follows from the name so far. But a new file of the same name is another disk, and
+// a block device may have another name after each boot.
+Uuid uuid_of_image(const std::string& nqn, const Volume& volume, const std::string& path) {
+  const std::optional<dev_t> device = volume.image->block_device();
+  if (!device) {
+    const std::string birth = birth_of(volume.image->descriptor());
+    return birth.empty() ? volume.uuid : uuid_for(volume.uuid.to_string() + " " + birth);
+  }
+  const std::string disk =
+      identity_of_device(fmt::format("/sys/dev/block/{}:{}", major(*device), minor(*device)));
+  if (!disk.empty()) return uuid_for(fmt::format("{} {} {}", nqn, volume.id, disk));
+  log::warning("{} has no identifier, so hosts will not notice if another disk gets its name",
+               path);
+  return volume.uuid;
 }
 
 }  // namespace
@@ -79,9 +99,7 @@ Subsystem::Subsystem(const SubsystemConfig& config, const ProtectionDomain& doma
       volume.ram = MemoryRegion::allocate(domain, one.bytes, IBV_ACCESS_LOCAL_WRITE);
     } else {
       volume.image = std::make_unique<Image>(one);
-      // A new file of the same name is another disk.
-      if (const std::string birth = volume.image->birth(); !one.uuid && !birth.empty())
-        volume.uuid = uuid_for(volume.uuid.to_string() + " " + birth);
+      if (!one.uuid) volume.uuid = uuid_of_image(nqn_, volume, one.path);
     }
     volume.blocks = (volume.image ? volume.image->bytes() : one.bytes) >> volume.block_shift;
     volumes_.push_back(std::move(volume));

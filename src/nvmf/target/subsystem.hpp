@@ -33,7 +33,7 @@ class Subsystem {
 
   // Throws Error for what is wrong with the description itself, and touches no file.
   static void check(const SubsystemConfig& config);
-  // The namespaces' UUIDs, in their order, before a file's birth is mixed in.
+  // The namespaces' UUIDs, in their order, as far as they follow from the description.
   static std::vector<Uuid> uuids(const SubsystemConfig& config);
 
   Subsystem(const SubsystemConfig& config, const ProtectionDomain& domain);

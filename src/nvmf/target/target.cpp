@@ -19,6 +19,7 @@ const TargetConfig& checked(const TargetConfig& config) {
   const std::uint32_t largest = config.max_transfer_bytes;
   require(std::has_single_bit(largest) && largest >= 8 << 10 && largest <= 1 << 20,
           "a largest transfer", largest, "it is no power of two from 8 KiB to 1 MiB");
+  require(config.max_queues >= 2, "a queue limit", config.max_queues, "a host needs two");
   return config;  // NOLINT(bugprone-return-const-ref-from-parameter): for a member initialiser
 }
 
