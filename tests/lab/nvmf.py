@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from host import Lab, Process, find, port_on, require, settings
 from machine import Guest
-from network import OURS, THEIRS
+from network import OURS, THEIRS, Station
 
 DISKS, SECRET, LINUX = (f"nqn.2026-01.com.example:{name}" for name in ("disks", "secret", "linux"))
 HOST_ID = "3f1c6f0e-7d0b-4b7e-8a53-0c9d2e5a7b41"
@@ -25,6 +25,7 @@ hosts = []
 FILE, RAM = "/dev/namespace1", "/dev/namespace2"
 CONTROLLER = "/sys/class/nvme/nvme0"
 NVMET = "/sys/kernel/config/nvmet"
+LACKS_OUT_OF_ORDER = "out-of-order.*the peer does not offer or accept it"
 FIO = "fio --name=job --ioengine=libaio --direct=1 --verify=crc32c --verify_fatal=1"
 FIO += " --verify_state_save=0 --rw=randwrite --iodepth=16 --minimal"
 
@@ -42,8 +43,8 @@ class Ends:
             *settings(workers={"idle": "sleep"}, log={"level": "info"}),
         )
 
-    def our_target(self, profile: str) -> Process:
-        target = self.ours("target --exports exports.toml --workers 2", profile)
+    def our_target(self, profile: str, more: str = "") -> Process:
+        target = self.ours(f"target --exports exports.toml --workers 2 {more}", profile)
         target.wait_until("it listens", lambda: "listening" in target.output())
         return target
 
@@ -130,10 +131,12 @@ def check_upsets(ends: Ends, target: Process) -> Process:
     target = ends.our_target("full")
     target.wait_until("Linux is back", lambda: "connects to" in target.output())
     await_load()
-    wire = guest.interface(THEIRS.mac)
-    guest.run(f"tc qdisc add dev {wire} root netem loss 100%")
-    target.wait_until("it drops the host", lambda: " ends: " in target.output())
-    guest.run(f"tc qdisc del dev {wire} root; touch /tmp/enough")
+    # The frames must leave the guest and be lost outside. If Linux's own stack refuses one, as it
+    # does while a qdisc is changed, rxe fails the queue pair that sent it: QP 1 too, and for good.
+    neighbour = f"{OURS.ipv6} dev {guest.interface(THEIRS.mac)}"
+    guest.run(f"ip neighbour replace {neighbour} lladdr {Station(99).mac}")
+    target.wait_until("it drops the host", lambda: "no Keep Alive" in target.output())
+    guest.run(f"ip neighbour delete {neighbour}; touch /tmp/enough")
     load.finish()
     guest.wait_for(f"grep -qx live {CONTROLLER}/state")
     return target
@@ -151,13 +154,27 @@ def check_our_target(ends: Ends) -> None:
     ends.guest.run(f"nvme disconnect -n {DISKS}")
     stop(target)
 
-    target = ends.our_target("full")  # This one answers by SEND with invalidate.
+    # This one answers by SEND with invalidate, and would prefer out-of-order delivery.
+    target = ends.our_target("full", "--ooo preferred")
     ends.connect(OURS.ipv6)
     require(ends.identity() == identity, "the namespaces have other UUIDs after a restart")
     check_files(ends)
     target = check_upsets(ends, target)
     ends.guest.run(f"nvme disconnect -n {DISKS}")
     stop(target)
+
+    target = ends.our_target("full", "--ooo required")
+    ends.guest.run(f"nvme connect {AS_HOST} -a {OURS.ipv4} -n {DISKS}", 1)
+    ends.guest.run("dmesg | grep 'Connect rejected: status 35'")
+    find(LACKS_OUT_OF_ORDER, stop(target))
+
+
+def check_out_of_order(ends: Ends, there: str) -> None:
+    hopeful = f"{there} --ooo preferred"
+    find("^delivery +in order$", ends.ours(f"identify {hopeful}", "full").finish())
+    load = "--rw randrw --bs 16k --iodepth 4 --verify -D 1"
+    find("0, verified", ends.ours(f"perf {hopeful} {load}", "full").finish())
+    find(LACKS_OUT_OF_ORDER, ends.ours(f"identify {there} --ooo required", "full").finish(1))
 
 
 def check_our_initiator(ends: Ends) -> None:
@@ -191,12 +208,14 @@ def check_our_initiator(ends: Ends) -> None:
         for size in ("512", "4096", "4608", "2M"):
             load = f"--rw randrw --bs {size} --iodepth 4 --verify -D 1"
             find("0, verified", ends.ours(f"perf {there} {load}").finish())
+        if in_capsule:
+            check_out_of_order(ends, there)
         guest.run(f"rm {link}")
 
 
 def play(lab: Lab) -> None:
     guest = Guest(lab, *lab.tap("wire", THEIRS.mac))
-    guest.run("modprobe -a virtio_net rdma_rxe nvme-rdma ext4 sch_netem")
+    guest.run("modprobe -a virtio_net rdma_rxe nvme-rdma ext4")
     wire = guest.interface(THEIRS.mac)
     guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}")
     ends = Ends(lab, guest)
