@@ -11,7 +11,6 @@ namespace manaq::smc_app {
 namespace {
 
 constexpr std::uint32_t kMagic = 0x6D'71'73'01;
-constexpr std::uint32_t kLargestOrder = 64 << 20;
 
 // What the client sends first, and what the server ends with. In host order.
 struct Order {
@@ -75,7 +74,7 @@ Task<smc::Stream> place(Station station, Order order) {
 Task<Order> take_order(smc::Stream& stream) {
   Order order;
   co_await read_exactly(stream, raw_bytes(order));
-  if (order.magic != kMagic || order.bytes == 0 || order.bytes > kLargestOrder)
+  if (order.magic != kMagic || order.bytes == 0 || order.bytes > PerfOptions::kLargestWrite)
     fail_test("the client is not this version of `manaq-smc perf`");
   co_return order;
 }

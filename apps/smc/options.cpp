@@ -18,7 +18,6 @@ constexpr std::array<std::string_view, 4> kCommands{"listen", "connect", "relay"
 constexpr std::array<std::string_view, 2> kSides{"client", "server"};
 constexpr std::array<std::string_view, 3> kVersions{"both", "1", "2"};
 constexpr std::uint16_t kPerfPort = 18516;
-constexpr std::uint32_t kLargestWrite = 64 << 20;
 
 constexpr const char* kSummary = R"(Byte streams over RDMA, with SMC-R. A peer without it gets TCP.
 
@@ -61,7 +60,8 @@ app::CommandLine::Reader port_into(std::uint16_t& port) {
 app::CommandLine::Reader size_into(std::uint32_t& bytes) {
   return [&bytes](const std::string& text) {
     bytes = app::read_bytes(text);
-    if (bytes == 0 || bytes > kLargestWrite) throw app::BadValue("it is from 1 byte to 64 MiB");
+    if (bytes == 0 || bytes > PerfOptions::kLargestWrite)
+      throw app::BadValue("it is from 1 byte to 64 MiB");
   };
 }
 

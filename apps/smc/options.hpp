@@ -18,6 +18,8 @@ enum class Command : std::uint8_t { listen, connect, relay, perf };
 enum class Side : std::uint8_t { client, server };
 
 struct PerfOptions {
+  static constexpr std::uint32_t kLargestWrite = 64 << 20;
+
   std::chrono::milliseconds duration = std::chrono::seconds(1);
   std::uint32_t message_bytes = 64;
   std::uint32_t block_bytes = 64 << 10;

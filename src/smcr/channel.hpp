@@ -75,16 +75,18 @@ class Channel : Pinned {
   Ring out_;
   Condition readable_;
   Condition writable_;
-  std::uint64_t pump_at_ = 0;   // the count of consumed bytes that the subclass wants to hear of
-  std::uint64_t needed_ = 0;    // of received bytes that a `peek` waits for
-  std::uint64_t arrived_ = 0;   // of written bytes that the peer's host is known to have
-  std::uint64_t flush_to_ = 0;  // and that a `flush` waits for
-  bool draining_ = false;       // it has failed, but not all that had arrived is in the ring yet
-  bool shut_ = false;           // this end writes no more
-  bool closing_ = false;        // nor does it read
-  bool ended_ = false;          // all that the peer writes has arrived
-  bool peer_closed_ = false;    // and it reads no more
-  bool delivered_ = false;      // the close is complete
+  // These four are places in the stream, as a Ring's counts are.
+  std::uint64_t pump_at_ = 0;   // the subclass wants to hear once so much is consumed
+  std::uint64_t needed_ = 0;    // a `peek` waits to receive so much
+  std::uint64_t flush_to_ = 0;  // a `flush` waits for so much to arrive
+  std::uint64_t arrived_ = 0;   // the peer's host has so much
+
+  bool draining_ = false;     // it has failed, but not all that had arrived is in the ring yet
+  bool shut_ = false;         // this end writes no more
+  bool closing_ = false;      // nor does it read
+  bool ended_ = false;        // all that the peer writes has arrived
+  bool peer_closed_ = false;  // and it reads no more
+  bool delivered_ = false;    // the close is complete
   std::optional<Error> failure_;
   // NOLINTEND(readability-identifier-naming)
 

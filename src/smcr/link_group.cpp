@@ -8,8 +8,6 @@ namespace manaq::smcr {
 namespace {
 
 constexpr std::uint32_t kSendDepth = 256;
-// Receives are posted again in batches, which keeps their doorbell out of most round trips.
-constexpr std::uint32_t kReceiveBatch = 8;
 // 268 ms a try, so a peer that has died is given up after about 2 s.
 constexpr std::uint8_t kAckTimeout = 16;
 // For a group with no connection. As on Linux, the server ends it first.
@@ -123,7 +121,7 @@ void LinkGroup::on_receive(const Result& result) {
     take_llc(result.bytes);
   }
   receives_.pop();
-  if (receives_.unposted() == kReceiveBatch && state_ != State::ended) post_receives();
+  if (receives_.unposted() == 2 * kReceiveBatch && state_ != State::ended) post_receives();
 }
 
 inline void LinkGroup::take_cdc(std::size_t bytes) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <optional>
@@ -47,7 +46,14 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   void retire(std::uint32_t token);
   // Fails its connections, and tells the peer.
   void dissolve(const std::string& why);
-  Operation send(std::span<const std::byte> message);
+  // Linux wakes only for a solicited message.
+  Operation send_in_place(const Payload& message) {
+    return link_->send(message, {.solicited = true});
+  }
+  // A message has been acknowledged, and its answer is likely still on its way.
+  void use_pause() {
+    if (receives_.unposted() >= kReceiveBatch) post_receives();
+  }
 
   // link_group_llc.cpp: what the ends say about it.
   void ask_to_confirm_link();
@@ -74,6 +80,9 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   void add_to(Counters& counters) const;
 
  private:
+  // Receives are posted again in a pause, or else once twice as many have been used.
+  static constexpr std::uint32_t kReceiveBatch = 8;
+
   void post_receives();
   void on_receive(const Result& result);
   void take_cdc(std::size_t bytes);
@@ -82,6 +91,7 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   static Task<> tear_down(std::shared_ptr<LinkGroup> self, std::optional<Operation> farewell);
 
   [[gnu::cold]] void take_llc(std::size_t bytes);
+  Operation send(std::span<const std::byte> message);
   void take_response(const llc::Any& response);
   void answer(llc::Any message, std::uint8_t flags = 0);
   void count_answer(const Operation& sending);
@@ -126,11 +136,5 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Pinned {
   Condition may_ask_;
   Timer tick_;
 };
-
-inline Operation LinkGroup::send(std::span<const std::byte> message) {
-  const Buffer buffer = worker().buffer(message.size());
-  std::memcpy(buffer.bytes().data(), message.data(), message.size());
-  return link_->send(buffer, {.solicited = true});  // Linux wakes only for those
-}
 
 }  // namespace manaq::smcr

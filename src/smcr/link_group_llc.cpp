@@ -22,6 +22,10 @@ bool overlap(const clc::Element& one, const clc::Element& other) noexcept {
 
 }  // namespace
 
+Operation LinkGroup::send(std::span<const std::byte> message) {
+  return send_in_place(worker().buffer(message.size()).assign(message));
+}
+
 void LinkGroup::take_llc(std::size_t bytes) {
   Node::Tally& tally = node_->tally;
   if (bytes < kMessageBytes || answers_in_flight_ == kMostAnswersInFlight) {

@@ -4,12 +4,14 @@
 #include <poll.h>
 
 #include "smcr/link_group.hpp"
+#include "smcr/sge.hpp"
 
 namespace manaq::smcr {
 namespace {
 
 // Beyond these, writes gather in the ring, so that no connection fills the link's queue.
 constexpr std::uint8_t kMostInFlight = 8;
+constexpr std::size_t kSlotBytes = 64;
 // A long write is announced in parts, so that the peer reads while the rest travels.
 constexpr std::uint32_t kPartsOfRing = 4;
 // How long a peer that does not answer an abort is taken to go on writing.
@@ -23,6 +25,7 @@ RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rm
     : Channel(group.worker(), rmb, group.worker().buffer(rmb.size()), std::move(transport)),
       group_(&group),
       token_(token),
+      messages_(group.worker().buffer(kMostInFlight * kSlotBytes)),
       give_up_(group.worker(), [this] {
         peer_finished_ = true;
         wind_up();
@@ -63,9 +66,9 @@ std::uint8_t RdmaChannel::state() const noexcept {
 inline void RdmaChannel::plan_report() noexcept {
   const bool pressed =
       (peer_flags_ & cdc::kWriterBlocked) != 0 || in_.filled - reported_ >= in_.size() / 2;
-  const std::uint32_t parts = pressed ? 10 : kPartsOfRing;
+  const std::uint32_t step = pressed ? in_.size() / 10 : in_.size() / kPartsOfRing;
   const bool asked = (peer_flags_ & cdc::kUpdateWanted) != 0;
-  pump_at_ = reported_ + (asked ? 1 : in_.size() / parts);
+  pump_at_ = reported_ + (asked ? 1 : step);
 }
 
 // Also when the reader needs more than the peer knows that it may write.
@@ -97,7 +100,7 @@ inline void RdmaChannel::transmit(std::uint64_t end) {
     const std::uint64_t offset = sent_ & (peer_.bytes - 1);
     const std::size_t bytes = std::min(out_.piece(sent_, end).size(), peer_.bytes - offset);
     group_->link()
-        .write(out_.memory.part(out_.offset_of(sent_), bytes), {ring + offset, peer_.rmb.rkey})
+        .write(sge_of(out_.memory, out_.offset_of(sent_), bytes), {ring + offset, peer_.rmb.rkey})
         .detach();
     sent_ += bytes;
   }
@@ -107,14 +110,16 @@ inline void RdmaChannel::announce() {
   announced_state_ = state();
   reported_ = in_.freed;
   plan_report();
-  const cdc::Message message{.sequence = ++sequence_,
-                             .token = peer_.token,
-                             .producer = cdc::Cursor::at(sent_, peer_.bytes),
-                             .consumer = cdc::Cursor::at(reported_, in_.size()),
-                             .flags = sent_ == window_end() ? cdc::kWriterBlocked : std::uint8_t{0},
-                             .state = announced_state_};
+  const std::size_t slot = ++sequence_ % kMostInFlight * kSlotBytes;
+  new (&messages_.bytes()[slot])
+      cdc::Message{.sequence = sequence_,
+                   .token = peer_.token,
+                   .producer = cdc::Cursor::at(sent_, peer_.bytes),
+                   .consumer = cdc::Cursor::at(reported_, in_.size()),
+                   .flags = sent_ == window_end() ? cdc::kWriterBlocked : std::uint8_t{0},
+                   .state = announced_state_};
   ++in_flight_;
-  group_->send(bytes_of(message))
+  group_->send_in_place(sge_of(messages_, slot, kMessageBytes))
       .then([this, sent = sent_, state = announced_state_](const Result& result) {
         if (result) on_announced(sent, state);  // the group deals with a failure
       });
@@ -125,6 +130,7 @@ inline void RdmaChannel::on_announced(std::uint64_t sent, std::uint8_t state) {
   arrived_ = std::max(arrived_, sent);
   writable_.notify_all();
   if (in_flight_-- == kMostInFlight) schedule();
+  if (group_ != nullptr) group_->use_pause();
   if ((state & kFinal) == 0) [[likely]]
     return;
   delivered_ = true;

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "smcr/cdc.hpp"
@@ -50,6 +49,7 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
 
   LinkGroup* group_;  // null once it has left
   std::uint32_t token_;
+  Buffer messages_;  // a slot for each CDC message in flight
   clc::Element peer_;
   bool started_ = false;
   std::uint64_t sent_ = 0;

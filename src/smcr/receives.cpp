@@ -5,6 +5,7 @@
 
 #include "smcr/cdc.hpp"
 #include "smcr/llc.hpp"
+#include "smcr/sge.hpp"
 
 namespace manaq::smcr {
 namespace {
@@ -12,6 +13,10 @@ namespace {
 constexpr std::size_t kShortSlotBytes = 64;
 // Receives take the halves of the shared buffer by turns, so two long messages in a row both stay.
 constexpr std::uint32_t kTails = 2;
+
+std::size_t tail_offset(std::uint32_t count) noexcept {
+  return count % kTails * kLongestMessageBytes;
+}
 
 bool starts_long_message(const std::byte* slot) noexcept {
   const auto header = load<llc::Header>(slot);
@@ -29,22 +34,21 @@ Receives::Receives(Worker& worker, Layout layout)
   for (std::uint32_t i = 0; i < kCount; ++i) *slot(i) = {};
 }
 
-Buffer Receives::tail(std::uint32_t count) const {
-  return shared_.part(count % kTails * kLongestMessageBytes, kLongestMessageBytes - kMessageBytes);
-}
-
 Operation Receives::post(Connection& link) {
   const std::uint32_t count = posted_++;
   const std::size_t offset = count % kCount * stride_;
-  if (shared_.size() == 0) return link.receive(slots_.part(offset, stride_).sge());
-  const std::array<ibv_sge, 2> pieces{slots_.part(offset, kMessageBytes).sge(), tail(count).sge()};
+  if (shared_.size() == 0) return link.receive(sge_of(slots_, offset, stride_));
+  const std::array<ibv_sge, 2> pieces{
+      sge_of(slots_, offset, kMessageBytes),
+      sge_of(shared_, tail_offset(count), kLongestMessageBytes - kMessageBytes)};
   return link.receive(std::span<const ibv_sge>(pieces));
 }
 
 std::optional<std::vector<std::byte>> Receives::whole(std::size_t bytes) const {
   if (shared_.size() == 0 || bytes <= kMessageBytes) return std::vector(start(), start() + bytes);
   std::vector<std::byte> message(bytes);
-  std::ranges::copy(tail(taken_).first(bytes - kMessageBytes).bytes(), &message[kMessageBytes]);
+  std::ranges::copy(shared_.bytes().subspan(tail_offset(taken_), bytes - kMessageBytes),
+                    &message[kMessageBytes]);
   std::copy_n(start(), kMessageBytes, message.begin());
   // A message's start lands before its tail, so this sees any that has touched the copy.
   std::atomic_thread_fence(std::memory_order_acquire);

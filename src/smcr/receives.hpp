@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "manaq/worker.hpp"
@@ -12,7 +11,7 @@ namespace manaq::smcr {
 
 enum class Layout : std::uint8_t {
   short_only,   // version 1, which has no long message
-  shared_tail,  // two SGEs: 44 bytes of its own, then one buffer that all share
+  shared_tail,  // two SGEs: 44 bytes of its own, then half of one buffer that all share
   full_size,    // one SGE
 };
 
@@ -38,7 +37,6 @@ class Receives {
   [[nodiscard]] std::byte* slot(std::uint32_t count) const noexcept {
     return &slots_.bytes()[count % kCount * stride_];
   }
-  [[nodiscard]] Buffer tail(std::uint32_t count) const;
 
   std::size_t stride_;
   Buffer slots_;

@@ -35,6 +35,7 @@ fuzz_targets = declare_dependency(
       'nvme.cpp',
       'shell.cpp',
       'smc.cpp',
+      'smc_syns.cpp',
       'target.cpp',
       'traffic.cpp',
       'vfio_user.cpp',

@@ -15,6 +15,7 @@ const std::map<std::string, Factory>& targets() {
       {"cm", connection_manager},
       {"nvme", nvme},
       {"smc", smc_messages},
+      {"smc-syns", smc_syns},
       {"shell", shell},
   };
   return kAll;
