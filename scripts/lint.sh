@@ -64,8 +64,8 @@ lint_files() {
   if ((${#cpp_files[@]} > 0)); then
     check clang-format clang-format-19 --dry-run --Werror "${cpp_files[@]}"
     check layering python3 scripts/check_layers.py "${cpp_files[@]}"
-    configure build
-    check clang-tidy python3 scripts/tidy.py build "${tidy_files[@]}"
+    configure build-lint # a folder of its own, so that a build may go on meanwhile
+    check clang-tidy python3 scripts/tidy.py build-lint "${tidy_files[@]}"
   fi
   ((${#failed_checks[@]} == 0)) ||
     fail "lint failed: ${failed_checks[*]}" 'mend what is listed above; ./run format mends the format'

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034  # ./run uses the lists.
-# The Debian 12 packages that each job needs.
+# The Debian packages that each job needs.
 
 # libdpdk-dev brings the memif, ring, null and af_packet drivers, whose names change with the ABI.
 build_packages=(
@@ -18,6 +18,7 @@ bench_tools=(perftest valgrind sockperf ucx-utils fio)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 package_tools=(dpkg-dev)
+arm64_tools=(g++-aarch64-linux-gnu)
 # LLVM brings the symbolizer, which names the places of a fault.
 fuzz_tools=(clang-19 libclang-rt-19-dev llvm-19)
 format_tools=(clang-format-19)
@@ -37,6 +38,11 @@ require_packages() {
     say "this system has no apt; going on as if it had the equivalents of: $*"
     return
   fi
+  # Another ./run may be installing the same ones.
+  { flock 9 && install_missing "$@" 9<&-; } 9<"${BASH_SOURCE[0]}"
+}
+
+install_missing() {
   local missing
   mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]} > 0)) || return 0
