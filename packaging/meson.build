@@ -24,12 +24,19 @@ shared = shared_library(
 )
 installed = [shared, libmanaq, manaq_verbs]
 
-import('pkgconfig').generate(
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
   name: 'manaq',
   description: 'A poll-mode RDMA driver for MANA',
   libraries: ['-L${libdir}', '-lmanaq'],
   requires: 'libibverbs',
-  requires_private: ['libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid'],
+)
+# With these as its private requirements, the file above would fail without their -dev packages.
+pkgconfig.generate(
+  name: 'manaq-static',
+  description: 'A poll-mode RDMA driver for MANA, linked statically',
+  libraries: '${libdir}/libmanaq.a',
+  requires: ['libibverbs', 'libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid'],
 )
 
 help2man = find_program('help2man', required: false)

@@ -16,13 +16,13 @@ build_package() {
   version=$(awk '/^Version:/ { print $2 }' "$root"/usr/lib/*/pkgconfig/manaq.pc)
   architecture=$(dpkg --print-architecture)
   echo 'Source: manaq' >"$folder/debian/control"
-  depends=$(cd "$folder" && dpkg-shlibdeps -O "$root"/usr/bin/* "$root"/usr/lib/*/*.so 2>shlibdeps.log)
+  mkdir "$root/DEBIAN"
+  depends=$(cd "$folder" && dpkg-shlibdeps --warnings=0 -O "$root"/usr/bin/* "$root"/usr/lib/*/*.so)
   # The EAL loads these drivers by itself, so no program names them.
   local drivers
-  drivers=$(dpkg-query --show --showformat='${Package}, ' \
-    'librte-mempool-ring[0-9]*' 'librte-net-memif[0-9]*' 'librte-net-af-packet[0-9]*')
+  drivers=$(dpkg-query --show --showformat='${Depends}' libdpdk-dev |
+    grep -oE 'librte-(mempool-ring|net-memif|net-af-packet)[0-9]+' | paste -sd,)
 
-  mkdir "$root/DEBIAN"
   echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
   cat >"$root/DEBIAN/control" <<END
 Package: manaq
@@ -32,7 +32,7 @@ Maintainer: The manaq maintainers <maintainers@example.invalid>
 Section: net
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
-Depends: $drivers${depends#shlibs:Depends=}
+Depends: $drivers, ${depends#shlibs:Depends=}
 Recommends: libibverbs-dev
 Description: poll-mode RDMA driver for MANA, with a software adapter
  The library, its headers and its programs. It has not run on MANA hardware.

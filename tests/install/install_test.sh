@@ -15,7 +15,7 @@ meson install -C "$build" --no-rebuild --quiet --destdir "$scratch/root"
 pc=$(find "$scratch/root" -name manaq.pc)
 libdir=$(dirname "$(dirname "$pc")")
 prefix=$scratch/root$(sed -n 's/^prefix=//p' "$pc")
-sed -i "s|^prefix=.*|prefix=$prefix|" "$pc"
+sed -i "s|^prefix=.*|prefix=$prefix|" "$libdir"/pkgconfig/*.pc
 export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir
 
 for program in "$prefix"/bin/*; do
@@ -47,8 +47,7 @@ ninja -C with-meson >/dev/null
 cmake -S project -B with-cmake -G Ninja >/dev/null
 ninja -C with-cmake >/dev/null
 # shellcheck disable=SC2046  # The flags are several words.
-c++ with-cmake/CMakeFiles/one_sided.dir/*.o -o static "$libdir/libmanaq.a" \
-  $(pkg-config --libs $(pkg-config --print-requires --print-requires-private manaq))
+c++ with-cmake/CMakeFiles/one_sided.dir/*.o -o static $(pkg-config --libs manaq-static)
 for program in with-meson/one_sided with-cmake/one_sided ./static; do
   [[ $("$program" --set port.kind=none) == 'written, then read' ]] || fail "$program"
 done
