@@ -4,9 +4,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "apps/process.hpp"
 #include "cli/facts.hpp"
 #include "cli/self_test/runner.hpp"
+#include "support/process.hpp"
 
 namespace manaq::test {
 namespace {

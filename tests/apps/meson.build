@@ -6,7 +6,6 @@ suites += {
       'outside_test.cpp',
       'parts_test.cpp',
       'perf.cpp',
-      'process.cpp',
       'transfer_test.cpp',
       'usage_test.cpp',
     ),

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/process.hpp"
+#include "support/process.hpp"
 
 // Runs the real manaq-perf.
 namespace manaq::test {

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <thread>
 
-#include "apps/process.hpp"
 #include "async/fixture.hpp"
+#include "support/process.hpp"
 
 namespace manaq::test {
 namespace {

@@ -1,7 +1,6 @@
 suites += {
   'async': {
     'sources': files(
-      '../apps/process.cpp',
       'closing_test.cpp',
       'connecting_test.cpp',
       'examples_test.cpp',

@@ -1,7 +1,6 @@
 suites += {
   'nvmf': {
     'sources': files(
-      '../apps/process.cpp',
       'admin_test.cpp',
       'block_device_test.cpp',
       'disk.cpp',

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "apps/process.hpp"
 #include "nvmf/fixture.hpp"
+#include "support/process.hpp"
 
 namespace manaq::test {
 namespace {

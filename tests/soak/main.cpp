@@ -30,10 +30,11 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::int64_t kAllowedGrowthKib = 2048;
 
-class Process : Pinned {
+// A forked peer, and the board on which it counts across its restarts.
+class PeerProcess : Pinned {
  public:
-  explicit Process(unsigned number) : number_(number) { start(); }
-  ~Process() { end(); }
+  explicit PeerProcess(unsigned number) : number_(number) { start(); }
+  ~PeerProcess() { end(); }
 
   void restart_after(Clock::duration pause) {
     end();
@@ -98,7 +99,7 @@ class Soak {
   void run(Clock::duration time) {
     torment(peers_[1], peers_[0], time / 2);
     torment(peers_[0], peers_[1], time / 2);
-    for (const Process& peer : peers_) peer.board().wind_down = true;
+    for (const PeerProcess& peer : peers_) peer.board().wind_down = true;
     await("queue pairs or operations are left at the end",
           [&] { return peers_[0].board().drained && peers_[1].board().drained; });
     if (total(&Board::datagrams) == 0) throw std::runtime_error("no datagram has arrived");
@@ -116,20 +117,20 @@ class Soak {
 
   void await(const char* otherwise, const std::function<bool()>& done) {
     for (const Clock::time_point limit = Clock::now() + 90s; !done();) {
-      for (Process& peer : peers_) peer.require_alive();
+      for (PeerProcess& peer : peers_) peer.require_alive();
       if (Clock::now() > limit) throw std::runtime_error(otherwise);
       std::this_thread::sleep_for(50ms);
     }
   }
 
   void await_traffic() {
-    for (const Process& peer : peers_) {
+    for (const PeerProcess& peer : peers_) {
       const std::uint64_t enough = peer.board().rounds + 10;
       await("the traffic has stopped", [&] { return peer.board().rounds >= enough; });
     }
   }
 
-  void torment(Process& victim, const Process& watched, Clock::duration time) {
+  void torment(PeerProcess& victim, const PeerProcess& watched, Clock::duration time) {
     std::vector<std::int64_t> sizes;
     for (const Clock::time_point end = Clock::now() + time; Clock::now() < end; ++kills_) {
       await_traffic();
@@ -152,7 +153,7 @@ class Soak {
     if (late > early + kAllowedGrowthKib) throw std::runtime_error("its memory grows");
   }
 
-  std::array<Process, 2> peers_{Process(1), Process(2)};
+  std::array<PeerProcess, 2> peers_{PeerProcess(1), PeerProcess(2)};
   std::minstd_rand random_;  // NOLINT(cert-msc*): runs are to be alike
   unsigned kills_ = 0;
 };

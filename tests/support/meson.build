@@ -3,6 +3,7 @@ test_support = declare_dependency(
     'test_support',
     files(
       'main.cpp',
+      'process.cpp',
       'rig.cpp',
       'rig_tap.cpp',
       'workers.cpp',

@@ -14,18 +14,18 @@ std::unique_ptr<workers::Crew> crew_of(const Host& host, WorkersConfig config, c
   return std::make_unique<workers::Crew>(Device(object_of(host.device)), config, &now);
 }
 
-struct Outcome {
+struct Ending {
   bool ended = false;
   std::exception_ptr failure;
 };
 
-Task<> watch(Task<> task, std::shared_ptr<Outcome> outcome) {
+Task<> watch(Task<> task, std::shared_ptr<Ending> ending) {
   try {
     co_await task;
   } catch (...) {
-    outcome->failure = std::current_exception();
+    ending->failure = std::current_exception();
   }
-  outcome->ended = true;
+  ending->ended = true;
 }
 
 Task<> accept_into(Listener& listener, ConnectionOptions options, std::optional<Connection>& end) {
@@ -70,11 +70,11 @@ void WorkerRig::pass(Time time) {
 }
 
 void WorkerRig::wait_for(Worker& worker, Task<> task) {
-  const auto outcome = std::make_shared<Outcome>();
-  worker.spawn(watch(std::move(task), outcome));
-  if (!run_until([&] { return outcome->ended; }, std::chrono::minutes(10)))
+  const auto ending = std::make_shared<Ending>();
+  worker.spawn(watch(std::move(task), ending));
+  if (!run_until([&] { return ending->ended; }, std::chrono::minutes(10)))
     throw std::runtime_error("the task has not ended");
-  if (outcome->failure) std::rethrow_exception(outcome->failure);
+  if (ending->failure) std::rethrow_exception(ending->failure);
 }
 
 Result WorkerRig::run(const Operation& operation) {

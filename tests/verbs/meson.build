@@ -12,7 +12,6 @@ suites += {
   },
   'verbs_programs': {
     'sources': files(
-      '../apps/process.cpp',
       'programs/launcher_test.cpp',
       'programs/middleware_test.cpp',
       'programs/pair.cpp',

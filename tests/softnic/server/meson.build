@@ -1,7 +1,6 @@
 suites += {
   'server': {
     'sources': files(
-      '../../apps/process.cpp',
       'driver_test.cpp',
       'protocol_test.cpp',
       'served.cpp',

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "apps/process.hpp"
 #include "manaq/manaq.hpp"
 #include "runtime/scratch_folder.hpp"
+#include "support/process.hpp"
 
 // Runs the real manaq-softnic, and drives it.
 namespace manaq::test {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/process.hpp"
+#include "support/process.hpp"
 
 namespace manaq::test {
 
