@@ -1,12 +1,12 @@
 #include "nvmf/words.hpp"
 
 #include <fmt/core.h>
-#include <strings.h>
 
 #include <array>
-#include <charconv>
+#include <optional>
 
 #include "common/values.hpp"
+#include "manaq/options.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -16,17 +16,7 @@ constexpr std::array<std::string_view, 6> kPrefixes = {"", "K", "M", "G", "T", "
 }  // namespace
 
 std::uint64_t read_size(std::string_view text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  std::string unit(end, text.end());
-  unit.erase(0, unit.find_first_not_of(' '));
-  for (std::size_t power = 0; error == std::errc{} && power < kPrefixes.size(); ++power) {
-    for (const char* ending : {"", "B", power == 0 ? "bytes" : "iB"}) {
-      const std::string spelling = std::string(kPrefixes[power]) + ending;
-      if (strcasecmp(unit.c_str(), spelling.c_str()) == 0 && number <= UINT64_MAX >> 10 * power)
-        return number << 10 * power;
-    }
-  }
+  if (const std::optional<std::uint64_t> bytes = parse_size(text)) return *bytes;
   throw app::BadValue("it is not a size such as 4096, 64MiB or 2T");
 }
 

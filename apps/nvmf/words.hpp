@@ -9,7 +9,7 @@
 
 namespace manaq::storage {
 
-// "512", "64MiB", "2T". Units are powers of 1,024. These throw BadValue.
+// These throw BadValue. A size is as `parse_size` has it.
 [[nodiscard]] std::uint64_t read_size(std::string_view text);
 // The same, but not 0.
 [[nodiscard]] std::uint64_t read_capacity(std::string_view text);
