@@ -1,4 +1,7 @@
-"""manaq-nvmf beside the bare transport, and beside local fio on the same file."""
+"""manaq-nvmf beside the bare transport, and beside local fio on the same file.
+
+The initiator's buffers are registered once, and not for each command.
+"""
 
 import json
 import os

@@ -107,7 +107,7 @@ TEST_P(NvmfIo, AFullQueueOfLargeWritesWithOneReadAtATimeMeetsNoRnr) {
   const std::string data = noise(512 << 10, 4);
   raw.io.memory.assign(data);
   std::vector<Operation> responses;
-  for (std::uint64_t i = 0; i + 1 < raw.io.entries; ++i)
+  for (std::uint64_t i = 0; i < raw.io.entries; ++i)
     responses.push_back(
         raw.io.post(io_command(Opcode::write, i % 8 * 1024, 1024, raw.io.keyed(512 << 10))));
   EXPECT_TRUE(fabric().run(fabric().a(), all(responses)));

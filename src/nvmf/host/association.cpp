@@ -80,7 +80,7 @@ Task<> Association::connect(std::optional<Queue>& queue, std::uint16_t id, std::
   std::array<std::byte, 32> private_data{};
   store(private_data.data(), request);
   const ConnectionOptions options{.queues = {.max_send_wr = 2 * depth,
-                                             .max_recv_wr = depth,
+                                             .max_recv_wr = Queue::receives_for(depth),
                                              .max_send_sge = 2,
                                              .out_of_order = terms_.options.out_of_order},
                                   .private_data = private_data,

@@ -14,13 +14,14 @@ Queue::Queue(Connection connection, std::uint32_t depth, std::uint32_t in_capsul
       in_capsule_bytes_(in_capsule_bytes),
       changed_(changed),
       commands_(connection_.worker().buffer(depth * sizeof(Command))),
-      responses_(connection_.worker().buffer(depth * sizeof(Response))),
+      responses_(connection_.worker().buffer(receives_for(depth) * sizeof(Response))),
       entries_(depth) {
-  for (auto index = static_cast<std::uint16_t>(depth); index-- != 0 && is_open();) {
+  for (auto index = static_cast<std::uint16_t>(depth); index-- != 0;) {
     entries_[index].id = index;
     free_.push_back(Tag{index});
-    await_response(&responses_.bytes()[index * sizeof(Response)]);
   }
+  for (std::size_t at = 0; at < responses_.size() && is_open(); at += sizeof(Response))
+    await_response(&responses_.bytes()[at]);
 }
 
 void Queue::await_response(std::byte* place) {
@@ -39,10 +40,13 @@ void Queue::take_response(std::byte* place, const Result& got) {
     return abort("the target has answered a command that is not in flight");
   entries_[index].in_flight = false;
   free_.push_back(Tag{index});
+  if (listener_) {
+    listener_(Tag{index}, response);
+  } else {
+    answer_ = response;
+    changed_.notify_all();
+  }
   await_response(place);
-  if (listener_) return listener_(Tag{index}, response);
-  answer_ = response;
-  changed_.notify_all();
 }
 
 // A command's bytes are reused once it is answered. If its SEND then goes out again, because the

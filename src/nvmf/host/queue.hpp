@@ -22,6 +22,11 @@ class Queue : Pinned {
   static constexpr std::uint32_t kMaxDepth = 1023;
   using Listener = std::function<void(Tag, const Response&)>;
 
+  // With one to spare, a command need not wait for the last response's receive to be posted.
+  [[nodiscard]] static std::uint32_t receives_for(std::uint32_t depth) noexcept {
+    return depth + 1;
+  }
+
   // It holds `depth` commands, and notifies `changed` when it closes.
   Queue(Connection connection, std::uint32_t depth, std::uint32_t in_capsule_bytes,
         Condition& changed);

@@ -130,7 +130,7 @@ Task<> Hub::host_queue(std::shared_ptr<Hub> self, std::shared_ptr<Berth> berth,
   const Endpoint peer = request.peer();
   const QueueReply reply{.receive_entries = static_cast<std::uint16_t>(shape.entries)};
   const ConnectionOptions options{.queues = {.max_send_wr = 2 * shape.entries,
-                                             .max_recv_wr = shape.entries,
+                                             .max_recv_wr = shape.slots(),
                                              .out_of_order = self->config_.out_of_order},
                                   .private_data = bytes_of(reply),
                                   .responder_resources = 0,

@@ -11,6 +11,14 @@ namespace {
 // Each queue has an allowance of its own, so a host that stalls holds up no other.
 constexpr std::size_t kBufferAllowance = 8 << 20;
 
+// The software adapter copies them at the end of this turn. The CPU fetches the rest by itself.
+void prefetch_start(const ibv_sge& blocks) noexcept {
+  constexpr std::size_t kLineBytes = 64;
+  constexpr std::size_t kSmallestBlock = 512;
+  for (std::size_t at = 0; at < kSmallestBlock; at += kLineBytes)
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(blocks.addr) + at, 0, 2);
+}
+
 // The blocks of a read, a write or write_zeroes.
 Work work_for(const Command& command, const Volume& volume, Work::Step step) noexcept {
   return {.volume = &volume,
@@ -95,6 +103,7 @@ Code IoQueue::transfer(Slot& slot, const Volume& volume) {
 void IoQueue::transfer_ram(Slot& slot, const ibv_sge& blocks) {
   const RemoteMemory host = slot.command.sgl.remote();
   if (slot.command.opcode == Opcode::read) {
+    prefetch_start(blocks);
     connection().write(blocks, host).detach();
   } else if (slot.used_key) {
     return connection().read(blocks, host).then([this, &slot](const Result& got) {
@@ -117,7 +126,8 @@ void IoQueue::start_buffered(Slot& slot) {
   work.data = slot.buffer.bytes().data();
   if (work.step == Work::Step::read) return start_job(slot);
   connection().read(slot.buffer, slot.command.sgl.remote()).then([this, &slot](const Result& got) {
-    got&& is_open() ? start_job(slot) : close();
+    if (!got || !is_open()) return close();
+    start_job(slot);
   });
 }
 

@@ -28,8 +28,8 @@ Queue::Queue(Connection connection, const Shape& shape, std::shared_ptr<Storage>
       shape_(shape),
       storage_(std::move(storage)),
       can_invalidate_(worker_.device().limits().send_with_invalidate),
-      capsules_(worker_.buffer(shape.entries * (kDataAlignment + shape.in_capsule_bytes))),
-      slots_(shape.entries),
+      capsules_(worker_.buffer(shape.slots() * (kDataAlignment + shape.in_capsule_bytes))),
+      slots_(shape.slots()),
       // Beyond what the device has, no more can wait than the host may have commands.
       responses_(worker_.buffer(std::bit_ceil(connection_.options().max_send_wr + shape.entries) *
                                 sizeof(Response))),
@@ -104,12 +104,12 @@ void Queue::respond(Slot& slot, Answer answer) {
   if (slot.command.sgl.type() == SglType::keyed_invalidate && slot.used_key && can_invalidate_)
     options.invalidate = slot.command.sgl.remote().rkey;
 
-  await_capsule(slot);  // first, for the host may send its next command at once
   const ibv_sge response{address_of(place), sizeof(Response), responses_.sge().lkey};
   connection_.send(response, options).then([this](const Result& sent) {
     ++responses_ended_;
     if (sent.status == Status::refused) close();
   });
+  await_capsule(slot);
 }
 
 void Queue::respond_later(Slot& slot, Task<Answer> task) {

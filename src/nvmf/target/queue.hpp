@@ -37,6 +37,9 @@ struct Slot {
 
 // What the host has asked for when it opened the connection, and what it gets.
 struct Shape {
+  // With one to spare, a response need not wait for its own slot's receive to be posted.
+  [[nodiscard]] std::uint32_t slots() const noexcept { return entries + 1; }
+
   std::uint16_t id = 0;
   std::uint32_t entries = 0;
   std::uint32_t in_capsule_bytes = 0;

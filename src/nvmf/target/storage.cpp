@@ -18,6 +18,9 @@ namespace {
 using Step = Work::Step;
 
 constexpr std::uint32_t kRingEntries = 512;
+// Submitting takes microseconds a job. In small batches, the disk and the host work meanwhile, and
+// what has ended is answered in between.
+constexpr std::uint32_t kJobsPerTurn = 8;
 // The most that is zeroed in one go, so that other hosts get their turn.
 constexpr std::size_t kSliceBytes = 256 << 10;
 
@@ -68,9 +71,12 @@ void Storage::start(Job& job) {
 
 bool Storage::poll() {
   if (in_ring_ != 0) reap();
-  advancing_.swap(waiting_);
-  for (Job* job : advancing_) advance(*job);
-  advancing_.clear();
+  const std::uint32_t enough = in_ring_ + kJobsPerTurn;
+  for (std::size_t left = waiting_.size(); left != 0 && in_ring_ != enough; --left) {
+    Job& job = *waiting_.front();
+    waiting_.pop_front();
+    advance(job);
+  }
   // What the kernel does not take now stays in the ring for the next turn.
   if (in_ring_ != 0 && io_uring_sq_ready(ring_.get()) != 0) {
     io_uring_submit(ring_.get());

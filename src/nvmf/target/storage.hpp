@@ -2,10 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "base/pinned.hpp"
 #include "manaq/waiting.hpp"
@@ -44,7 +44,7 @@ struct Job {
   std::function<void(Code)> done;
 };
 
-// One worker's way to the volumes, for all that takes time. It reaps and submits once a turn.
+// One worker's way to the volumes, for all that takes time. It reaps and submits in each turn.
 class Storage : Pinned {
  public:
   // Throws Error if this process may not use io_uring.
@@ -81,8 +81,7 @@ class Storage : Pinned {
   Worker& worker_;
   Ring ring_;
   std::uint32_t in_ring_ = 0;
-  std::vector<Job*> waiting_;
-  std::vector<Job*> advancing_;
+  std::deque<Job*> waiting_;
   std::optional<Poller> poller_;  // from the first job on
 };
 
