@@ -1,6 +1,8 @@
 #include "softnic/caretaker.hpp"
 
 #include <poll.h>
+#include <rte_eal.h>
+#include <rte_lcore.h>
 
 #include <algorithm>
 #include <array>
@@ -13,13 +15,69 @@ namespace manaq::softnic {
 namespace {
 
 using namespace std::chrono_literals;
+using Instant = Pace::Clock::time_point;
+using std::chrono::nanoseconds;
 
-// An engine is borrowed after one to two of these with no poll: well within a peer's usual ACK
-// timeout, yet seldom enough that the looks, which may preempt a poller, stay out of its 99.9th
-// percentile.
-constexpr std::chrono::nanoseconds kLookEvery = 10ms;
-// A thread may poll or post once more between arming and sleeping, so the looks then start here.
-constexpr std::chrono::nanoseconds kFirstLook = 25us;
+// Only a thread with an lcore id has a cache in a mempool. Any other gets the frame that has been
+// free the longest, and so copies each packet to memory that is in no CPU cache. But DPDK then
+// refuses secondary processes, which a program that runs on hugepages may have.
+class LcoreId : Pinned {
+ public:
+  LcoreId() noexcept : taken_(rte_eal_has_hugepages() == 0 && rte_thread_register() == 0) {}
+  ~LcoreId() {
+    if (taken_) rte_thread_unregister();
+  }
+
+ private:
+  bool taken_;
+};
+
+// When to look for threads that have stopped polling. An engine is borrowed at the second look.
+class Looks {
+ public:
+  [[nodiscard]] nanoseconds until_next(Instant now) const noexcept {
+    return std::max(next_ - now, 0ns);
+  }
+  // Two gaps add up to less than the polling before them. Two programs that wait on their memory
+  // by turns, and poll while the other does, would otherwise make each other's waits ever longer.
+  void note_one(Instant now) noexcept {
+    next_ = now + std::clamp((now - last_needed_) / 4, kShortestGap, kLongestGap);
+  }
+  // A program that has left work undone, or has gone to sleep, may soon do so again.
+  void hurry(Instant now) noexcept {
+    last_needed_ = now;
+    next_ = std::min(next_, now + kShortestGap);
+  }
+
+ private:
+  static constexpr nanoseconds kShortestGap = 25us;
+  // Well within a peer's usual ACK timeout, yet so long that the looks, which may preempt a poller,
+  // stay out of its 99.9th percentile.
+  static constexpr nanoseconds kLongestGap = 10ms;
+
+  Instant last_needed_;
+  Instant next_;
+};
+
+// How to wait for the next packet, which depends on who else wants this CPU.
+//
+// A sleep lasts 50 µs at least, and stalls a stream, so it is best to spin through the gaps, and to
+// yield to the threads that a completion wakes. But one that spins itself keeps the CPU for
+// milliseconds after a yield, whereas it is preempted at the end of a sleep.
+class Manners {
+ public:
+  [[nodiscard]] nanoseconds spin(Instant now) const noexcept {
+    return now < crowded_until_ ? 20us : 200us;
+  }
+  void give_way(Instant now) noexcept {
+    if (now < crowded_until_) return;
+    std::this_thread::yield();
+    if (const Instant back = Pace::Clock::now(); back - now > 1ms) crowded_until_ = back + 100ms;
+  }
+
+ private:
+  Instant crowded_until_;
+};
 
 }  // namespace
 
@@ -33,26 +91,26 @@ void Caretaker::take_over(hw::DoorbellPageId page) noexcept {
 
 void Caretaker::run(const EventFd& stop) noexcept {
   std::array<pollfd, 2> watched{{{stop.get(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
-  Pace pace(20us);
-  std::chrono::nanoseconds look_every = kLookEvery;
-  for (auto next_look = Pace::Clock::now(); watched[0].revents == 0;) {
+  const LcoreId lcore_id;
+  Looks looks;
+  Manners manners;
+  Pace pace(manners.spin(Pace::Clock::now()));
+  while (watched[0].revents == 0) {
+    const Instant now = Pace::Clock::now();
     const bool woken = watched[1].revents != 0 && wake_.clear();
-    if (woken || Pace::Clock::now() >= next_look) {
+    if (woken) looks.hurry(now);
+    if (woken || looks.until_next(now) == 0ns) {
       function_.borrow_idle_engines();
-      look_every = woken ? kFirstLook : std::min(2 * look_every, kLookEvery);
-      next_look = Pace::Clock::now() + look_every;
+      looks.note_one(now);
     }
-    std::chrono::nanoseconds pause = look_every;
+    nanoseconds pause = looks.until_next(now);
     if (function_.needs_serving()) {
       const Activity activity = function_.serve();
+      if (activity == Activity::busy) looks.hurry(now);
+      pace.spin_for(manners.spin(now));
       pause = pace.pause_after(woken ? Activity::busy : activity);
-      // A program that left work undone may soon do so again, as when it waits on its memory.
-      if (activity == Activity::busy && look_every > kFirstLook) {
-        look_every = kFirstLook;
-        next_look = Pace::Clock::now() + look_every;
-      }
     }
-    if (pause == 0ns) std::this_thread::yield();  // it may share its CPU with the thread it serves
+    if (pause == 0ns) manners.give_way(Pace::Clock::now());
     const timespec limit{.tv_sec = 0, .tv_nsec = pause.count()};
     ppoll(watched.data(), watched.size(), &limit, nullptr);
   }

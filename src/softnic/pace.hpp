@@ -15,6 +15,8 @@ class Pace {
 
   explicit Pace(Clock::duration spin) noexcept : spin_(spin) {}
 
+  void spin_for(Clock::duration spin) noexcept { spin_ = spin; }
+
   [[nodiscard]] std::chrono::nanoseconds pause_after(Activity activity) noexcept {
     using namespace std::chrono_literals;
     const Clock::time_point now = Clock::now();
