@@ -12,7 +12,6 @@ constexpr const char* kCreateAh = "create an address handle";
 }  // namespace
 
 ibv_ah_attr native_address(const Context& context, ibv_ah_attr attributes) {
-  constexpr std::uint8_t kHopLimit = 64;
   const Settings& settings = context.stack().settings();
   attributes.grh.flow_label &= IB_GRH_FLOWLABEL_MASK;  // UCX sets more, which other drivers ignore
   if (attributes.is_global == 0 && settings.lid != 0 && attributes.dlid >= 1 &&
@@ -38,7 +37,7 @@ extern "C" {
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return null_on_error([&] {
-    require(attr->port_num == kPort, kCreateAh, "there is only port 1");
+    require_port(attr->port_num, kCreateAh);
     Context& context = Context::of(pd->context);
     const ibv_ah_attr address = native_address(context, *attr);
     Ah* made = context.make<Ah>(Pd::of(pd), address);
@@ -56,7 +55,7 @@ int ibv_destroy_ah(ibv_ah* ah) {
 int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {
   return minus_one_on_error([&] {
-    require(port_num == kPort, kCreateAh, "there is only port 1");
+    require_port(port_num, kCreateAh);
     require((wc->wc_flags & IBV_WC_GRH) != 0, kCreateAh, "the completion is not a datagram's");
     *ah_attr = AddressHandle::way_to_sender(Context::of(context).device(),
                                             std::as_bytes(std::span<ibv_grh, 1>(grh, 1)));

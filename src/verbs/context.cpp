@@ -2,7 +2,6 @@
 #include "verbs/context.hpp"
 
 #include <array>
-#include <cstring>
 #include <functional>
 
 #include "base/log.hpp"

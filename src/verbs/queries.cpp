@@ -86,14 +86,10 @@ void copy_sized(Structure* to, std::size_t size, const Structure& from) noexcept
   std::memcpy(to, &from, std::min(size, sizeof from));
 }
 
-void require_port(std::uint32_t port) {
-  require(port == kPort, "query a port", "there is only port 1");
-}
-
 int query_port_sized(ibv_context* context, std::uint8_t port, ibv_port_attr* out,
                      std::size_t size) {
   return number_on_error([&] {
-    require_port(port);
+    require_port(port, "query a port");
     copy_sized(out, size, port_attributes_of(Context::of(context)));
   });
 }
@@ -111,7 +107,7 @@ int query_device_sized(ibv_context* context, const ibv_query_device_ex_input* in
 }
 
 ibv_gid_entry gid_at(ibv_context* context, std::uint32_t port, std::uint32_t index) {
-  require_port(port);
+  require_port(port, "query a GID");
   const std::vector<IpAddress>& addresses = Context::of(context).device().addresses();
   if (index >= addresses.size()) {
     fail_invalid({.action = fmt::format("query GID {}", index),
@@ -122,6 +118,11 @@ ibv_gid_entry gid_at(ibv_context* context, std::uint32_t port, std::uint32_t ind
           .port_num = port,
           .gid_type = IBV_GID_TYPE_ROCE_V2,
           .ndev_ifindex = 0};
+}
+
+std::vector<std::uint16_t> pkeys_of(ibv_context* context, std::uint8_t port) {
+  require_port(port, "query the P_Keys");
+  return Context::of(context).device().pkeys();
 }
 
 }  // namespace
@@ -188,8 +189,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
   return minus_one_on_error([&] {
-    require_port(port_num);
-    const std::vector<std::uint16_t> pkeys = Context::of(context).device().pkeys();
+    const std::vector<std::uint16_t> pkeys = pkeys_of(context, port_num);
     require(index >= 0 && index < std::ssize(pkeys), "query a P_Key", "the table is shorter");
     *pkey = htobe16(pkeys[index]);
   });
@@ -198,8 +198,7 @@ int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be1
 int ibv_get_pkey_index(ibv_context* context, std::uint8_t port_num, __be16 pkey) {
   int index = -1;
   number_on_error([&] {
-    require_port(port_num);
-    const std::vector<std::uint16_t> pkeys = Context::of(context).device().pkeys();
+    const std::vector<std::uint16_t> pkeys = pkeys_of(context, port_num);
     const auto found = std::ranges::find(pkeys, be16toh(pkey));
     require(found != pkeys.end(), "find a P_Key", "it is not in the table");
     index = static_cast<int>(found - pkeys.begin());

@@ -8,6 +8,7 @@
 #include "base/service_thread.hpp"
 #include "manaq/completion_queue.hpp"
 #include "manaq/device.hpp"
+#include "verbs/calls.hpp"
 #include "verbs/lock.hpp"
 #include "verbs/settings.hpp"
 
@@ -15,6 +16,11 @@ namespace manaq::verbs {
 
 inline constexpr const char* kDeviceName = "manaq0";
 inline constexpr std::uint8_t kPort = 1;
+inline constexpr std::uint8_t kHopLimit = 64;
+
+inline void require_port(std::uint32_t port, const char* action) {
+  require(port == kPort, action, "there is only port 1");
+}
 
 using Time = std::chrono::steady_clock::time_point;
 
@@ -57,7 +63,7 @@ class Stack : Pinned {
   [[nodiscard]] manaq::Context& context() noexcept { return context_; }
   void add(Attendant& attendant) { attendants_.insert(&attendant); }
   void remove(Attendant& attendant) noexcept { attendants_.erase(&attendant); }
-  // Lets the embedded adapter send the ACKs that it holds back.
+  // Lets the embedded adapter catch up: take what has arrived, and send the ACKs that it owes.
   void settle() noexcept;
 
  private:

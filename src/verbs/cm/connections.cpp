@@ -1,6 +1,5 @@
 // Listening, connecting and disconnecting.
 #include <algorithm>
-#include <span>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"

@@ -31,7 +31,7 @@ void resolve_address(Id& id, const sockaddr* source, Endpoint peer) {
 
   if (is_any(local)) local = *own;
   if (is_any(peer.address) || is_loopback(peer.address))
-    peer.address = *board.find_on_this_machine(id, peer);
+    peer.address = board.other_end_for(id, peer).value_or(*own);
   id.path.peer = peer;
   id.step = Id::Step::address_resolved;
   id.show_source();
@@ -113,7 +113,6 @@ void Id::show_destination() {
 
 void Id::show_route() {
   constexpr std::uint8_t kExactly = 2;
-  constexpr std::uint8_t kHopLimit = 64;
   path_record.sgid = path.local.address.gid();
   path_record.dgid = path.peer.address.gid();
   path_record.hop_limit = kHopLimit;

@@ -33,6 +33,12 @@ std::unique_ptr<Notice> with_offer(std::unique_ptr<Notice> notice, const cm::Off
   return notice;
 }
 
+std::optional<IpAddress> first_like(const std::vector<IpAddress>& addresses,
+                                    const IpAddress& other) {
+  const auto found = std::ranges::find(addresses, other.is_ipv4(), &IpAddress::is_ipv4);
+  return found != addresses.end() ? std::optional(*found) : std::nullopt;
+}
+
 bool listens_for(const Id& listener, const IpAddress& address) noexcept {
   const bool ipv4 = listener.path.local.address.is_ipv4();
   return ipv4 == address.is_ipv4() || (!ipv4 && !listener.one_family_only);
@@ -73,9 +79,7 @@ std::uint16_t Switchboard::free_port(rdma_port_space space) {
 }
 
 std::optional<IpAddress> Switchboard::own_address_like(const IpAddress& other) const {
-  const std::vector<IpAddress>& own = stack_.device().addresses();
-  const auto found = std::ranges::find(own, other.is_ipv4(), &IpAddress::is_ipv4);
-  return found != own.end() ? std::optional(*found) : std::nullopt;
+  return first_like(stack_.device().addresses(), other);
 }
 
 void Switchboard::bind(Id& id, Endpoint local) {
@@ -100,15 +104,11 @@ void Switchboard::bind(Id& id, Endpoint local) {
   id.show_source();
 }
 
-std::optional<IpAddress> Switchboard::find_on_this_machine(const Id& id,
-                                                           const Endpoint& peer) const {
+std::optional<IpAddress> Switchboard::other_end_for(const Id& id, const Endpoint& peer) const {
   const auto [first, end] = ports_.equal_range({id.ps, peer.port});
-  const bool is_ours =
-      std::any_of(first, end, [&](const auto& port) { return port.second != &id; });
-  for (const IpAddress& address : stack_.settings().other_end) {
-    if (!is_ours && address.is_ipv4() == peer.address.is_ipv4()) return address;
-  }
-  return own_address_like(peer.address);
+  if (std::any_of(first, end, [&](const auto& port) { return port.second != &id; }))
+    return std::nullopt;
+  return first_like(stack_.settings().other_end, peer.address);
 }
 
 void Switchboard::attach(Id& id, cm::Id handle) {

@@ -36,10 +36,9 @@ class Switchboard final : Attendant {
   void bind(Id& id, Endpoint local);
   // The device's first address of that family.
   [[nodiscard]] std::optional<IpAddress> own_address_like(const IpAddress& other) const;
-  // Where a connection to this machine goes: to a listener of this process, or else to the other
-  // end of the local link.
-  [[nodiscard]] std::optional<IpAddress> find_on_this_machine(const Id& id,
-                                                              const Endpoint& peer) const;
+  // A connection to this machine goes to the other end of the local link, if there is one, unless
+  // this process has bound the port.
+  [[nodiscard]] std::optional<IpAddress> other_end_for(const Id& id, const Endpoint& peer) const;
   void request(Id& id);
   void attach(Id& id, cm::Id handle);
   // No event names the id after this.
