@@ -11,6 +11,8 @@
 
 namespace manaq::softnic {
 
+class MemifHints;
+
 using EthdevId = std::uint16_t;
 
 // What a link's own thread tells the thread that polls the port.
@@ -28,6 +30,7 @@ struct LinkStatus {
   std::atomic<State> state = State::down;
   EthdevId device = 0;
   std::uint32_t peer_frame_bytes = kAnyLength;  // set if the peer takes less than we may send
+  MemifHints* hints = nullptr;
 };
 
 // The control path of a port: it owns the frames and the device, and keeps a LinkStatus true.

@@ -15,12 +15,12 @@ namespace {
 
 // Offsets into the bodies of messages.
 constexpr std::size_t kInitCredentials = 2;
+constexpr std::size_t kAddRingRegion = 4;
 constexpr std::size_t kAddRingOffset = 6;
+constexpr std::size_t kAddRingLog2Slots = 10;
 constexpr std::size_t kDisconnectReason = 4;
 constexpr std::size_t kReasonBytes = 96;
 
-// In a ring, two cache lines of indices come before the first descriptor.
-constexpr std::size_t kFirstBufferLength = 2 * 64 + 4;
 // A zero-copy client fills its ring later, with mbufs of the usual size.
 constexpr std::uint32_t kUsualBufferBytes = 2048;
 
@@ -48,6 +48,18 @@ std::optional<ucred> credentials_of(int socket) noexcept {
 
 }  // namespace
 
+std::optional<MemifRing::Slot> MemifRing::first_slot(const Descriptor& region) const noexcept {
+  Slot slot{};
+  const bool known = in_first_region && pread(region.get(), &slot, sizeof slot,
+                                              static_cast<off_t>(offset + kSlots)) == sizeof slot;
+  return known && slot.length != 0 ? std::optional(slot) : std::nullopt;
+}
+
+std::uint32_t MemifRing::buffer_bytes(const Descriptor& region) const noexcept {
+  const std::optional<Slot> slot = first_slot(region);
+  return slot ? slot->length : kUsualBufferBytes;
+}
+
 MemifMessage MemifMessage::disconnect(std::string_view reason) {
   MemifMessage message;
   message.wire.type = Type::disconnect;
@@ -59,13 +71,11 @@ void MemifMessage::present(const MemifCredentials& credentials) noexcept {
   store(&wire.body[kInitCredentials], credentials);
 }
 
-std::uint32_t MemifMessage::buffer_bytes(const Descriptor& region) const noexcept {
-  const auto at =
-      static_cast<off_t>(load<std::uint32_t>(&wire.body[kAddRingOffset]) + kFirstBufferLength);
-  std::uint32_t length = 0;
-  const bool known =
-      pread(region.get(), &length, sizeof length, at) == sizeof length && length != 0;
-  return known ? length : kUsualBufferBytes;
+MemifRing MemifMessage::ring() const noexcept {
+  return {.to_server = (load<std::uint16_t>(wire.body.data()) & 1) != 0,
+          .in_first_region = load<std::uint16_t>(&wire.body[kAddRingRegion]) == 0,
+          .offset = load<std::uint32_t>(&wire.body[kAddRingOffset]),
+          .slots = 1U << load<std::uint8_t>(&wire.body[kAddRingLog2Slots]) % 16};
 }
 
 std::string MemifMessage::reason() const {

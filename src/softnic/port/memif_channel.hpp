@@ -18,6 +18,29 @@ struct [[gnu::packed]] MemifCredentials {
   std::array<char, 24> secret;  // ends in NUL
 };
 
+// A ring in the shared memory: two cache lines of indices, and then its slots.
+struct MemifRing {
+  struct Slot {
+    std::uint16_t flags;
+    std::uint16_t region;
+    std::uint32_t length;
+    std::uint32_t offset;
+    std::uint32_t metadata;
+  };
+  static constexpr std::size_t kHead = 6;
+  static constexpr std::size_t kTail = 64;
+  static constexpr std::size_t kSlots = 128;
+
+  // Unless it lies outside the region, or has no buffer yet.
+  [[nodiscard]] std::optional<Slot> first_slot(const Descriptor& region) const noexcept;
+  [[nodiscard]] std::uint32_t buffer_bytes(const Descriptor& region) const noexcept;
+
+  bool to_server = false;
+  bool in_first_region = false;
+  std::uint32_t offset = 0;
+  std::uint32_t slots = 0;
+};
+
 // A message of memif's control protocol, version 2.0, as far as we look into it.
 struct MemifMessage {
   enum class Type : std::uint16_t {
@@ -38,8 +61,8 @@ struct MemifMessage {
 
   // Of `init`.
   void present(const MemifCredentials& credentials) noexcept;
-  // Of `add_ring`: the size of the ring's buffers, read from the region that holds it.
-  [[nodiscard]] std::uint32_t buffer_bytes(const Descriptor& region) const noexcept;
+  // Of `add_ring`.
+  [[nodiscard]] MemifRing ring() const noexcept;
   // Of `disconnect`.
   [[nodiscard]] std::string reason() const;
 

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/service_thread.hpp"
 #include "softnic/port/memif_device.hpp"
+#include "softnic/port/memif_hints.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -98,6 +99,7 @@ class MemifLink final : public Link {
   // Returns false if the peer left, or the port is closing.
   bool shake_hands(const MemifChannel& peer, const MemifChannel& driver) {
     Descriptor rings;
+    MemifHints::Layout layout{.region = rings, .to_server = {}, .to_client = {}};
     std::uint32_t buffer_bytes = shape_.buffer_bytes;
     for (bool connected = false; !connected;) {
       const Event event = wait_alone(peer.get(), driver.get(), kHandshakeStepLimit);
@@ -114,7 +116,11 @@ class MemifLink final : public Link {
         fail(message->reason(), "give each pair of ends a port.socket of its own");
       }
       if (from_peer && type == Type::init) message->present(device_->credentials());
-      if (from_peer && type == Type::add_ring) buffer_bytes = message->buffer_bytes(rings);
+      if (type == Type::add_ring) {
+        const MemifRing ring = message->ring();
+        (ring.to_server ? layout.to_server : layout.to_client) = ring;
+        if (from_peer) buffer_bytes = ring.buffer_bytes(rings);
+      }
       (from_peer ? driver : peer).send(*message);
       if (type == Type::add_region && !rings) rings = std::move(message->attachment);
       connected = type == Type::connected && from_peer != device_->is_server();
@@ -125,6 +131,8 @@ class MemifLink final : public Link {
       const Event event = wait_alone(kNobody, driver.get(), 1ms);
       if (event != Event::timeout) return false;
     }
+    hints_ = MemifHints::create(layout, device_->is_server());
+    status_.hints = hints_.get();
     return true;
   }
 
@@ -200,6 +208,7 @@ class MemifLink final : public Link {
   std::unique_ptr<MemifListener> listener_;
   MemifDevice::Loan device_;
   std::optional<MemifChannel> next_peer_;
+  std::unique_ptr<MemifHints> hints_;
   std::string last_complaint_;
   const EventFd* stop_ = nullptr;
   std::optional<ServiceThread> relay_;

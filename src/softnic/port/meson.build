@@ -8,6 +8,7 @@ folders += {
     'kernel_interface.cpp',
     'memif_channel.cpp',
     'memif_device.cpp',
+    'memif_hints.cpp',
     'memif_link.cpp',
     'memif_socket.cpp',
     'port.cpp',

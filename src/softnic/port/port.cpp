@@ -9,6 +9,7 @@
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "softnic/port/dpdk_link.hpp"
+#include "softnic/port/memif_hints.hpp"
 #include "softnic/port/memif_link.hpp"
 
 namespace manaq::softnic {
@@ -70,7 +71,19 @@ inline bool Port::is_whole(const rte_mbuf& frame) const noexcept {
 }
 
 inline std::size_t Port::receive_burst(std::span<rte_mbuf*> frames) const noexcept {
-  return rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
+  MemifHints* const hints = status_.hints;
+  if (hints != nullptr && !hints->before_receiving(frames.size())) return 0;
+  const std::size_t count = rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
+  if (hints != nullptr) hints->received(count);
+  return count;
+}
+
+inline std::size_t Port::transmit_burst(std::span<rte_mbuf*> frames) const noexcept {
+  MemifHints* const hints = status_.hints;
+  if (hints != nullptr) hints->before_sending(frames);
+  const std::size_t count = rte_eth_tx_burst(status_.device, 0, frames.data(), burst_size(frames));
+  if (hints != nullptr) hints->sent(count);
+  return count;
 }
 
 std::size_t Port::receive(std::span<rte_mbuf*> frames) noexcept {
@@ -92,7 +105,7 @@ std::size_t Port::receive(std::span<rte_mbuf*> frames) noexcept {
 // A peer's last frames matter: they are the acknowledgements that let us finish too.
 [[gnu::noinline]] std::size_t Port::receive_last(std::span<rte_mbuf*> frames) noexcept {
   if (status_.state.load(std::memory_order_acquire) != State::draining || frames.empty()) return 0;
-  const std::size_t count = receive_burst(frames);
+  const std::size_t count = rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
   if (count == 0) status_.state.store(State::down, std::memory_order_release);
   return keep_acceptable(frames.first(count));
 }
@@ -117,7 +130,7 @@ std::size_t Port::transmit(std::span<rte_mbuf*> frames) noexcept {
   if (vlan_ != 0 || status_.peer_frame_bytes != LinkStatus::kAnyLength) [[unlikely]] {
     return transmit_with_care(frames);
   }
-  return rte_eth_tx_burst(status_.device, 0, frames.data(), burst_size(frames));
+  return transmit_burst(frames);
 }
 
 // Sends each run of frames that can go, and drops the frame that ends it.
@@ -132,7 +145,7 @@ std::size_t Port::transmit(std::span<rte_mbuf*> frames) noexcept {
       continue;
     }
     const auto run = rest.first(ready);
-    const std::size_t sent = rte_eth_tx_burst(status_.device, 0, run.data(), burst_size(run));
+    const std::size_t sent = transmit_burst(run);
     taken += sent;
     if (sent == ready) continue;
     if (vlan_ != 0) {

@@ -45,6 +45,7 @@ class Port : Pinned {
 
  private:
   [[nodiscard]] std::size_t receive_burst(std::span<rte_mbuf*> frames) const noexcept;
+  [[nodiscard]] std::size_t transmit_burst(std::span<rte_mbuf*> frames) const noexcept;
   std::size_t receive_last(std::span<rte_mbuf*> frames) noexcept;
   std::size_t keep_acceptable(std::span<rte_mbuf*> frames) noexcept;
   [[nodiscard]] bool is_whole(const rte_mbuf& frame) const noexcept;
