@@ -1,5 +1,6 @@
 # The sources of each folder, which are compiled as one unit.
 folders = {}
+extra_arguments = {}
 subdir('base')
 subdir('bus')
 subdir('cm')
@@ -24,7 +25,7 @@ foreach name, sources : folders
       '-DMANAQ_VERSION="@0@"'.format(meson.project_version()),
       # Without it, position-independent code inlines no public function.
       '-fno-semantic-interposition',
-    ],
+    ] + extra_arguments.get(name, []),
     include_directories: [public_include, private_include],
     dependencies: libraries,
   )

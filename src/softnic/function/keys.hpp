@@ -122,6 +122,19 @@ class Memory {
     return copy_across(list, right, offset, bytes);
   }
 
+  // Where `copy` would read those bytes, if it would read them in one piece; else null.
+  [[nodiscard]] const std::byte* locate(const hw::Sge& sge, hw::Right right, std::uint32_t offset,
+                                        std::size_t bytes) const noexcept {
+    const MemoryRegion* region = nullptr;
+    if (offset + bytes > sge.length || find(sge, right, region) != Denial::none) return nullptr;
+    const std::byte* direct = region->pages != nullptr ? region->pages->direct() : nullptr;
+    return direct != nullptr ? direct + (sge.address - region->start + offset) : nullptr;
+  }
+  [[nodiscard]] const std::byte* locate(const SgeList& list, hw::Right right, std::uint32_t offset,
+                                        std::size_t bytes) const noexcept {
+    return locate(list[0], right, offset, bytes);
+  }
+
   // What an atomic does to a word.
   struct Update {
     std::uint64_t swap_or_add;

@@ -108,7 +108,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
       static_cast<void>(qp_.drop(Drop::oversize_send));
     } else {
       const bool immediate = hw::send::Operation::of(wqe.control) == raw(hw::Opcode::ud_send_imm);
-      const std::optional<Draft> draft =
+      std::optional<Draft> draft =
           egress.draft(path_,
                        {.opcode = immediate ? wire::ud_send_imm : wire::ud_send,
                         .qp_number = wqe.sequence & Psn::kMax,
@@ -124,10 +124,10 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
       if (is_direct(wqe)) {
         payload.read_direct(0, draft->payload);
       } else if (length != 0) {
-        const Denial denial = qp_.memory().copy(payload, hw::local_read, 0, draft->payload);
+        const Denial denial = draft->fill(qp_.memory(), payload, hw::local_read, 0);
         if (denial != Denial::none) return fail(send_fault(denial));
       }
-      egress.send(path_);
+      egress.send(path_, *draft);
     }
     // Every send gets a CQE, signalled or not: Linux counts on that.
     qp_.send_cq().push(sends.source(), {.kind = raw(hw::CqeType::ud), .value = sends.head()});

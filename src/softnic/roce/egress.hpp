@@ -12,6 +12,7 @@
 #include "base/pinned.hpp"
 #include "softnic/port/faults.hpp"
 #include "softnic/roce/adapter.hpp"
+#include "softnic/roce/draft.hpp"
 #include "softnic/roce/frame_cache.hpp"
 #include "softnic/roce/path.hpp"
 #include "softnic/tally.hpp"
@@ -29,12 +30,6 @@ struct Heading {
   bool solicited = false;
 };
 
-// A packet whose extension headers and payload are still to be filled in.
-struct Draft {
-  std::byte* extensions;
-  std::span<std::byte> payload;
-};
-
 // Builds an engine's frames and sends them in bursts. A frame that finds no room is kept, and
 // while it is, the queue pairs get no room for more: the adapter never overruns its port.
 class Egress : Pinned {
@@ -46,10 +41,7 @@ class Egress : Pinned {
   void rewire();
 
   // How many more packets that way can be sent before a flush.
-  [[nodiscard]] std::uint32_t room(bool local) const noexcept {
-    const Outlet& outlet = outlets_[local];
-    return outlet.count < kBurst ? kBurst - outlet.count : 0;
-  }
+  [[nodiscard]] std::uint32_t room(bool local) const noexcept { return outlets_[local].room; }
 
   // Starts a packet, for which there must be room. It is sent only if `send` comes before the next
   // draft. There is none if the pool is empty.
@@ -67,31 +59,31 @@ class Egress : Pinned {
         path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
     std::byte* extensions = bth + sizeof(wire::Bth);
     store(extensions + after_bth - 4, std::uint32_t{0});  // the pad; the rest is written over
-    store(bth,
-          wire::Bth{
-              .opcode = heading.opcode,
-              .flags = static_cast<std::uint8_t>((heading.solicited ? wire::kSolicited : 0) |
-                                                 pad << wire::kPadShift),
-              .pkey = swap16(path.pkey()),
-              .destination = swap32(heading.qp_number),
-              .sequence = swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)),
-          });
+    // Word by word: a header that is put together on the stack cannot be loaded until it is stored.
+    const std::uint32_t flags = (heading.solicited ? wire::kSolicited : 0) | pad << wire::kPadShift;
+    store(bth, swap32(std::uint32_t{heading.opcode} << 24 | flags << 16 | path.pkey()));
+    store(bth + offsetof(wire::Bth, destination), swap32(heading.qp_number));
+    store(bth + offsetof(wire::Bth, sequence),
+          swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)));
     frame->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
     frame->data_len = static_cast<std::uint16_t>(frame->pkt_len);
     return Draft{extensions, {extensions + extension_bytes, payload_bytes}};
   }
 
-  void send(const Path& path) noexcept {
+  void send(const Path& path, const Draft& draft) noexcept {
     if (!hw::is_valid_pkey(path.pkey())) [[unlikely]]
       return tally_.add(Drop::pkey);
     rte_mbuf* frame = spares_.take();
-    std::byte* ip = rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset;
-    const std::uint32_t covered = frame->pkt_len - wire::kIpOffset - wire::kIcrcBytes;
-    store(ip + covered, icrc({ip, covered}, path.version()));
+    const std::uint32_t bytes = frame->pkt_len;
     Outlet& outlet = outlets_[path.is_local()];
     outlet.frames[outlet.count++] = frame;
+    --outlet.room;
     tally_.add(Counter::tx_packets);
-    tally_.add(Counter::tx_bytes, frame->pkt_len);
+    tally_.add(Counter::tx_bytes, bytes);
+    const std::span<std::byte> packet(rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset,
+                                      bytes - wire::kIpOffset - wire::kIcrcBytes);
+    if (draft.source != nullptr) return finish_long(path, packet, draft.payload, draft.source);
+    store(packet.data() + packet.size(), icrc(packet, path.version()));
   }
 
   // Takes a frame that has come in and been dealt with. Not between a draft and its send.
@@ -102,8 +94,10 @@ class Egress : Pinned {
   // Sends as many of these whole frames to the port as there is room for.
   void relay(Inbox& frames) noexcept {
     Outlet& outlet = outlets_[0];
-    outlet.count += static_cast<std::uint32_t>(
-        frames.take(std::span(outlet.frames).subspan(outlet.count, room(false))));
+    const auto taken = static_cast<std::uint32_t>(
+        frames.take(std::span(outlet.frames).subspan(outlet.count, outlet.room)));
+    outlet.count += taken;
+    outlet.room -= taken;
   }
 
   [[nodiscard]] bool idle() const noexcept { return outlets_[0].idle() && outlets_[1].idle(); }
@@ -119,16 +113,22 @@ class Egress : Pinned {
   // The frames for the port, or those for this adapter.
   struct Outlet {
     std::uint32_t count = 0;
-    std::uint32_t on_wire = 0;  // the first so many have been captured and have met their faults
+    std::uint32_t room = kBurst;
+    std::uint32_t long_bytes = 0;  // since it last passed frames on
+    std::uint32_t on_wire = 0;     // the first so many have been captured and have met their faults
     bool faults_hold_frames = false;
     std::optional<Time> stuck_since;
     std::array<rte_mbuf*, Faults::output_bound(kBurst) + 1> frames{};
     std::unique_ptr<Faults> faults;
 
-    [[nodiscard]] bool idle() const noexcept { return count == 0 && !faults_hold_frames; }
+    [[nodiscard]] bool idle() const noexcept { return room == kBurst && !faults_hold_frames; }
   };
 
+  [[gnu::noinline]] void finish_long(const Path& path, std::span<std::byte> packet,
+                                     std::span<std::byte> payload,
+                                     const std::byte* source) noexcept;
   void flush(bool local) noexcept;
+  void pass_on(bool local) noexcept;
   void put_on_wire(Outlet& outlet) noexcept;
   static void discard(Outlet& outlet) noexcept;
 

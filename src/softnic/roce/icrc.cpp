@@ -38,4 +38,13 @@ std::uint32_t icrc(std::span<const std::byte> packet, IpVersion version) noexcep
   return icrc_portable(packet, version);
 }
 
+std::uint32_t copy_with_icrc(std::span<const std::byte> packet, IpVersion version,
+                             std::span<std::byte> payload, const std::byte* source) noexcept {
+#ifdef __x86_64__
+  if (has_wide_pclmul()) return copy_with_wide_icrc(packet, version, payload, source);
+#endif
+  std::memcpy(payload.data(), source, payload.size());
+  return icrc(packet, version);
+}
+
 }  // namespace manaq::softnic

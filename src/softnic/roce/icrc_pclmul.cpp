@@ -1,66 +1,29 @@
-// The ICRC by carry-less multiplication, tuned for latency.
-//
-// A CRC is the message times x^32, modulo the polynomial P. So each 8 bytes contribute themselves
-// times x^(32 + the bits that follow them) mod P. With those factors in a table no multiplication
-// waits for another, and one Barrett reduction finishes their sum. All values are bit-reflected:
-// bit 0 holds the highest power.
+// The ICRC with x86's carry-less multiplication.
 
 #include "softnic/roce/icrc_variants.hpp"
 
 #ifdef __x86_64__
 
-#include <emmintrin.h>
+#include <immintrin.h>
 #include <isa-l/crc.h>
-#include <wmmintrin.h>
+
+#include <cstring>
+
+#include "base/bytes.hpp"
+#include "softnic/roce/icrc_factors.hpp"
 
 namespace manaq::softnic {
 namespace {
 
-constexpr std::size_t kBlockBytes = 16;
-constexpr std::size_t kWordBytes = 4;
-constexpr std::size_t kWordsPerBlock = kBlockBytes / kWordBytes;
-// From here on ISA-L takes the payload: its set-up is repaid, and it has wider vectors.
-constexpr std::size_t kLongPacketBytes = 384;
+using crc::Factors;
+using crc::kBlockBytes;
 
-constexpr std::uint64_t kPolynomial = 0x1'DB71'0641;
+static_assert(kLongPayloadBytes <= crc::kTableBytes);
 
-// x^96 / P, without its lowest term.
-constexpr std::uint64_t barrett_factor() {
-  std::uint64_t quotient = 0;
-  std::uint64_t remainder = 1;
-  for (unsigned bit = 0; bit < 64; ++bit, remainder >>= 1) {
-    if ((remainder & 1) == 0) continue;
-    quotient |= std::uint64_t{1} << bit;
-    remainder ^= kPolynomial;
-  }
-  return quotient;
-}
-
-// Of a 33-bit value, modulo P.
-constexpr std::uint64_t times_x32(std::uint64_t value) {
-  for (unsigned bit = 0; bit < 32; ++bit) {
-    value >>= 1;
-    if ((value & 1) != 0) value ^= kPolynomial;
-  }
-  return value;
-}
-
-struct alignas(kBlockBytes) Factors {
-  std::uint64_t first_half;
-  std::uint64_t second_half;
-};
-
-// Indexed by the words, then the whole blocks, that follow a block: a packet reads one row.
-constexpr auto kFactors = [] {
-  constexpr std::size_t kBlocks = kLongPacketBytes / kBlockBytes + 1;
-  std::array<std::array<Factors, kBlocks>, kWordsPerBlock> table{};
-  std::uint64_t power = times_x32(std::uint64_t{1} << 32);
-  for (std::size_t words = 0; words < kBlocks * kWordsPerBlock; ++words) {
-    table[words % kWordsPerBlock][words / kWordsPerBlock] = {times_x32(times_x32(power)), power};
-    power = times_x32(power);
-  }
-  return table;
-}();
+// Four wide sums are enough to keep the multiplier busy.
+constexpr std::size_t kPairBytes = 2 * kBlockBytes;
+constexpr std::size_t kPairsPerStride = 4;
+constexpr std::size_t kStrideBytes = kPairsPerStride * kPairBytes;
 
 // The block that starts at word n keeps the last n words of another.
 constexpr std::array<std::uint32_t, 7> kKeepLast = {0, 0, 0, 0, ~0U, ~0U, ~0U};
@@ -71,14 +34,28 @@ __m128i load_block(const T* from) noexcept {
 }
 
 [[gnu::target("pclmul"), gnu::always_inline]] inline __m128i weigh(
-    __m128i block, const Factors& factors) noexcept {
-  const __m128i both = load_block(&factors);
+    __m128i block, const Factors* factors) noexcept {
+  const __m128i both = load_block(factors);
   return _mm_clmulepi64_si128(block, both, 0x00) ^ _mm_clmulepi64_si128(block, both, 0x11);
+}
+
+// Of the end of a packet. The block before it must be readable.
+[[gnu::target("pclmul"), gnu::always_inline]] inline __m128i weigh_end(
+    std::span<const std::byte> end) noexcept {
+  __m128i sum = _mm_setzero_si128();
+  if (const std::size_t odd_words = end.size() % kBlockBytes / crc::kWordBytes; odd_words != 0) {
+    const __m128i last = load_block(end.data() + end.size() - kBlockBytes);
+    sum = weigh(last & load_block(&kKeepLast[odd_words]), crc::factors_before(0));
+  }
+  const Factors* factors = crc::factors_before(end.size()) + 1;
+  for (std::size_t i = 0; i < end.size() / kBlockBytes; ++i)
+    sum ^= weigh(load_block(&end[i * kBlockBytes]), factors + i);
+  return sum;
 }
 
 // From 96 bits to the finished CRC.
 [[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t reduce(__m128i sum) noexcept {
-  static constexpr Factors kBarrett{barrett_factor(), kPolynomial};
+  static constexpr Factors kBarrett{crc::barrett_factor(), crc::kPolynomial};
   const __m128i constants = load_block(&kBarrett);
   const __m128i quotient = _mm_clmulepi64_si128(sum, constants, 0x00);
   const __m128i remainder = ~sum ^ _mm_clmulepi64_si128(quotient, constants, 0x10);
@@ -90,46 +67,96 @@ template <IpVersion Version>
     std::span<const std::byte> packet) noexcept {
   constexpr const IcrcMask& kMask = kIcrcMask<Version>;
   const std::byte* const start = packet.data() - kIcrcPrefixBytes;
-  const std::size_t bytes = packet.size() + kIcrcPrefixBytes;
-  const std::size_t blocks = bytes / kBlockBytes;
-  const std::size_t last_words = bytes % kBlockBytes / kWordBytes;
-  const auto& row = kFactors[last_words];
-
-  const __m128i last = load_block(start + bytes - kBlockBytes) & load_block(&kKeepLast[last_words]);
-  __m128i sum = weigh(last, kFactors[0][0]);
-
-  constexpr std::size_t kMaskedBlocks = kMask.bytes / kBlockBytes;
+  const Factors* factors = crc::factors_before(packet.size() + kIcrcPrefixBytes - kBlockBytes);
+  __m128i sum = weigh_end(packet.subspan(kMask.bytes - kIcrcPrefixBytes));
 #pragma GCC unroll 4
-  for (std::size_t i = 0; i < kMaskedBlocks; ++i) {
+  for (std::size_t i = 0; i < kMask.bytes / kBlockBytes; ++i) {
     __m128i block = load_block(start + i * kBlockBytes) | load_block(&kMask.ones[i * kBlockBytes]);
     if (i == 0) block ^= _mm_cvtsi32_si128(-1);  // the CRC register starts as ones
-    sum ^= weigh(block, row[blocks - 1 - i]);
-  }
-  const std::byte* block = start + kMask.bytes;
-  for (const Factors* factors = &row[blocks - kMaskedBlocks]; factors != row.data();
-       block += kBlockBytes) {
-    sum ^= weigh(load_block(block), *--factors);
+    sum ^= weigh(block, factors + i);
   }
   return reduce(sum);
 }
 
-template <IpVersion Version>
-[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t folded_icrc(
-    std::span<const std::byte> packet) noexcept {
-  if (packet.size() < kLongPacketBytes) return short_icrc<Version>(packet);
+template <class T>
+[[gnu::target("avx2"), gnu::always_inline]] inline __m256i load_pair(const T* from) noexcept {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+}
 
+[[gnu::target("avx2,vpclmulqdq"), gnu::always_inline]] inline __m256i weigh(
+    __m256i pair, __m256i factors) noexcept {
+  return _mm256_clmulepi64_epi128(pair, factors, 0x00) ^
+         _mm256_clmulepi64_epi128(pair, factors, 0x11);
+}
+
+// Goes on from `crc` over one or more strides at `source`, and then over `end`. With `Copies`, it
+// stores the strides to `copy`, which costs nothing while the multiplier is the bottleneck.
+template <bool Copies>
+[[gnu::target("avx2,pclmul,vpclmulqdq")]] std::uint32_t wide_crc(std::uint32_t crc,
+                                                                 const std::byte* source,
+                                                                 std::size_t strides,
+                                                                 std::byte* copy,
+                                                                 std::span<const std::byte> end) {
+  const __m256i onwards =
+      _mm256_broadcastsi128_si256(load_block(crc::factors_to_move(kStrideBytes)));
+  __m256i sums[kPairsPerStride] = {// NOLINT(*-c-arrays): std::array drops a vector's alignment
+                                   _mm256_setr_epi32(static_cast<int>(~crc), 0, 0, 0, 0, 0, 0, 0)};
+  for (std::size_t at = 0;;) {
+#pragma GCC unroll 4
+    for (__m256i& sum : sums) {
+      const __m256i pair = load_pair(source + at);
+      if constexpr (Copies) _mm256_storeu_si256(reinterpret_cast<__m256i*>(copy + at), pair);
+      sum ^= pair;
+      at += kPairBytes;
+    }
+    if (at == strides * kStrideBytes) break;
+#pragma GCC unroll 4
+    for (__m256i& sum : sums) sum = weigh(sum, onwards);
+  }
+  const Factors* factors = crc::factors_before(kStrideBytes - kBlockBytes + end.size());
+  __m256i total = _mm256_setzero_si256();
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < kPairsPerStride; ++i)
+    total ^= weigh(sums[i], load_pair(factors + 2 * i));
+  return reduce(_mm256_castsi256_si128(total) ^ _mm256_extracti128_si256(total, 1) ^
+                weigh_end(end));
+}
+
+// ISA-L has code for 128 and for 512 bits. Between the two, ours is twice as fast.
+template <IpVersion Version>
+[[gnu::target("pclmul"), gnu::noinline]] std::uint32_t long_icrc(
+    std::span<const std::byte> packet) noexcept {
   constexpr std::size_t kHeaderBytes = kIcrcMask<Version>.bytes - kIcrcPrefixBytes;
+  const std::uint32_t crc = short_icrc<Version>(packet.first(kHeaderBytes));
   const auto rest = packet.subspan(kHeaderBytes);
-  return crc32_gzip_refl(short_icrc<Version>(packet.first(kHeaderBytes)),
-                         reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
+  if (!has_wide_pclmul() || __builtin_cpu_supports("avx512f"))
+    return crc32_gzip_refl(crc, reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
+  return wide_crc<false>(crc, rest.data(), rest.size() / kStrideBytes, nullptr,
+                         rest.last(rest.size() % kStrideBytes));
+}
+
+template <IpVersion Version>
+[[gnu::target("pclmul"), gnu::always_inline]] inline std::uint32_t any_icrc(
+    std::span<const std::byte> packet) noexcept {
+  return packet.size() < crc::kTableBytes ? short_icrc<Version>(packet)
+                                          : long_icrc<Version>(packet);
 }
 
 }  // namespace
 
 [[gnu::target("pclmul")]] std::uint32_t icrc_pclmul(std::span<const std::byte> packet,
                                                     IpVersion version) noexcept {
-  return version == IpVersion::v4 ? folded_icrc<IpVersion::v4>(packet)
-                                  : folded_icrc<IpVersion::v6>(packet);
+  return version == IpVersion::v4 ? any_icrc<IpVersion::v4>(packet)
+                                  : any_icrc<IpVersion::v6>(packet);
+}
+
+std::uint32_t copy_with_wide_icrc(std::span<const std::byte> packet, IpVersion version,
+                                  std::span<std::byte> payload, const std::byte* source) noexcept {
+  const auto header_bytes = static_cast<std::size_t>(payload.data() - packet.data());
+  const std::size_t whole = round_down(payload.size(), kStrideBytes);
+  if (whole != payload.size()) std::memcpy(&payload[whole], source + whole, payload.size() - whole);
+  return wide_crc<true>(icrc_pclmul(packet.first(header_bytes), version), source,
+                        whole / kStrideBytes, payload.data(), packet.subspan(header_bytes + whole));
 }
 
 }  // namespace manaq::softnic

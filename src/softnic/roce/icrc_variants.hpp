@@ -50,6 +50,13 @@ inline constexpr IcrcMask kIcrcMask = icrc_mask(Version);
 [[nodiscard]] inline bool has_pclmul() noexcept { return __builtin_cpu_supports("pclmul"); }
 [[nodiscard, gnu::target("pclmul")]] std::uint32_t icrc_pclmul(std::span<const std::byte> packet,
                                                                IpVersion version) noexcept;
+
+[[nodiscard]] inline bool has_wide_pclmul() noexcept {
+  return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
+}
+[[nodiscard]] std::uint32_t copy_with_wide_icrc(std::span<const std::byte> packet,
+                                                IpVersion version, std::span<std::byte> payload,
+                                                const std::byte* source) noexcept;
 #endif
 
 }  // namespace manaq::softnic

@@ -25,3 +25,6 @@ folders += {
     'unordered_responder_turns.cpp',
   ),
 }
+
+# g++ would gather the fields of headers into vectors, whose loads then wait for the stores.
+extra_arguments += {'softnic_roce': ['-fno-tree-slp-vectorize']}

@@ -38,6 +38,8 @@ struct Packet {
     return {
         .address = swap64(reth.address), .key = swap32(reth.rkey), .length = swap32(reth.length)};
   }
+  // Of an AETH.
+  [[nodiscard]] std::uint8_t syndrome() const noexcept { return load<std::uint8_t>(extensions); }
   [[nodiscard]] std::uint64_t atomic_result() const noexcept {
     return swap64(load<rte_be64_t>(extensions + sizeof(wire::Aeth)));
   }
@@ -103,24 +105,26 @@ template <IpVersion Version>
   if (icrc({ip, covered}, Version) != load<std::uint32_t>(ip + covered))
     return tally.drop(Drop::icrc);
 
-  const wire::Bth bth = bth_of(frame, Version);
-  const wire::Shape& shape = wire::kShapes[bth.opcode];
-  const std::uint32_t pad = bth.flags >> wire::kPadShift & 3;
+  // Field by field, which keeps them in registers.
+  const std::byte* bth = ip + kIpBytes + wire::kUdpBytes;
+  const auto flags = load<std::uint8_t>(bth + offsetof(wire::Bth, flags));
+  const wire::Shape& shape = wire::kShapes[load<std::uint8_t>(bth + offsetof(wire::Bth, opcode))];
+  const std::uint32_t pad = flags >> wire::kPadShift & 3;
   if (shape.kind == wire::Kind::unknown) return tally.drop(Drop::opcode);
-  if ((bth.flags & wire::kVersionMask) != 0) return tally.drop(Drop::version);
+  if ((flags & wire::kVersionMask) != 0) return tally.drop(Drop::version);
   if (udp_bytes < kOverhead + shape.extension_bytes + pad) return tally.drop(Drop::truncated);
 
-  const std::byte* extensions = ip + kIpBytes + wire::kUdpBytes + sizeof bth;
-  packet = {.ip = ip,
-            .extensions = extensions,
-            .payload = {extensions + shape.extension_bytes,
-                        udp_bytes - kOverhead - shape.extension_bytes - pad},
-            .qp_number = swap32(bth.destination) & Psn::kMax,
-            .psn = Psn(swap32(bth.sequence)),
-            .shape = shape,
-            .pkey = bth.pkey,
-            .version = Version,
-            .wants_ack = (swap32(bth.sequence) & wire::kAckRequest) != 0};
+  const std::uint32_t sequence = swap32(load<rte_be32_t>(bth + offsetof(wire::Bth, sequence)));
+  packet.ip = ip;
+  packet.extensions = bth + sizeof(wire::Bth);
+  packet.payload = {packet.extensions + shape.extension_bytes,
+                    udp_bytes - kOverhead - shape.extension_bytes - pad};
+  packet.qp_number = swap32(load<rte_be32_t>(bth + offsetof(wire::Bth, destination))) & Psn::kMax;
+  packet.psn = Psn(sequence);
+  packet.shape = shape;
+  packet.pkey = load<rte_be16_t>(bth + offsetof(wire::Bth, pkey));
+  packet.version = Version;
+  packet.wants_ack = (sequence & wire::kAckRequest) != 0;
   return true;
 }
 

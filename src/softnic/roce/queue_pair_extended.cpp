@@ -70,7 +70,7 @@ void QueuePair::on_marked(const Packet& packet) noexcept {
       0);
   if (!draft) return;
   std::fill_n(draft->extensions, wire::kCongestionNoticeBytes, std::byte{0});
-  egress.send(attributes_.path);
+  egress.send(attributes_.path, *draft);
   next_notice_at_ = now + kBetweenNotices;
 }
 

@@ -8,10 +8,10 @@
 #include "softnic/clock.hpp"
 #include "softnic/function/rings.hpp"
 #include "softnic/roce/congestion_window.hpp"
-#include "softnic/roce/early_retry.hpp"
 #include "softnic/roce/packet.hpp"
 #include "softnic/roce/send_work.hpp"
 #include "softnic/roce/small_queue.hpp"
+#include "softnic/roce/tail_probe.hpp"
 #include "softnic/traits.hpp"
 
 namespace manaq::softnic {
@@ -83,6 +83,9 @@ class Requester {
   void advance_to(Psn psn) noexcept;
   void release_done_wqes() noexcept;
 
+  [[nodiscard, gnu::cold, gnu::noinline]] bool on_old_response(const Packet& packet) noexcept;
+  [[nodiscard]] bool may_probe() noexcept;
+  void send_probe() noexcept;
   void on_lost_response() noexcept;
   void on_sequence_nak() noexcept;
   void on_rnr_nak(unsigned timer_code) noexcept;
@@ -108,8 +111,8 @@ class Requester {
   // Progress only clears `waiting_since_`, and the next tick sets it: no packet reads the clock.
   std::optional<Time> waiting_since_;
   std::optional<Time> rnr_delay_;
-  EarlyRetry early_retry_;
-  std::uint32_t window_after_probe_ = 0;  // an early retry sends one packet, and may be mistaken
+  TailProbe probe_;
+  std::optional<Psn> latest_ack_;  // unless it is long ago
 
   std::uint32_t scatter_cursor_ = 0;  // in the read queue: the list of the next new READ
   SmallQueue<Read, kMaxReadsInFlight> reads_;

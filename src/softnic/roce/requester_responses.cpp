@@ -14,7 +14,7 @@ constexpr std::uint32_t kQuickGrowthUntil = 16;
 }  // namespace
 
 [[gnu::flatten]] bool Requester::receive(const Packet& packet) noexcept {
-  if (packet.psn - unacked_ >= sent_end_ - unacked_) return qp_->drop(Drop::stale_response);
+  if (packet.psn - unacked_ >= sent_end_ - unacked_) return on_old_response(packet);
   if (packet.shape.kind == wire::Kind::acknowledge) {
     on_acknowledge(packet);
   } else {
@@ -24,9 +24,9 @@ constexpr std::uint32_t kQuickGrowthUntil = 16;
 }
 
 void Requester::on_acknowledge(const Packet& packet) noexcept {
-  const auto syndrome =
-      static_cast<std::uint8_t>(swap32(packet.extension<wire::Aeth>().word) >> 24);
+  const std::uint8_t syndrome = packet.syndrome();
   const bool is_ack = syndrome <= wire::ack;
+  if (is_ack) latest_ack_ = packet.psn;
   if (!acknowledge_before(packet.psn + (is_ack ? 1 : 0)) || is_ack) return;
 
   if ((syndrome & ~wire::kSyndromeCode) == wire::rnr_nak)
@@ -38,6 +38,7 @@ void Requester::on_acknowledge(const Packet& packet) noexcept {
 // A response is placed by its PSN alone: Linux's rxe answers a resumed READ with "middle".
 [[gnu::noinline, gnu::flatten]] void Requester::on_read_response(const Packet& packet) noexcept {
   if (!acknowledge_before(packet.psn)) return;
+  if (latest_ack_ && packet.psn > *latest_ack_ + Psn::kHalfSpace / 2) latest_ack_.reset();
   const bool atomic = packet.shape.kind == wire::Kind::atomic_response;
   if (reads_.empty() || packet.psn < reads_.front().first || atomic != reads_.front().atomic) {
     qp_->count(Counter::requester_read_psn_mismatches);
@@ -75,11 +76,9 @@ void Requester::advance_to(Psn psn) noexcept {
     congestion_.on_progress(psn, sent_end_, qp_->engine().tally());
   const std::uint32_t growth =
       window_ < kQuickGrowthUntil ? std::min(psn - unacked_, kQuickGrowthUntil) : 1;
-  window_ = std::min(std::max(window_ + growth, std::exchange(window_after_probe_, 0)),
-                     congestion_.packets());
+  window_ = std::min(window_ + growth, congestion_.packets());
   unacked_ = psn;
-  if (retries_used_ != 0) [[unlikely]]
-    early_retry_.note_loss();
+  probe_.call_off();
   retries_used_ = rnr_retries_used_ = 0;
   asked_again_ = false;
   waiting_since_.reset();

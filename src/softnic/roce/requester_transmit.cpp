@@ -35,7 +35,7 @@ Requester::Step Requester::send_packet(const SendWork& work, std::uint32_t index
   const bool last = Whole || index + 1 == work.packets;
   const bool invalidates = !Whole && work.opcode == hw::Opcode::send_invalidate;
   const std::uint32_t offset = index * attributes.mtu;
-  const std::optional<Draft> draft = egress.draft(
+  std::optional<Draft> draft = egress.draft(
       attributes.path,
       {.opcode = Whole ? wire::data_opcode(work.is_write() ? wire::write_first : wire::send_first,
                                            true, true, work.has_immediate())
@@ -54,10 +54,10 @@ Requester::Step Requester::send_packet(const SendWork& work, std::uint32_t index
   if (last && (work.has_immediate() || invalidates))
     store(draft->payload.data() - wire::kImmediateBytes, work.trailer());
   const Memory& memory = qp_->memory();
-  const Denial denial = Whole ? memory.copy(work.extent.list, hw::local_read, 0, draft->payload)
-                              : work.copy_payload(memory, offset, draft->payload);
+  const Denial denial = Whole ? draft->fill(memory, work.extent.list, hw::local_read, 0)
+                              : work.fill(*draft, memory, offset);
   if (denial != Denial::none) return fail_at_cursor(send_fault(denial));
-  egress.send(attributes.path);
+  egress.send(attributes.path, *draft);
   sent_up_to(next_psn_ + 1);
   return Step::done;
 }
@@ -89,8 +89,9 @@ inline Requester::Step Requester::send_plain(const SendWork& work) noexcept {
 }
 
 inline void Requester::move_cursor_past(const SendWork& work) noexcept {
-  cursor_ = {work.extent.end, next_psn_};
-  if (cursor_.psn > frontier_.psn) frontier_ = cursor_;
+  const SendPlace next{work.extent.end, next_psn_};
+  cursor_ = next;
+  if (next.psn > frontier_.psn) frontier_ = next;
 }
 
 // The WQE at the cursor is not plain, or is wrong.
@@ -151,7 +152,7 @@ inline void Requester::move_cursor_past(const SendWork& work) noexcept {
       store(draft->extensions,
             work.reth(offset, std::min(work.length, end_index * attributes.mtu) - offset));
     }
-    egress.send(attributes.path);
+    egress.send(attributes.path, *draft);
     sent_up_to(end);
     index = end_index;
   }

@@ -26,7 +26,7 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
     const wire::Opcode opcode = read.atomic_result
                                     ? wire::atomic_acknowledge
                                     : response_opcode(!read.started, read.psn + 1 == read.end);
-    const std::optional<Draft> draft = egress.draft(
+    std::optional<Draft> draft = egress.draft(
         attributes.path, {.opcode = opcode, .qp_number = attributes.peer, .psn = read.psn}, length);
     if (!draft) [[unlikely]]
       return false;
@@ -36,7 +36,7 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
       store(draft->extensions + sizeof(wire::Aeth), swap64(*read.atomic_result));
 
     // The memory may have been deregistered since the request was checked.
-    if (const Denial denial = qp_->memory().copy(read.rest, hw::remote_read, 0, draft->payload);
+    if (const Denial denial = draft->fill(qp_->memory(), read.rest, hw::remote_read, 0);
         denial != Denial::none) {
       if (read.repeated) break;
       expected_ = read.psn;
@@ -44,7 +44,7 @@ wire::Opcode response_opcode(bool first, bool last) noexcept {
       refuse_access(denial, false);
       return true;
     }
-    egress.send(attributes.path);
+    egress.send(attributes.path, *draft);
     share -= length;
     read.started = true;
     read.rest.address += length;
@@ -65,7 +65,7 @@ inline bool Responder::send_reply() noexcept {
   if (!draft) [[unlikely]]
     return false;
   store(draft->extensions, wire::aeth(*reply_, msn_));
-  egress.send(attributes.path);
+  egress.send(attributes.path, *draft);
   reply_.reset();
   ack_held_ = false;
   return true;

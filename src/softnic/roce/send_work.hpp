@@ -7,6 +7,7 @@
 #include "hw/faults.hpp"
 #include "softnic/function/keys.hpp"
 #include "softnic/function/rings.hpp"
+#include "softnic/roce/draft.hpp"
 #include "softnic/roce/wire.hpp"
 
 namespace manaq::softnic {
@@ -78,10 +79,10 @@ struct SendWork {
   [[nodiscard]] Denial check_payload(const Memory& memory) const noexcept {
     return is_direct() ? Denial::none : memory.check(extent.list, hw::local_read);
   }
-  [[nodiscard]] Denial copy_payload(const Memory& memory, std::uint32_t offset,
-                                    std::span<std::byte> to) const noexcept {
-    if (!is_direct()) return memory.copy(extent.list, hw::local_read, offset, to);
-    extent.list.read_direct(offset, to);
+  [[nodiscard]] Denial fill(Draft& draft, const Memory& memory,
+                            std::uint32_t offset) const noexcept {
+    if (!is_direct()) return draft.fill(memory, extent.list, hw::local_read, offset);
+    extent.list.read_direct(offset, draft.payload);
     return Denial::none;
   }
 };

@@ -52,8 +52,7 @@ inline void UnorderedRequester::pass_to(Psn psn, Time now) noexcept {
 }
 
 inline bool UnorderedRequester::on_sack(const Packet& packet, Time now) noexcept {
-  const auto syndrome =
-      static_cast<std::uint8_t>(swap32(packet.extension<wire::Aeth>().word) >> 24);
+  const std::uint8_t syndrome = packet.syndrome();
   const bool is_ack = syndrome <= wire::ack;
   const Psn base = packet.psn + (is_ack ? 1 : 0);
   if (next_ - base > window() || (!is_ack && base == next_)) return false;

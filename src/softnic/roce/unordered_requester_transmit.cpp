@@ -60,7 +60,7 @@ inline UnorderedRequester::Step UnorderedRequester::send_data(const SendWork& wo
   // A peer does not acknowledge unasked. So ask before any pause, and each quarter window.
   const bool pauses =
       room == 1 || flying_.size() + 1 >= congestion_.packets() || psn + 1 - undone_ == window();
-  const std::optional<Draft> draft = egress.draft(
+  std::optional<Draft> draft = egress.draft(
       attributes.path,
       {.opcode = wire::unordered(work.data_opcode(index == 0, last)),
        .qp_number = attributes.peer,
@@ -76,9 +76,9 @@ inline UnorderedRequester::Step UnorderedRequester::send_data(const SendWork& wo
   if (work.is_write()) store(draft->extensions + sizeof(wire::Oeth), work.reth(0, work.length));
   if (last && (work.has_immediate() || work.opcode == hw::Opcode::send_invalidate))
     store(draft->payload.data() - wire::kImmediateBytes, work.trailer());
-  const Denial denial = work.copy_payload(qp_.memory(), offset, draft->payload);
+  const Denial denial = work.fill(*draft, qp_.memory(), offset);
   if (denial != Denial::none) return fail_in_turn(slot.message, send_fault(denial));
-  egress.send(attributes.path);
+  egress.send(attributes.path, *draft);
   launch(psn);
   return Step::done;
 }
@@ -102,7 +102,7 @@ UnorderedRequester::Step UnorderedRequester::send_fetch(const SendWork& work, Ps
     store(draft->extensions,
           work.reth(offset, std::min(work.length, (end - message) * attributes.mtu) - offset));
   }
-  egress.send(attributes.path);
+  egress.send(attributes.path, *draft);
   return Step::done;
 }
 

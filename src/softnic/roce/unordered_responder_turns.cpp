@@ -90,7 +90,7 @@ inline bool UnorderedResponder::send(Answer& answer, std::int64_t& share) noexce
     if (share <= 0 && qp_.engine().others_are_ready()) return false;
     const std::uint32_t length =
         answer.atomic_result ? 0 : std::min(answer.rest.length, attributes.mtu);
-    const std::optional<Draft> draft =
+    std::optional<Draft> draft =
         egress.draft(attributes.path,
                      {.opcode = opcode, .qp_number = attributes.peer, .psn = answer.psn}, length);
     if (!draft) return false;
@@ -99,14 +99,14 @@ inline bool UnorderedResponder::send(Answer& answer, std::int64_t& share) noexce
       store(draft->extensions + sizeof(wire::Aeth), swap64(*answer.atomic_result));
     }
     // The memory may have been deregistered since the request was checked.
-    if (const Denial denial = qp_.memory().copy(answer.rest, hw::remote_read, 0, draft->payload);
+    if (const Denial denial = draft->fill(qp_.memory(), answer.rest, hw::remote_read, 0);
         denial != Denial::none) {
       if (answer.repeated) break;
       base_ = answer.psn;
       refuse({wire::nak_access, Blame::nobody, remote_fault(denial)});
       break;
     }
-    egress.send(attributes.path);
+    egress.send(attributes.path, *draft);
     share -= length;
     answer.rest.address += length;
     answer.rest.length -= length;
@@ -129,7 +129,7 @@ inline bool UnorderedResponder::send_sack() noexcept {
   store(draft->extensions + sizeof(wire::Aeth), wire::Seth{swap32(std::exchange(latest_, 0))});
   for (std::uint32_t bit = 0; bit < window(); bit += PsnSet::kWordBits)
     store(&draft->payload[bit / 8], arrived_.word_from(base_ + bit));
-  egress.send(attributes.path);
+  egress.send(attributes.path, *draft);
   sack_is_due_ = false;
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <vector>
 
@@ -89,6 +90,24 @@ TEST_P(Icrc, ChangesWithEveryBitButTheMaskedOnes) {
         ASSERT_EQ(of_frame(frame, version) == original, ignored) << "bit " << bit;
         frame[at] ^= flip;
       }
+    }
+  }
+}
+
+TEST(CopyWithIcrc, CopiesThePayloadAloneAndMatchesTheDefinition) {
+  for (const IpVersion version : {IpVersion::v4, IpVersion::v6}) {
+    for (std::size_t bytes = kLongPayloadBytes; bytes <= 4096; bytes += bytes < 700 ? 1 : 283) {
+      const std::size_t headers = header_bytes(version) + bytes % 3 * 16;
+      const auto whole = random_frame(headers + (bytes + 3) / 4 * 4);
+      auto frame = whole;
+      const auto payload = std::span(frame).subspan(kEthernetBytes + headers, bytes);
+      const std::vector source(payload.begin(), payload.end());
+      std::ranges::fill(payload, std::byte{0});
+      ASSERT_EQ(
+          copy_with_icrc(std::span(frame).subspan(kEthernetBytes), version, payload, source.data()),
+          bit_by_bit(std::span(whole).subspan(kEthernetBytes), version))
+          << bytes;
+      ASSERT_EQ(frame, whole) << bytes;
     }
   }
 }

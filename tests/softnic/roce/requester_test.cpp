@@ -221,7 +221,7 @@ TEST(RequesterRetries, ProgressRestartsTheTimer) {
   us.post(IBV_WR_SEND, 4 * Script::kMtu);
   us.listen();
   for (std::int32_t psn = 0; psn < 4; ++psn) {
-    EXPECT_EQ(us.wait(kTimeout * 9 / 10), "");
+    us.wait(kTimeout * 9 / 10);
     us.tell({ack(psn)});
   }
   EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
@@ -248,34 +248,69 @@ TEST(RequesterRetries, ATimeoutResendsOnePacketAndTheWindowRegrows) {
   EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
 }
 
-TEST(RequesterRetries, AfterALossEarlyOnesAreFewAndUseNoneUp) {
-  Script us({.connect = {.retry_cnt = 1}});
+// Its first send has been acknowledged, so its probes name PSN 0. It has no retry to use up.
+struct Heard : Script {
+  Heard() : Script({.connect = {.retry_cnt = 0}}) {
+    post(IBV_WR_SEND, 1, 0);
+    listen();
+    tell({ack(0)});
+  }
+};
+
+TEST(RequesterProbes, ALostLastPacketOrNakCostsMicroseconds) {
+  Heard us;
   us.post(IBV_WR_SEND, 2 * Script::kMtu);
+  ASSERT_EQ(us.listen(), "send_first 1, send_last 2");
+  ASSERT_EQ(us.wait(50us), "write_only 0");
+  EXPECT_EQ(us.heard[0].length, 0);
+  EXPECT_TRUE(us.heard[0].ack_request);
+  EXPECT_EQ(us.tell({ack(0)}), "send_first 1, send_last 2");
+  us.tell({ack(2)});
+  EXPECT_EQ(us.outcomes(), (Outcomes{{2, kOk}}));
+}
+
+TEST(RequesterProbes, ALostAckHasNoDataSentAgain) {
+  Heard us;
+  us.post(IBV_WR_SEND, 1);
   us.listen();
-  us.tell({ack(1, kNakSequence)});
-  EXPECT_EQ(us.wait(100us), "send_last 1");
-  us.wait(kTimeout * 9 / 10);
-  EXPECT_LE(us.heard.size(), 10);
-  us.tell({ack(1)});
+  ASSERT_EQ(us.wait(50us), "write_only 0");
+  EXPECT_EQ(us.tell({ack(1)}), "");
+  EXPECT_EQ(us.outcomes(), (Outcomes{{2, kOk}}));
+}
+
+TEST(RequesterProbes, ALostReadIsAskedForAgainEvenAsTheFirstRequest) {
+  Script us({.connect = {.retry_cnt = 0}});
+  us.post(IBV_WR_RDMA_READ, 1);
+  ASSERT_EQ(us.listen(), "read 0");
+  ASSERT_EQ(us.wait(50us), "write_only -1");
+  EXPECT_EQ(us.tell({ack(0)}), "read 0");
+  us.tell({{data_only, 0, {9}}});
   EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}}));
 }
 
-TEST(RequesterRetries, EarlyOnesLearnASlowPeersPace) {
-  Script us;
-  us.post(IBV_WR_SEND, 2 * Script::kMtu);
+TEST(RequesterProbes, AStalledPeerGetsFewAndNoData) {
+  Heard us;
+  us.post(IBV_WR_SEND, 1);
   us.listen();
-  us.tell({ack(1, kNakSequence)});
-  us.tell({ack(1)});
-  std::vector<std::size_t> repeats;
-  for (int psn = 2; psn < 12; ++psn) {
+  us.wait(kTimeout * 9 / 10);
+  EXPECT_LE(us.heard.size(), 12);
+  for (const Packet& packet : us.heard) EXPECT_EQ(packet.psn, 0);
+  EXPECT_EQ(us.tell({ack(1), ack(1), ack(1)}), "");
+  EXPECT_EQ(us.outcomes(), (Outcomes{{2, kOk}}));
+}
+
+TEST(RequesterProbes, TheyLearnASlowPeersPace) {
+  Heard us;
+  std::vector<std::size_t> probes;
+  for (int psn = 1; psn <= 12; ++psn) {
     us.post(IBV_WR_SEND, 1);
     us.listen();
     us.wait(1ms);
-    repeats.push_back(us.heard.size());
-    us.tell({ack(psn)});
+    probes.push_back(us.heard.size());
+    us.tell(std::vector(1 + probes.back(), ack(psn)));
   }
-  EXPECT_GT(repeats.front(), 0);
-  EXPECT_EQ(std::vector(repeats.begin() + 2, repeats.end()), std::vector<std::size_t>(8, 0));
+  EXPECT_GT(probes.front(), 0);
+  EXPECT_EQ(std::vector(probes.begin() + 6, probes.end()), std::vector<std::size_t>(6, 0));
 }
 
 TEST(RequesterFailure, StillAcknowledgesWhatWasDelivered) {
@@ -320,7 +355,8 @@ TEST(RequesterRetries, AnRnrWaitLastsAsTheNakSaysEvenBeyondTheTimeout) {
       us.listen();
       us.tell({ack(psn, kRnr | code)});
       EXPECT_EQ(us.wait(delay * 99 / 100), "");
-      EXPECT_EQ(us.wait(delay / 20), "send_only " + std::to_string(psn));
+      EXPECT_TRUE(us.wait(delay / 20).starts_with("send_only " + std::to_string(psn)))
+          << "then probes";
       us.tell({ack(psn)});
     }
     EXPECT_EQ(us.outcomes(), (Outcomes{{1, kOk}, {2, kOk}}));

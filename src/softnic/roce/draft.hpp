@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "softnic/function/keys.hpp"
+#include "softnic/roce/icrc.hpp"
+
+namespace manaq::softnic {
+
+// A packet whose extension headers and payload are still to be filled in.
+struct Draft {
+  // Takes the payload from `offset` on in an SGE or a list.
+  template <class Sges>
+  [[nodiscard]] Denial fill(const Memory& memory, const Sges& sges, hw::Right right,
+                            std::uint32_t offset) noexcept {
+    if (payload.size() >= kLongPayloadBytes) {
+      source = memory.locate(sges, right, offset, payload.size());
+      if (source != nullptr) return Denial::none;
+    }
+    return memory.copy(sges, right, offset, payload);
+  }
+
+  std::byte* extensions;
+  std::span<std::byte> payload;
+  const std::byte* source = nullptr;  // of a long payload, which is copied along with its ICRC
+};
+
+}  // namespace manaq::softnic
