@@ -4,10 +4,19 @@
 
 #include "manaq/task.hpp"
 
+// g++ and clang tell of AddressSanitizer in different ways.
+#if defined(__SANITIZE_ADDRESS__)
+#define MANAQ_CHECKS_ADDRESSES
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define MANAQ_CHECKS_ADDRESSES
+#endif
+#endif
+
 namespace manaq::detail {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(MANAQ_CHECKS_ADDRESSES)
 constexpr std::size_t kFrameClasses = 0;  // a kept frame would hide its use after its end
 #else
 constexpr std::size_t kFrameClasses = 32;
