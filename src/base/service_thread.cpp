@@ -2,28 +2,10 @@
 
 #include <pthread.h>
 
-#include <csignal>
-
 #include "base/fail.hpp"
+#include "base/signals_blocked.hpp"
 
 namespace manaq {
-namespace {
-
-// A new thread starts with the mask of the one that makes it.
-class SignalsBlocked : Pinned {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
-
-}  // namespace
 
 ServiceThread::ServiceThread(const char* name, std::function<void(const EventFd&)> body) {
   const SignalsBlocked blocked;

@@ -19,7 +19,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "base/pinned.hpp"
+#include "base/signals_blocked.hpp"
 #include "runtime/eal_log.hpp"
 
 namespace manaq::runtime {
@@ -77,21 +77,6 @@ Words automatic_arguments(const EalConfig& config, bool telemetry) {
           fmt::format("--lcores=0@({})", fmt::join(main_lcore_cpus(config.cpu), ","))};
 }
 
-// The EAL's threads inherit the mask, so a telemetry client that hangs up cannot end the process.
-class PipeSignalBlocked : Pinned {
- public:
-  PipeSignalBlocked() noexcept {
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
-  }
-  ~PipeSignalBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 // The EAL makes PARENT/dpdk/PREFIX even if it has nothing to put there. rmdir spares what is in
 // use.
 void remove_runtime_directory() {
@@ -108,7 +93,8 @@ int initialize(const Words& arguments) {
   words.insert(words.begin(), program_invocation_short_name);
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
-  const PipeSignalBlocked blocked;
+  // The EAL's threads inherit the mask, so a telemetry client that hangs up cannot end the process.
+  const SignalsBlocked blocked(SIGPIPE);
   rte_errno = 0;
   if (rte_eal_init(static_cast<int>(words.size()), argv.data()) >= 0) return 0;
   return rte_errno != 0 ? rte_errno : EIO;

@@ -1,6 +1,7 @@
 #include "manaq/operation.hpp"
 
 #include "base/fail.hpp"
+#include "base/scope_exit.hpp"
 #include "manaq/completion_queue.hpp"
 #include "runtime/workers/core.hpp"
 #include "runtime/workers/queues.hpp"
@@ -18,8 +19,7 @@ Task<std::optional<Result>> wait_until(detail::Ref<detail::Pending> pending, Dur
   Condition completed(worker);
   pending->listen(&completed,
                   [](detail::Pending& done) { done.stored<Condition*>()->notify_all(); });
-  const std::unique_ptr<detail::Pending, void (*)(detail::Pending*)> stop_listening(
-      pending.get(), [](detail::Pending* listened) { listened->notify = nullptr; });
+  const ScopeExit stop_listening([&pending] { pending->notify = nullptr; });
   co_await completed.wait(workers::later(worker.now(), limit));
   co_return pending->done ? std::optional(pending->result) : std::nullopt;
 }

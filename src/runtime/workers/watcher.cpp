@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "base/fail.hpp"
+#include "base/scope_exit.hpp"
 #include "runtime/workers/core.hpp"
 
 namespace manaq::workers {
@@ -63,10 +64,8 @@ int Watcher::watch(int descriptor) noexcept {
 
 Task<bool> Watcher::ready(int descriptor, short events, Instant deadline) {
   Interest interest{events, Condition(core_.worker())};
-  const auto forget = [this, place = interests_.emplace(descriptor, &interest)](Interest*) {
-    interests_.erase(place);
-  };
-  const std::unique_ptr<Interest, decltype(forget)> listed(&interest, forget);
+  const auto place = interests_.emplace(descriptor, &interest);
+  const ScopeExit forget([this, place] { interests_.erase(place); });
   errno = watch(descriptor);
   if (errno == EPERM) co_return true;  // a regular file, which always is
   if (errno != 0) fail_with_errno(fmt::format("wait for descriptor {}", descriptor));
