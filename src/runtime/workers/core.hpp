@@ -211,5 +211,7 @@ class Core : Pinned {
 [[nodiscard]] bool is_cancellation(const std::exception_ptr& failure) noexcept;
 // The text of any exception.
 [[nodiscard]] std::string what(const std::exception_ptr& failure);
+// Only one failure can be thrown on, so any after the first is logged.
+void keep_first(std::exception_ptr& first, const std::exception_ptr& failure);
 
 }  // namespace manaq::workers

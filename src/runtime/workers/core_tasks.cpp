@@ -37,6 +37,16 @@ std::string what(const std::exception_ptr& failure) {
   }
 }
 
+void keep_first(std::exception_ptr& first, const std::exception_ptr& failure) {
+  if (first == nullptr) {
+    first = failure;
+  } else if (is_cancellation(failure)) {
+    log::info("a further task has ended: {}", what(failure));
+  } else {
+    log::write(LogLevel::error, "a further task has failed: " + what(failure));
+  }
+}
+
 // The coroutine that awaits a spawned task. It runs at once, and frees itself.
 struct Core::Root {
   struct promise_type : detail::Link {
@@ -75,11 +85,7 @@ void Core::spawn(Task<> task) noexcept { run_root(*this, std::move(task)); }
 void Core::fail(const std::exception_ptr& failure) noexcept {
   if (crew_.is_stopping() && is_cancellation(failure))
     return log::debug("stopping has ended a task: {}", what(failure));
-  if (failure_ == nullptr) {
-    failure_ = failure;
-  } else {
-    log::write(LogLevel::error, "a further task has failed: " + what(failure));
-  }
+  keep_first(failure_, failure);
   crew_.stop();
 }
 

@@ -45,10 +45,7 @@ void Crew::run(const std::function<Task<>(Worker&)>& main) {
 
   std::exception_ptr first;
   for (const auto& core : cores_) {
-    const std::exception_ptr failure = core->take_failure();
-    if (failure && first)
-      log::write(LogLevel::error, "a further task has failed: " + what(failure));
-    if (!first) first = failure;
+    if (const std::exception_ptr failure = core->take_failure()) keep_first(first, failure);
   }
   if (first) std::rethrow_exception(first);
 }

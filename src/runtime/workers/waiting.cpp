@@ -1,7 +1,6 @@
 #include "manaq/waiting.hpp"
 
 #include "base/fail.hpp"
-#include "base/log.hpp"
 #include "runtime/workers/core.hpp"
 
 namespace manaq {
@@ -50,14 +49,7 @@ Member join(Party& party, Task<>& task) {
   try {
     co_await task;
   } catch (...) {
-    if (party.failure == nullptr) {
-      party.failure = std::current_exception();
-    } else if (workers::is_cancellation(std::current_exception())) {
-      log::info("a further task has ended: {}", workers::what(std::current_exception()));
-    } else {
-      log::write(LogLevel::error,
-                 "a further task has failed: " + workers::what(std::current_exception()));
-    }
+    workers::keep_first(party.failure, std::current_exception());
   }
   co_await Party::Leave{{}, party};
 }
