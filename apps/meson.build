@@ -1,7 +1,12 @@
 app_common = declare_dependency(
   link_with: static_library(
     'app_common',
-    files('common/command_line.cpp', 'common/program.cpp', 'common/values.cpp'),
+    files(
+      'common/command_line.cpp',
+      'common/program.cpp',
+      'common/second_process.cpp',
+      'common/values.cpp',
+    ),
     dependencies: [manaq, fmt, dependency('CLI11', include_type: 'system')],
   ),
   include_directories: include_directories('.'),

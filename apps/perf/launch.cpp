@@ -1,7 +1,6 @@
 #include "perf/launch.hpp"
 
 #include <fmt/core.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "common/second_process.hpp"
 #include "perf/cpus.hpp"
 #include "perf/meeting.hpp"
 #include "perf/session.hpp"
@@ -58,14 +58,6 @@ class Child {
   bool ended_ = false;
 };
 
-// 192.0.2.1 becomes 192.0.2.2.
-void take_next_addresses(Config& config) {
-  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
-}
-
-// With one seed, the two directions would suffer in step.
-void take_other_seed(Config& config) { config.faults.seed = ~config.faults.seed; }
-
 // A function serves one driver, so the peer has an embedded adapter, on the link that [port] names.
 void require_link_to_peer(const Config& config) {
   const PortConfig& port = config.port;
@@ -84,15 +76,9 @@ void require_link_to_peer(const Config& config) {
   }
 }
 
-app::Exit run_child(Options options, Socket socket, pid_t parent, const Role& role) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) return app::Exit::failed_run;
-  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both ends, and the parent passes it on
-
+app::Exit run_child(Options options, Socket socket, const Role& role) {
   Config& config = options.config;
-  take_next_addresses(config);
-  take_other_seed(config);
-  if (config.adapter.mac) ++config.adapter.mac->bytes.back();
+  app::make_other_end(config);
   if (is_embedded(config)) {  // the parent's is, and that one records
     config.adapter.pcap.clear();
     config.port.role = MemifRole::client;
@@ -110,20 +96,17 @@ app::Exit run_child(Options options, Socket socket, pid_t parent, const Role& ro
 app::Exit run_both_ends(Options options) {
   Config& config = options.config;
   require_link_to_peer(config);
-  const pid_t parent = getpid();
-  const std::string link = fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()());
+  const std::string link = fmt::format("{}-{}-{:x}", kProgram, getpid(), std::random_device()());
   // Always the same end, so that runs are alike.
   if (is_embedded(config)) config.port.role = MemifRole::server;
   const CpuPair cpus = pick_cpus(config.eal.cpu);
 
   std::optional sockets = Socket::pair();
-  const pid_t pid = fork();
-  if (pid < 0) app::fail_system_call("start the peer");
+  const pid_t pid = app::fork_child("start the peer");
   Socket socket = std::move(pid == 0 ? sockets->second : sockets->first);
   sockets.reset();
   if (pid == 0)
-    return run_child(std::move(options), std::move(socket), parent,
-                     {.link = link, .cpu = cpus.second});
+    return run_child(std::move(options), std::move(socket), {.link = link, .cpu = cpus.second});
 
   Child child(pid);
   config.eal.cpu = cpus.first;
@@ -155,8 +138,8 @@ app::Exit run_one_end(Options options) {
   Config& config = options.config;
   Socket socket = options.connect ? call_peer(options) : await_peer(options);
   if (options.connect) {
-    if (config.device.addresses == DeviceConfig{}.addresses) take_next_addresses(config);
-    take_other_seed(config);
+    if (config.device.addresses == DeviceConfig{}.addresses) app::take_next_addresses(config);
+    app::take_other_seed(config);
   }
   if (!config.eal.cpu) {
     const CpuPair cpus = pick_cpus(std::nullopt);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include <utility>
 
 #include "common/program.hpp"
+#include "common/second_process.hpp"
 
 namespace manaq::cli {
 namespace {
@@ -39,7 +39,6 @@ Outcome attempt(const Step& step) {
 }
 
 [[noreturn]] void be_the_child(std::span<const Step> steps, int pipe) noexcept {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(pipe, STDERR_FILENO);
   for (const Step& step : steps) {
     const Outcome outcome = attempt(step);
@@ -54,9 +53,7 @@ class Child {
   explicit Child(std::span<const Step> steps) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) app::fail_system_call("make a pipe");
-    std::fflush(nullptr);
-    pid_ = fork();
-    if (pid_ < 0) app::fail_system_call("start a process");
+    pid_ = app::fork_child("start a process");
     if (pid_ == 0) be_the_child(steps, ends[1]);
     close(ends[1]);
     pipe_ = ends[0];

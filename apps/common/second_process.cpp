@@ -1,0 +1,37 @@
+#include "common/second_process.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "common/program.hpp"
+
+namespace manaq::app {
+
+pid_t fork_child(const std::string& action) {
+  std::fflush(nullptr);  // or both would write what is buffered
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) fail_system_call(action);
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(static_cast<int>(Exit::failed_run));  // it has died already
+  std::signal(SIGINT, SIG_IGN);
+  return 0;
+}
+
+void take_next_addresses(Config& config) {
+  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
+}
+
+void take_other_seed(Config& config) { config.faults.seed = ~config.faults.seed; }
+
+void make_other_end(Config& config) {
+  take_next_addresses(config);
+  take_other_seed(config);
+  if (config.adapter.mac) ++config.adapter.mac->bytes.back();
+}
+
+}  // namespace manaq::app
