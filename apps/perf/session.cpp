@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "common/program.hpp"
+#include "manaq/inspection.hpp"
 #include "manaq/runtime.hpp"
 #include "perf/cpus.hpp"
 #include "perf/loops.hpp"
@@ -16,9 +17,7 @@ namespace manaq::perf {
 namespace {
 
 std::uint64_t retransmits_of(const Device& device) {
-  Counters counters = device.counters();
-  return counters["requester_timeouts"] + counters["requester_sequence_naks"] +
-         counters["requester_rnr_naks"] + counters["requester_implicit_naks"];
+  return inspect::counters(device).at("retransmits");
 }
 
 // As in perftest: half a round trip, but a whole one for READ and atomics.
