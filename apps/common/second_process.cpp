@@ -3,8 +3,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <vector>
 
 #include "common/program.hpp"
 
@@ -23,7 +25,12 @@ pid_t fork_child(const std::string& action) {
 }
 
 void take_next_addresses(Config& config) {
-  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
+  std::vector<IpAddress>& addresses = config.device.addresses;
+  const std::vector<IpAddress> taken = addresses;
+  // A device has at most 16, which rule out too few of the 255 steps for this to go on for ever.
+  while (std::ranges::find_first_of(addresses, taken) != addresses.end()) {
+    for (IpAddress& address : addresses) ++address.bytes.back();
+  }
 }
 
 void take_other_seed(Config& config) { config.faults.seed = ~config.faults.seed; }

@@ -13,7 +13,7 @@ namespace manaq::app {
 // reaches both, to it.
 [[nodiscard]] pid_t fork_child(const std::string& action);
 
-// 192.0.2.1 becomes 192.0.2.2.
+// 192.0.2.1 becomes 192.0.2.2. All move on alike, until none is one of those before.
 void take_next_addresses(Config& config);
 // With one seed, the two directions would suffer in step.
 void take_other_seed(Config& config);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/second_process.hpp"
 #include "common/values.hpp"
 #include "perf/histogram.hpp"
 #include "perf/pattern.hpp"
@@ -23,6 +24,18 @@ constexpr Capacity kSmallDevice{.qps = 1024,
                                 .reads = 16,
                                 .memory_bytes = 1 << 30,
                                 .fast_pages = 504};
+
+TEST(OtherEnd, SharesNoAddressWithTheFirst) {
+  const auto after_those = [](const char* addresses) {
+    Config config;
+    config.set("device.addresses", addresses);
+    app::make_other_end(config);
+    return config.device.addresses;
+  };
+  EXPECT_THAT(after_those("192.0.2.1"), testing::ElementsAre(IpAddress::parse("192.0.2.2")));
+  EXPECT_THAT(after_those("192.0.2.1,192.0.2.2"),
+              testing::ElementsAre(IpAddress::parse("192.0.2.3"), IpAddress::parse("192.0.2.4")));
+}
 
 TEST(Values, SizesTakeUnitsOfAnyCase) {
   EXPECT_EQ(app::read_bytes("0"), 0U);
