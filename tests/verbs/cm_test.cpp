@@ -198,6 +198,19 @@ TEST_F(VerbsCm, UndeliveredRequestsMigrateWithTheirListener) {
   EXPECT_EQ(take_request(client_)->id->channel, client_);
 }
 
+TEST_F(VerbsCm, ASynchronousDisconnectAfterAFailedAcceptDoesNotWait) {
+  listener_ = make_id(nullptr);
+  ASSERT_EQ(rdma_listen(listener_, 1), 0);
+  rdma_cm_id* active = request("192.0.2.1", ntohs(rdma_get_src_port(listener_)));
+  rdma_cm_id* passive = nullptr;
+  ASSERT_EQ(rdma_get_request(listener_, &passive), 0);
+  add_qp(ids_.emplace_back(passive));
+  destroy(active);
+  EXPECT_EQ(error_of(rdma_accept(passive, nullptr)), ECONNREFUSED);
+  make_non_blocking(passive->channel->fd);  // so that a wait fails
+  EXPECT_EQ(error_of(rdma_disconnect(passive)), 0);
+}
+
 TEST_F(VerbsCm, EndpointsConnectSynchronously) {
   const auto endpoint = [](const char* host, const char* port, int flags) {
     rdma_addrinfo hints{};

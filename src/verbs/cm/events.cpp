@@ -5,6 +5,11 @@
 namespace manaq::verbs {
 namespace {
 
+bool is_final(rdma_cm_event_type type) noexcept {
+  return type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED ||
+         type == RDMA_CM_EVENT_UNREACHABLE || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+}
+
 void deliver(Notice& notice) noexcept {
   Id& id = Id::of(notice.id);
   if (notice.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
@@ -14,7 +19,7 @@ void deliver(Notice& notice) noexcept {
   }
   if (notice.event == RDMA_CM_EVENT_REJECTED || notice.event == RDMA_CM_EVENT_CONNECT_ERROR)
     flush_qp(id);
-  if (notice.event == RDMA_CM_EVENT_DISCONNECTED) id.told_of_end = true;
+  if (is_final(notice.event)) id.told_of_end = true;
 }
 
 // Its undelivered events go with it, and so do the ids of a listener's undelivered requests.
