@@ -198,6 +198,15 @@ TEST_F(VerbsCm, UndeliveredRequestsMigrateWithTheirListener) {
   EXPECT_EQ(take_request(client_)->id->channel, client_);
 }
 
+TEST_F(VerbsCm, AnIdMayOutliveItsChannel) {
+  const rdma_cm_id* active = request("192.0.2.1", listen_on("0.0.0.0"));
+  rdma_destroy_event_channel(client_);
+  client_ = rdma_create_event_channel();
+  ASSERT_EQ(rdma_reject(take_request(server_)->id, nullptr, 0), 0);
+  EXPECT_TRUE(becomes_readable(active->channel->fd));
+  EXPECT_FALSE(readable(client_->fd, 0));
+}
+
 TEST_F(VerbsCm, ASynchronousDisconnectAfterAFailedAcceptDoesNotWait) {
   listener_ = make_id(nullptr);
   ASSERT_EQ(rdma_listen(listener_, 1), 0);

@@ -24,11 +24,11 @@ void deliver(Notice& notice) noexcept {
 
 // Its undelivered events go with it, and so do the ids of a listener's undelivered requests.
 void move_to(Id& id, rdma_event_channel* shared) {
-  std::unique_ptr<EventChannel> own =
-      shared == nullptr ? std::make_unique<EventChannel>() : nullptr;
+  std::shared_ptr<EventChannel> next = EventChannel::share(shared);
   std::vector<std::unique_ptr<Notice>> waiting = id.events().notices.withdraw(id.receipts);
-  id.channel = shared != nullptr ? shared : own.get();
-  id.own_channel = std::move(own);
+  id.channel = next.get();
+  id.held_channel = std::move(next);
+  id.has_own_channel = shared == nullptr;
   for (std::unique_ptr<Notice>& notice : waiting) {
     Id& subject = Id::of(notice->id);
     id.tell(std::move(notice));
@@ -54,11 +54,17 @@ int complete(Id& id) {
 extern "C" {
 
 rdma_event_channel* rdma_create_event_channel() {
-  return null_on_error([] { return new EventChannel; });
+  return null_on_error([] {
+    const auto made = std::make_shared<EventChannel>();
+    made->programs_share = made;
+    return made.get();
+  });
 }
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
-  number_on_error([&] { delete static_cast<EventChannel*>(channel); });
+  number_on_error([&] {
+    if (channel != nullptr) EventChannel::share(channel)->programs_share.reset();
+  });
 }
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
@@ -84,7 +90,7 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
 int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
   return minus_one_on_error([&] {
     Id& self = Id::of(id);
-    require(channel != nullptr ? channel != self.own_channel.get() : !self.is_synchronous(),
+    require(!self.is_synchronous() || (channel != nullptr && channel != self.channel),
             "migrate an id", "it is synchronous already");
     forget_event(self);
     {

@@ -80,8 +80,9 @@ void destroy_unseen(Id& id) {
 Id::Id(Switchboard& owner, rdma_event_channel* shared, void* user_context, rdma_port_space space)
     : rdma_cm_id{},
       board(owner),
-      own_channel(shared == nullptr ? std::make_unique<EventChannel>() : nullptr) {
-  channel = shared != nullptr ? shared : own_channel.get();
+      held_channel(EventChannel::share(shared)),
+      has_own_channel(shared == nullptr) {
+  channel = held_channel.get();
   context = user_context;
   ps = space;
   qp_type = is_datagram() ? IBV_QPT_UD : IBV_QPT_RC;

@@ -18,10 +18,17 @@ struct Notice : rdma_cm_event {
   std::vector<std::byte> data;
 };
 
-struct EventChannel : rdma_event_channel {
+// Its ids keep it alive: a program may destroy it and leave ids on it, which still get events.
+struct EventChannel : rdma_event_channel, std::enable_shared_from_this<EventChannel> {
   EventChannel() : rdma_event_channel{} { fd = notices.fd(); }
+  // Makes a new one for null.
+  [[nodiscard]] static std::shared_ptr<EventChannel> share(rdma_event_channel* given) {
+    return given != nullptr ? static_cast<EventChannel*>(given)->shared_from_this()
+                            : std::make_shared<EventChannel>();
+  }
 
   Channel<std::unique_ptr<Notice>> notices;
+  std::shared_ptr<EventChannel> programs_share;
 };
 
 // What the background thread also reads is guarded by the stack's lock: the channel, the addresses
@@ -42,10 +49,8 @@ struct Id : rdma_cm_id, Pinned {
   Id(Switchboard& owner, rdma_event_channel* shared, void* user_context, rdma_port_space space);
 
   [[nodiscard]] static Id& of(rdma_cm_id* id) noexcept { return *static_cast<Id*>(id); }
-  [[nodiscard]] EventChannel& events() const noexcept {
-    return *static_cast<EventChannel*>(channel);
-  }
-  [[nodiscard]] bool is_synchronous() const noexcept { return own_channel != nullptr; }
+  [[nodiscard]] EventChannel& events() const noexcept { return *held_channel; }
+  [[nodiscard]] bool is_synchronous() const noexcept { return has_own_channel; }
   [[nodiscard]] bool is_datagram() const noexcept { return ps == RDMA_PS_UDP; }
 
   [[nodiscard]] std::unique_ptr<Notice> notice(rdma_cm_event_type type, int status = 0);
@@ -56,7 +61,8 @@ struct Id : rdma_cm_id, Pinned {
   void show_route();
 
   Switchboard& board;
-  std::unique_ptr<EventChannel> own_channel;
+  std::shared_ptr<EventChannel> held_channel;
+  bool has_own_channel;
   Receipts receipts;
   std::optional<ibv_qp_init_attr> qp_for_requests;  // of a passive endpoint
   ibv_sa_path_rec path_record{};
