@@ -1,4 +1,4 @@
-// rdma-core's programs, perftest and qperf, each against itself.
+// rdma-core's programs, fio, perftest and qperf, each against itself.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -75,6 +75,15 @@ TEST_F(Tools, RpingThroughAServedAdapter) {
   EXPECT_THAT(meet(fmt::format("--device vfio-user:{} {} -s", socket, line),
                    "--pair-end 1 " + line + " -c"),
               HasSubstr("rdma-ping-4"));
+}
+
+TEST_F(Tools, FioWritesAndReads) {
+  MANAQ_NEEDS("fio");
+  const std::string line =
+      "fio --name=job --ioengine=rdma --port=7471 --bs=64k --size=1m --iodepth=4 --thread";
+  const std::string client = line + " --rw=write --hostname=127.0.0.1 --verb=";
+  for (const char* verb : {"write", "read"})
+    EXPECT_THAT(meet(line + " --rw=read", client + verb), HasSubstr("io=1024KiB"));
 }
 
 class Perftest : public Tools, public testing::WithParamInterface<const char*> {};
