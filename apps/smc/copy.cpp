@@ -55,7 +55,7 @@ class Copier {
     directions.push_back(note_failure(receive()));
     co_await all(std::move(directions));
     if (failure_) std::rethrow_exception(failure_);
-    co_await stream_.close();
+    co_await stream_.linger();
   }
 
  private:

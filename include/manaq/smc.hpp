@@ -106,6 +106,9 @@ class Stream {
   /// Ends both directions, and waits until the peer's host has all that was written. As with TCP,
   /// data that is left unread makes it an abort, and then this throws.
   Task<> close(Instant deadline = Instant::max());
+  /// Closes, and on SMC-R also waits until the peer has read what was written, and has closed.
+  /// Call it before the Stack goes: Linux drops what is unread when the link group ends.
+  Task<> linger(Instant deadline = Instant::max());
   /// Drops what is unsent and unread. Both ends get errors, also in the calls that wait.
   void abort();
 

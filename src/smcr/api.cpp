@@ -55,6 +55,8 @@ void Stream::shutdown() { channel_->shutdown(); }
 
 Task<> Stream::close(Instant deadline) { return channel_->close(deadline); }
 
+Task<> Stream::linger(Instant deadline) { return channel_->linger(deadline); }
+
 void Stream::abort() { channel_->abort(); }
 
 const Transport& Stream::transport() const noexcept { return channel_->transport(); }

@@ -138,6 +138,18 @@ Task<> Channel::close(Instant deadline) {
   if (failure_) throw Error(*failure_);
 }
 
+// Only the peer's close says that it has read the last bytes. TCP has no such message.
+Task<> Channel::linger(Instant deadline) {
+  co_await close(deadline);
+  if (transport_.version == 0 || written() == 0) co_return;
+  for (bool in_time = true; !peer_closed_ && !link_lost_ && !failure_;
+       in_time = co_await writable_.wait(deadline)) {
+    if (!in_time) fail_late("close the stream to");
+  }
+  if (!peer_closed_) fail(std::errc::connection_reset, "the link ended before the peer had closed");
+  if (failure_) throw Error(*failure_);
+}
+
 void Channel::abort() {
   if (!closing_ || !delivered_) fail(std::errc::connection_aborted, "it was aborted at this end");
   closing_ = true;

@@ -51,6 +51,7 @@ class Channel : Pinned {
   Task<> flush(Instant deadline);
   void shutdown();
   Task<> close(Instant deadline);
+  Task<> linger(Instant deadline);
   void abort();
   // The Stream is gone.
   void release();
@@ -87,6 +88,7 @@ class Channel : Pinned {
   bool ended_ = false;        // all that the peer writes has arrived
   bool peer_closed_ = false;  // and it reads no more
   bool delivered_ = false;    // the close is complete
+  bool link_lost_ = false;    // nothing more will be heard of the peer
   std::optional<Error> failure_;
   // NOLINTEND(readability-identifier-naming)
 

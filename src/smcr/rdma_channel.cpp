@@ -191,7 +191,7 @@ void RdmaChannel::lose_link(const std::string& why) {
   give_up_.stop();
   // A peer that has closed has read everything, or else this has failed already.
   if (!peer_closed_ && !delivered_) fail(std::errc::connection_reset, why);
-  delivered_ = true;
+  delivered_ = link_lost_ = true;
   writable_.notify_all();
   hang_up(!failure_);
 }

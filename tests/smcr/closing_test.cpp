@@ -89,6 +89,30 @@ TEST_P(Everywhere, AClosedStreamOutlivesItsLink) {
   net.finish(server.close());
 }
 
+TEST_P(Everywhere, LingeringLastsUntilThePeerHasClosed) {
+  Net net(sides());
+  auto [client, server] = net.pair();
+  net.finish(client.write(bytes_from("all")));
+  const auto lingering = net.start(client.linger());
+  net.pass(10ms);
+  EXPECT_FALSE(lingering->ended);
+  EXPECT_EQ(net.read(server, 3), bytes_from("all"));
+  net.finish(server.close());
+  net.finish(lingering);
+}
+
+TEST(Closing, LingeringFailsIfThePeerGoesAfterTheClose) {
+  for (const bool aborts : {true, false}) {
+    Net net;
+    auto [client, server] = net.pair();
+    net.finish(client.write(bytes_from("lost")));
+    net.finish(client.close());
+    aborts ? server.abort() : net.server.reset();
+    EXPECT_THAT(net.failure_of(client.linger(), std::errc::connection_reset),
+                HasSubstr(aborts ? "aborted" : "before the peer had closed"));
+  }
+}
+
 TEST_P(Everywhere, ALostLinkIsAnErrorForAllItsStreams) {
   Net net(sides());
   auto [client, server] = net.pair();

@@ -144,6 +144,16 @@ class Copying(Case):
         self.assert_ends(server, 1, "No space left on device")
         self.assert_ends(client, 1, "cannot use the stream")
 
+    def test_the_sender_waits_until_its_last_bytes_are_read(self) -> None:
+        server = self.serve(f"listen {self.port}", subprocess.DEVNULL)
+        client = self.start(f"connect {LOOPBACK} {self.port}")
+        pipe(client.stdin).write(bytes(200_000))  # more than a pipe takes, and less than a ring
+        pipe(client.stdin).close()
+        self.assertRaises(subprocess.TimeoutExpired, client.wait, 0.5)
+        pipe(server.stdout).close()
+        self.assert_ends(server, 1, "Broken pipe")
+        self.assert_ends(client, 1, "cannot use the stream")
+
     def test_a_plain_client_gets_tcp_and_is_told_why(self) -> None:
         server = self.serve(f"listen {self.port}", subprocess.DEVNULL)
         with socket.create_connection((LOOPBACK, self.port)) as plain:
