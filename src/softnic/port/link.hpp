@@ -48,8 +48,8 @@ class Link : Pinned {
   [[nodiscard]] virtual std::optional<MacAddress> mac() const noexcept { return std::nullopt; }
 
  private:
-  // 4,096 in the engine's hands, and some in lcores' caches.
-  static constexpr std::uint32_t kEngineFrames = 4096 + 512;
+  // 4,096 in the engine's hands, and some in the caches of an lcore and of the caretaker.
+  static constexpr std::uint32_t kEngineFrames = 4096 + 768;
 
   std::uint32_t mtu_;
   FramePool pool_;

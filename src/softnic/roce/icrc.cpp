@@ -41,7 +41,7 @@ std::uint32_t icrc(std::span<const std::byte> packet, IpVersion version) noexcep
 std::uint32_t copy_with_icrc(std::span<const std::byte> packet, IpVersion version,
                              std::span<std::byte> payload, const std::byte* source) noexcept {
 #ifdef __x86_64__
-  if (has_wide_pclmul()) return copy_with_wide_icrc(packet, version, payload, source);
+  if (prefers_wide_pclmul()) return copy_with_wide_icrc(packet, version, payload, source);
 #endif
   std::memcpy(payload.data(), source, payload.size());
   return icrc(packet, version);

@@ -122,14 +122,13 @@ template <bool Copies>
                 weigh_end(end));
 }
 
-// ISA-L has code for 128 and for 512 bits. Between the two, ours is twice as fast.
 template <IpVersion Version>
 [[gnu::target("pclmul"), gnu::noinline]] std::uint32_t long_icrc(
     std::span<const std::byte> packet) noexcept {
   constexpr std::size_t kHeaderBytes = kIcrcMask<Version>.bytes - kIcrcPrefixBytes;
   const std::uint32_t crc = short_icrc<Version>(packet.first(kHeaderBytes));
   const auto rest = packet.subspan(kHeaderBytes);
-  if (!has_wide_pclmul() || __builtin_cpu_supports("avx512f"))
+  if (!prefers_wide_pclmul())
     return crc32_gzip_refl(crc, reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
   return wide_crc<false>(crc, rest.data(), rest.size() / kStrideBytes, nullptr,
                          rest.last(rest.size() % kStrideBytes));

@@ -94,7 +94,7 @@ TEST_P(Icrc, ChangesWithEveryBitButTheMaskedOnes) {
   }
 }
 
-TEST(CopyWithIcrc, CopiesThePayloadAloneAndMatchesTheDefinition) {
+void expect_the_payload_alone_and_its_icrc(decltype(&copy_with_icrc) copy) {
   for (const IpVersion version : {IpVersion::v4, IpVersion::v6}) {
     for (std::size_t bytes = kLongPayloadBytes; bytes <= 4096; bytes += bytes < 700 ? 1 : 283) {
       const std::size_t headers = header_bytes(version) + bytes % 3 * 16;
@@ -104,13 +104,22 @@ TEST(CopyWithIcrc, CopiesThePayloadAloneAndMatchesTheDefinition) {
       const std::vector source(payload.begin(), payload.end());
       std::ranges::fill(payload, std::byte{0});
       ASSERT_EQ(
-          copy_with_icrc(std::span(frame).subspan(kEthernetBytes), version, payload, source.data()),
+          copy(std::span(frame).subspan(kEthernetBytes), version, payload, source.data()),
           bit_by_bit(std::span(whole).subspan(kEthernetBytes), version))
           << bytes;
       ASSERT_EQ(frame, whole) << bytes;
     }
   }
 }
+
+TEST(CopyWithIcrc, ForThisCpu) { expect_the_payload_alone_and_its_icrc(copy_with_icrc); }
+
+#ifdef __x86_64__
+TEST(CopyWithIcrc, Wide) {
+  if (!has_wide_pclmul()) GTEST_SKIP() << "this CPU has no VPCLMULQDQ";
+  expect_the_payload_alone_and_its_icrc(copy_with_wide_icrc);
+}
+#endif
 
 INSTANTIATE_TEST_SUITE_P(Each, Icrc,
                          testing::Values(Variant{"ForThisCpu", icrc},
