@@ -1,8 +1,10 @@
 #include "nvmf/target/io_queue.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "base/prefetch.hpp"
 #include "nvmf/target/controller.hpp"
 
 namespace manaq::nvmf::target {
@@ -10,14 +12,6 @@ namespace {
 
 // Each queue has an allowance of its own, so a host that stalls holds up no other.
 constexpr std::size_t kBufferAllowance = 8 << 20;
-
-// The software adapter copies them at the end of this turn. The CPU fetches the rest by itself.
-void prefetch_start(const ibv_sge& blocks) noexcept {
-  constexpr std::size_t kLineBytes = 64;
-  constexpr std::size_t kSmallestBlock = 512;
-  for (std::size_t at = 0; at < kSmallestBlock; at += kLineBytes)
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(blocks.addr) + at, 0, 2);
-}
 
 // The blocks of a read, a write or write_zeroes.
 Work work_for(const Command& command, const Volume& volume, Work::Step step) noexcept {
@@ -103,7 +97,8 @@ Code IoQueue::transfer(Slot& slot, const Volume& volume) {
 void IoQueue::transfer_ram(Slot& slot, const ibv_sge& blocks) {
   const RemoteMemory host = slot.command.sgl.remote();
   if (slot.command.opcode == Opcode::read) {
-    prefetch_start(blocks);
+    // The software adapter copies them at the end of this turn, and looks ahead from there.
+    prefetch_to_read(blocks.addr, std::min<std::size_t>(blocks.length, kPageBytes));
     connection().write(blocks, host).detach();
   } else if (slot.used_key) {
     return connection().read(blocks, host).then([this, &slot](const Result& got) {

@@ -40,7 +40,7 @@ std::unique_ptr<MemifHints> MemifHints::create(const Layout& layout, bool server
 
   const auto describe = [&](const MemifRing& ring, std::size_t consumers_index, Ring& parts) {
     const std::optional<MemifRing::Slot> first = ring.first_slot(layout.region);
-    if (!first || first->region != 0 || ring.offset % kLineBytes != 0) return false;
+    if (!first || first->region != 0 || ring.offset % kCacheLineBytes != 0) return false;
     parts = {.consumers_index = *start + ring.offset + consumers_index,
              .descriptors = *start + ring.offset + MemifRing::kSlots,
              .buffers = *start + first->offset,

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <rte_mbuf.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -42,27 +40,26 @@ class MemifHints : Pinned {
     for (std::uint32_t i = 0; i < std::min<std::size_t>(waiting, most); ++i) {
       prefetch_to_read(in_.descriptor(i));
       prefetch_to_read(in_.buffer(i));
-      prefetch_to_read(in_.buffer(i) + kLineBytes);
+      prefetch_to_read(in_.buffer(i) + kCacheLineBytes);
     }
     // What comes in is likely to be answered.
     prefetch_to_write(in_.consumers_index);
     prefetch_to_read(out_.consumers_index);
-    claim(0, 2 * kLineBytes);
+    claim(0);
     return true;
   }
   void received(std::size_t frames) noexcept {
     in_.next = frames != 0 ? static_cast<std::uint16_t>(in_.next + frames) : produced_;
   }
 
-  void before_sending(std::span<rte_mbuf* const> frames) const noexcept {
-    for (std::uint32_t i = 0; i < frames.size(); ++i) claim(i, frames[i]->data_len);
+  void before_sending(std::size_t frames) const noexcept {
+    for (std::uint32_t i = 0; i < frames; ++i) claim(i);
   }
   void sent(std::size_t frames) noexcept {
     out_.next = static_cast<std::uint16_t>(out_.next + frames);
   }
 
  private:
-  static constexpr std::uint32_t kLineBytes = 64;
   static constexpr std::uint32_t kQuietPollsPerCall = 64;
 
   // Where a ring's parts lie in the driver's mapping.
@@ -84,10 +81,11 @@ class MemifHints : Pinned {
 
   MemifHints() = default;
 
-  void claim(std::uint32_t ahead, std::uint32_t bytes) const noexcept {
+  // The CPU fetches the rest of a long frame's buffer by itself.
+  void claim(std::uint32_t ahead) const noexcept {
     prefetch_to_write(out_.descriptor(ahead));
-    const std::uintptr_t buffer = out_.buffer(ahead);
-    for (std::uint32_t at = 0; at < bytes; at += kLineBytes) prefetch_to_write(buffer + at);
+    prefetch_to_write(out_.buffer(ahead));
+    prefetch_to_write(out_.buffer(ahead) + kCacheLineBytes);
   }
 
   Ring in_;

@@ -24,7 +24,6 @@ constexpr auto kSearchPeriod = 5ms;
 constexpr auto kPauseAfterFailure = 100ms;
 constexpr auto kHandshakeStepLimit = 10s;
 constexpr auto kForever = -1ms;
-constexpr std::uint32_t kCacheLineBytes = 64;
 constexpr int kNobody = -1;
 
 class MemifLink final : public Link {

@@ -80,7 +80,7 @@ inline std::size_t Port::receive_burst(std::span<rte_mbuf*> frames) const noexce
 
 inline std::size_t Port::transmit_burst(std::span<rte_mbuf*> frames) const noexcept {
   MemifHints* const hints = status_.hints;
-  if (hints != nullptr) hints->before_sending(frames);
+  if (hints != nullptr) hints->before_sending(frames.size());
   const std::size_t count = rte_eth_tx_burst(status_.device, 0, frames.data(), burst_size(frames));
   if (hints != nullptr) hints->sent(count);
   return count;

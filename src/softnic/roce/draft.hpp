@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/prefetch.hpp"
 #include "softnic/function/keys.hpp"
 #include "softnic/roce/icrc.hpp"
 
@@ -17,13 +18,17 @@ struct Draft {
                             std::uint32_t offset) noexcept {
     if (payload.size() >= kLongPayloadBytes) {
       source = memory.locate(sges, right, offset, payload.size());
-      if (source != nullptr) return Denial::none;
+      if (source != nullptr) {
+        if (continues) prefetch_to_read(address_of(source) + payload.size(), payload.size());
+        return Denial::none;
+      }
     }
     return memory.copy(sges, right, offset, payload);
   }
 
   std::byte* extensions;
   std::span<std::byte> payload;
+  bool continues;  // in the next packet, whose bytes a CPU would not fetch ahead across a page
   const std::byte* source = nullptr;  // of a long payload, which is copied along with its ICRC
 };
 

@@ -8,8 +8,6 @@ namespace manaq::softnic {
 namespace {
 
 constexpr Time kLongestWait = std::chrono::milliseconds(200);
-// Long frames go to the port while they are still in the cache, and the peer can start on them.
-constexpr std::uint32_t kLongBytesPerPass = 16 << 10;
 
 }  // namespace
 
@@ -53,27 +51,10 @@ Egress::~Egress() {
   outlet.faults_hold_frames = outlet.faults->holds_frames();
 }
 
-void Egress::finish_long(const Path& path, std::span<std::byte> packet,
-                         std::span<std::byte> payload, const std::byte* source) noexcept {
-  store(packet.data() + packet.size(), copy_with_icrc(packet, path.version(), payload, source));
-  Outlet& outlet = outlets_[path.is_local()];
-  outlet.long_bytes += static_cast<std::uint32_t>(payload.size());
-  if (outlet.long_bytes >= kLongBytesPerPass) pass_on(path.is_local());
-}
-
 void Egress::flush(bool local) noexcept {
-  pass_on(local);
   Outlet& outlet = outlets_[local];
-  outlet.room = kBurst - std::min(outlet.count, kBurst);
-}
-
-void Egress::pass_on(bool local) noexcept {
-  Outlet& outlet = outlets_[local];
-  outlet.long_bytes = 0;
   if (!plain_wire_) [[unlikely]]
     put_on_wire(outlet);
-
-  if (outlet.count == 0) return;
 
   const std::span<rte_mbuf*> frames = std::span(outlet.frames).first(outlet.count);
   std::size_t taken = 0;
@@ -87,6 +68,7 @@ void Egress::pass_on(bool local) noexcept {
     if (taken != frames.size()) std::ranges::copy(frames.subspan(taken), frames.begin());
   }
   outlet.on_wire = outlet.count -= static_cast<std::uint32_t>(taken);
+  outlet.room = kBurst - std::min(outlet.count, kBurst);
 }
 
 void Egress::expire(Time now) noexcept {

@@ -67,7 +67,9 @@ class Egress : Pinned {
           swap32(heading.psn.value() | (heading.wants_ack ? wire::kAckRequest : 0)));
     frame->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
     frame->data_len = static_cast<std::uint16_t>(frame->pkt_len);
-    return Draft{extensions, {extensions + extension_bytes, payload_bytes}};
+    return Draft{extensions,
+                 {extensions + extension_bytes, payload_bytes},
+                 !wire::kShapes[heading.opcode].last};
   }
 
   void send(const Path& path, const Draft& draft) noexcept {
@@ -82,8 +84,10 @@ class Egress : Pinned {
     tally_.add(Counter::tx_bytes, bytes);
     const std::span<std::byte> packet(rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset,
                                       bytes - wire::kIpOffset - wire::kIcrcBytes);
-    if (draft.source != nullptr) return finish_long(path, packet, draft.payload, draft.source);
-    store(packet.data() + packet.size(), icrc(packet, path.version()));
+    store(packet.data() + packet.size(),
+          draft.source == nullptr
+              ? icrc(packet, path.version())
+              : copy_with_icrc(packet, path.version(), draft.payload, draft.source));
   }
 
   // Takes a frame that has come in and been dealt with. Not between a draft and its send.
@@ -114,8 +118,7 @@ class Egress : Pinned {
   struct Outlet {
     std::uint32_t count = 0;
     std::uint32_t room = kBurst;
-    std::uint32_t long_bytes = 0;  // since it last passed frames on
-    std::uint32_t on_wire = 0;     // the first so many have been captured and have met their faults
+    std::uint32_t on_wire = 0;  // the first so many have been captured and have met their faults
     bool faults_hold_frames = false;
     std::optional<Time> stuck_since;
     std::array<rte_mbuf*, Faults::output_bound(kBurst) + 1> frames{};
@@ -124,11 +127,7 @@ class Egress : Pinned {
     [[nodiscard]] bool idle() const noexcept { return room == kBurst && !faults_hold_frames; }
   };
 
-  [[gnu::noinline]] void finish_long(const Path& path, std::span<std::byte> packet,
-                                     std::span<std::byte> payload,
-                                     const std::byte* source) noexcept;
   void flush(bool local) noexcept;
-  void pass_on(bool local) noexcept;
   void put_on_wire(Outlet& outlet) noexcept;
   static void discard(Outlet& outlet) noexcept;
 

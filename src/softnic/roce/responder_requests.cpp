@@ -76,7 +76,8 @@ inline void Responder::execute(const Packet& packet) noexcept {
   ++expected_;
   under_way_ = shape.last ? Kind::unknown : shape.kind;
   if (shape.last) ++msn_;
-  if (!packet.wants_ack || reply_) return;
+  // An ACK that is held covers this too: a message is often a WRITE and the SEND that announces it.
+  if (!packet.wants_ack || reply_ || (shape.last && ack_held_)) return;
   if (shape.last && std::exchange(answer_expected_, false) && qp_->engine().hold_ack(*qp_)) {
     ack_held_ = true;
   } else {
@@ -85,7 +86,7 @@ inline void Responder::execute(const Packet& packet) noexcept {
 }
 
 void Responder::release_ack() noexcept {
-  if (ack_held_ && !reply_) reply(wire::ack);
+  if (std::exchange(ack_held_, false) && !reply_) reply(wire::ack);
 }
 
 inline bool Responder::find_receive(WqeExtent& extent) noexcept {
