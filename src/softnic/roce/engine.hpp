@@ -59,10 +59,10 @@ class Engine : Pinned {
     if (!qp.watched_) start_watching(qp);
   }
 
-  // Keeps an ACK back for a few polls, so that the program's answer to the message can go first:
-  // the peer then need not deal with the ACK on the way to it. False if one is held already.
+  // Keeps an ACK back for a few polls, so that it can share a burst with the program's answer to the
+  // message, and does not delay that. False if another queue pair's is held.
   [[nodiscard]] bool hold_ack(QueuePair& qp) noexcept {
-    if (holder_ != nullptr) return false;
+    if (holder_ != nullptr && holder_ != &qp) return false;
     holder_ = &qp;
     polls_to_hold_ = kPollsToHoldAck;
     return true;

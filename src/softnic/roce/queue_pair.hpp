@@ -198,9 +198,7 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
     if (hw::from_send_queue(id) != sends().source()) [[unlikely]]
       return ring_memory_queue(id, value);
     if (!sends().ring(value)) return false;
-    responder_.expect_answer();
-    // With two CQs, a program may wait for its send to complete before it looks for an answer.
-    if (parts_.send_cq != parts_.receive_cq) responder_.release_ack();
+    responder_.note_answer();
     engine_.schedule(*this);
   } else if (offset == hw::kRqDoorbell) {
     if (!for_reads && hw::from_receive_queue(id) != receives().source()) return false;

@@ -25,8 +25,11 @@ class Responder {
   void start(Psn first) noexcept;
   [[nodiscard]] bool receive(const Packet& packet) noexcept;
   void release_ack() noexcept;
-  // The program has posted a send, so it may well answer the next message too.
-  void expect_answer() noexcept { answer_expected_ = true; }
+  // The program has posted a send. A held ACK leaves with it, and the next is held too.
+  void note_answer() noexcept {
+    answer_expected_ = true;
+    if (ack_held_) release_ack();
+  }
 
   // responder_transmit.cpp. False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
