@@ -36,7 +36,7 @@ void repair(test::Frame& frame, IpVersion version) {
     put(offsetof(rte_ipv6_hdr, payload_len), udp_bytes);
   }
   const std::size_t covered = frame.size() - roce::kIpOffset - roce::kIcrcBytes;
-  store(ip + covered, softnic::icrc({ip, covered}, version));
+  store(ip + covered, softnic::kIcrc.of({ip, covered}, version));
 }
 
 }  // namespace

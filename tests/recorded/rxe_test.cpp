@@ -108,7 +108,7 @@ class Packet {
   [[nodiscard]] std::span<const std::byte> sealed() const {
     return std::as_bytes(std::span(frame_)).first(icrc_at()).subspan(wire::kIpOffset);
   }
-  [[nodiscard]] std::uint32_t icrc() const { return softnic::icrc(sealed(), version()); }
+  [[nodiscard]] std::uint32_t icrc() const { return softnic::kIcrc.of(sealed(), version()); }
 
   Frame frame_;
 };

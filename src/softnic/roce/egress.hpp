@@ -86,8 +86,8 @@ class Egress : Pinned {
                                       bytes - wire::kIpOffset - wire::kIcrcBytes);
     store(packet.data() + packet.size(),
           draft.source == nullptr
-              ? icrc(packet, path.version())
-              : copy_with_icrc(packet, path.version(), draft.payload, draft.source));
+              ? kIcrc.of(packet, path.version())
+              : kIcrc.with_copy(packet, path.version(), draft.payload, draft.source));
   }
 
   // Takes a frame that has come in and been dealt with. Not between a draft and its send.

@@ -21,30 +21,21 @@ std::uint32_t icrc_of(std::span<const std::byte> packet) noexcept {
                          reinterpret_cast<const std::uint8_t*>(rest.data()), rest.size());
 }
 
-}  // namespace
-
-// Out of line, so that icrc() needs no stack frame.
-[[gnu::noinline]] std::uint32_t icrc_portable(std::span<const std::byte> packet,
-                                              IpVersion version) noexcept {
+std::uint32_t icrc_portable(std::span<const std::byte> packet, IpVersion version) noexcept {
   return version == IpVersion::v4 ? icrc_of<IpVersion::v4>(packet) : icrc_of<IpVersion::v6>(packet);
 }
 
-std::uint32_t icrc(std::span<const std::byte> packet, IpVersion version) noexcept {
+}  // namespace
+
+std::vector<IcrcVariant> icrc_variants() {
+  std::vector<IcrcVariant> variants{{"Portable", icrc_portable, copy_and_then<icrc_portable>}};
 #ifdef __x86_64__
-  if (has_pclmul()) [[likely]] {
-    return icrc_pclmul(packet, version);
-  }
+  for (const IcrcVariant& variant : x86_icrc_variants()) variants.push_back(variant);
 #endif
-  return icrc_portable(packet, version);
+  return variants;
 }
 
-std::uint32_t copy_with_icrc(std::span<const std::byte> packet, IpVersion version,
-                             std::span<std::byte> payload, const std::byte* source) noexcept {
-#ifdef __x86_64__
-  if (prefers_wide_pclmul()) return copy_with_wide_icrc(packet, version, payload, source);
-#endif
-  std::memcpy(payload.data(), source, payload.size());
-  return icrc(packet, version);
-}
+// Ahead of a program's own static objects, which may open a device.
+[[gnu::init_priority(101)]] const IcrcVariant kIcrc = icrc_variants().back();
 
 }  // namespace manaq::softnic

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <cstring>
+#include <vector>
 
 #include "softnic/roce/icrc.hpp"
 
-// What the implementations of icrc() share. Each has its contract.
+// What the implementations of the ICRC share.
 namespace manaq::softnic {
 
 // The CRC starts with eight bytes of ones, which stand for InfiniBand's local route header.
@@ -43,24 +45,15 @@ constexpr IcrcMask icrc_mask(IpVersion version) noexcept {
 template <IpVersion Version>
 inline constexpr IcrcMask kIcrcMask = icrc_mask(Version);
 
-[[nodiscard]] std::uint32_t icrc_portable(std::span<const std::byte> packet,
-                                          IpVersion version) noexcept;
-
-#ifdef __x86_64__
-[[nodiscard]] inline bool has_pclmul() noexcept { return __builtin_cpu_supports("pclmul"); }
-[[nodiscard, gnu::target("pclmul")]] std::uint32_t icrc_pclmul(std::span<const std::byte> packet,
-                                                               IpVersion version) noexcept;
-
-[[nodiscard]] inline bool has_wide_pclmul() noexcept {
-  return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
+template <auto Icrc>
+std::uint32_t copy_and_then(std::span<const std::byte> packet, IpVersion version,
+                            std::span<std::byte> payload, const std::byte* source) noexcept {
+  std::memcpy(payload.data(), source, payload.size());
+  return Icrc(packet, version);
 }
-// ISA-L has code for 128 and for 512 bits. Between the two, ours is twice as fast.
-[[nodiscard]] inline bool prefers_wide_pclmul() noexcept {
-  return has_wide_pclmul() && !__builtin_cpu_supports("avx512f");
-}
-[[nodiscard]] std::uint32_t copy_with_wide_icrc(std::span<const std::byte> packet,
-                                                IpVersion version, std::span<std::byte> payload,
-                                                const std::byte* source) noexcept;
-#endif
+
+// Those that this CPU can run, the fastest last.
+[[nodiscard]] std::vector<IcrcVariant> icrc_variants();
+[[nodiscard]] std::vector<IcrcVariant> x86_icrc_variants();
 
 }  // namespace manaq::softnic

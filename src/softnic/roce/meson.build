@@ -7,7 +7,7 @@ folders += {
     'engine.cpp',
     'gid_table.cpp',
     'icrc.cpp',
-    'icrc_pclmul.cpp',
+    'icrc_x86.cpp',
     'memory_queue.cpp',
     'path.cpp',
     'queue_pair.cpp',

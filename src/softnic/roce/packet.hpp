@@ -102,7 +102,7 @@ template <IpVersion Version>
     return tally.drop(Drop::truncated);
   }
   const std::uint32_t covered = kIpBytes + udp_bytes - wire::kIcrcBytes;
-  if (icrc({ip, covered}, Version) != load<std::uint32_t>(ip + covered))
+  if (kIcrc.of({ip, covered}, Version) != load<std::uint32_t>(ip + covered))
     return tally.drop(Drop::icrc);
 
   // Field by field, which keeps them in registers.

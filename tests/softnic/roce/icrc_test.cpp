@@ -43,15 +43,10 @@ std::vector<std::byte> random_frame(std::size_t packet_bytes) {
   return frame;
 }
 
-struct Variant {
-  const char* name;
-  decltype(&icrc) function;
-};
-
-class Icrc : public testing::TestWithParam<Variant> {
+class Icrc : public testing::TestWithParam<IcrcVariant> {
  protected:
   static std::uint32_t of_frame(std::span<const std::byte> frame, IpVersion version) {
-    return GetParam().function(frame.subspan(kEthernetBytes), version);
+    return GetParam().of(frame.subspan(kEthernetBytes), version);
   }
 };
 
@@ -94,7 +89,7 @@ TEST_P(Icrc, ChangesWithEveryBitButTheMaskedOnes) {
   }
 }
 
-void expect_the_payload_alone_and_its_icrc(decltype(&copy_with_icrc) copy) {
+TEST_P(Icrc, CopiesThePayloadAloneAndMatchesTheDefinition) {
   for (const IpVersion version : {IpVersion::v4, IpVersion::v6}) {
     for (std::size_t bytes = kLongPayloadBytes; bytes <= 4096; bytes += bytes < 700 ? 1 : 283) {
       const std::size_t headers = header_bytes(version) + bytes % 3 * 16;
@@ -103,27 +98,16 @@ void expect_the_payload_alone_and_its_icrc(decltype(&copy_with_icrc) copy) {
       const auto payload = std::span(frame).subspan(kEthernetBytes + headers, bytes);
       const std::vector source(payload.begin(), payload.end());
       std::ranges::fill(payload, std::byte{0});
-      ASSERT_EQ(
-          copy(std::span(frame).subspan(kEthernetBytes), version, payload, source.data()),
-          bit_by_bit(std::span(whole).subspan(kEthernetBytes), version))
+      ASSERT_EQ(GetParam().with_copy(std::span(frame).subspan(kEthernetBytes), version, payload,
+                                     source.data()),
+                bit_by_bit(std::span(whole).subspan(kEthernetBytes), version))
           << bytes;
       ASSERT_EQ(frame, whole) << bytes;
     }
   }
 }
 
-TEST(CopyWithIcrc, ForThisCpu) { expect_the_payload_alone_and_its_icrc(copy_with_icrc); }
-
-#ifdef __x86_64__
-TEST(CopyWithIcrc, Wide) {
-  if (!has_wide_pclmul()) GTEST_SKIP() << "this CPU has no VPCLMULQDQ";
-  expect_the_payload_alone_and_its_icrc(copy_with_wide_icrc);
-}
-#endif
-
-INSTANTIATE_TEST_SUITE_P(Each, Icrc,
-                         testing::Values(Variant{"ForThisCpu", icrc},
-                                         Variant{"Portable", icrc_portable}),
+INSTANTIATE_TEST_SUITE_P(OfThisCpu, Icrc, testing::ValuesIn(icrc_variants()),
                          [](const auto& variant) { return variant.param.name; });
 
 }  // namespace
