@@ -29,6 +29,13 @@ struct AtomicRequest {
 // What the latest atomics found. A repeat is answered from here, and never carried out again.
 class AtomicResults {
  public:
+  struct Result {
+    Psn psn;
+    std::uint64_t value;
+  };
+
+  explicit AtomicResults(ReadTable<Result>& table) noexcept : results_(table) {}
+
   void save(Psn psn, std::uint64_t value) noexcept {
     if (results_.full()) results_.pop_front();
     results_.push_back({psn, value});
@@ -41,12 +48,7 @@ class AtomicResults {
   }
 
  private:
-  struct Result {
-    Psn psn;
-    std::uint64_t value;
-  };
-
-  SmallQueue<Result, kMaxReadsInFlight> results_;
+  ReadQueue<Result> results_;
 };
 
 }  // namespace manaq::softnic

@@ -34,9 +34,9 @@ std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
 }  // namespace
 
 Engine::Engine(Adapter& adapter, std::uint32_t index)
-    : adapter_(adapter), egress_(adapter, *this, tally_, index) {
-  if (adapter.clock.is_manual()) polls_ = kPollsPerChore - kPollsPerRound;
-}
+    : adapter_(adapter),
+      polls_per_chore_(adapter.clock.is_manual() ? kPollsPerRound : kPollsPerChore),
+      egress_(adapter, *this, tally_, index) {}
 
 [[gnu::flatten]] void Engine::poll() noexcept {
   if (holder_ != nullptr && --polls_to_hold_ == 0) release_ack();
@@ -45,8 +45,8 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
     std::array<rte_mbuf*, kBurst> frames;  // NOLINT(*-member-init): take() fills it
     receive(std::span(frames).first(inbox_.take(frames)));
   }
-  if (++polls_ >= kPollsPerChore) {
-    polls_ = adapter_.clock.is_manual() ? kPollsPerChore - kPollsPerRound : 0;
+  if (++polls_ >= polls_per_chore_) {
+    polls_ = 0;
     if (!adapter_.from_host.empty()) egress_.relay(adapter_.from_host);
     run_timers();
   }
@@ -59,7 +59,7 @@ Engine::Engine(Adapter& adapter, std::uint32_t index)
            tally_.counters()[raw(Counter::tx_packets)] + host_frames_;
   };
   const std::uint64_t before = packets();
-  polls_ = std::max(polls_, kPollsPerChore - kPollsPerRound);
+  polls_ = std::max(polls_, polls_per_chore_ - kPollsPerRound);
   for (std::uint32_t i = 0; i < kPollsPerRound; ++i) poll();
   if (packets() != before) return Activity::busy;
   const bool waiting = first_ready_ != nullptr || holder_ != nullptr || !watched_.empty() ||
@@ -129,7 +129,7 @@ Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
 }
 
 [[gnu::noinline, gnu::flatten]] void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
-  if (!adapter_.clock.is_manual()) polls_ += static_cast<std::uint32_t>(frames.size());
+  polls_ += static_cast<std::uint32_t>(frames.size());
   for (rte_mbuf* frame : frames) {
     const std::span<const std::byte> bytes = bytes_in(*frame);
     if (is_roce<IpVersion::v4>(bytes)) [[likely]] {

@@ -59,8 +59,8 @@ class Engine : Pinned {
     if (!qp.watched_) start_watching(qp);
   }
 
-  // Keeps an ACK back for a few polls, so that it can share a burst with the program's answer to the
-  // message, and does not delay that. False if another queue pair's is held.
+  // Keeps an ACK back for a few polls, so that it can share a burst with the program's answer to
+  // the message, and does not delay that. False if another queue pair's is held.
   [[nodiscard]] bool hold_ack(QueuePair& qp) noexcept {
     if (holder_ != nullptr && holder_ != &qp) return false;
     holder_ = &qp;
@@ -103,6 +103,7 @@ class Engine : Pinned {
   std::vector<Scheduled*> watched_;
   std::size_t qps_ = 0;
   std::uint32_t polls_ = 0;
+  std::uint32_t polls_per_chore_;
   std::uint32_t port_skips_ = 0;
   std::uint64_t host_frames_ = 0;
   Time next_timer_scan_{};

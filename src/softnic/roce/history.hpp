@@ -12,6 +12,8 @@ namespace manaq::softnic {
 // What has gone wrong for one queue pair. Nothing that goes well comes here.
 class History {
  public:
+  explicit History(Tally& tally) noexcept : tally_(tally) {}
+
   static constexpr bool keeps(Counter counter) noexcept { return counter < Counter::tx_bytes; }
 
   [[gnu::cold, gnu::noinline]] void note(Counter counter, const WorkQueue& sends,
@@ -55,7 +57,7 @@ class History {
     std::optional<std::uint32_t> starved_at = {};
   };
 
-  Tally tally_;
+  Tally& tally_;
   Latest latest_ = {};
 };
 

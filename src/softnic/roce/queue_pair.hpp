@@ -21,6 +21,7 @@
 #include "softnic/roce/responder.hpp"
 #include "softnic/roce/unordered_requester.hpp"
 #include "softnic/roce/unordered_responder.hpp"
+#include "softnic/roce/untouched.hpp"
 
 namespace manaq::softnic {
 
@@ -49,6 +50,14 @@ class QueuePair : public Scheduled {
     std::shared_ptr<EventQueue> errors;
     bool error_cqes;
     std::uint32_t offered_window = 0;  // of out-of-order delivery
+  };
+
+  // What a queue pair needs only for READs, atomics and trouble.
+  struct Annex {
+    ReadTable<Requester::Read> requested;
+    ReadTable<Responder::Read> answered;
+    ReadTable<AtomicResults::Result> atomic_results;
+    Tally tally;
   };
 
   QueuePair(Engine& engine, Parts parts);
@@ -115,6 +124,7 @@ class QueuePair : public Scheduled {
   [[nodiscard]] const Attributes& attributes() const noexcept { return attributes_; }
   [[nodiscard]] Engine& engine() const noexcept { return engine_; }
   [[nodiscard]] const Traits& traits() const noexcept { return engine_.adapter().traits; }
+  [[nodiscard]] const Untouched<Annex>& annex() const noexcept { return annex_; }
   [[nodiscard]] const Memory& memory() const noexcept { return memory_; }
   [[nodiscard]] WorkQueue& sends() noexcept { return parts_.sends; }
   [[nodiscard]] WorkQueue& receives() noexcept { return parts_.receives; }
@@ -182,12 +192,13 @@ class QueuePair : public Scheduled {
   std::unique_ptr<Unordered> unordered_;
   Memory memory_;
   Parts parts_;
-  Datagrams datagrams_{*this};
+  Untouched<Annex> annex_;
   Requester requester_{*this};
   Responder responder_{*this};
+  Datagrams datagrams_{*this};
   MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
   Time next_notice_at_{};  // of congestion
-  mutable History history_;
+  mutable History history_{annex_->tally};
 };
 
 inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept {

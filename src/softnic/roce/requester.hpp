@@ -28,7 +28,18 @@ class QueuePair;
 //   done     in flight   to send again     never sent
 class Requester {
  public:
-  explicit Requester(QueuePair& qp) noexcept : qp_(&qp) {}
+  // A READ request or an atomic on the wire. A READ longer than half the window is asked for in
+  // parts, so that its responses keep to the window too.
+  struct Read {
+    Psn first;
+    Psn end;
+    Psn message_psn;
+    std::uint32_t message_length;
+    std::uint32_t scatter_position;
+    bool atomic;
+  };
+
+  explicit Requester(QueuePair& qp) noexcept;
 
   void start(Psn first) noexcept;
 
@@ -51,17 +62,6 @@ class Requester {
 
  private:
   friend class Insight;
-
-  // A READ request or an atomic on the wire. A READ longer than half the window is asked for in
-  // parts, so that its responses keep to the window too.
-  struct Read {
-    Psn first;
-    Psn end;
-    Psn message_psn;
-    std::uint32_t message_length;
-    std::uint32_t scatter_position;
-    bool atomic;
-  };
 
   enum class Step : std::uint8_t { done, no_room, waiting };
 
@@ -115,7 +115,7 @@ class Requester {
   std::optional<Psn> latest_ack_;  // unless it is long ago
 
   std::uint32_t scatter_cursor_ = 0;  // in the read queue: the list of the next new READ
-  SmallQueue<Read, kMaxReadsInFlight> reads_;
+  ReadQueue<Read> reads_;
 };
 
 }  // namespace manaq::softnic

@@ -6,6 +6,8 @@
 
 namespace manaq::softnic {
 
+Requester::Requester(QueuePair& qp) noexcept : qp_(&qp), reads_(qp.annex()->requested) {}
+
 void Requester::start(Psn first) noexcept {
   *this = Requester(*qp_);
   oldest_.psn = cursor_.psn = frontier_.psn = first;

@@ -19,7 +19,18 @@ enum class Blame : std::uint8_t;
 // The half of an RC queue pair that carries out the peer's requests, in order and once each.
 class Responder {
  public:
-  explicit Responder(QueuePair& qp) noexcept : qp_(&qp) {}
+  // A READ or an atomic that is being answered.
+  struct Read {
+    hw::Sge rest;
+    Psn psn;  // of the next response
+    Psn end;
+    std::uint32_t msn;
+    bool started;
+    bool repeated;
+    std::optional<std::uint64_t> atomic_result = {};
+  };
+
+  explicit Responder(QueuePair& qp) noexcept;
 
   // responder_requests.cpp
   void start(Psn first) noexcept;
@@ -39,17 +50,6 @@ class Responder {
 
  private:
   friend class Insight;
-
-  // A READ or an atomic that is being answered.
-  struct Read {
-    hw::Sge rest;
-    Psn psn;  // of the next response
-    Psn end;
-    std::uint32_t msn;
-    bool started;
-    bool repeated;
-    std::optional<std::uint64_t> atomic_result = {};
-  };
 
   // A request that ends the connection. Its NAK goes out behind the answers to earlier READs.
   struct Failure {
@@ -91,7 +91,7 @@ class Responder {
   bool ack_held_ = false;
   bool awaiting_retry_ = false;  // the peer has been sent a NAK for `expected_`
   std::optional<Failure> failure_;
-  SmallQueue<Read, kMaxReadsInFlight> reads_;  // by PSN
+  ReadQueue<Read> reads_;  // by PSN
   AtomicResults atomic_results_;
 };
 

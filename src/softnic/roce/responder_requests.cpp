@@ -10,6 +10,9 @@ using wire::Kind;
 
 }  // namespace
 
+Responder::Responder(QueuePair& qp) noexcept
+    : qp_(&qp), reads_(qp.annex()->answered), atomic_results_(qp.annex()->atomic_results) {}
+
 void Responder::start(Psn first) noexcept {
   *this = Responder(*qp_);
   expected_ = first;

@@ -3,13 +3,19 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
+
+#include "softnic/traits.hpp"
 
 namespace manaq::softnic {
 
-// A queue of at most `Capacity` items, a power of two, held in place.
-template <class Item, std::uint32_t Capacity>
+// A queue of at most `Capacity` items, a power of two, held in place or in a span.
+template <class Item, std::uint32_t Capacity, class Items = std::array<Item, Capacity>>
 class SmallQueue {
  public:
+  SmallQueue() = default;
+  explicit SmallQueue(Items items) noexcept : items_(items) {}
+
   [[nodiscard]] std::uint32_t size() const noexcept { return end_ - first_; }
   [[nodiscard]] bool empty() const noexcept { return end_ == first_; }
   [[nodiscard]] bool full() const noexcept { return size() == Capacity; }
@@ -36,7 +42,13 @@ class SmallQueue {
  private:
   std::uint32_t first_ = 0;
   std::uint32_t end_ = 0;
-  std::array<Item, Capacity> items_{};
+  Items items_{};
 };
+
+// One entry for each READ or atomic that a queue pair can have in flight one way.
+template <class Item>
+using ReadTable = std::array<Item, kMaxReadsInFlight>;
+template <class Item>
+using ReadQueue = SmallQueue<Item, kMaxReadsInFlight, std::span<Item, kMaxReadsInFlight>>;
 
 }  // namespace manaq::softnic

@@ -119,7 +119,8 @@ class UnorderedResponder {
   std::vector<std::uint32_t> receive_ends_;      // by number
   SmallQueue<Fetch, kMaxReadsInFlight> parked_;  // by PSN
   SmallQueue<Answer, 2 * kMaxReadsInFlight> answers_;
-  AtomicResults atomic_results_;
+  ReadTable<AtomicResults::Result> atomic_table_{};
+  AtomicResults atomic_results_{atomic_table_};
 };
 
 }  // namespace manaq::softnic
