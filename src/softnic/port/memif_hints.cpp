@@ -44,7 +44,7 @@ std::unique_ptr<MemifHints> MemifHints::create(const Layout& layout, bool server
     parts = {.consumers_index = *start + ring.offset + consumers_index,
              .descriptors = *start + ring.offset + MemifRing::kSlots,
              .buffers = *start + first->offset,
-             .buffer_bytes = first->length,
+             .buffer_bytes = layout.buffer_bytes,
              .mask = ring.slots - 1};
     return true;
   };

@@ -25,6 +25,8 @@ class MemifHints : Pinned {
     const Descriptor& region;
     MemifRing to_server;
     MemifRing to_client;
+    // As of the handshake: a peer that is up first writes its frame's length over a slot's.
+    std::uint32_t buffer_bytes;
   };
 
   // Once the driver has mapped the region. Null if the layout is not the usual one.

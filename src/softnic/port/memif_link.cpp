@@ -98,8 +98,8 @@ class MemifLink final : public Link {
   // Returns false if the peer left, or the port is closing.
   bool shake_hands(const MemifChannel& peer, const MemifChannel& driver) {
     Descriptor rings;
-    MemifHints::Layout layout{.region = rings, .to_server = {}, .to_client = {}};
-    std::uint32_t buffer_bytes = shape_.buffer_bytes;
+    MemifHints::Layout layout{
+        .region = rings, .to_server = {}, .to_client = {}, .buffer_bytes = shape_.buffer_bytes};
     for (bool connected = false; !connected;) {
       const Event event = wait_alone(peer.get(), driver.get(), kHandshakeStepLimit);
       if (event == Event::stop) return false;
@@ -118,13 +118,13 @@ class MemifLink final : public Link {
       if (type == Type::add_ring) {
         const MemifRing ring = message->ring();
         (ring.to_server ? layout.to_server : layout.to_client) = ring;
-        if (from_peer) buffer_bytes = ring.buffer_bytes(rings);
+        if (from_peer) layout.buffer_bytes = ring.buffer_bytes(rings);
       }
       (from_peer ? driver : peer).send(*message);
       if (type == Type::add_region && !rings) rings = std::move(message->attachment);
       connected = type == Type::connected && from_peer != device_->is_server();
     }
-    limit_frames(buffer_bytes);
+    limit_frames(layout.buffer_bytes);
     // A client's driver does not say when it has dealt with the last message.
     while (!device_->ethdev().link_up()) {
       const Event event = wait_alone(kNobody, driver.get(), 1ms);
