@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <random>
 #include <utility>
 
+#include "common/second_process.hpp"
 #include "nvmf/commands.hpp"
 #include "nvmf/serve.hpp"
 #include "perf/cpus.hpp"
@@ -20,10 +20,7 @@ namespace manaq::storage {
 namespace {
 
 [[noreturn]] void be_the_target(const Config& config, const nvmf::TargetConfig& exports,
-                                pid_t parent, int ready_pipe) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) std::_Exit(1);
-  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both, and the parent ends this one
+                                int ready_pipe) {
   std::signal(SIGTERM, SIG_DFL);
   std::exit(app::run_program(kProgram, [&] {
     serve(config, exports, [&](const nvmf::TargetConfig&, const Endpoint&) {
@@ -42,28 +39,24 @@ OwnTarget::OwnTarget(Client& client, const nvmf::TargetConfig& exports) {
                  .cause = "that needs two software adapters joined by memif",
                  .remedy = "run `manaq-nvmf target`, and name it with --connect"});
   }
-  const pid_t parent = getpid();
   const perf::CpuPair cpus = perf::pick_cpus(host.eal.cpu);
-  host.port.socket = fmt::format("{}-{}-{:x}", kProgram, parent, std::random_device()());
+  host.port.socket = fmt::format("{}-{}-{:x}", kProgram, getpid(), std::random_device()());
   if (cpus.first == cpus.second) host.workers.idle = Idle::sleep;
 
   Config target = host;
   target.port.role = MemifRole::server;
   target.eal.cpu = cpus.second;
   target.adapter.pcap.clear();
-  target.faults.seed = ~host.faults.seed;  // or the two directions would suffer in step
   client.target = {target.device.addresses.front(), exports.local.port};
   client.nqn = exports.subsystems.front().nqn;
   host.port.role = MemifRole::client;
   host.eal.cpu = cpus.first;
-  for (IpAddress& address : host.device.addresses) ++address.bytes.back();
-  if (host.adapter.mac) ++host.adapter.mac->bytes.back();
+  app::make_other_end(host);
 
   std::array<int, 2> ready = {};
   if (pipe2(ready.data(), O_CLOEXEC) != 0) app::fail_system_call("start a target");
-  pid_ = fork();
-  if (pid_ < 0) app::fail_system_call("start a target");
-  if (pid_ == 0) be_the_target(target, exports, parent, ready[1]);
+  pid_ = app::fork_child("start a target");
+  if (pid_ == 0) be_the_target(target, exports, ready[1]);
   close(ready[1]);
   char sign = 0;
   const bool listens = ::read(ready[0], &sign, 1) == 1;

@@ -1,13 +1,13 @@
 // Starts the ends of `perf`, and prints the result.
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "common/second_process.hpp"
 #include "perf/cpus.hpp"
 #include "smc/commands.hpp"
 #include "smc/measure.hpp"
@@ -71,15 +71,9 @@ Task<> serve_parent(Station station, int pipe) {
   co_await be_measured(listener);
 }
 
-app::Exit run_child(Options options, pid_t parent, int pipe) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) return app::Exit::failed_run;
-  std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches both ends, and the parent ends this one
-  Config& config = options.config;
-  for (IpAddress& address : config.device.addresses) ++address.bytes.back();
-  if (config.adapter.mac) ++config.adapter.mac->bytes.back();
-  config.faults.seed = ~config.faults.seed;
-  config.adapter.pcap.clear();
+app::Exit run_child(Options options, int pipe) {
+  app::make_other_end(options.config);
+  options.config.adapter.pcap.clear();
   options.prints_counters = false;
   return run_station(options, [pipe](Station station) { return serve_parent(station, pipe); });
 }
@@ -91,15 +85,14 @@ app::Exit run_both_ends(Options options) {
                  .cause = "that needs two software adapters joined by memif",
                  .remedy = "run one end with --listen and the other with --connect"});
   }
-  const pid_t parent = getpid();
-  prepare_link(config, Side::server, fmt::format("perf-{}", parent));
+  prepare_link(config, Side::server, fmt::format("perf-{}", getpid()));
   options.local = options.remote = {IpAddress::parse("127.0.0.1"), 0};
   const perf::CpuPair cpus = perf::pick_cpus(config.eal.cpu);
   std::array<int, 2> pipe{};
-  const pid_t child = pipe2(pipe.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (child < 0) app::fail_system_call("start the server");
+  if (pipe2(pipe.data(), O_CLOEXEC) != 0) app::fail_system_call("start the server");
+  const pid_t child = app::fork_child("start the server");
   config.eal.cpu = child == 0 ? cpus.second : cpus.first;
-  if (child == 0) return run_child(std::move(options), parent, pipe[1]);
+  if (child == 0) return run_child(std::move(options), pipe[1]);
 
   close(pipe[1]);
   // If the server cannot start, it says why.

@@ -120,6 +120,11 @@ TEST_F(NvmfProgram, PerfStartsItsOwnTargetAndVerifies) {
   }
 }
 
+TEST_F(NvmfProgram, PerfSharesNoAddressWithItsOwnTarget) {
+  const Outcome outcome = run("perf -D 0.1 --size 2M --set device.addresses=192.0.2.1,192.0.2.2");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST_F(NvmfProgram, PerfNoticesDataThatChanges) {
   MANAQ_SKIP_WITHOUT_IO_URING();
   std::ofstream(path("disk.img")) << std::string(64 << 10, 'x');

@@ -235,6 +235,10 @@ class Measuring(unittest.TestCase):
             self.assertEqual((line["receive_memory"], line["verified"]), (memory, True))
             self.assertGreater(min(line["gbit_s"], line["latency_ns"]["p50"]), 0)
 
+    def test_the_two_ends_share_no_address(self) -> None:
+        done = run("perf -D 0.1 --no-fallback --set device.addresses=192.0.2.1,192.0.2.2")
+        self.assertEqual(done.returncode, 0, done.stderr)
+
 
 class Usage(unittest.TestCase):
     def test_bad_usage_is_status_2_and_names_the_cause(self) -> None:
