@@ -136,6 +136,7 @@ Task<> copy_in(Worker& worker, const Copy& copy, Source& source) {
   nvmf::Initiator initiator = co_await copy.client.connect(worker);
   const nvmf::NamespaceInfo& space = copy.client.pick(initiator);
   copy.require_fit(space, source.size().value_or(0));
+  const std::uint64_t room = space.bytes - copy.offset;
   Buffer filling = co_await worker.expose(kChunkBytes);
   Buffer filled = co_await worker.expose(kChunkBytes);
   std::size_t loaded = 0;
@@ -144,8 +145,9 @@ Task<> copy_in(Worker& worker, const Copy& copy, Source& source) {
   Progress progress(copy, source.size());
   std::uint64_t done = 0;
   co_await worker.offload(load);
-  while (const std::size_t bytes = loaded) {
-    copy.require_fit(space, done + bytes);
+  // How long a pipe is shows only now.
+  while (loaded != 0 && loaded <= room - done) {
+    const std::size_t bytes = loaded;
     std::swap(filling, filled);
     co_await together(worker.offload(load),
                       write_chunk(worker, initiator, space, copy.offset + done, filled, bytes));
@@ -155,6 +157,12 @@ Task<> copy_in(Worker& worker, const Copy& copy, Source& source) {
   co_await initiator.flush(space.id);
   progress.finish(done);
   co_await initiator.disconnect();
+  if (loaded == 0) co_return;
+  throw Error(std::errc::no_space_on_device,
+              {.action = "copy all of the input",
+               .cause = fmt::format("there is room for only {} bytes at offset {}; its first {} "
+                                    "bytes are written and flushed",
+                                    room, copy.offset, done)});
 }
 
 }  // namespace

@@ -65,6 +65,13 @@ TEST_F(NvmfProgram, CopiesAFileInAndOut) {
   EXPECT_EQ(target->finish().status, 0);
 }
 
+TEST_F(NvmfProgram, InputThatTurnsOutTooLongIsAFailureThatSaysWhatWasWritten) {
+  serve("--ram 10M");
+  EXPECT_THAT(ask("write /dev/zero"), fails(1, "first 8388608 bytes are written and flushed"));
+  EXPECT_THAT(ask("write /dev/zero --offset 2M"), fails(1, "first 8388608 bytes are written"));
+  EXPECT_THAT(ask("write /dev/zero --offset 3M"), fails(1, "first 0 bytes are written"));
+}
+
 TEST_F(NvmfProgram, ServesAnExportsFileAsWindowsSavesIt) {
   std::ofstream(path("exports.toml")) << "\xEF\xBB\xBF[[subsystem]]\r\nnqn = "
                                          "'one'\r\n\r\n[[subsystem.namespace]]\r\nram = '1 mib'\r\n"
