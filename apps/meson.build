@@ -2,12 +2,13 @@ app_common = declare_dependency(
   link_with: static_library(
     'app_common',
     files(
+      'common/blocking_io.cpp',
       'common/command_line.cpp',
       'common/program.cpp',
       'common/second_process.cpp',
       'common/values.cpp',
     ),
-    dependencies: [manaq, fmt, dependency('CLI11', include_type: 'system')],
+    dependencies: [manaq, fmt, threads, dependency('CLI11', include_type: 'system')],
   ),
   include_directories: include_directories('.'),
   dependencies: [manaq, fmt, json],

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <utility>
 
+#include "common/blocking_io.hpp"
 #include "nvmf/client.hpp"
 #include "nvmf/commands.hpp"
 #include "nvmf/local_file.hpp"
@@ -101,12 +103,12 @@ Task<> copy_out(Worker& worker, const Copy& copy, Sink& sink) {
   Buffer filling = co_await worker.expose(kChunkBytes);
   Buffer filled = co_await worker.expose(kChunkBytes);
   std::size_t filled_bytes = 0;
-  const auto save = [&] { sink.write(filled.bytes().first(filled_bytes)); };
+  const std::function<void()> save = [&] { sink.write(filled.bytes().first(filled_bytes)); };
 
   Progress progress(copy, total);
   for (std::uint64_t done = 0; done < total || filled_bytes != 0;) {
     const std::size_t bytes = std::min<std::uint64_t>(kChunkBytes, total - done);
-    co_await together(worker.offload(save),
+    co_await together(app::offload_io(worker, save),
                       initiator.read(space.id, copy.offset + whole_blocks(done, space),
                                      filling.first(whole_blocks(bytes, space))));
     progress.show(done);
@@ -140,16 +142,16 @@ Task<> copy_in(Worker& worker, const Copy& copy, Source& source) {
   Buffer filling = co_await worker.expose(kChunkBytes);
   Buffer filled = co_await worker.expose(kChunkBytes);
   std::size_t loaded = 0;
-  const auto load = [&] { loaded = source.read(filling.bytes()); };
+  const std::function<void()> load = [&] { loaded = source.read(filling.bytes()); };
 
   Progress progress(copy, source.size());
   std::uint64_t done = 0;
-  co_await worker.offload(load);
+  co_await app::offload_io(worker, load);
   // How long a pipe is shows only now.
   while (loaded != 0 && loaded <= room - done) {
     const std::size_t bytes = loaded;
     std::swap(filling, filled);
-    co_await together(worker.offload(load),
+    co_await together(app::offload_io(worker, load),
                       write_chunk(worker, initiator, space, copy.offset + done, filled, bytes));
     done += bytes;
     progress.show(done);

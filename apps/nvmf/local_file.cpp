@@ -36,9 +36,11 @@ std::size_t Source::read(std::span<std::byte> into) {
   return bytes;
 }
 
+// The stream has no buffer, so that only `write` can block on a pipe, and closing cannot.
 Sink::Sink(std::string path, bool replace) : path_(std::move(path)), replace_(replace) {
   if (path_ == "-") {
     stream_.reset(stdout);
+    std::setvbuf(stdout, nullptr, _IONBF, 0);
     return;
   }
   struct stat found = {};
@@ -66,6 +68,7 @@ Sink::Sink(std::string path, bool replace) : path_(std::move(path)), replace_(re
     if (stream_ != nullptr && exists) fchmod(fileno(stream_.get()), found.st_mode & ACCESSPERMS);
   }
   if (stream_ == nullptr) app::fail_system_call("write " + path_);
+  std::setvbuf(stream_.get(), nullptr, _IONBF, 0);
 }
 
 Sink::~Sink() {

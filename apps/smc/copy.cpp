@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "common/blocking_io.hpp"
 #include "smc/commands.hpp"
 
 namespace manaq::smc_app {
@@ -28,9 +29,7 @@ void write_output(std::span<const std::byte> data) {
     const ssize_t written = write(STDOUT_FILENO, data.data(), data.size());
     if (written >= 0) {
       data = data.subspan(written);
-    } else if (errno == EAGAIN) {
-      is_ready(STDOUT_FILENO, POLLOUT, -1);
-    } else {
+    } else if (errno != EAGAIN || !is_ready(STDOUT_FILENO, POLLOUT, -1)) {
       app::fail_system_call("write to standard output");
     }
   }
@@ -102,8 +101,8 @@ class Copier {
     for (;;) {
       const std::span<const std::byte> data = co_await stream_.peek();
       if (data.empty()) break;
-      const auto write_out = [&] { write_output(data); };
-      co_await worker_.offload(write_out);
+      const std::function<void()> write_out = [&] { write_output(data); };
+      co_await app::offload_io(worker_, write_out);
       stream_.consume(data.size());
     }
     close_output();

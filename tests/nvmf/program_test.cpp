@@ -1,5 +1,8 @@
 // manaq-nvmf as its users run it.
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -70,6 +73,26 @@ TEST_F(NvmfProgram, InputThatTurnsOutTooLongIsAFailureThatSaysWhatWasWritten) {
   EXPECT_THAT(ask("write /dev/zero"), fails(1, "first 8388608 bytes are written and flushed"));
   EXPECT_THAT(ask("write /dev/zero --offset 2M"), fails(1, "first 8388608 bytes are written"));
   EXPECT_THAT(ask("write /dev/zero --offset 3M"), fails(1, "first 0 bytes are written"));
+}
+
+TEST_F(NvmfProgram, OneSignalEndsACopyThatIsBlockedOnAPipe) {
+  serve("--ram 10M");
+  ASSERT_EQ(mkfifo(path("pipe").c_str(), 0600), 0);
+  const Descriptor ends(open(path("pipe").c_str(), O_RDWR | O_CLOEXEC));
+  const auto is_empty = [&] {
+    int bytes = 0;
+    return ioctl(ends.get(), FIONREAD, &bytes) == 0 && bytes == 0;
+  };
+  // `write` takes this byte and waits for more, and then `read` fills the pipe.
+  ASSERT_EQ(::write(ends.get(), "x", 1), 1);
+  for (const char* command : {"write", "read"}) {
+    const bool was_empty = is_empty();
+    Process copy(launch(fmt::format("{} @/pipe --connect 192.0.2.1", command)));
+    for (int tries = 0; tries < 9000 && is_empty() == was_empty; ++tries)
+      std::this_thread::sleep_for(10ms);
+    kill(copy.pid(), SIGTERM);
+    ASSERT_THAT(copy.finish(), fails(1, "interrupted")) << command;
+  }
 }
 
 TEST_F(NvmfProgram, ServesAnExportsFileAsWindowsSavesIt) {

@@ -154,6 +154,15 @@ class Copying(Case):
         self.assert_ends(server, 1, "Broken pipe")
         self.assert_ends(client, 1, "cannot use the stream")
 
+    def test_one_signal_ends_a_program_whose_output_is_blocked(self) -> None:
+        server = self.serve(f"listen {self.port}", subprocess.DEVNULL)
+        client = self.start(f"connect {LOOPBACK} {self.port}")
+        pipe(client.stdin).write(bytes(200_000))  # more than a pipe takes, and less than a ring
+        self.assertEqual(pipe(server.stdout).read(1), bytes(1))
+        self.assertRaises(subprocess.TimeoutExpired, server.wait, 0.2)
+        server.terminate()
+        self.assert_ends(server, 1, "interrupted")
+
     def test_a_plain_client_gets_tcp_and_is_told_why(self) -> None:
         server = self.serve(f"listen {self.port}", subprocess.DEVNULL)
         with socket.create_connection((LOOPBACK, self.port)) as plain:
