@@ -10,6 +10,7 @@ namespace manaq::driver {
 void Health::on_loss(std::function<void()> listener) {
   const std::scoped_lock lock(mutex_);
   listener_ = std::move(listener);
+  if (lost_ && listener_) listener_();
 }
 
 void Health::give_up(std::string_view reason) noexcept {

@@ -19,7 +19,8 @@ class Health : Pinned {
  public:
   explicit Health(bus::Bus& bus) noexcept : bus_(bus) {}
 
-  // `listener` is called once the function has stopped. An empty one ends that.
+  // `listener` is called once the function has stopped, at once if it already has. An empty one
+  // ends that.
   void on_loss(std::function<void()> listener);
 
   // The first reason is the one that is kept.

@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "driver/control/health.hpp"
 #include "driver/control/slot.hpp"
 #include "hw/gdma_commands.hpp"
 #include "hw/rnic_commands.hpp"
@@ -41,6 +42,17 @@ class Lifetime : public testing::Test {
 
   Slot slot;
 };
+
+TEST_F(Lifetime, AListenerThatComesAfterTheLossHearsOfItOnce) {
+  const auto attached = slot.bus();
+  driver::Health health(*attached);
+  health.give_up("it is gone");
+  unsigned heard = 0;
+  health.on_loss([&] { ++heard; });
+  health.give_up("it is still gone");
+  health.on_loss({});
+  EXPECT_EQ(heard, 1U);
+}
 
 TEST_F(Lifetime, AThousandCyclesLeaveNothingBehind) {
   const Device device = slot.open();
