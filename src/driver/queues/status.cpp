@@ -22,7 +22,8 @@ struct Meaning {
   std::string_view cause;
 };
 
-constexpr std::string_view kFlushed = "the queue pair is in ERR: an earlier failure has the cause";
+constexpr std::string_view kFlushed =
+    "the queue pair is in ERR, on request or after an earlier failure";
 constexpr std::string_view kInternal = "the device reports an internal fault";
 constexpr std::string_view kMalformed = "the device cannot read the work request";
 

@@ -160,6 +160,13 @@ TEST(Flush, CompletesWhatIsPostedInErrBehindTheRestAndTellsNoDevice) {
   EXPECT_EQ(rig.qp.send, ring);
 }
 
+TEST(Flush, IsNotBlamedOnAFailureAlone) {
+  ibv_wc flushed{};
+  flushed.status = IBV_WC_WR_FLUSH_ERR;
+  flushed.vendor_err = 0x1C7;
+  EXPECT_THAT(describe(flushed), testing::HasSubstr("on request or after an earlier failure"));
+}
+
 TEST(Flush, NeedsNoErrorCqe) {
   Rig rig;
   ASSERT_TRUE(rig.send_all({1}) && rig.receive_all({2}));
