@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 
 namespace manaq::cm {
@@ -23,12 +24,9 @@ Options checked(const Options& options) {
   return options;
 }
 
-// The EUI-64, as in Linux. It outlasts a restart, by which a peer knows its stale connections.
+// It outlasts a restart, by which a peer knows its stale connections.
 wire::Guid guid_of(const MacAddress& mac) noexcept {
-  const auto& bytes = mac.bytes;
-  const std::array<std::uint8_t, 8> eui{
-      std::uint8_t(bytes[0] ^ 2), bytes[1], bytes[2], 0xFF, 0xFE, bytes[3], bytes[4], bytes[5]};
-  return std::bit_cast<wire::Big<wire::Guid>>(eui).get();
+  return std::bit_cast<wire::Big<wire::Guid>>(eui64_of(mac)).get();
 }
 
 wire::CommId comm_id_of(Id id) noexcept { return static_cast<wire::CommId>(raw(id)); }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "cm/agent.hpp"
 #include "hw/transitions.hpp"
@@ -70,7 +71,7 @@ Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) 
   require_working(check.action);
   check.space(space);
   check.that(backlog != 0, "the backlog is 0");
-  if (!is_wildcard(local.address) && !device_->routing().owns(local.address)) {
+  if (!is_any(local.address) && !device_->routing().owns(local.address)) {
     throw Error(std::errc::address_not_available,
                 {.action = check.action,
                  .cause = "that is not one of the device's addresses",
@@ -99,7 +100,7 @@ Id Agent::connect(const Path& path, const Offer& offer) {
   }
   const std::uint16_t pkey = pkey_at(path.pkey_index);
   if (pkey == 0) check.that(false, fmt::format("the device has no P_Key at {}", path.pkey_index));
-  const ibv_ah_attr way = is_wildcard(path.local.address)
+  const ibv_ah_attr way = is_any(path.local.address)
                               ? routing.attributes_for(peer)
                               : routing.attributes_for(peer, path.local.address);
   const IpAddress& source = routing.addresses()[way.grh.sgid_index];

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 
 namespace manaq::cm {
@@ -12,12 +13,8 @@ constexpr std::uint16_t kFreePorts = 0x8000;
 
 }  // namespace
 
-bool is_wildcard(const IpAddress& address) noexcept {
-  return address == IpAddress{} || address == IpAddress::from_ipv4({});
-}
-
 Ports::Place Ports::place_of(PortSpace space, const Endpoint& local) noexcept {
-  return {space, local.port, is_wildcard(local.address) ? IpAddress{} : local.address};
+  return {space, local.port, is_any(local.address) ? IpAddress{} : local.address};
 }
 
 bool Ports::has_listener(PortSpace space, std::uint16_t port) const noexcept {
@@ -40,8 +37,8 @@ std::uint16_t Ports::pick(PortSpace space) {
 void Ports::listen(Listener listener) {
   Endpoint& local = listener.local;
   if (local.port == 0) local.port = pick(listener.space);
-  if (is_wildcard(local.address) ? has_listener(listener.space, local.port)
-                                 : find(listener.space, local) != nullptr) {
+  if (is_any(local.address) ? has_listener(listener.space, local.port)
+                            : find(listener.space, local) != nullptr) {
     throw Error(std::errc::address_in_use, {.action = "listen on " + local.to_string(),
                                             .cause = "that port already has a listener",
                                             .remedy = "choose another, or 0 for a free one"});

@@ -10,8 +10,6 @@
 
 namespace manaq::cm {
 
-[[nodiscard]] bool is_wildcard(const IpAddress& address) noexcept;
-
 struct Listener {
   Id id;
   Endpoint local;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/addresses.hpp"
+
 namespace manaq::net {
 namespace {
 
@@ -33,7 +35,7 @@ bool Host::owns(const IpAddress& address) const noexcept {
 // One that probes for a duplicate has no IP address yet.
 bool Host::is_another(const Station& station) const noexcept {
   return is_unicast(station.mac) && station.mac != mac_ && !owns(station.ip) &&
-         (is_unicast(station.ip) || is_unspecified(station.ip));
+         (is_unicast(station.ip) || is_any(station.ip));
 }
 
 void Host::receive(Bytes frame, Time now) {
@@ -70,7 +72,7 @@ void Host::on_arp(const Arp& arp, Time now) {
 void Host::on_solicitation(const Icmp& icmp, const Discovery& discovery, Time now) {
   const bool to_group = icmp.to.ip == solicited_node(discovery.target).ip;
   if (!owns(discovery.target) || !(to_group || owns(icmp.to.ip))) return;
-  const bool is_probe = is_unspecified(icmp.from.ip);
+  const bool is_probe = is_any(icmp.from.ip);
   if (is_probe && (!to_group || discovery.mac)) return;
   if (discovery.mac) neighbours_.note(icmp.from.ip, discovery.mac, now);
   sink_(write(Icmp{.from = {mac_, discovery.target},

@@ -9,6 +9,7 @@
 #include <array>
 #include <bit>
 
+#include "base/addresses.hpp"
 #include "base/checksum.hpp"
 
 namespace manaq::net {
@@ -146,11 +147,7 @@ bool is_unicast(const IpAddress& address) noexcept {
   const bool group = address.is_ipv4() ? ipv4_of(address)[0] >> 4 == 0xE ||
                                              ipv4_of(address) == Ipv4{255, 255, 255, 255}
                                        : address.bytes[0] == 0xFF;
-  return !group && !is_unspecified(address);
-}
-
-bool is_unspecified(const IpAddress& address) noexcept {
-  return address == IpAddress{} || address == IpAddress::from_ipv4({});
+  return !group && !is_any(address);
 }
 
 Station all_nodes() noexcept {

@@ -19,7 +19,6 @@ inline constexpr MacAddress kBroadcast{{0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF}};
 
 [[nodiscard]] bool is_unicast(const MacAddress& address) noexcept;
 [[nodiscard]] bool is_unicast(const IpAddress& address) noexcept;
-[[nodiscard]] bool is_unspecified(const IpAddress& address) noexcept;
 
 struct Station {
   MacAddress mac;

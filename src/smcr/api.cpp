@@ -1,4 +1,5 @@
 // The public handles.
+#include "base/addresses.hpp"
 #include "manaq/smc.hpp"
 #include "smcr/acceptor.hpp"
 #include "smcr/channel.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 Task<Stream> call(std::shared_ptr<smcr::Node> node, Endpoint peer, Instant deadline) {
   // The kernel would call loopback for "any", and both ends must name the same address.
-  if (smcr::is_any(peer.address))
+  if (is_any(peer.address))
     peer.address = IpAddress::parse(peer.address.is_ipv4() ? "127.0.0.1" : "::1");
   // Bound first, because its port must be announced before the SYN leaves.
   const Endpoint any{peer.address.is_ipv4() ? IpAddress::from_ipv4({}) : IpAddress{}};

@@ -62,10 +62,6 @@ Endpoint endpoint_of(const sockaddr& address) noexcept {
   return {std::bit_cast<IpAddress>(v6.sin6_addr), swap16(v6.sin6_port)};
 }
 
-bool is_any(const IpAddress& address) noexcept {
-  return address == IpAddress{} || address == IpAddress::from_ipv4({});
-}
-
 Socket::Socket(Worker& worker, Descriptor descriptor, const Endpoint& peer)
     : worker_(&worker), descriptor_(std::move(descriptor)), peer_(peer) {
   set_option(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);

@@ -14,7 +14,6 @@ namespace manaq::smcr {
 
 // Of an AF_INET or AF_INET6 address.
 [[nodiscard]] Endpoint endpoint_of(const sockaddr& address) noexcept;
-[[nodiscard]] bool is_any(const IpAddress& address) noexcept;
 
 // A kernel TCP socket that never blocks its worker. Unless `finish` is called, the peer gets a
 // reset when it closes, also if the process dies. Failures throw Error.

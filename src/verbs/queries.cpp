@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "manaq/version.hpp"
 #include "verbs/context.hpp"
@@ -13,11 +14,9 @@
 namespace manaq::verbs {
 namespace {
 
-// The EUI-64, as in Linux and in the connection manager's messages.
+// The same as in the connection manager's messages.
 __be64 guid_of(const Device& device) noexcept {
-  const auto mac = device.mac().bytes;
-  return std::bit_cast<__be64>(std::array<std::uint8_t, 8>{std::uint8_t(mac[0] ^ 2), mac[1], mac[2],
-                                                           0xFF, 0xFE, mac[3], mac[4], mac[5]});
+  return std::bit_cast<__be64>(eui64_of(device.mac()));
 }
 
 ibv_device_attr attributes_of(const Device& device) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "base/scope_exit.hpp"
 #include "cm/workers/desk.hpp"
 #include "manaq/worker.hpp"
 
@@ -184,8 +185,7 @@ Listener Worker::listen(const Endpoint& local, std::uint32_t backlog) {
 
 Task<Recipient> Worker::look_up(Endpoint peer, Duration timeout) {
   const auto line = std::make_shared<cm::Line>(core_.crew(), &core_);
-  const auto hang_up = [](cm::Line* asked) { asked->hang_up(); };
-  const std::unique_ptr<cm::Line, decltype(hang_up)> asking(line.get(), hang_up);
+  const ScopeExit asking([&] { line->hang_up(); });
   const cm::Path path{.peer = peer, .space = cm::PortSpace::udp};
   const cm::Offer question;
   const cm::News answer =

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/scope_exit.hpp"
 #include "cm/workers/desk.hpp"
 
 namespace manaq {
@@ -66,8 +67,7 @@ Task<News> Line::dial(workers::Core& core, const Path& path, const Offer& offer,
       (path.space == PortSpace::tcp ? "connect to " : "look up ") + path.peer.to_string();
   core.require_running(action);
   Condition answered(core.worker());
-  const auto forget = [](Line* line) { line->dialling_ = nullptr; };
-  const std::unique_ptr<Line, decltype(forget)> waiting(this, forget);
+  const ScopeExit waiting([this] { dialling_ = nullptr; });
   dialling_ = &answered;
   Switchboard::ask(
       core.crew(),

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <exception>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "nvmf/host/association.hpp"
 #include "nvmf/names.hpp"
@@ -29,8 +30,7 @@ std::optional<DiscoveredSubsystem> subsystem_in(const DiscoveryRecord& record,
   } catch (const Error&) {
     return std::nullopt;
   }
-  if (endpoint.address == IpAddress{} || endpoint.address == IpAddress::from_ipv4({}))
-    endpoint.address = asked.address;
+  if (is_any(endpoint.address)) endpoint.address = asked.address;
   return DiscoveredSubsystem{.nqn = text_of(record.subnqn), .endpoint = endpoint};
 }
 

@@ -90,10 +90,6 @@ sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
   return storage;
 }
 
-bool is_any(const IpAddress& address) noexcept {
-  return address == IpAddress{} || address == IpAddress::from_ipv4({});
-}
-
 bool is_loopback(const IpAddress& address) noexcept {
   return address.is_ipv4() ? address.bytes[12] == IN_LOOPBACKNET
                            : address == std::bit_cast<IpAddress>(in6addr_loopback);

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "base/addresses.hpp"
 #include "verbs/cm/addresses.hpp"
 #include "verbs/cm/switchboard.hpp"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "verbs/cm/addresses.hpp"
