@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -12,14 +11,13 @@
 #include "manaq/address.hpp"
 #include "manaq/device.hpp"
 #include "manaq/handle.hpp"
+#include "manaq/time.hpp"
 
 /// InfiniBand's connection manager with rdma_cm's addressing, for programs that own their queue
 /// pairs. `Worker::connect` and `Worker::listen` do all this for theirs.
 namespace manaq::cm {
 
 class Agent;
-
-using Time = std::chrono::steady_clock::time_point;
 
 /// A listener or a connection. No value is used twice.
 enum class Id : std::uint64_t {};
@@ -129,9 +127,9 @@ class Manager : public detail::Handle<Agent> {
 
   /// Receives, runs the timers, and returns the oldest event. A timer counts from the first `now`
   /// after the call that starts it.
-  [[nodiscard]] std::optional<Event> poll(Time now);
+  [[nodiscard]] std::optional<Event> poll(Instant now);
   /// Has the context woken by the next message, and says when to poll at the latest.
-  [[nodiscard]] std::optional<Time> arm() noexcept;
+  [[nodiscard]] std::optional<Instant> arm() noexcept;
   /// Whether a message still waits to be sent, or for its answer. Poll on before ending a program.
   [[nodiscard]] bool busy() const noexcept;
 

@@ -12,6 +12,7 @@
 
 #include "manaq/address.hpp"
 #include "manaq/async_queue_pair.hpp"
+#include "manaq/connection_manager.hpp"
 #include "manaq/error.hpp"
 
 namespace manaq {
@@ -45,14 +46,14 @@ struct ConnectionOptions {
 /// What `Worker::connect` throws when the peer says no. Its code is `connection_refused`.
 class Rejection : public Error {
  public:
-  Rejection(const Text& text, std::uint16_t reason, std::span<const std::byte> private_data);
+  Rejection(const Text& text, cm::Reason reason, std::span<const std::byte> private_data);
 
-  /// InfiniBand's: 8 for no listener, and 28 for the program's own refusal.
-  [[nodiscard]] std::uint16_t reason() const noexcept { return reason_; }
+  /// `consumer` is the refusal of the peer's program.
+  [[nodiscard]] cm::Reason reason() const noexcept { return reason_; }
   [[nodiscard]] std::span<const std::byte> private_data() const noexcept { return data_; }
 
  private:
-  std::uint16_t reason_;
+  cm::Reason reason_;
   std::array<std::byte, 148> data_{};
 };
 

@@ -17,11 +17,9 @@
 #include "manaq/buffer.hpp"
 #include "manaq/requests.hpp"
 #include "manaq/task.hpp"
+#include "manaq/time.hpp"
 
 namespace manaq {
-
-using Duration = std::chrono::nanoseconds;
-using Instant = std::chrono::steady_clock::time_point;
 
 /// With any but `ok` and `refused`, a send may still have reached the peer.
 enum class Status : std::uint8_t {

@@ -117,7 +117,7 @@ std::optional<Event> Agent::take_event() {
   return std::nullopt;
 }
 
-std::optional<Event> Agent::poll(Time now) {
+std::optional<Event> Agent::poll(Instant now) {
   now_ = now;
   if (failure_.empty()) {
     const bool has_mail = mailbox_.receive(letters_);
@@ -160,11 +160,11 @@ void Agent::fail() {
   }
 }
 
-std::optional<Time> Agent::arm() noexcept {
+std::optional<Instant> Agent::arm() noexcept {
   if (!events_.empty()) return now_;
   if (!failure_.empty()) return std::nullopt;
   mailbox_.arm();
-  return next_work_ != Time::max() ? std::optional(next_work_) : std::nullopt;
+  return next_work_ != Instant::max() ? std::optional(next_work_) : std::nullopt;
 }
 
 bool Agent::busy() const noexcept {

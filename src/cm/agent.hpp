@@ -40,8 +40,8 @@ class Agent : Pinned {
   void release(Id id);
 
   // agent.cpp
-  [[nodiscard]] std::optional<Event> poll(Time now);
-  [[nodiscard]] std::optional<Time> arm() noexcept;
+  [[nodiscard]] std::optional<Event> poll(Instant now);
+  [[nodiscard]] std::optional<Instant> arm() noexcept;
   [[nodiscard]] bool busy() const noexcept;
   [[nodiscard]] Counters counters() const;
 
@@ -146,9 +146,9 @@ class Agent : Pinned {
 
   std::vector<Letter> letters_;
   std::deque<Event> events_;
-  Time now_;
-  Time next_work_ = Time::max();  // unless a message comes
-  std::string failure_;           // empty while the device works
+  Instant now_;
+  Instant next_work_ = Instant::max();  // unless a message comes
+  std::string failure_;                 // empty while the device works
 };
 
 }  // namespace manaq::cm

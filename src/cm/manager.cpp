@@ -38,9 +38,9 @@ void Manager::release(Id id) noexcept {
   }
 }
 
-std::optional<Event> Manager::poll(Time now) { return object().poll(now); }
+std::optional<Event> Manager::poll(Instant now) { return object().poll(now); }
 
-std::optional<Time> Manager::arm() noexcept { return object().arm(); }
+std::optional<Instant> Manager::arm() noexcept { return object().arm(); }
 
 bool Manager::busy() const noexcept { return object().busy(); }
 

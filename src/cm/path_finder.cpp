@@ -27,7 +27,7 @@ void PathFinder::ask(const Ends& ends, Search& search) const {
   routing_.ask_for(ends.peer, ends.source);
 }
 
-void PathFinder::look(const Ends& ends, Time now) {
+void PathFinder::look(const Ends& ends, Instant now) {
   Search& search = searches_.at(ends);
   search.start = search.start.value_or(now);
   const Duration waited = now - *search.start;

@@ -21,10 +21,10 @@ class PathFinder {
 
   // Calls `waiter` at once if the address is known, and otherwise from `run`.
   void find(const queues::Path& path, Waiter waiter);
-  void run(Time now) {
+  void run(Instant now) {
     while (const std::optional<Ends> ends = timers_.take_expired(now)) look(*ends, now);
   }
-  [[nodiscard]] Time next(Time now) const noexcept { return timers_.next(now); }
+  [[nodiscard]] Instant next(Instant now) const noexcept { return timers_.next(now); }
   [[nodiscard]] std::size_t searches() const noexcept { return searches_.size(); }
 
  private:
@@ -35,14 +35,14 @@ class PathFinder {
     IpAddress source;
   };
   struct Search {
-    std::optional<Time> start;
+    std::optional<Instant> start;
     unsigned requests = 0;
     Duration next_request{};  // after the start
     std::vector<Waiter> waiters;
   };
 
   void ask(const Ends& ends, Search& search) const;
-  void look(const Ends& ends, Time now);
+  void look(const Ends& ends, Instant now);
 
   const driver::Routing& routing_;
   std::map<Ends, Search> searches_;

@@ -11,8 +11,6 @@
 
 namespace manaq::cm {
 
-using Duration = std::chrono::nanoseconds;
-
 // At most one timer for each key. Only a poll knows the time, so a timer counts from the next one:
 // the last may be long ago.
 template <class Key>
@@ -28,7 +26,7 @@ class Timers {
     if (const auto running = due_.extract(key)) order_.erase({running.mapped(), key});
   }
 
-  [[nodiscard]] std::optional<Key> take_expired(Time now) {
+  [[nodiscard]] std::optional<Key> take_expired(Instant now) {
     while (!starting_.empty()) {
       const auto timer = starting_.extract(starting_.begin());
       due_.emplace(timer.key(), now + timer.mapped());
@@ -40,18 +38,18 @@ class Timers {
     return key;
   }
 
-  // When to call `take_expired` again; `Time::max()` is never.
-  [[nodiscard]] Time next(Time now) const noexcept {
+  // When to call `take_expired` again; `Instant::max()` is never.
+  [[nodiscard]] Instant next(Instant now) const noexcept {
     if (!starting_.empty()) return now;
-    return order_.empty() ? Time::max() : order_.begin()->first;
+    return order_.empty() ? Instant::max() : order_.begin()->first;
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return starting_.size() + due_.size(); }
 
  private:
   std::map<Key, Duration> starting_;
-  std::map<Key, Time> due_;
-  std::set<std::pair<Time, Key>> order_;
+  std::map<Key, Instant> due_;
+  std::set<std::pair<Instant, Key>> order_;
 };
 
 }  // namespace manaq::cm

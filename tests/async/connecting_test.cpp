@@ -108,7 +108,7 @@ TEST(Connecting, AListenerOutOfQueuePairsRefusesOnePeerAndTakesTheNext) {
     rig.run(rig.a(), rig.a().connect(kServer));
     ADD_FAILURE() << "it has connected";
   } catch (const Rejection& rejection) {
-    EXPECT_EQ(rejection.reason(), 3);
+    EXPECT_EQ(rejection.reason(), cm::Reason::no_resources);
   }
   hoard.clear();
   EXPECT_TRUE(rig.run(rig.a(), rig.a().connect(kServer)).is_open());
@@ -126,7 +126,7 @@ TEST(Connecting, ARejectionCarriesItsReasonAndDataAndADroppedRequestIsOne) {
       rig.run(rig.a(), rig.a().connect(kServer));
       ADD_FAILURE() << "it has connected";
     } catch (const Rejection& rejection) {
-      EXPECT_EQ(rejection.reason(), 28);
+      EXPECT_EQ(rejection.reason(), cm::Reason::consumer);
       EXPECT_EQ(text_in(rejection.private_data()), expected);
     }
   }
@@ -225,7 +225,7 @@ TEST(Connecting, OutOfOrderDeliveryNeedsBothEndsAndARequiredOneRefusesAPlainPeer
     in_order(Want::no, Want::required);
     ADD_FAILURE() << "it has connected";
   } catch (const Rejection& rejection) {
-    EXPECT_EQ(rejection.reason(), 35);
+    EXPECT_EQ(rejection.reason(), cm::Reason::option_unsupported);
   }
 }
 

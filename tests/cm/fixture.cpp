@@ -31,7 +31,7 @@ std::optional<wire::Mad> mad_in(const test::Frame& frame) {
 
 bool Side::poll(test::Time now) {
   bool any = false;
-  for (; std::optional<Event> event = manager.poll(Time(now)); any = true) {
+  for (; std::optional<Event> event = manager.poll(Instant(now)); any = true) {
     if (handler) {
       handler(*event);
     } else {
@@ -87,7 +87,7 @@ void Network::pass(test::Time time) {
   for (settle(); rig.now < end; settle()) {
     test::Time next = end;
     for (Side* side : sides)
-      next = std::min(next, side->manager.arm().value_or(Time(end)).time_since_epoch());
+      next = std::min(next, side->manager.arm().value_or(Instant(end)).time_since_epoch());
     rig.now = next;
   }
 }

@@ -34,7 +34,8 @@ TEST(CmIdle, APollWithNothingToDoAllocatesNothing) {
   const std::size_t before = allocations;
   ASSERT_GT(before, at_first);
   bool any = false;
-  for (int turn = 0; turn < 1000; ++turn) any = any || pair.client.manager.poll(Time(turn * 1us));
+  for (int turn = 0; turn < 1000; ++turn)
+    any = any || pair.client.manager.poll(Instant(turn * 1us));
   EXPECT_EQ(allocations, before);
   EXPECT_FALSE(any);
 }

@@ -128,12 +128,12 @@ struct Sleeper {
 
   Event await(Type type) {
     for (bool woken = true; woken;) {
-      const Time now = std::chrono::steady_clock::now();
+      const Instant now = std::chrono::steady_clock::now();
       if (const std::optional<Event> event = manager.poll(now)) {
         EXPECT_EQ(event->type, type) << event->cause;
         return *event;
       }
-      const std::optional<Time> due = manager.arm();
+      const std::optional<Instant> due = manager.arm();
       woken =
           context.wait(std::chrono::ceil<std::chrono::milliseconds>(due ? *due - now : 30s)) || due;
     }

@@ -47,7 +47,7 @@ class Program {
 
   void poll(test::Time now) {
     using enum cm::Event::Type;
-    while (const std::optional<cm::Event> event = manager_.poll(cm::Time(now))) {
+    while (const std::optional<cm::Event> event = manager_.poll(Instant(now))) {
       ensure(calls_.contains(event->id) == (event->type != request), "an event names a live id");
       Call& call = calls_[event->id];
       ensure(!call.ended, "nothing follows a failure");

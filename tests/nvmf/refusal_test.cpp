@@ -19,7 +19,7 @@ class NvmfRefusal : public testing::Test {
     try {
       opened.push_back(fabric.run(fabric.a(), fabric.a().connect(fabric.address, options)));
     } catch (const Rejection& rejection) {
-      EXPECT_EQ(rejection.reason(), 28);
+      EXPECT_EQ(rejection.reason(), cm::Reason::consumer);
       return int{load<std::uint16_t>(&rejection.private_data()[2])};
     }
     return 0;

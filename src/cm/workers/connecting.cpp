@@ -98,7 +98,7 @@ Task<Connection> connect(workers::Core& core, Endpoint peer, Terms terms) {
     try {
       co_return co_await connect_once(core, peer, terms, deadline);
     } catch (const Rejection& rejection) {
-      if (rejection.reason() != raw(Reason::stale_connection) || attempt == kAttempts) throw;
+      if (rejection.reason() != Reason::stale_connection || attempt == kAttempts) throw;
     }
   }
 }

@@ -9,8 +9,7 @@
 
 namespace manaq {
 
-Rejection::Rejection(const Text& text, std::uint16_t reason,
-                     std::span<const std::byte> private_data)
+Rejection::Rejection(const Text& text, cm::Reason reason, std::span<const std::byte> private_data)
     : Error(std::errc::connection_refused, text), reason_(reason) {
   std::ranges::copy(private_data.first(std::min(private_data.size(), data_.size())), data_.begin());
 }
@@ -21,7 +20,7 @@ namespace {
 [[noreturn]] void fail_to_dial(const std::string& action, const Event& event) {
   const Error::Text text{.action = action, .cause = event.cause};
   switch (event.type) {
-    case Event::Type::rejected: throw Rejection(text, raw(event.reason), event.offer.private_data);
+    case Event::Type::rejected: throw Rejection(text, event.reason, event.offer.private_data);
     case Event::Type::no_route: throw Error(std::errc::host_unreachable, text);
     case Event::Type::timed_out: throw Error(std::errc::timed_out, text);
     case Event::Type::failed: throw Error(std::errc::no_such_device, text);

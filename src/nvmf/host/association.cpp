@@ -44,7 +44,7 @@ std::optional<Uuid> uuid_in(std::span<const std::byte> names) {
 }
 
 bool is_for_lack_of_room(const Rejection& rejection) noexcept {
-  return rejection.reason() == raw(cm::Reason::consumer) &&
+  return rejection.reason() == cm::Reason::consumer &&
          load<QueueRejection>(rejection.private_data().data()).objection == Objection::no_resources;
 }
 
