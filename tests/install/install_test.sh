@@ -21,6 +21,7 @@ export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir
 for program in "$prefix"/bin/*; do
   grep -q -e 'version' "$prefix/share/man/man1/$(basename "$program").1" || fail "no manual of $program"
 done
+[[ -f $prefix/share/doc/manaq/CONTRIBUTING.md ]] || fail 'the README links to a missing CONTRIBUTING.md'
 "$prefix/bin/manaq-perf" send-lat -n 100 --verify --json | grep -q '"verified":true' ||
   fail 'the installed manaq-perf has moved no verified traffic'
 
