@@ -23,6 +23,7 @@ class TailProbe {
       probed_silence_ = silence_;
     } else {
       usual_ = std::max(silence_, usual_ - usual_ / 16);
+      may_be_answered_ = false;
     }
     patience_ = std::max(kLeastPatience, 3 * usual_);
     silence_ = {};

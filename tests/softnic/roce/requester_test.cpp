@@ -299,6 +299,19 @@ TEST(RequesterProbes, AStalledPeerGetsFewAndNoData) {
   EXPECT_EQ(us.outcomes(), (Outcomes{{2, kOk}}));
 }
 
+TEST(RequesterProbes, ARepeatedAckLongAfterOneIsStale) {
+  Heard us;
+  for (const std::int32_t psn : {1, 2, 3}) {
+    us.post(IBV_WR_SEND, 1);
+    us.listen();
+    EXPECT_EQ(us.wait(psn == 1 ? 50us : 20us), psn == 1 ? "write_only 0" : "");
+    us.tell({ack(psn)});
+  }
+  us.host.counted();
+  us.tell({ack(3)});
+  EXPECT_EQ(us.host.counted(), (Counters{{"drop_stale_response", 1}}));
+}
+
 TEST(RequesterProbes, TheyLearnASlowPeersPace) {
   Heard us;
   std::vector<std::size_t> probes;
