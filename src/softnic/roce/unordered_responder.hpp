@@ -23,13 +23,7 @@ enum class Blame : std::uint8_t;
 // cannot be placed is dropped, and is judged when it comes again in its turn.
 class UnorderedResponder {
  public:
-  UnorderedResponder(QueuePair& qp, std::uint32_t window, Psn first)
-      : qp_(qp),
-        base_(first),
-        end_(first),
-        next_receive_(first),
-        slots_(window),
-        receive_ends_(window) {}
+  UnorderedResponder(QueuePair& qp, std::uint32_t window, Psn first);
 
   // unordered_responder_arrivals.cpp
   [[nodiscard]] bool receive(const Packet& packet) noexcept;
@@ -119,8 +113,7 @@ class UnorderedResponder {
   std::vector<std::uint32_t> receive_ends_;      // by number
   SmallQueue<Fetch, kMaxReadsInFlight> parked_;  // by PSN
   SmallQueue<Answer, 2 * kMaxReadsInFlight> answers_;
-  ReadTable<AtomicResults::Result> atomic_table_{};
-  AtomicResults atomic_results_{atomic_table_};
+  AtomicResults atomic_results_;
 };
 
 }  // namespace manaq::softnic

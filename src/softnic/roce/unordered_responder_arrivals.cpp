@@ -4,6 +4,15 @@
 
 namespace manaq::softnic {
 
+UnorderedResponder::UnorderedResponder(QueuePair& qp, std::uint32_t window, Psn first)
+    : qp_(qp),
+      base_(first),
+      end_(first),
+      next_receive_(first),
+      slots_(window),
+      receive_ends_(window),
+      atomic_results_(qp.annex()->atomic_results) {}
+
 [[gnu::flatten]] bool UnorderedResponder::receive(const Packet& packet) noexcept {
   if (refusal_ && refusal_->fault != hw::Fault::none) return qp_.drop(Drop::qp_state);
   const bool has_data = packet.shape.unordered_kind <= wire::Kind::write;
