@@ -25,7 +25,12 @@ def out_of_order(build: Build, rounds: int) -> Iterator[str]:
         return build.perf(f"{WRITE} -D 0.5 {options}", "gbit_s")
 
     yield from heading(
-        "64 KiB WRITE, Gbit/s", "plain", "out of order", "ratio to plain on a clean wire", "target"
+        "64 KiB WRITE, Gbit/s",
+        "plain",
+        "out of order",
+        "plain on a clean wire, just before",
+        "ratio of those two",
+        "target",
     )
     for name, faults, least in WIRES:
         clean, plain, ours = [], [], []
@@ -35,7 +40,7 @@ def out_of_order(build: Build, rounds: int) -> Iterator[str]:
             plain.append(gbit_s(faults) if faults else clean[-1])
         ratios = [mine / theirs for mine, theirs in zip(ours, clean, strict=True)]
         judged = Target(least).judge(statistics.median(ratios))
-        yield row(name, figure(plain), figure(ours), figure(ratios), judged)
+        yield row(name, figure(plain), figure(ours), figure(clean), figure(ratios), judged)
 
 
 def fairness(build: Build, rounds: int) -> Iterator[str]:
