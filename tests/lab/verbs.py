@@ -43,6 +43,16 @@ def perftest(*tests: str, options: str = "") -> Iterator[Program]:
         yield Program(f"{words} -R", result, tcp_port=None)
 
 
+def fio(verb: str) -> Program:
+    words = "fio --name=job --ioengine=rdma --port=7471 --bs=64k --size=1m --iodepth=4 --thread"
+    calls = f"--rw=write --hostname=ADDRESS --verb={verb}"
+    return Program(words, "io=1024KiB", None, "--rw=read", calls, is_the_hosts=True)
+
+
+# As a server on the guest's rxe, Debian 12's libfabric finds no provider.
+FI_PINGPONG = Program(
+    "fi_pingpong -p verbs -e msg -c -I 10 -S 9000", " 10 +=10 ", LIBFABRIC, is_the_hosts=True
+)
 PROGRAMS = (
     Program("ibv_rc_pingpong -g GID -c -n 30", "^30 iters"),
     Program("ibv_rc_pingpong -g GID -c -n 30 -e -N", "^30 iters"),
@@ -53,12 +63,8 @@ PROGRAMS = (
     *perftest("ib_atomic_lat", "ib_atomic_bw", "ib_read_lat", "ib_read_bw", options="-o 16"),
     *perftest("ib_send_lat -c UD", "ib_send_lat -e"),
     *perftest("ib_send_lat", "ib_send_bw", "ib_write_lat", "ib_write_bw"),
-    Program(
-        "fi_pingpong -p verbs -e msg -c -I 10 -S 9000",
-        " 10 +=10 ",
-        LIBFABRIC,
-        is_the_hosts=True,
-    ),
+    fio("write"),
+    fio("read"),
 )
 
 
@@ -119,6 +125,7 @@ def check_qperf(ends: Ends) -> None:
     calls = f"ADDRESS -cm1 -t 1 -to 60 {tests} quit"
     qperf = Program("qperf", r"ver_rc_fetch_add:\n.*= +[\d.]*[1-9]", QPERF, "", calls, True)
     ends.with_our_server(qperf)
+    ends.with_their_server(qperf)
 
 
 def play(lab: Lab) -> None:
@@ -131,8 +138,7 @@ def play(lab: Lab) -> None:
     ends = Ends(lab, guest, int(gid))
     for program in PROGRAMS:
         ends.with_our_server(program)
-        # As a server on the guest's rxe, Debian 12's libfabric finds no provider.
-        if not program.is_the_hosts:
-            ends.with_their_server(program)
+        ends.with_their_server(program)
+    ends.with_our_server(FI_PINGPONG)
     check_qperf(ends)
     guest.require_clean_kernel_log()
