@@ -11,7 +11,8 @@ int main(int argc, char** argv) {
   setenv("RC_PARAMS", "seed=1", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): no threads yet
   testing::InitGoogleTest(&argc, argv);
   try {
-    manaq::runtime::start_eal({});
+    // Tests count descriptors, and each DPDK program that starts connects to telemetry sockets.
+    manaq::runtime::start_eal({.telemetry = ""});
   } catch (const manaq::Error& error) {
     std::cerr << error.what() << '\n';
     return EXIT_FAILURE;
