@@ -13,7 +13,7 @@ verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
   fio
 )
-test_tools=(cmake dpdk iproute2 "${verbs_programs[@]}" tshark strace)
+test_tools=(cmake dpdk-dev iproute2 "${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils fio)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
