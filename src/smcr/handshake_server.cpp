@@ -104,6 +104,7 @@ Task<> Handshake::serve(Prospect prospect) {
   co_await send(accept);
   const clc::Message answer = co_await receive();
   const auto confirm = expect<clc::Confirm>(answer);
+  socket_.acknowledge_now();  // the client ends no stream before that
   check_confirm(confirm);
   peer_element_ = confirm.element;
   if (!first_contact_) co_return;

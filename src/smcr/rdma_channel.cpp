@@ -16,6 +16,8 @@ constexpr std::size_t kSlotBytes = 64;
 constexpr std::uint32_t kPartsOfRing = 4;
 // How long a peer that does not answer an abort is taken to go on writing.
 constexpr Duration kQuarantine = std::chrono::seconds(60);
+// No event says that TCP has been acknowledged.
+constexpr Duration kCheckPeriod = std::chrono::microseconds(100);
 constexpr std::uint8_t kFinal = cdc::kClosed | cdc::kAbort;
 
 }  // namespace
@@ -26,10 +28,12 @@ RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rm
       group_(&group),
       token_(token),
       messages_(group.worker().buffer(kMostInFlight * kSlotBytes)),
-      give_up_(group.worker(), [this] {
-        peer_finished_ = true;
-        wind_up();
-      }) {
+      give_up_(group.worker(),
+               [this] {
+                 peer_finished_ = true;
+                 wind_up();
+               }),
+      check_again_(group.worker(), [this] { schedule(); }) {
   plan_report();
 }
 
@@ -58,7 +62,7 @@ void RdmaChannel::abandon(bool peer_knows) {
 std::uint8_t RdmaChannel::state() const noexcept {
   if ((announced_state_ & kFinal) != 0 && peer_finished_) return announced_state_;
   if (failure_) return announced_state_ | cdc::kAbort;
-  if (!shut_ || sent_ != out_.filled) return 0;
+  if (!shut_ || !handshake_arrived_ || sent_ != out_.filled) return 0;
   return closing_ ? cdc::kDoneWriting | cdc::kClosed : cdc::kDoneWriting;
 }
 
@@ -79,6 +83,8 @@ inline bool RdmaChannel::owes_report() const noexcept {
 
 void RdmaChannel::pump() {
   if (group_ == nullptr || !started_) return;
+  if (shut_ && !handshake_arrived_ && !failure_) [[unlikely]]
+    check_handshake();
   while (in_flight_ < kMostInFlight) {
     const std::uint64_t end =
         std::min({out_.filled, window_end(), sent_ + peer_.bytes / kPartsOfRing});
@@ -91,6 +97,13 @@ void RdmaChannel::pump() {
   }
   if ((announced_state_ & kFinal) != 0) [[unlikely]]
     wind_up();
+}
+
+// Data may overtake the Confirm, but the stream's end must not: Linux then stops reading its TCP
+// socket, and drops the connection. Any CDC message shows that the peer has the Confirm.
+void RdmaChannel::check_handshake() {
+  handshake_arrived_ = peer_sequence_ != 0 || !socket_->awaits_acknowledgement();
+  if (!handshake_arrived_) check_again_.start(kCheckPeriod);
 }
 
 // One WRITE, and a further one at the end of either ring.
@@ -189,6 +202,7 @@ void RdmaChannel::reject(const std::string& violation) {
 void RdmaChannel::lose_link(const std::string& why) {
   if (std::exchange(group_, nullptr) == nullptr) return;
   give_up_.stop();
+  check_again_.stop();
   // A peer that has closed has read everything, or else this has failed already.
   if (!peer_closed_ && !delivered_) fail(std::errc::connection_reset, why);
   delivered_ = link_lost_ = true;

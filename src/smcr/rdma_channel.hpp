@@ -42,6 +42,7 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   void transmit(std::uint64_t end);
   void announce();
   void on_announced(std::uint64_t sent, std::uint8_t state);
+  [[gnu::cold]] void check_handshake();
   [[gnu::cold]] void take_state(std::uint8_t state);
   [[gnu::cold]] void wind_up();
   void hang_up(bool cleanly);
@@ -61,8 +62,10 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   std::uint8_t peer_flags_ = 0;
   std::uint8_t in_flight_ = 0;  // CDC messages
   bool peer_finished_ = false;
+  bool handshake_arrived_ = false;  // at the peer; known only once this end writes no more
   std::shared_ptr<Socket> socket_;
   Timer give_up_;
+  Timer check_again_;
 };
 
 }  // namespace manaq::smcr

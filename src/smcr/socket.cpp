@@ -183,6 +183,11 @@ bool Socket::all_acknowledged() const {
   return false;
 }
 
+bool Socket::awaits_acknowledgement() const noexcept {
+  int bytes = 0;
+  return ioctl(descriptor_.get(), SIOCOUTQ, &bytes) == 0 && bytes != 0 && !is_reset();
+}
+
 void Socket::keep_alive(Duration period) const noexcept {
   constexpr int kProbes = 3;
   constexpr int kLongestSeconds = 32'767;
@@ -192,6 +197,10 @@ void Socket::keep_alive(Duration period) const noexcept {
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / kProbes, 1));
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPCNT, kProbes);
   set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void Socket::acknowledge_now() const noexcept {
+  set_option(descriptor_, IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
 void Socket::shutdown_writing() const noexcept { shutdown(descriptor_.get(), SHUT_WR); }

@@ -38,10 +38,13 @@ class Socket {
   // What a receive would find.
   [[nodiscard]] Input input() const noexcept;
   [[nodiscard]] bool is_reset() const noexcept;
+  // The first throws if the connection has failed, and the second gives false.
   [[nodiscard]] bool all_acknowledged() const;
+  [[nodiscard]] bool awaits_acknowledgement() const noexcept;
 
   // An idle connection fails once its peer has been silent for about two such periods.
   void keep_alive(Duration period) const noexcept;
+  void acknowledge_now() const noexcept;
   void shutdown_writing() const noexcept;
   // These two also wake whoever waits for the socket.
   void finish() const noexcept;

@@ -5,6 +5,7 @@ import random
 import re
 import socket
 import socketserver
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -145,6 +146,26 @@ def check_long_message(ends: Ends, profile: str) -> None:
     require(counter("add_links_rejected", output) > 0, "no ADD LINK was rejected")
 
 
+def check_slow_handshakes(ends: Ends) -> None:
+    """On a slow tap, a short stream is shut down while its Confirm is on the way.
+
+    If that overtakes the Confirm, a busy Linux drops about one connection in a hundred.
+    """
+    count = 600
+    busy = ends.guest.start("until [[ -e /tmp/rest ]]; do :; done")
+    slowly = ["root", "tbf", "rate", "100kbit", "burst", "400", "limit", "64k"]
+    subprocess.run(["tc", "qdisc", "add", "dev", "smc0", *slowly], check=True)
+    theirs = ends.their_server(count)
+    ours = ends.our_client()
+    for _ in range(count):
+        exchange(SHORT)
+    require_reports(theirs.finish(), "kernel: SMC-R", count)
+    subprocess.run(["tc", "qdisc", "delete", "dev", "smc0", "root"], check=True)
+    require_one_group(stop(ours), "azure", count)
+    ends.guest.run("touch /tmp/rest")
+    busy.finish()
+
+
 def check_pipe(ends: Ends) -> None:
     sent, back = ends.lab.logs / "sent", ends.lab.logs / "back"
     sent.write_bytes(random.randbytes(LONG))
@@ -202,6 +223,7 @@ def play(lab: Lab) -> None:
     guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}\n{LOAD_SMC}")
     ends = Ends(lab, guest)
     check_pipe(ends)
+    check_slow_handshakes(ends)
     for profile in LAYOUTS:
         check_streams(ends, profile)
         check_long_message(ends, profile)

@@ -1,4 +1,6 @@
 // Fallbacks, and handshakes that go wrong.
+#include <linux/filter.h>
+
 #include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
 
@@ -237,6 +239,64 @@ TEST_P(Everywhere, DataMayOvertakeTheConfirm) {
   puppet.settle();
   puppet.confirm(leg);
   EXPECT_EQ(net.read(*leg.stream, 5), bytes_from("early"));
+}
+
+// The descriptors of this process that have `local` for their address.
+std::vector<int> sockets_at(const Endpoint& local) {
+  std::vector<int> found;
+  for (int descriptor = 0; descriptor < 256; ++descriptor) {
+    sockaddr_storage storage{};
+    socklen_t length = sizeof storage;
+    auto* name = reinterpret_cast<sockaddr*>(&storage);
+    if (getsockname(descriptor, name, &length) == 0 && name->sa_family == AF_INET &&
+        smcr::endpoint_of(*name) == local) {
+      found.push_back(descriptor);
+    }
+  }
+  return found;
+}
+
+// Sockets that are accepted later inherit the filter.
+void lose_confirms(const Endpoint& server, bool lose) {
+  constexpr std::uint32_t kConfirm = 3;
+  constexpr std::uint32_t kAll = 0xFFFF;
+  std::array<sock_filter, 10> steps{{
+      {BPF_LD | BPF_B | BPF_ABS, 0, 0, 12},  // the TCP header's length
+      {BPF_ALU | BPF_AND | BPF_K, 0, 0, 0xF0},
+      {BPF_ALU | BPF_RSH | BPF_K, 0, 0, 2},
+      {BPF_MISC | BPF_TAX, 0, 0, 0},
+      {BPF_LD | BPF_W | BPF_LEN, 0, 0, 0},
+      {BPF_JMP | BPF_JGT | BPF_X, 0, 3, 0},
+      {BPF_LD | BPF_B | BPF_IND, 0, 0, 4},  // the CLC message's type
+      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, kConfirm},
+      {BPF_RET | BPF_K, 0, 0, lose ? 0 : kAll},
+      {BPF_RET | BPF_K, 0, 0, kAll},
+  }};
+  const sock_fprog filter{steps.size(), steps.data()};
+  for (const int socket : sockets_at(server))
+    ASSERT_EQ(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+}
+
+// Linux would drop the connection.
+TEST(Handshake, TheEndOfAStreamDoesNotOvertakeTheConfirm) {
+  Sides sides;
+  sides.server.handshake_timeout = 100s;  // TCP sends the Confirm again in real time
+  Net net(sides);
+  const auto first = net.pair();
+  lose_confirms(net.listener->local(), true);
+  Stream client = net.finish(net.client->connect(net.listener->local()));
+  net.finish(client.write(bytes_from("brief")));
+  net.finish(client.flush());
+  const auto closing = net.start(client.close());
+  const Time later = net.rig.now + 20ms;
+  net.drive([&] { return net.rig.now > later; });
+  EXPECT_FALSE(closing->ended);
+
+  lose_confirms(net.listener->local(), false);
+  net.finish(closing);
+  Stream server = net.finish(net.listener->accept());
+  EXPECT_EQ(net.read(server, 5), bytes_from("brief"));
+  EXPECT_TRUE(net.is_at_end(server));
 }
 
 }  // namespace
