@@ -46,8 +46,10 @@ const clc::Element* RdmaChannel::target() const noexcept {
                                                                                       : nullptr;
 }
 
-void RdmaChannel::start(Socket socket, const clc::Element& peer) {
+void RdmaChannel::start(Socket socket, const clc::Element& peer,
+                        std::optional<Instant> confirm_due) {
   peer_ = peer;
+  confirm_due_ = confirm_due;
   started_ = true;
   socket_ = std::make_shared<Socket>(std::move(socket));
   worker_.spawn(watch(shared_from_this(), socket_));
@@ -62,7 +64,7 @@ void RdmaChannel::abandon(bool peer_knows) {
 std::uint8_t RdmaChannel::state() const noexcept {
   if ((announced_state_ & kFinal) != 0 && peer_finished_) return announced_state_;
   if (failure_) return announced_state_ | cdc::kAbort;
-  if (!shut_ || !handshake_arrived_ || sent_ != out_.filled) return 0;
+  if (!shut_ || confirm_due_ || sent_ != out_.filled) return 0;
   return closing_ ? cdc::kDoneWriting | cdc::kClosed : cdc::kDoneWriting;
 }
 
@@ -83,8 +85,8 @@ inline bool RdmaChannel::owes_report() const noexcept {
 
 void RdmaChannel::pump() {
   if (group_ == nullptr || !started_) return;
-  if (shut_ && !handshake_arrived_ && !failure_) [[unlikely]]
-    check_handshake();
+  if (shut_ && confirm_due_ && !failure_) [[unlikely]]
+    check_confirm();
   while (in_flight_ < kMostInFlight) {
     const std::uint64_t end =
         std::min({out_.filled, window_end(), sent_ + peer_.bytes / kPartsOfRing});
@@ -101,9 +103,14 @@ void RdmaChannel::pump() {
 
 // Data may overtake the Confirm, but the stream's end must not: Linux then stops reading its TCP
 // socket, and drops the connection. Any CDC message shows that the peer has the Confirm.
-void RdmaChannel::check_handshake() {
-  handshake_arrived_ = peer_sequence_ != 0 || !socket_->awaits_acknowledgement();
-  if (!handshake_arrived_) check_again_.start(kCheckPeriod);
+void RdmaChannel::check_confirm() {
+  if (peer_sequence_ != 0 || !socket_->awaits_acknowledgement()) {
+    confirm_due_.reset();
+  } else if (worker_.now() >= confirm_due_) {
+    fail(std::errc::connection_reset, "the peer has not acknowledged the end of the handshake");
+  } else {
+    check_again_.start(kCheckPeriod);
+  }
 }
 
 // One WRITE, and a further one at the end of either ring.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "smcr/cdc.hpp"
@@ -20,8 +21,8 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rmb, smc::Transport transport);
 
   // It takes messages at once, since one can overtake the end of the handshake, and sends from
-  // `start` on.
-  void start(Socket socket, const clc::Element& peer);
+  // `start` on. `confirm_due` is for a client that has no sign yet that its Confirm has arrived.
+  void start(Socket socket, const clc::Element& peer, std::optional<Instant> confirm_due);
   // The handshake has failed. If the peer may not know that, the RMB stays for a while.
   void abandon(bool peer_knows);
 
@@ -42,7 +43,7 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   void transmit(std::uint64_t end);
   void announce();
   void on_announced(std::uint64_t sent, std::uint8_t state);
-  [[gnu::cold]] void check_handshake();
+  [[gnu::cold]] void check_confirm();
   [[gnu::cold]] void take_state(std::uint8_t state);
   [[gnu::cold]] void wind_up();
   void hang_up(bool cleanly);
@@ -62,7 +63,7 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   std::uint8_t peer_flags_ = 0;
   std::uint8_t in_flight_ = 0;  // CDC messages
   bool peer_finished_ = false;
-  bool handshake_arrived_ = false;  // at the peer; known only once this end writes no more
+  std::optional<Instant> confirm_due_;
   std::shared_ptr<Socket> socket_;
   Timer give_up_;
   Timer check_again_;

@@ -185,7 +185,7 @@ bool Socket::all_acknowledged() const {
 
 bool Socket::awaits_acknowledgement() const noexcept {
   int bytes = 0;
-  return ioctl(descriptor_.get(), SIOCOUTQ, &bytes) == 0 && bytes != 0 && !is_reset();
+  return ioctl(descriptor_.get(), SIOCOUTQ, &bytes) == 0 && bytes != 0;
 }
 
 void Socket::keep_alive(Duration period) const noexcept {

@@ -38,7 +38,7 @@ class Socket {
   // What a receive would find.
   [[nodiscard]] Input input() const noexcept;
   [[nodiscard]] bool is_reset() const noexcept;
-  // The first throws if the connection has failed, and the second gives false.
+  // Only the first throws if the connection has failed, and so takes its error.
   [[nodiscard]] bool all_acknowledged() const;
   [[nodiscard]] bool awaits_acknowledgement() const noexcept;
 

@@ -273,21 +273,38 @@ void lose_confirms(const Endpoint& server, bool lose) {
       {BPF_RET | BPF_K, 0, 0, kAll},
   }};
   const sock_fprog filter{steps.size(), steps.data()};
-  for (const int socket : sockets_at(server))
+  const std::vector<int> sockets = sockets_at(server);
+  ASSERT_FALSE(sockets.empty());
+  for (const int socket : sockets)
     ASSERT_EQ(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
 }
 
+// A second connection, whose data has arrived and whose Confirm has not.
+struct Unconfirmed : Net {
+  // TCP sends the Confirm again in real time, which the rig's clock outruns.
+  static constexpr Duration kPatience = 100s;
+
+  explicit Unconfirmed(Duration clients_patience = kPatience)
+      : Net({.client = {.ring_bytes = kSmallRing, .handshake_timeout = clients_patience},
+             .server = {.ring_bytes = kSmallRing, .handshake_timeout = kPatience}}),
+        first(pair()),
+        stream(call_again()) {
+    finish(stream.write(bytes_from("brief")));
+    finish(stream.flush());
+  }
+  Stream call_again() {
+    lose_confirms(listener->local(), true);
+    return finish(client->connect(listener->local()));
+  }
+
+  std::pair<Stream, Stream> first;
+  Stream stream;
+};
+
 // Linux would drop the connection.
-TEST(Handshake, TheEndOfAStreamDoesNotOvertakeTheConfirm) {
-  Sides sides;
-  sides.server.handshake_timeout = 100s;  // TCP sends the Confirm again in real time
-  Net net(sides);
-  const auto first = net.pair();
-  lose_confirms(net.listener->local(), true);
-  Stream client = net.finish(net.client->connect(net.listener->local()));
-  net.finish(client.write(bytes_from("brief")));
-  net.finish(client.flush());
-  const auto closing = net.start(client.close());
+TEST(ALateConfirm, IsNotOvertakenByTheEndOfTheStream) {
+  Unconfirmed net;
+  const auto closing = net.start(net.stream.close());
   const Time later = net.rig.now + 20ms;
   net.drive([&] { return net.rig.now > later; });
   EXPECT_FALSE(closing->ended);
@@ -297,6 +314,26 @@ TEST(Handshake, TheEndOfAStreamDoesNotOvertakeTheConfirm) {
   Stream server = net.finish(net.listener->accept());
   EXPECT_EQ(net.read(server, 5), bytes_from("brief"));
   EXPECT_TRUE(net.is_at_end(server));
+}
+
+TEST(ALateConfirm, FailsTheCloseInTheEnd) {
+  Unconfirmed net(500ms);
+  EXPECT_THAT(net.failure_of(net.stream.close(), std::errc::connection_reset),
+              HasSubstr("has not acknowledged the end of the handshake"));
+}
+
+TEST(ALateConfirm, FailsTheCloseIfTheServerGivesUp) {
+  Unconfirmed net;
+  const auto closing = net.start(net.stream.close());
+  for (const int socket : sockets_at(net.listener->local())) {
+    const sockaddr nobody{.sa_family = AF_UNSPEC, .sa_data = {}};
+    sockaddr_storage peer{};
+    socklen_t length = sizeof peer;
+    if (getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &length) != 0) continue;
+    ASSERT_EQ(connect(socket, &nobody, sizeof nobody), 0);  // which resets it
+  }
+  EXPECT_THAT(error_text([&] { net.finish(closing); }, std::errc::connection_reset),
+              HasSubstr("has reset its TCP connection"));
 }
 
 }  // namespace
