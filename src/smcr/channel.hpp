@@ -64,7 +64,7 @@ class Channel : Pinned {
 
   // Acts on whatever has changed. It runs once, just before the turn's doorbells.
   virtual void pump() = 0;
-  void schedule() { pump_.start({}); }
+  void schedule(Duration delay = {}) { pump_.start(delay); }
   // Only the first failure counts.
   void fail(std::errc code, const std::string& cause);
   // Data that nobody will read is a failure for both ends.

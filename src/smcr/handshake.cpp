@@ -19,7 +19,7 @@ Task<std::shared_ptr<Channel>> Handshake::run(Role role, Prospect prospect) {
     co_await steps;
     if (first_contact_) ++node_->tally.first_contacts;
     std::optional<Instant> confirm_due;
-    if (!first_contact_ && group_->key().role == Role::client)
+    if (!first_contact_ && role == Role::client)
       confirm_due = node_->worker.now() + node_->options.handshake_timeout;
     channel_->start(std::move(socket_), peer_element_, confirm_due);
     co_return channel_;

@@ -28,12 +28,10 @@ RdmaChannel::RdmaChannel(LinkGroup& group, std::uint32_t token, const Buffer& rm
       group_(&group),
       token_(token),
       messages_(group.worker().buffer(kMostInFlight * kSlotBytes)),
-      give_up_(group.worker(),
-               [this] {
-                 peer_finished_ = true;
-                 wind_up();
-               }),
-      check_again_(group.worker(), [this] { schedule(); }) {
+      give_up_(group.worker(), [this] {
+        peer_finished_ = true;
+        wind_up();
+      }) {
   plan_report();
 }
 
@@ -109,7 +107,7 @@ void RdmaChannel::check_confirm() {
   } else if (worker_.now() >= confirm_due_) {
     fail(std::errc::connection_reset, "the peer has not acknowledged the end of the handshake");
   } else {
-    check_again_.start(kCheckPeriod);
+    schedule(kCheckPeriod);
   }
 }
 
@@ -209,7 +207,6 @@ void RdmaChannel::reject(const std::string& violation) {
 void RdmaChannel::lose_link(const std::string& why) {
   if (std::exchange(group_, nullptr) == nullptr) return;
   give_up_.stop();
-  check_again_.stop();
   // A peer that has closed has read everything, or else this has failed already.
   if (!peer_closed_ && !delivered_) fail(std::errc::connection_reset, why);
   delivered_ = link_lost_ = true;

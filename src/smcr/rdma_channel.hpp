@@ -66,7 +66,6 @@ class RdmaChannel final : public Channel, public std::enable_shared_from_this<Rd
   std::optional<Instant> confirm_due_;
   std::shared_ptr<Socket> socket_;
   Timer give_up_;
-  Timer check_again_;
 };
 
 }  // namespace manaq::smcr

@@ -5,7 +5,6 @@ import random
 import re
 import socket
 import socketserver
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -154,13 +153,13 @@ def check_slow_handshakes(ends: Ends) -> None:
     count = 600
     busy = ends.guest.start("until [[ -e /tmp/rest ]]; do :; done")
     slowly = ["root", "tbf", "rate", "100kbit", "burst", "400", "limit", "64k"]
-    subprocess.run(["tc", "qdisc", "add", "dev", "smc0", *slowly], check=True)
+    ends.lab.start("tc", "qdisc", "add", "dev", "smc0", *slowly).finish()
     theirs = ends.their_server(count)
     ours = ends.our_client()
     for _ in range(count):
         exchange(SHORT)
     require_reports(theirs.finish(), "kernel: SMC-R", count)
-    subprocess.run(["tc", "qdisc", "delete", "dev", "smc0", "root"], check=True)
+    ends.lab.start("tc", "qdisc", "delete", "dev", "smc0", "root").finish()
     require_one_group(stop(ours), "azure", count)
     ends.guest.run("touch /tmp/rest")
     busy.finish()

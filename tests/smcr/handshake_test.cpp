@@ -1,6 +1,7 @@
 // Fallbacks, and handshakes that go wrong.
 #include <linux/filter.h>
 
+#include "smcr/clc_layout.hpp"
 #include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
 
@@ -258,7 +259,6 @@ std::vector<int> sockets_at(const Endpoint& local) {
 
 // Sockets that are accepted later inherit the filter.
 void lose_confirms(const Endpoint& server, bool lose) {
-  constexpr std::uint32_t kConfirm = 3;
   constexpr std::uint32_t kAll = 0xFFFF;
   std::array<sock_filter, 10> steps{{
       {BPF_LD | BPF_B | BPF_ABS, 0, 0, 12},  // the TCP header's length
@@ -267,8 +267,8 @@ void lose_confirms(const Endpoint& server, bool lose) {
       {BPF_MISC | BPF_TAX, 0, 0, 0},
       {BPF_LD | BPF_W | BPF_LEN, 0, 0, 0},
       {BPF_JMP | BPF_JGT | BPF_X, 0, 3, 0},
-      {BPF_LD | BPF_B | BPF_IND, 0, 0, 4},  // the CLC message's type
-      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, kConfirm},
+      {BPF_LD | BPF_B | BPF_IND, 0, 0, offsetof(clc::layout::Header, type)},
+      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, raw(clc::layout::Type::confirm)},
       {BPF_RET | BPF_K, 0, 0, lose ? 0 : kAll},
       {BPF_RET | BPF_K, 0, 0, kAll},
   }};
