@@ -77,13 +77,14 @@ class Guest:
                 keep=[theirs.fileno()],
             )
         ours.settimeout(PATIENCE_S)
-        self._channel = ours.makefile("rw")
+        # Two files, since a write discards what a text file has read ahead.
+        self._orders, self._answers = ours.makefile("w"), ours.makefile("r")
         self.status_of("boot")
 
     def status_of(self, job: str) -> int:
         while job not in self._statuses:
             try:
-                answer = self._channel.readline()
+                answer = self._answers.readline()
             except TimeoutError:
                 raise VerdictError(f"no answer from the guest in {PATIENCE_S} s") from None
             require(answer, "QEMU has ended; see console.log and host-*-timeout.log")
@@ -96,7 +97,7 @@ class Guest:
         job = Job(self, str(self._started), command)
         note(f"guest$ {command}")
         (self.jobs / f"{job.name}.sh").write_text(f"{JOB_HEAD}{command}\n")
-        print(job.name, file=self._channel, flush=True)
+        print(job.name, file=self._orders, flush=True)
         return job
 
     def run(self, command: str, status: int = 0) -> str:
