@@ -1,5 +1,5 @@
 // Greets echo_server and prints the reply. It needs an address of its own:
-//   echo_client --set device.addresses=192.0.2.2
+//   echo_client --set device.addresses=auto
 #include <iostream>
 #include <manaq/manaq.hpp>
 

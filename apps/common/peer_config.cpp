@@ -13,13 +13,30 @@ namespace manaq::app {
 
 bool is_embedded(const Config& config) { return config.device.name == DeviceConfig{}.name; }
 
-void require_memif(const Config& config, const std::string& action, const std::string& remedy) {
-  if (is_embedded(config) && config.port.kind == PortKind::memif) return;
-  refuse({action, "that needs two software adapters joined by memif", remedy});
+void require_local_link(const Config& config, const std::string& action,
+                        const std::string& remedy) {
+  if (is_embedded(config) && config.port.kind == PortKind::shm) return;
+  refuse({action, "that needs two software adapters on the local link", remedy});
 }
 
 std::string unique_link_name(std::string_view program) {
   return fmt::format("{}-{}-{:x}", program, getpid(), std::random_device()());
+}
+
+bool take_free_addresses(Config& config, const std::vector<IpAddress>& reserved) {
+  DeviceConfig& device = config.device;
+  if (!is_embedded(config) || config.port.kind != PortKind::shm) return false;
+  if (device.addresses == DeviceConfig{}.addresses) device.addresses.clear();
+  for (const IpAddress& address : reserved) {
+    if (std::ranges::count(device.reserved, address) == 0) device.reserved.push_back(address);
+  }
+  return true;
+}
+
+bool take_client_addresses(Config& config, std::optional<IpAddress> server) {
+  std::vector<IpAddress> reserved = DeviceConfig{}.addresses;
+  if (server) reserved.push_back(*server);
+  return take_free_addresses(config, reserved);
 }
 
 void take_next_addresses(Config& config) {

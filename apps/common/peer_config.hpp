@@ -1,8 +1,10 @@
 // The configuration of a peer that a program starts itself.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "manaq/config.hpp"
 
@@ -10,10 +12,15 @@ namespace manaq::app {
 
 [[nodiscard]] bool is_embedded(const Config& config);
 // Refuses `action` unless the link can join two embedded adapters.
-void require_memif(const Config& config, const std::string& action, const std::string& remedy);
-// A name for a memif socket that no other run has.
+void require_local_link(const Config& config, const std::string& action, const std::string& remedy);
+// A name for a local link that no other run has.
 [[nodiscard]] std::string unique_link_name(std::string_view program);
 
+// On the local link, unless the addresses have been set, has the device take free ones that are not
+// `reserved`. Returns whether it is such a device.
+bool take_free_addresses(Config& config, const std::vector<IpAddress>& reserved = {});
+// The same for a client, which leaves a server's default addresses free too.
+bool take_client_addresses(Config& config, std::optional<IpAddress> server = {});
 // 192.0.2.1 becomes 192.0.2.2. All move on alike, until none is one of those before.
 void take_next_addresses(Config& config);
 // With one seed, the two directions would suffer in step.

@@ -88,7 +88,8 @@ void Client::run(const std::function<Task<>(Worker&)>& main) {
   }
   // The default addresses are a target's default too, so a host that meets one takes the next.
   const std::vector<IpAddress>& own = config.device.addresses;
-  if (own == DeviceConfig{}.addresses && std::ranges::count(own, target->address) != 0)
+  if (!app::take_client_addresses(config, target->address) && own == DeviceConfig{}.addresses &&
+      std::ranges::count(own, target->address) != 0)
     app::take_next_addresses(config);
   config.workers.count = 1;
   Runtime runtime(config);

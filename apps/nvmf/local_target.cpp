@@ -27,18 +27,18 @@ int run_target(const Config& config, const nvmf::TargetConfig& exports, int sock
 
 LocalTarget::LocalTarget(Client& client, const nvmf::TargetConfig& exports) {
   Config& host = client.config;
-  app::require_memif(host, "start a target", "run `manaq-nvmf target`, and name it with --connect");
+  app::require_local_link(host, "start a target",
+                          "run `manaq-nvmf target`, and name it with --connect");
   const app::CpuPair cpus = app::pick_cpus(host.eal.cpu);
   host.port.socket = app::unique_link_name(kProgram);
-  if (cpus.first == cpus.second) host.workers.idle = Idle::sleep;
 
+  // On a link of their own, every address is free.
+  if (host.device.addresses.empty()) host.device.addresses = DeviceConfig{}.addresses;
   Config target = host;
-  target.port.role = MemifRole::server;
   target.eal.cpu = cpus.second;
   target.adapter.pcap.clear();
   client.target = {target.device.addresses.front(), exports.local.port};
   client.nqn = exports.subsystems.front().nqn;
-  host.port.role = MemifRole::client;
   host.eal.cpu = cpus.first;
   app::make_other_end(host);
 

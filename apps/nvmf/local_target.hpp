@@ -8,7 +8,7 @@
 
 namespace manaq::storage {
 
-// A target in a second process, on another core and a memif link of its own. It ends with this.
+// A target in a second process, on another core and a local link of its own. It ends with this.
 class LocalTarget {
  public:
   // Points `client` at it, and returns once it listens. No device may be open yet.

@@ -47,12 +47,13 @@ void await_link(Control& control, const Device& device, const Options& options) 
     app::signals::throw_if_pending("finish the test");
     if (!peer_ready && control.has_input()) peer_ready = control.receive<Ready>();  // or it throws
     if (after(0ms) < end) continue;
-    throw Error(std::errc::network_down,
-                {.action = "reach the peer's adapter",
-                 .cause = fmt::format("the link is still down after {} s",
-                                      std::chrono::duration<double>(limit).count()),
-                 .remedy = "over memif, both ends need one machine and the same port.socket; "
-                           "between machines, set port.kind and port.device"});
+    throw Error(
+        std::errc::network_down,
+        {.action = "reach the peer's adapter",
+         .cause = fmt::format("the link is still down after {} s",
+                              std::chrono::duration<double>(limit).count()),
+         .remedy = "on the local link, both ends need one machine and the same port.socket; "
+                   "between machines, set port.kind and port.device"});
   }
   control.send(Ready{});
   if (!peer_ready) control.receive<Ready>();

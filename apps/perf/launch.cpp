@@ -36,10 +36,10 @@ void require_success(app::ChildProcess& child, std::chrono::milliseconds limit) 
 void require_link_to_peer(const Config& config) {
   const PortConfig& port = config.port;
   if (app::is_embedded(config) || port.kind == PortKind::none) {
-    app::require_memif(config, "start both ends",
-                       "run one end with --listen and the other with --connect");
+    app::require_local_link(config, "start both ends",
+                            "run one end with --listen and the other with --connect");
   }
-  if (config.device.name.starts_with("vfio:") && port.kind == PortKind::memif &&
+  if (config.device.name.starts_with("vfio:") && port.kind == PortKind::shm &&
       port.socket == PortConfig{}.socket) {
     app::refuse({.action = "start both ends",
                  .cause = fmt::format("{} is one end, and no link to another is configured",
@@ -52,10 +52,8 @@ void require_link_to_peer(const Config& config) {
 app::Exit run_child(Options options, Socket socket, const Role& role) {
   Config& config = options.config;
   app::make_other_end(config);
-  if (app::is_embedded(config)) {  // the parent's is, and that one records
-    config.adapter.pcap.clear();
-    config.port.role = MemifRole::client;
-  }
+  if (app::is_embedded(config))
+    config.adapter.pcap.clear();  // the parent's is, and that one records
   config.device.name = DeviceConfig{}.name;
   config.eal.cpu = role.cpu;
   try {
@@ -70,8 +68,6 @@ app::Exit run_both_ends(Options options) {
   Config& config = options.config;
   require_link_to_peer(config);
   const std::string link = app::unique_link_name(kProgram);
-  // Always the same end, so that runs are alike.
-  if (app::is_embedded(config)) config.port.role = MemifRole::server;
   const app::CpuPair cpus = app::pick_cpus(config.eal.cpu);
 
   app::ChildProcess child("start the peer", [&](int socket) {
@@ -110,8 +106,11 @@ app::Exit run_one_end(Options options) {
   Config& config = options.config;
   Socket socket = options.connect ? call_peer(options) : await_peer(options);
   if (options.connect) {
-    if (config.device.addresses == DeviceConfig{}.addresses) app::take_next_addresses(config);
+    if (!app::take_client_addresses(config) && config.device.addresses == DeviceConfig{}.addresses)
+      app::take_next_addresses(config);
     app::take_other_seed(config);
+  } else {
+    app::take_free_addresses(config);  // the peer is told them
   }
   if (!config.eal.cpu) {
     const app::CpuPair cpus = app::pick_cpus(std::nullopt);

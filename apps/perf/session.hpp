@@ -12,7 +12,7 @@ namespace manaq::perf {
 struct Role {
   bool leads = false;  // makes the requests, and times them
   bool prints = false;
-  std::string link;  // the memif socket of two embedded adapters, unless one is configured
+  std::string link;  // the local link of two embedded adapters, unless one is configured
   std::optional<std::uint32_t> cpu = {};  // to run on, whatever the EAL's arguments say
 };
 

@@ -93,7 +93,6 @@ void declare_perf(app::CommandLine& line, Options& options, bool& listens) {
 void declare_ends(app::CommandLine& line, Options& options) {
   const bool relays = options.command == Command::relay;
   options.side = options.command == Command::connect ? Side::client : Side::server;
-  options.config.workers.idle = Idle::sleep;
   if (relays) {
     line.argument("SIDE", "client: beside the programs that call; server: beside the one called",
                   [&](const std::string& text) {
@@ -156,12 +155,9 @@ void declare_protocol(app::CommandLine& line, Options& options) {
 void prepare_link(Config& config, Side side, const std::string& name) {
   if (config.port.socket == PortConfig{}.socket)
     config.port.socket = fmt::format("{}-{}", kProgram, name);
-  if (side == Side::server) return;
-  app::take_other_seed(config);
-  // On a real network, the next address is somebody else's.
-  if (app::is_embedded(config) && config.port.kind == PortKind::memif &&
-      config.device.addresses == DeviceConfig{}.addresses)
-    app::take_next_addresses(config);
+  // The handshake names the addresses, so any will do.
+  side == Side::server ? app::take_free_addresses(config) : app::take_client_addresses(config);
+  if (side == Side::client) app::take_other_seed(config);
 }
 
 std::optional<Options> read_options(std::span<const char* const> argv) {

@@ -44,7 +44,7 @@ struct Options {
 [[nodiscard]] std::optional<Options> read_options(std::span<const char* const> argv);
 
 // So that two ends on one host meet with no configuration: the client takes the next addresses,
-// and their memif link gets a name of its own.
+// and their local link gets a name of its own.
 void prepare_link(Config& config, Side side, const std::string& name);
 
 }  // namespace manaq::smc_app

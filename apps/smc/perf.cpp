@@ -74,8 +74,8 @@ app::Exit run_child(Options options, int socket) {
 
 app::Exit run_both_ends(Options options) {
   Config& config = options.config;
-  app::require_memif(config, "start both ends",
-                     "run one end with --listen and the other with --connect");
+  app::require_local_link(config, "start both ends",
+                          "run one end with --listen and the other with --connect");
   prepare_link(config, Side::server, fmt::format("perf-{}", getpid()));
   options.local = options.remote = {IpAddress::parse("127.0.0.1"), 0};
   const app::CpuPair cpus = app::pick_cpus(config.eal.cpu);

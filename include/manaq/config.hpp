@@ -22,19 +22,26 @@ enum class Profile : std::uint8_t {
 };
 
 enum class PortKind : std::uint8_t {
-  memif,  ///< Shared memory to another process.
-  dpdk,   ///< Any DPDK Ethernet device.
-  none,   ///< The adapter's queue pairs reach only each other.
+  shm,   ///< The local link: shared memory to this user's other processes.
+  dpdk,  ///< Any DPDK Ethernet device.
+  none,  ///< The adapter's queue pairs reach only each other.
 };
 
-enum class MemifRole : std::uint8_t { automatic, server, client };
+/// Which frames carry an invariant CRC.
+enum class Icrc : std::uint8_t {
+  automatic,  ///< Those that leave through a DPDK port, are captured, or may be corrupted.
+  always,
+};
 
 /// [device]
 struct DeviceConfig {
   std::string name = "soft";
-  /// In the order of their GID indices.
+  /// In the order of their GID indices. With none, the device takes the first free pair of
+  /// 192.0.2.N and 2001:db8::N on the local link.
   std::vector<IpAddress> addresses = {IpAddress::parse("192.0.2.1"),
                                       IpAddress::parse("2001:db8::1")};
+  /// What such a device leaves free, for servers that may start later.
+  std::vector<IpAddress> reserved = {};
   std::chrono::milliseconds command_timeout = std::chrono::seconds(10);
   /// How long a neighbour may take to answer ARP or NDP.
   std::chrono::milliseconds resolve_timeout = std::chrono::seconds(2);
@@ -64,20 +71,19 @@ struct AdapterConfig {
 
 /// [port]: where the software adapter's frames go.
 struct PortConfig {
-  PortKind kind = PortKind::memif;
-  /// memif: where the two ends meet. A path, or a name in the abstract socket namespace.
+  PortKind kind = PortKind::shm;
+  /// shm: the name of the link, or the path of a folder for its sockets.
   std::string socket = "manaq";
-  /// memif: with `automatic`, the end that comes first is the server.
-  MemifRole role = MemifRole::automatic;
   /// dpdk: the name of a port that the EAL has, or the device arguments of one to add.
   std::string device = {};
-  /// The frames that each of the port's rings holds; a power of two.
+  /// dpdk: the frames that each of the port's rings holds; a power of two.
   std::uint32_t ring = 512;
   /// The 802.1Q tag of the link, or 0 for none.
   std::uint16_t vlan = 0;
   /// The rate at which frames come in, behind a queue that marks and drops as a switch's would.
   /// 0 for no limit.
   std::uint32_t mbit_s = 0;
+  Icrc icrc = Icrc::automatic;
 };
 
 /// [faults]: the probability of each fault, for each frame that the software adapter sends.
@@ -96,7 +102,7 @@ enum class Idle : std::uint8_t { spin, sleep };
 struct WorkersConfig {
   /// By default one for each of the EAL's lcores, which is one unless `eal.args` gives more.
   std::optional<std::uint32_t> count = {};
-  Idle idle = Idle::spin;
+  Idle idle = Idle::sleep;
   /// The bytes that each worker's buffer pool starts with.
   std::size_t buffer_memory = std::size_t{4} << 20;
 };

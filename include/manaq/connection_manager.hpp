@@ -78,9 +78,9 @@ struct Event {
     reply,         ///< The peer accepts: connect the queue pair, then `establish`, or reject.
     established,   ///< The accepting end's; and a look-up's result.
     rejected,      ///< With `reason`, and the peer's private data.
-    no_route,      ///< The peer's MAC address cannot be found.
+    no_route,      ///< The peer's MAC address cannot be found, or its process has ended.
     timed_out,     ///< The peer does not answer.
-    disconnected,  ///< By either end: move the queue pair to ERR.
+    disconnected,  ///< By either end, or by the end of the peer's process. Move the QP to ERR.
     failed,        ///< The device is lost.
   };
 
@@ -109,10 +109,16 @@ class Manager : public detail::Handle<Agent> {
   using Handle::Handle;
 
   /// Port 0 picks a free one. While `backlog` requests are undecided, more are dropped, and their
-  /// senders try again.
+  /// senders try again. On the local link, a device with automatic addresses cannot have a port on
+  /// which another process listens.
   [[nodiscard]] Id listen(const Endpoint& local, PortSpace space = PortSpace::tcp,
                           std::uint32_t backlog = 1024);
+  /// A loopback address leads to `find_listener`'s answer, or else to this device.
   [[nodiscard]] Id connect(const Path& path, const Offer& offer);
+  /// Who listens on that port: this device, or else a process of the local link. The address is of
+  /// the same IP version as `where`'s.
+  [[nodiscard]] std::optional<IpAddress> find_listener(const Endpoint& where,
+                                                       PortSpace space = PortSpace::tcp) const;
 
   /// For `QueuePair::connect`, once the request or the reply has come. Before it accepts, that end
   /// may lower the two READ depths, here and in its offer. `min_rnr_timer` suits the lower

@@ -50,10 +50,14 @@ class Device : public detail::Handle<driver::Device> {
   [[nodiscard]] std::optional<std::chrono::nanoseconds> ping(
       const IpAddress& peer, std::chrono::milliseconds timeout = std::chrono::seconds(2)) const;
 
-  /// False while frames for other adapters would be lost, as before a memif peer has come.
+  /// False while frames for other adapters would be lost, as while the local link has no other
+  /// process.
   [[nodiscard]] bool link_up() const noexcept;
-  /// Whether only this machine can reach it: the embedded adapter, on memif or on no link.
+  /// Whether only this machine can reach it: the embedded adapter, on the local link or on none.
   [[nodiscard]] bool link_is_local() const noexcept;
+  /// Whether another process of the local link has one of its addresses. The device stays off the
+  /// link until that has left.
+  [[nodiscard]] bool address_is_taken() const noexcept;
 
   /// Takes the oldest event, if one waits.
   [[nodiscard]] std::optional<Event> next_event();

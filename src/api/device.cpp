@@ -1,5 +1,7 @@
 #include "manaq/device.hpp"
 
+#include <algorithm>
+
 #include "driver/objects/context.hpp"
 #include "driver/objects/device.hpp"
 
@@ -35,6 +37,11 @@ bool Device::link_up() const noexcept {
 
 bool Device::link_is_local() const noexcept { return object().link_is_local(); }
 
+bool Device::address_is_taken() const noexcept {
+  const bus::LocalLink* link = object().control().local_link();
+  return link != nullptr && link->address_is_taken();
+}
+
 std::optional<Event> Device::next_event() { return object().monitor().next_event(); }
 
 int Device::event_fd() const noexcept { return object().monitor().event_fd(); }
@@ -44,7 +51,10 @@ Counters Device::counters() const { return object().control().counters(); }
 Context::Context(const Device& device)
     : Handle(std::make_shared<driver::Context>(object_of(device))) {}
 
-bool Context::wait(std::chrono::milliseconds limit) noexcept { return object().wait(limit); }
+bool Context::wait(std::chrono::milliseconds limit) noexcept {
+  using std::chrono::milliseconds;
+  return object().wait(std::clamp<milliseconds>(limit, {}, std::chrono::years(1)));  // no overflow
+}
 
 int Context::event_fd() const noexcept { return object().wakeup().fd(); }
 

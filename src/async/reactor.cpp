@@ -7,7 +7,7 @@
 #include "async/async_qp.hpp"
 #include "async/reactor_pool.hpp"
 #include "async/watcher.hpp"
-#include "base/backoff.hpp"
+#include "base/cpu_sharing.hpp"
 #include "driver/objects/context.hpp"
 
 namespace manaq::async {
@@ -18,7 +18,11 @@ namespace {
 constexpr Duration kBetweenLooks = std::chrono::microseconds(10);
 // A worker that spins with nothing to do reads even the cheap clock only once in so many turns.
 constexpr std::uint32_t kIdleTurnsPerGlance = 16;
-constexpr Duration kSpinBeforeSleeping = std::chrono::microseconds(500);
+// An answer that takes longer may be waiting for this CPU.
+constexpr Duration kSpinBeforeYielding = std::chrono::microseconds(10);
+// A few times what a sleep costs.
+constexpr Duration kSpinBeforeSleeping = std::chrono::microseconds(100);
+constexpr Duration kShortestSleep = std::chrono::microseconds(100);
 // Memory that nobody has used for so long goes back to the system.
 constexpr Duration kTrimPeriod = std::chrono::seconds(1);
 
@@ -160,28 +164,40 @@ void Reactor::trim_pool() {
 
 void Reactor::work() noexcept {
   const bool may_sleep = reactor_pool_.config().idle == Idle::sleep;
-  Backoff idle({.spin = kSpinBeforeSleeping, .longest = Duration::max()}, now());
+  CpuSharing sharing;
+  Instant idle_since = Instant::max();
   for (std::uint32_t idle_turns = 0; !reactor_pool_.is_done();) {
+    const bool yields = waits_for_commands() || reactor_pool_.is_crowded() || sharing.is_shared();
     // Only such a turn is sure to have taken no time.
-    const bool yields = waits_for_commands() || reactor_pool_.is_crowded();
     const bool spins = idle_turns % kIdleTurnsPerGlance != 0 && pollers_.alone() && !yields;
-    if (turn(!spins || may_sleep)) {
+    if (turn(!spins)) {
       idle_turns = 0;
+      idle_since = Instant::max();
       continue;
     }
-    if (yields) [[unlikely]]
-      sched_yield();
-    if (may_sleep && idle_turns == 0) idle.restart(now());
-    ++idle_turns;
-    if (may_sleep && idle.pause(now()) != Duration{} && rest()) idle_turns = 0;
+    if (++idle_turns % kIdleTurnsPerGlance != 0 && !yields) continue;
+    if (!may_sleep) {
+      if (yields) sched_yield();
+      continue;
+    }
+    const Instant time = now();
+    idle_since = std::min(idle_since, time);
+    const Duration idle = time - idle_since;
+    if (idle < kSpinBeforeYielding && !yields) continue;
+    const bool has_rival = sharing.has_busy_rival(time);
+    if (idle < (has_rival ? kSpinBeforeYielding : kSpinBeforeSleeping)) {
+      if (!has_rival) sharing.yield(time);
+      continue;
+    }
+    if (rest()) idle_since = Instant::max();
+    idle_turns = 0;
   }
 }
 
 // Returns whether there is, or soon will be, something to do.
 bool Reactor::rest() {
-  using namespace std::chrono_literals;
-  const auto limit = std::chrono::floor<std::chrono::milliseconds>(arm());
-  return limit == 0ms || reactor_pool_.is_done() || context_.wait(limit);
+  const Duration limit = arm();
+  return limit == Duration{} || reactor_pool_.is_done() || object_of(context_)->wait(limit);
 }
 
 Duration Reactor::arm() {
@@ -190,7 +206,7 @@ Duration Reactor::arm() {
   const bool has_work = first_scheduled_ != nullptr || !afterwards_.empty() || !ready_.alone() ||
                         (kept_awake_ && !pollers_.alone()) || (stopping() && has_tasks());
   Instant due = timers_.next_due();
-  if (has_work || due - 1ms < now()) return 0ms;
+  if (has_work || due - kShortestSleep < now()) return 0ms;
   asleep_ = true;
   look_soon();
   completions_.arm();

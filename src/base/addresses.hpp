@@ -2,6 +2,9 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "manaq/address.hpp"
 
@@ -11,6 +14,22 @@ namespace manaq {
 [[nodiscard]] inline bool is_any(const IpAddress& address) noexcept {
   return address == IpAddress{} || address == IpAddress::from_ipv4({});
 }
+
+// 127.0.0.0/8 or ::1.
+[[nodiscard]] bool is_loopback(const IpAddress& address) noexcept;
+
+// The first that is of the same IP version as `other`.
+[[nodiscard]] std::optional<IpAddress> first_like(std::span<const IpAddress> addresses,
+                                                  const IpAddress& other) noexcept;
+
+// The local link has a pair of addresses for each number from 1 to this.
+inline constexpr std::uint8_t kMostLocalProcesses = 254;
+// 192.0.2.N and 2001:db8::N.
+[[nodiscard]] std::vector<IpAddress> local_addresses(std::uint8_t number);
+
+// Locally administered. It holds an IPv4 address, or 45 bits of a hash of an IPv6 one, and its
+// first byte tells which.
+[[nodiscard]] MacAddress mac_for(const IpAddress& address);
 
 // A hash that is the same in every build: the standard fixes seed_seq's algorithm.
 [[nodiscard]] std::array<std::uint8_t, 8> hash_of(const IpAddress& address);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <poll.h>
+
 #include <chrono>
+#include <span>
 #include <utility>
 
 namespace manaq {
@@ -42,5 +45,21 @@ class EventFd {
  private:
   Descriptor descriptor_;
 };
+
+// Becomes readable at a time that any thread may set, and setting it wakes nobody.
+class TimerFd {
+ public:
+  TimerFd();
+
+  void start(std::chrono::nanoseconds delay) const noexcept;
+  void clear() const noexcept;
+  [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+// ppoll(2), which waits for ever if `limit` is the largest duration. Returns whether any is ready.
+bool wait_for_any(std::span<pollfd> watched, std::chrono::nanoseconds limit) noexcept;
 
 }  // namespace manaq

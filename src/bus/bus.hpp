@@ -10,6 +10,7 @@
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "bus/doorbell_page.hpp"
+#include "bus/local_link.hpp"
 #include "bus/pages.hpp"
 
 namespace manaq::bus {
@@ -63,6 +64,15 @@ class Bus : public DmaAllocator {
 
   // A function-level reset: when it returns, the function has dropped every object and does no DMA.
   virtual void reset() noexcept = 0;
+
+  // Whether the function can neither vanish nor lose an interrupt, so that nobody need look for
+  // that.
+  [[nodiscard]] virtual bool is_reliable() const noexcept { return false; }
+  // For a function that runs on lent lcores: a descriptor that has an edge when, after a CQ has
+  // been armed, it wants that doorbell page's thread to poll. Otherwise -1.
+  [[nodiscard]] virtual int poll_request(std::uint64_t /*page_offset*/) { return -1; }
+  // Null unless the function is on the local link.
+  [[nodiscard]] virtual LocalLink* local_link() noexcept { return nullptr; }
 };
 
 }  // namespace manaq::bus

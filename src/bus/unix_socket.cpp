@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <cerrno>
+#include <cstddef>
 
 #include "base/fail.hpp"
 
@@ -20,7 +21,8 @@ int call_with_address(decltype(connect) call, const Descriptor& socket, const st
   }
   path.copy(&address.sun_path[0], kLongest);
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
-  return call(socket.get(), generic, sizeof address) == 0 ? 0 : errno;
+  const auto bytes = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  return call(socket.get(), generic, bytes) == 0 ? 0 : errno;
 }
 
 }  // namespace
@@ -39,13 +41,13 @@ int connect_to(const Descriptor& socket, const std::string& path) {
   return call_with_address(connect, socket, path);
 }
 
-uid_t peer_user(const Descriptor& socket) {
+ucred peer_of(const Descriptor& socket) {
   ucred peer{};
   socklen_t bytes = sizeof peer;
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0) {
     fail_with_errno("learn who is at the other end of a socket");
   }
-  return peer.uid;
+  return peer;
 }
 
 }  // namespace manaq::bus

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include <string>
 
 #include "base/descriptor.hpp"
 
-// Unix sockets that have a path. None of these calls waits.
+// Unix sockets that have a path, which is an abstract name if it starts with a NUL. None of these
+// calls waits.
 namespace manaq::bus {
 
 // Throws Error.
@@ -16,7 +17,7 @@ namespace manaq::bus {
 [[nodiscard]] int bind_to(const Descriptor& socket, const std::string& path);
 [[nodiscard]] int connect_to(const Descriptor& socket, const std::string& path);
 
-// The user at the other end.
-[[nodiscard]] uid_t peer_user(const Descriptor& socket);
+// The process and the user at the other end.
+[[nodiscard]] ucred peer_of(const Descriptor& socket);
 
 }  // namespace manaq::bus

@@ -59,6 +59,8 @@ class Connection {
   // Waits until the time-out that began at `start` is over.
   [[nodiscard]] Message receive(Clock::time_point start = Clock::now());
 
+  // Then `try_receive` must be called now and then, to find that the rest is overdue.
+  [[nodiscard]] bool is_in_mid_message() const noexcept { return arrived_bytes_ != 0; }
   [[nodiscard]] bool peer_has_closed() const noexcept;
   [[nodiscard]] const Descriptor& socket() const noexcept { return socket_; }
 

@@ -5,6 +5,7 @@
 
 #include "base/addresses.hpp"
 #include "base/fail.hpp"
+#include "driver/objects/context.hpp"
 
 namespace manaq::cm {
 namespace {
@@ -28,11 +29,19 @@ Options checked(const Options& options) {
 
 Agent::Agent(const Device& device, const Context& context, const Options& options)
     : device_(object_of(device)),
+      local_link_(device_->control().local_link()),
       options_(checked(options)),
       guid_(std::bit_cast<wire::Big<wire::Guid>>(guid_of(device.mac(), device.addresses().front()))
                 .get()),
       mads_(device, context, stats_),
-      finder_(device_->routing()) {}
+      finder_(device_->routing()) {
+  if (local_link_ == nullptr) return;
+  // The queue pair keeps the context.
+  departures_ = local_link_->watch_departures([this, &wakeup = object_of(context)->wakeup()] {
+    peer_has_left_ = true;
+    wakeup.signal();
+  });
+}
 
 void Agent::renew_comm_id(Connection& connection) {
   wire::CommId id{};
@@ -115,9 +124,13 @@ std::optional<Event> Agent::take_event() {
 std::optional<Event> Agent::poll(Instant now) {
   now_ = now;
   if (failure_.empty()) {
+    // A peer's last messages come first.
+    const bool has_orphans = peer_has_left_ && peer_has_left_.exchange(false);
     const bool has_mail = mads_.receive(arrivals_);
     if (has_mail || now >= next_work_ || is_broken()) [[unlikely]]
       work(has_mail);
+    if (has_orphans && failure_.empty()) [[unlikely]]
+      end_orphans();
   }
   if (events_.empty()) return std::nullopt;
   return take_event();
@@ -155,9 +168,39 @@ void Agent::fail() {
   }
 }
 
+bus::LocalLink::PeerId Agent::process_of(const Connection& connection) const noexcept {
+  if (local_link_ == nullptr || device_->routing().owns(connection.peer.endpoint.address))
+    return {};
+  return local_link_->peer_at(connection.mad_path.path.destination_mac);
+}
+
+// A process that is killed says nothing, and has no kernel to speak for it.
+[[gnu::noinline]] void Agent::end_orphans() {
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    Connection& connection = next++->second;
+    if (connection.process == bus::LocalLink::PeerId::none ||
+        connection.process == process_of(connection))
+      continue;
+    const std::string cause =
+        "the process of " + connection.peer.endpoint.to_string() + " has ended";
+    if (connection.state == State::reply_sent)
+      become_established(connection);  // data may have come
+    if (!connection.is_over()) {
+      interrupt(connection,
+                connection.state <= State::request_sent ? Event::Type::no_route
+                                                        : Event::Type::disconnected,
+                cause);
+      end_exchange(connection);
+    }
+    end_time_wait(connection);
+  }
+  flush();
+}
+
 std::optional<Instant> Agent::arm() noexcept {
   if (!events_.empty()) return now_;
   if (!failure_.empty()) return std::nullopt;
+  if (peer_has_left_) return now_;
   mads_.arm();
   return next_work_ != Instant::max() ? std::optional(next_work_) : std::nullopt;
 }

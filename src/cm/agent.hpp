@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <list>
@@ -30,7 +31,9 @@ class Agent : Immovable {
 
   // agent_calls.cpp
   [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog);
-  [[nodiscard]] Id connect(const Path& path, const Offer& offer);
+  [[nodiscard]] Id connect(Path path, const Offer& offer);
+  [[nodiscard]] std::optional<IpAddress> find_listener(const Endpoint& where,
+                                                       PortSpace space) const;
   [[nodiscard]] ibv_qp_attr attributes(Id id);
   [[nodiscard]] Endpoint local(Id id);
   void accept(Id id, const Offer& offer);
@@ -78,6 +81,8 @@ class Agent : Immovable {
   void work(bool has_mail);
   [[nodiscard]] bool is_broken() const noexcept;
   void fail();
+  [[nodiscard]] bus::LocalLink::PeerId process_of(const Connection& connection) const noexcept;
+  void end_orphans();
   [[nodiscard]] std::uint16_t pkey_at(std::uint16_t index) const;
 
   // agent_calls.cpp
@@ -127,6 +132,7 @@ class Agent : Immovable {
   void become_established(Connection& connection);
 
   std::shared_ptr<driver::Device> device_;
+  bus::LocalLink* local_link_;
   Options options_;
   wire::Guid guid_;
   std::mt19937 random_{std::random_device()()};
@@ -135,7 +141,7 @@ class Agent : Immovable {
   Stats stats_;
   MadQueue mads_;
   PathFinder finder_;
-  Ports ports_{static_cast<std::uint16_t>(random_())};
+  Ports ports_{static_cast<std::uint16_t>(random_()), local_link_};
 
   std::map<Id, Connection> connections_;
   std::map<wire::CommId, Connection*> comm_ids_;
@@ -156,6 +162,8 @@ class Agent : Immovable {
   Instant now_;
   Instant next_work_ = Instant::max();  // unless a message comes
   std::string failure_;                 // empty while the device works
+  std::atomic<bool> peer_has_left_ = false;
+  bus::LocalLink::Lease departures_;
 };
 
 }  // namespace manaq::cm

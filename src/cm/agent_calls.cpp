@@ -71,23 +71,37 @@ Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) 
   require_working(check.action);
   check.space(space);
   check.that(backlog != 0, "the backlog is 0");
-  if (!is_any(local.address) && !device_->routing().owns(local.address)) {
+  // Only this machine reaches a device whose link is local.
+  const bool is_everywhere = is_loopback(local.address) && device_->link_is_local();
+  if (!is_any(local.address) && !is_everywhere && !device_->routing().owns(local.address)) {
     throw Error(std::errc::address_not_available,
                 {.action = check.action,
                  .cause = "that is not one of the device's addresses",
                  .remedy = "add it to device.addresses, or listen on 0.0.0.0"});
   }
   const Id id = next_id();
-  ports_.listen({.id = id, .local = local, .space = space, .backlog = backlog});
+  ports_.listen({.id = id,
+                 .local = is_everywhere ? Endpoint{.port = local.port} : local,
+                 .space = space,
+                 .backlog = backlog});
   return id;
 }
 
+std::optional<IpAddress> Agent::find_listener(const Endpoint& where, PortSpace space) const {
+  if (!ports_.has_listener(space, where.port)) return ports_.find_elsewhere(space, where);
+  return first_like(device_->routing().addresses(), where.address);
+}
+
 // Linux: cma_connect_ib, or cma_resolve_ib_udp for a look-up.
-Id Agent::connect(const Path& path, const Offer& offer) {
+Id Agent::connect(Path path, const Offer& offer) {
   const Check check{"connect to " + path.peer.to_string()};
   const Limits& limits = device_->limits();
   const driver::Routing& routing = device_->routing();
-  const IpAddress& peer = path.peer.address;
+  IpAddress& peer = path.peer.address;
+  if (is_loopback(peer)) {
+    const IpAddress own = routing.addresses()[routing.attributes_for(peer).grh.sgid_index];
+    peer = find_listener(path.peer, path.space).value_or(own);
+  }
   require_working(check.action);
   check.space(path.space);
   check.that(net::is_unicast(peer), "it is not the address of one host");

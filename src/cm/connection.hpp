@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/psn.hpp"
+#include "bus/local_link.hpp"
 #include "cm/mad_queue.hpp"
 #include "cm/timers.hpp"
 #include "cm/wire.hpp"
@@ -65,6 +66,7 @@ struct Connection {
   EndInfo peer;  // its offer as this end needs it
   bool peer_has_spoken = false;
   MadPath mad_path;
+  bus::LocalLink::PeerId process = {};  // the peer's, if it is on the local link
   std::uint16_t pkey = 0;
   ibv_mtu mtu = {};
   bool may_lower_mtu = false;  // the program has named none

@@ -16,6 +16,10 @@ Id Manager::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog
 
 Id Manager::connect(const Path& path, const Offer& offer) { return object().connect(path, offer); }
 
+std::optional<IpAddress> Manager::find_listener(const Endpoint& where, PortSpace space) const {
+  return object().find_listener(where, space);
+}
+
 ibv_qp_attr Manager::attributes(Id id) const { return object().attributes(id); }
 
 Endpoint Manager::local(Id id) const { return object().local(id); }

@@ -23,6 +23,12 @@ bool Ports::has_listener(PortSpace space, std::uint16_t port) const noexcept {
          get<std::uint16_t>(first->first) == port;
 }
 
+std::optional<IpAddress> Ports::find_elsewhere(PortSpace space,
+                                               const Endpoint& where) const noexcept {
+  if (local_link_ == nullptr) return std::nullopt;
+  return local_link_->find_listener({space == PortSpace::udp, where.port}, where.address);
+}
+
 std::uint16_t Ports::pick(PortSpace space) {
   for (unsigned tried = 0; tried < kFreePorts; ++tried) {
     const std::uint16_t port = ++last_picked_ | kFreePorts;
@@ -36,12 +42,27 @@ std::uint16_t Ports::pick(PortSpace space) {
 
 void Ports::listen(Listener listener) {
   Endpoint& local = listener.local;
-  if (local.port == 0) local.port = pick(listener.space);
+  const auto lease = [&] {
+    if (local_link_ == nullptr) return true;
+    listener.lease = local_link_->listen({listener.space == PortSpace::udp, local.port});
+    return listener.lease != nullptr;
+  };
+  const bool picks = local.port == 0;
+  if (picks) local.port = pick(listener.space);
   if (is_any(local.address) ? has_listener(listener.space, local.port)
                             : find(listener.space, local) != nullptr) {
     throw Error(std::errc::address_in_use, {.action = "listen on " + local.to_string(),
                                             .cause = "that port already has a listener",
                                             .remedy = "choose another, or 0 for a free one"});
+  }
+  for (unsigned tried = 1; !lease(); ++tried) {
+    if (!picks || tried == kFreePorts) {
+      throw Error(std::errc::address_in_use,
+                  {.action = "listen on " + local.to_string(),
+                   .cause = "another process of the local link has that port",
+                   .remedy = "choose another, or give this device addresses of its own"});
+    }
+    local.port = pick(listener.space);
   }
   const Id id = listener.id;
   places_.emplace(place_of(listener.space, local), id);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "config/forms.hpp"
@@ -15,6 +16,7 @@ namespace {
 
 constexpr std::string_view kNeighbours = "neighbours";
 constexpr std::string_view kRoutes = "routes";
+constexpr std::string_view kRole = "port.role";
 constexpr std::string_view kVariablePrefix = "MANAQ_";
 
 std::string_view table_of(std::string_view key) { return key.substr(0, key.find('.')); }
@@ -44,6 +46,18 @@ std::string nearest_key(std::string_view key) {
   return table == kRoutes ? table + ".PREFIX" : nearest(key, keys);
 }
 
+// Format 1 had a link for two processes, a server and a client, where the local link is now.
+// Returns whether the assignment is one of those, and has been dealt with.
+bool migrate(Config& config, std::string_view key, const Value& value) {
+  if (key == kRole) {
+    std::ignore = form::Choice{{"auto", "server", "client"}}.read(value);
+    return true;
+  }
+  if (key != "port.kind" || fold(value.text) != "memif") return false;
+  config.port.kind = PortKind::shm;
+  return true;
+}
+
 // Returns the key as the schema spells it. Throws ValueError.
 std::string assign(Config& config, std::string_view written_key, const Value& value) {
   std::string key = fold(written_key);
@@ -56,6 +70,7 @@ std::string assign(Config& config, std::string_view written_key, const Value& va
     config.routes.push_back(form::RouteEntry::read(member_of(key), value));
     return key_of(config.routes.back());
   }
+  if (migrate(config, key, value)) return key;
   const auto setting = std::ranges::find(schema(), key, &Setting::key);
   if (setting == schema().end()) {
     throw ValueError("there is no such setting", "the nearest one is " + nearest_key(key));
@@ -129,7 +144,7 @@ void assign_variable(Config& config, std::string_view name, std::string_view val
       })) {
     return;
   }
-  if (std::ranges::find(schema(), key, &Setting::key) == schema().end())
+  if (key != kRole && std::ranges::find(schema(), key, &Setting::key) == schema().end())
     throw ValueError("there is no such setting",
                      "the nearest one is " + variable_for(nearest_key(key)));
   assign(config, key, {.text = std::string(value)});
@@ -152,6 +167,14 @@ void validate(const Config& config) {
   };
   for (const Setting& setting : schema()) check(setting.key, setting.write(config));
   for (const Route& route : config.routes) check(key_of(route), form::RouteEntry::write(route));
+}
+
+std::vector<IpAddress> fixed_addresses(const Config& config) {
+  if (!config.device.addresses.empty()) return config.device.addresses;
+  if (config.port.kind == PortKind::none) return DeviceConfig{}.addresses;
+  fail_invalid({.action = "choose the device's addresses",
+                .cause = "\"auto\" is for the software adapter of this process, on the local link",
+                .remedy = "name them in device.addresses"});
 }
 
 }  // namespace manaq::settings

@@ -235,9 +235,9 @@ IpAddress Ip::read(const Value& value) {
 
 std::vector<IpAddress> IpList::read(const Value& value) const {
   const std::vector<Value> items = items_of(value, ",", R"(["192.0.2.1", "2001:db8::1"])");
-  if (items.empty() || items.size() > max_count) {
+  if (items.size() < min_count || items.size() > max_count) {
     throw ValueError(fmt::format("the list has {} addresses", items.size()),
-                     fmt::format("give 1 to {}", max_count));
+                     fmt::format("give {} to {}", min_count, max_count));
   }
   std::vector<IpAddress> addresses;
   for (const Value& item : items) {
@@ -254,6 +254,14 @@ Value IpList::write(const std::vector<IpAddress>& addresses) {
   Value list{.type = Type::list};
   for (const IpAddress& address : addresses) list.items.push_back(Text::write(address.to_string()));
   return list;
+}
+
+std::vector<IpAddress> IpListOrAuto::read(const Value& value) const {
+  return fold(value.text) == "auto" ? std::vector<IpAddress>() : list.read(value);
+}
+
+Value IpListOrAuto::write(const std::vector<IpAddress>& addresses) {
+  return addresses.empty() ? Text::write("auto") : IpList::write(addresses);
 }
 
 Route RouteEntry::read(std::string_view key, const Value& value) {

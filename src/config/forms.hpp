@@ -80,12 +80,21 @@ struct Ip {
   [[nodiscard]] static IpAddress read(const Value& value);
 };
 
-// At least one, and each of them once.
+// Each of them once.
 struct IpList {
   [[nodiscard]] std::vector<IpAddress> read(const Value& value) const;
   [[nodiscard]] static Value write(const std::vector<IpAddress>& addresses);
 
+  std::size_t min_count = 1;
   std::size_t max_count;
+};
+
+// "auto" stands for the empty list.
+struct IpListOrAuto {
+  [[nodiscard]] std::vector<IpAddress> read(const Value& value) const;
+  [[nodiscard]] static Value write(const std::vector<IpAddress>& addresses);
+
+  IpList list;
 };
 
 // The key is a prefix, and the value a gateway or "on-link".

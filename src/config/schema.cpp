@@ -31,7 +31,8 @@ std::span<const Setting> schema() {
   using namespace std::chrono_literals;
   static const std::array kSettings{
       SETTING(device, name, DeviceName{}),
-      SETTING(device, addresses, IpList{.max_count = 16}),
+      SETTING(device, addresses, IpListOrAuto{{.max_count = 16}}),
+      SETTING(device, reserved, IpList{.min_count = 0, .max_count = 254}),
       SETTING(device, command_timeout, Duration{1ms, 1h}),
       SETTING(device, resolve_timeout, Duration{1ms, 1h}),
 
@@ -42,13 +43,13 @@ std::span<const Setting> schema() {
       SETTING(adapter, pcap, Text{}),
       SETTING(adapter, capture_folder, Text{}),
 
-      SETTING(port, kind, Choice{{"memif", "dpdk", "none"}}),
+      SETTING(port, kind, Choice{{"shm", "dpdk", "none"}}),
       SETTING(port, socket, Name{}),
-      SETTING(port, role, Choice{{"auto", "server", "client"}}),
       SETTING(port, device, Text{}),
       SETTING(port, ring, PowerOfTwo{{64, 16384}}),
       SETTING(port, vlan, Integer{0, 4094}),
       SETTING(port, mbit_s, Integer{0, 1'000'000}),
+      SETTING(port, icrc, Choice{{"auto", "always"}}),
 
       SETTING(faults, loss, Probability{}),
       SETTING(faults, reorder, Probability{}),

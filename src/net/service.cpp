@@ -1,7 +1,5 @@
 #include "net/service.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <array>
 #include <new>
@@ -10,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "driver/gdma/control_plane.hpp"
+#include "manaq/time.hpp"
 
 namespace manaq::net {
 namespace {
@@ -59,7 +58,8 @@ void Service::join_network() {
 
 void Service::run(const EventFd& stop) noexcept {
   driver::Health& health = device_.health();
-  for (Time due; !health.lost() && sleep_until(due, stop.get()); news_.notify_all()) {
+  for (Time due = Clock::now(); !health.lost() && sleep_until(due, stop.get());
+       news_.notify_all()) {
     const std::scoped_lock lock(mutex_);
     if (health.lost()) continue;
     due = attend();
@@ -84,7 +84,9 @@ Time Service::attend() noexcept {
   port_.receive([&](Bytes frame) { sparing_memory([&] { host_.receive(frame, Clock::now()); }); });
   const Time now = Clock::now();
   const bool tentative = host_.detection().state() == AddressState::tentative;
-  Time due = now + (tentative ? kLookForLinkEvery : kLookEvery);
+  // Nothing is lost or due on a local link, since its adapter is in this process.
+  Time due =
+      device_.link_is_local() ? Time::max() : now + (tentative ? kLookForLinkEvery : kLookEvery);
   sparing_memory([&] { due = std::min(due, host_.run(now, link_up())); });
   return interrupt_ != nullptr ? due : std::min(due, now + kPollEvery);
 }
@@ -93,9 +95,8 @@ Time Service::attend() noexcept {
 bool Service::sleep_until(Time due, int stop) const noexcept {
   std::array<pollfd, 2> watched{
       {{stop, POLLIN, 0}, {interrupt_ != nullptr ? interrupt_->get() : -1, POLLIN, 0}}};
-  const Time now = Clock::now();
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(std::max(due, now) - now);
-  poll(watched.data(), watched.size(), static_cast<int>(left.count()));
+  wait_for_any(watched,
+               due == Time::max() ? Duration::max() : std::max<Duration>(due - Clock::now(), {}));
   if (watched[1].revents != 0) interrupt_->clear();
   return watched[0].revents == 0;
 }
@@ -103,7 +104,10 @@ bool Service::sleep_until(Time due, int stop) const noexcept {
 void Service::wait(std::unique_lock<std::mutex>& lock, const IpAddress& peer, Time until,
                    const std::function<bool()>& answered) {
   const driver::Health& health = device_.health();
-  news_.wait_until(lock, until, [&] { return answered() || health.lost(); });
+  while (!news_.wait_until(lock, std::min(until, Clock::now() + kLookEvery), [&] {
+    return answered() || health.lost();
+  }) && Clock::now() < until) {
+  }
   health.require_alive("reach " + peer.to_string());
 }
 

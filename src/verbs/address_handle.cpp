@@ -1,7 +1,9 @@
 #include "verbs/address_handle.hpp"
 
 #include <span>
+#include <vector>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 
 namespace manaq::verbs {
@@ -12,12 +14,10 @@ constexpr const char* kCreateAh = "create an address handle";
 }  // namespace
 
 ibv_ah_attr native_address(const Context& context, ibv_ah_attr attributes) {
-  const Settings& settings = context.stack().settings();
   attributes.grh.flow_label &= IB_GRH_FLOWLABEL_MASK;  // UCX sets more, which other drivers ignore
-  if (attributes.is_global == 0 && settings.lid != 0 && attributes.dlid >= 1 &&
-      attributes.dlid <= 2) {
-    const auto& addresses =
-        attributes.dlid == settings.lid ? settings.config.device.addresses : settings.other_end;
+  if (attributes.is_global == 0 && context.stack().lid() != 0 && attributes.dlid >= 1 &&
+      attributes.dlid <= kMostLocalProcesses) {
+    const std::vector addresses = local_addresses(static_cast<std::uint8_t>(attributes.dlid));
     attributes.is_global = 1;
     attributes.grh = {.dgid = addresses.front().gid(),
                       .flow_label = 0,

@@ -68,7 +68,7 @@ ibv_port_attr port_attributes_of(const Context& context) {
   out.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
   out.max_msg_sz = device.limits().max_msg_sz;
   out.pkey_tbl_len = device.limits().max_pkeys;
-  out.lid = context.stack().settings().lid;
+  out.lid = context.stack().lid();
   out.max_vl_num = 1;
   // Four lanes of 25 Gbit/s: nominal, since the device reports no speed.
   out.active_width = 2;

@@ -54,6 +54,15 @@ void append_counters(const Device& device, const std::string& path) {
     fail_with_errno("write the counters to " + path);
 }
 
+Device open_device(const Settings& settings) {
+  Device device(settings.config);
+  if (!settings.has_pair_end || !device.address_is_taken()) return device;
+  throw Error(std::errc::device_or_resource_busy,
+              {.action = "take an end of the link " + settings.config.port.socket,
+               .cause = "another process has " + device.addresses().front().to_string(),
+               .remedy = "leave out --pair-end, to get a free address"});
+}
+
 // Later than `atexit` would be: the program's own exit code may still use its connections.
 [[gnu::destructor]] void at_the_very_end() {
   if (Stack* stack = Stack::if_open()) stack->leave();
@@ -70,9 +79,7 @@ Stack& Stack::open() {
     const Opening guard;
     the_stack = new Stack;
     port_may_call_kernel = the_stack.load()->settings_.config.port.kind == PortKind::dpdk;
-    pthread_atfork(nullptr, nullptr, [] {
-      if (!forked.exchange(true)) the_stack.load()->settings_.claim = {};
-    });
+    pthread_atfork(nullptr, nullptr, [] { forked = true; });
   }
   return *the_stack;
 }
@@ -83,12 +90,17 @@ bool Stack::is_opening_on_this_thread() noexcept { return opening; }
 
 Stack::Stack()
     : settings_(Settings::from_environment()),
-      device_(settings_.config),
+      device_(open_device(settings_)),
       context_(device_),
       thread_("manaq-verbs", [this](const EventFd& stop) { run(stop); }) {}
 
 bool Stack::is_hardware() const noexcept {
   return settings_.config.device.name.starts_with("vfio:");
+}
+
+std::uint16_t Stack::lid() const noexcept {
+  const bool has_one = settings_.has_pair_end || settings_.config.device.addresses.empty();
+  return has_one ? device_.addresses().front().bytes.back() : 0;
 }
 
 bool Stack::link_is_local() const noexcept {

@@ -52,7 +52,9 @@ class Stack : Immovable {
   [[nodiscard]] Device& device() noexcept { return device_; }
   // Null where the kernel pins memory.
   [[nodiscard]] Pins* pins() noexcept { return is_hardware() ? nullptr : &pins_; }
-  // A memif link comes and goes with the peer's process, which programs must not see as a fault.
+  // For programs that know no GIDs: the N of 192.0.2.N. With addresses of the user's own it is 0.
+  [[nodiscard]] std::uint16_t lid() const noexcept;
+  // The local link comes and goes with its other processes, which programs must not see as a fault.
   [[nodiscard]] bool link_is_local() const noexcept;
   // Has the attendants called soon.
   void wake() const noexcept { wake_.signal(); }

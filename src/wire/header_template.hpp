@@ -36,6 +36,14 @@ class HeaderTemplate {
   // Whether the peer is on this adapter.
   [[nodiscard]] bool is_local() const noexcept { return local_; }
 
+  [[nodiscard]] MacAddress destination_mac() const noexcept {
+    return load<MacAddress>(headers_.data());
+  }
+  // Through UDP.
+  [[nodiscard]] std::uint32_t bytes() const noexcept {
+    return kIpOffset + ip_bytes(version_) + kUdpBytes;
+  }
+
   // The entry can change at any time, so each packet reads it anew.
   void use_pkey(const std::atomic<std::uint16_t>& entry) noexcept { pkey_ = &entry; }
   [[nodiscard]] std::uint16_t pkey() const noexcept {
@@ -54,9 +62,10 @@ class HeaderTemplate {
                                      : swapped(offsetof(rte_ipv6_hdr, src_addr), 16);
   }
 
-  // Writes the headers through UDP, and returns where the BTH goes. It may write 64 bytes.
+  // Writes the headers through UDP, and returns where the BTH goes. It may write into the BTH.
   std::byte* write(std::byte* frame, std::uint32_t udp_bytes) const noexcept {
-    std::memcpy(frame, headers_.data(), headers_.size());
+    constexpr std::size_t kCommonBytes = 48;
+    std::memcpy(frame, headers_.data(), kCommonBytes);
     std::byte* ip = frame + kIpOffset;
     const rte_be16_t udp_length = swap16(static_cast<std::uint16_t>(udp_bytes));
     if (version_ == IpVersion::v4) {
@@ -66,6 +75,7 @@ class HeaderTemplate {
       store(ip + offsetof(rte_ipv4_hdr, hdr_checksum),
             static_cast<std::uint16_t>(~(sum + (sum >> 16))));
     } else {
+      std::memcpy(frame + kCommonBytes, &headers_[kCommonBytes], headers_.size() - kCommonBytes);
       store(ip + offsetof(rte_ipv6_hdr, payload_len), udp_length);
     }
     std::byte* udp = ip + ip_bytes(version_);

@@ -13,7 +13,7 @@
 
 namespace manaq::wire {
 
-// A RoCEv2 packet that came in whole. It points into its frame.
+// A RoCEv2 packet that came in whole. It points into its frame, or a copy of its headers.
 struct Packet {
   const std::byte* ip;
   const std::byte* extensions;
@@ -31,7 +31,7 @@ struct Packet {
   }
   // As a number. Only if the opcode carries one, or a key to invalidate.
   [[nodiscard]] std::uint32_t immediate() const noexcept {
-    return swap32(load<std::uint32_t>(payload.data() - kImmediateBytes));
+    return swap32(load<std::uint32_t>(extensions + info.extension_bytes - kImmediateBytes));
   }
   // What a RETH names, which lies `offset` bytes into the extension headers.
   [[nodiscard]] hw::Sge remote_memory(std::uint32_t offset = 0) const noexcept {
@@ -87,33 +87,37 @@ template <IpVersion Version>
   return load<Bth>(&frame[kIpOffset + ip_bytes(version) + kUdpBytes]);
 }
 
-// Checks all that does not depend on who we are. Returns why the frame is dropped, if it is.
-// Linux: rxe_rcv, in rxe_recv.c.
+// Checks all that does not depend on who we are. Returns why the frame is dropped, if it is. All
+// but the payload is read from `headers`. A frame with no ICRC has been on no wire, so its IP
+// checksum is not checked either. Linux: rxe_rcv, in rxe_recv.c.
 template <IpVersion Version>
 [[nodiscard]] std::optional<hw::extension::Drop> parse(std::span<const std::byte> frame,
+                                                       const std::byte* headers, bool icrc_omitted,
                                                        Packet& packet) noexcept {
   using hw::extension::Drop;
   constexpr std::uint32_t kIpBytes = ip_bytes(Version);
   constexpr std::uint32_t kOverhead = kUdpBytes + sizeof(Bth) + kIcrcBytes;
-  const std::byte* ip = &frame[kIpOffset];
+  const std::byte* ip = headers + kIpOffset;
 
   // The length comes from the headers: Ethernet pads short frames.
   const std::uint32_t udp_bytes =
       swap16(load<rte_be16_t>(ip + kIpBytes + offsetof(rte_udp_hdr, dgram_len)));
   std::uint32_t ip_payload = 0;
   if constexpr (Version == IpVersion::v4) {
-    if (internet_checksum(std::span<const std::byte, kIpBytes>(ip, kIpBytes)) != 0)
+    if (!icrc_omitted && internet_checksum(std::span<const std::byte, kIpBytes>(ip, kIpBytes)) != 0)
       return Drop::ip_checksum;
     ip_payload = swap16(load<rte_be16_t>(ip + offsetof(rte_ipv4_hdr, total_length))) - kIpBytes;
   } else {
     ip_payload = swap16(load<rte_be16_t>(ip + offsetof(rte_ipv6_hdr, payload_len)));
   }
   if (udp_bytes != ip_payload || udp_bytes < kOverhead || udp_bytes % 4 != 0 ||
-      kIpOffset + kIpBytes + udp_bytes > frame.size()) {
+      kIpOffset + kIpBytes + udp_bytes > frame.size() + (icrc_omitted ? kIcrcBytes : 0)) {
     return Drop::truncated;
   }
-  const std::uint32_t covered = kIpBytes + udp_bytes - kIcrcBytes;
-  if (kIcrc.of({ip, covered}, Version) != load<std::uint32_t>(ip + covered)) return Drop::icrc;
+  const std::span covered(&frame[kIpOffset], kIpBytes + udp_bytes - kIcrcBytes);
+  if (!icrc_omitted &&
+      kIcrc.of(covered, Version) != load<std::uint32_t>(covered.data() + covered.size()))
+    return Drop::icrc;
 
   // Field by field, which keeps them in registers.
   const std::byte* bth = ip + kIpBytes + kUdpBytes;
@@ -127,7 +131,7 @@ template <IpVersion Version>
   const std::uint32_t sequence = swap32(load<rte_be32_t>(bth + offsetof(Bth, sequence)));
   packet.ip = ip;
   packet.extensions = bth + sizeof(Bth);
-  packet.payload = {packet.extensions + info.extension_bytes,
+  packet.payload = {frame.data() + (packet.extensions - headers) + info.extension_bytes,
                     udp_bytes - kOverhead - info.extension_bytes - pad};
   packet.qp_number = swap32(load<rte_be32_t>(bth + offsetof(Bth, destination))) & Psn::kMax;
   packet.psn = Psn(sequence);

@@ -59,7 +59,7 @@ TEST(SelfTest, PassesOnEveryProfile) {
 }
 
 TEST(SelfTest, GoesOnAfterAFailure) {
-  const Outcome outcome = run_cli("--self-test --set port.kind=memif --set port.socket=self-test-" +
+  const Outcome outcome = run_cli("--self-test --set port.kind=shm --set port.socket=self-test-" +
                                   std::to_string(getpid()));
   EXPECT_EQ(outcome.status, 1);
   expect_parts(outcome.out, {"FAILED    link", " passed, 1 failed, 0 skipped\n"});

@@ -1,10 +1,3 @@
-memif_floor = executable(
-  'memif_floor',
-  files('bare_memif.cpp', 'memif_floor.cpp'),
-  dependencies: [dpdk, fmt, isal],
-  build_by_default: false,
-)
-
 count_allocations = shared_module(
   'count_allocations',
   'count_allocations.cpp',
@@ -13,7 +6,7 @@ count_allocations = shared_module(
   build_by_default: false,
 )
 
-benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, memif_floor, count_allocations]
+benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, mesh, count_allocations]
 foreach name : ['scale_bench', 'workers_bench']
   benchmarks += executable(name, name + '.cpp', dependencies: [manaq, fmt], build_by_default: false)
 endforeach

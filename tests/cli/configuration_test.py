@@ -19,7 +19,7 @@ class Configuration(ShellTest):
 
     def test_every_file_takes_effect_however_it_is_saved(self) -> None:
         files = sorted((ROOT / "config").glob("*.toml"))
-        self.assertGreaterEqual(len(files), 7)
+        self.assertGreaterEqual(len(files), 5)
         for path in files:
             with self.subTest(path.name):
                 printed = self.printed("--config", str(path))
@@ -28,6 +28,19 @@ class Configuration(ShellTest):
                 copy = self.folder / "copy.toml"
                 copy.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
                 self.assertEqual(self.printed("--config", str(copy)), printed)
+
+    def test_files_of_format_1_keep_their_settings_and_get_the_local_link(self) -> None:
+        files = sorted((ROOT / "tests/runtime/format-1").glob("*.toml"))
+        self.assertEqual(len(files), 3)
+        for path in files:
+            stored = tomllib.loads(path.read_text())
+            del stored["port"]["role"]
+            stored["port"]["kind"] = "shm"
+            printed = self.printed("--config", str(path))
+            for table, settings in stored.items():
+                self.assertLessEqual(settings.items(), printed[table].items())
+        released = self.printed(MANAQ_PORT_KIND="memif", MANAQ_PORT_ROLE="client")
+        self.assertEqual(released, self.printed())
 
     def test_set_overrides_the_environment_which_overrides_the_file(self) -> None:
         (self.folder / "site.toml").write_text("[port]\nvlan = 1\nring = 64\nsocket = 'file'\n")
@@ -52,7 +65,7 @@ class Configuration(ShellTest):
     def test_a_bad_variable_is_named_with_the_nearest_choice(self) -> None:
         for name, value, remedy in (
             ("MANAQ_FAULTS_LOS", "0", "MANAQ_FAULTS_LOSS"),
-            ("MANAQ_PORT_KIND", "memi", '"memif"'),
+            ("MANAQ_PORT_KIND", "shn", '"shm"'),
             ("MANAQ_DEVICE_NAME", "sotf", '"soft"'),
             ("MANAQ_ROUTES", "::/0", "commas"),
         ):

@@ -4,7 +4,7 @@ suites += {'inspection': {'sources': files('inspection_test.cpp')}}
 shell_tests = {
   'commands': ['commands_test.py'],
   'configuration': ['configuration_test.py'],
-  'two_ends': ['two_ends_test.py', 'Memif', 'Served'],
+  'two_ends': ['two_ends_test.py', 'LocalLink', 'Served'],
   'af_packet': ['two_ends_test.py', 'Veth.test_af_packet'],
   'af_xdp': ['two_ends_test.py', 'Veth.test_af_xdp'],
   'random': ['random_test.py'],

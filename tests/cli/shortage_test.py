@@ -48,7 +48,7 @@ class Shortage(ShellTest):
     def test_file_size(self) -> None:
         for words in PROGRAMS:
             self.assertIn(0, self.statuses(words, "-f", (100, 200_000)), words)
-        capture = f"{PROGRAMS[0]} --set adapter.pcap=capture"
+        capture = f"{PROGRAMS[0]} --set port.kind=none --set adapter.pcap=capture"
         self.assertEqual(self.statuses(capture, "-f", (0, 10)), {0, 1})
 
     def test_address_space_for_dpdk_and_for_stacks(self) -> None:

@@ -42,9 +42,11 @@ class TwoEnds(ShellTest):
         self.assertEqual(server.quit(), 0)
 
 
-class Memif(TwoEnds):
+class LocalLink(TwoEnds):
     def ends(self) -> tuple[Shell, Shell]:
-        return self.shell(*config("memif-0")), self.shell(*config("memif-1"))
+        server = self.shell()
+        server("show device")  # It has taken the first address.
+        return server, self.shell()
 
     def test_the_two_files_make_a_link(self) -> None:
         self.converse(*self.ends())
@@ -82,8 +84,8 @@ class Memif(TwoEnds):
         server("listen 1", "set fwd rxonly", "start")
         client("wait link", "connect 192.0.2.1 1 timeout=12 retry-cnt=1", "start")
         server.process.kill()
-        eventually(lambda: "the peer does not answer" in client.findings(0), "the QP goes on")
-        self.assertIn("failure", client("stop")["streams"][0])
+        client("wait closed")
+        self.assertIn("192.0.2.1:1 has ended", client.findings(0))
 
 
 class Served(ShellTest):

@@ -33,6 +33,7 @@ fuzz_targets = declare_dependency(
       'meddling_bus.cpp',
       'neighbours.cpp',
       'nvme.cpp',
+      'ring.cpp',
       'shell.cpp',
       'smc.cpp',
       'smc_syns.cpp',

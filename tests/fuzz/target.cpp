@@ -5,6 +5,7 @@ namespace manaq::fuzz {
 const std::map<std::string, Factory>& targets() {
   static const std::map<std::string, Factory> kAll{
       {"frames", frames},
+      {"ring", ring},
       {"neighbours", neighbours},
       {"commands", [] { return interface(Message::command); }},
       {"responses", [] { return interface(Message::response); }},

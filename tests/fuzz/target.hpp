@@ -32,6 +32,7 @@ inline void ensure(bool holds, std::string_view invariant) {
 enum class Message : std::uint8_t { command, response, wqe, entry };
 
 std::unique_ptr<Target> frames();
+std::unique_ptr<Target> ring();
 std::unique_ptr<Target> neighbours();
 std::unique_ptr<Target> interface(Message damaged);
 std::unique_ptr<Target> vfio_user();

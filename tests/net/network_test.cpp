@@ -1,4 +1,4 @@
-// Whole devices, with their threads, on memif and against the kernel.
+// Whole devices, with their threads, on the local link and against the kernel.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <netinet/in.h>
@@ -217,7 +217,7 @@ TEST(Network, RefusesARouteThatMakesNoSense) {
               }).starts_with("cannot use the setting routes.10.0.0.0/40"));
 }
 
-TEST(Network, ALostDeviceEndsTheThreadAndThoseWhoWait) {
+TEST(Network, ALostDeviceFailsThoseWhoWait) {
   const Device device(Cable().near);
   EXPECT_EQ(service_threads(), 1);
   std::jthread asker([&] {
@@ -228,8 +228,6 @@ TEST(Network, ALostDeviceEndsTheThreadAndThoseWhoWait) {
   dynamic_cast<softnic::EmbeddedBus&>(test::gdma_of(device).function().bus())
       .function()
       .request_reset();
-  asker.join();
-  EXPECT_TRUE(eventually([] { return service_threads() == 0; }));
 }
 
 class BusOfTwoVectors final : public bus::Bus {

@@ -79,10 +79,10 @@ TEST_F(ConfigFileTest, SetsEveryMember) {
                   .pcap = "Wire.pcapng"},
       .port = {.kind = PortKind::dpdk,
                .socket = "/run/link",
-               .role = MemifRole::client,
                .device = "net_null0",
                .ring = 64,
-               .vlan = 7},
+               .vlan = 7,
+               .icrc = Icrc::always},
       .faults = {.loss = 0.25, .reorder = 1e-9, .duplicate = 1, .corrupt = 0.5, .seed = 42},
       .eal = {.args = {"-l", "0 1"}, .cpu = 3},
       .log = {.level = LogLevel::off}};
@@ -103,7 +103,7 @@ TEST_F(ConfigFileTest, SetsEveryMember) {
     [port]
     kind = "dpdk"
     socket = "/run/link"
-    role = "client"
+    icrc = "always"
     device = "net_null0"
     ring = 64
     vlan = 7)")),
@@ -153,7 +153,7 @@ TEST_F(ConfigFileTest, NamesTheLineAndTheNearestChoice) {
       {"eal.args = ['-l', 0]", ":1: 0 is not a string", "double quotes"},
       {"neighbours.peer = '02:00:00:00:00:02'", ":1: \"peer\" is not an IP", "192.0.2.1"},
       {"port.vlan = 1\nport.VLAN = 2", ":2: line 1 sets it too", "keep one"},
-      {"[port]\nkind = memif", ":2: ", "double quotes"},
+      {"[port]\nkind = shm", ":2: ", "double quotes"},
   };
   for (const auto& [text, cause, remedy] : cases) {
     const std::string refusal = refusal_of_file(text);
@@ -232,11 +232,24 @@ TEST(ConfigSet, AddsANeighbour) {
 }
 
 TEST(ConfigSet, AutoUndoesAChoice) {
-  Config config{.adapter = {.mtu = 1500}, .port = {.role = MemifRole::server}};
+  Config config{.adapter = {.mtu = 1500}};
   config.set("adapter.mtu", "auto");
-  config.set("port.role", "auto");
+  config.set("device.addresses", "Auto");
   EXPECT_EQ(config.adapter.mtu, std::nullopt);
-  EXPECT_EQ(config.port.role, MemifRole::automatic);
+  EXPECT_TRUE(config.device.addresses.empty());
+  EXPECT_THAT(config.to_toml(), HasSubstr("addresses = \"auto\""));
+}
+
+TEST_F(ConfigFileTest, Format1sMemifLinkIsTheLocalLink) {
+  for (const char* role : {"auto", "server", "Client"}) {
+    const Config config =
+        loaded(std::string("[port]\nkind = 'MEMIF'\nsocket = 'pair'\nrole = '") + role + "'");
+    EXPECT_EQ(describe(config), describe({.port = {.socket = "pair"}}));
+  }
+  Config config{.port = {.kind = PortKind::none}};
+  config.set("port.kind", "memif");
+  EXPECT_EQ(config.port.kind, PortKind::shm);
+  EXPECT_THAT(refusal_of("port.role", "master"), HasSubstr("is not one of auto, server, client"));
 }
 
 TEST(ConfigValidate, HoldsCodeToTheSameRules) {
@@ -246,9 +259,9 @@ TEST(ConfigValidate, HoldsCodeToTheSameRules) {
             "cannot use the setting adapter.mtu: 100 is not between 352 and 9000\n"
             "  remedy: the nearest valid value is 352");
   EXPECT_THAT(refusal({.device = {.name = ""}}), HasSubstr("device.name: it is empty"));
-  EXPECT_THAT(refusal({.device = {.addresses = {}}}), HasSubstr("has 0 addresses"));
+  EXPECT_THAT(refusal({.device = {.addresses = {IpAddress{}, IpAddress{}}}}), HasSubstr("twice"));
   EXPECT_THAT(refusal({.device = {.command_timeout = -1s}}), HasSubstr("-1s is not between"));
-  EXPECT_THAT(refusal({.port = {.kind = PortKind{9}}}), HasSubstr("9 is not one of memif"));
+  EXPECT_THAT(refusal({.port = {.kind = PortKind{9}}}), HasSubstr("9 is not one of shm"));
   EXPECT_THAT(refusal({.faults = {.corrupt = std::nan("")}}), HasSubstr("faults.corrupt: nan"));
 }
 

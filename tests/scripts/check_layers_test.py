@@ -39,7 +39,7 @@ class Layers(unittest.TestCase):
             ("src/driver/objects/a.cpp", "src/driver/gdma/a.hpp"),
             ("src/driver/gdma/a.cpp", "src/softnic/a.hpp"),
             ("src/softnic/transport/a.cpp", "src/softnic/engine/a.hpp"),
-            ("src/softnic/link/a.cpp", "src/softnic/link/memif/a.hpp"),
+            ("src/softnic/link/a.cpp", "src/softnic/link/shm/a.hpp"),
             ("src/cm/a.cpp", "src/softnic/a.hpp"),
             ("src/driver/objects/a.cpp", "include/manaq/device.hpp"),
             ("include/manaq/device.hpp", "include/manaq/worker.hpp"),

@@ -359,7 +359,7 @@ exec "$@"
 
 class Taps(Case):
     def host(self, number: int, folder: str, words: str) -> Process:
-        options = f"--tap tap0 --uplink wire{number} --set port.socket={folder}/memif"
+        options = f"--tap tap0 --uplink wire{number} --set port.socket={folder}/link"
         command = ["unshare", "--net", "sh", "-ec", HOST, "-", str(number), folder, PROGRAM]
         process = self.enterContext(
             started([*command, *f"{words} {options}".split()], subprocess.PIPE, subprocess.PIPE)

@@ -17,7 +17,7 @@ struct Board {
   std::atomic<bool> drained;    // no queue pair or operation is left
 };
 
-// Peer 1 or 2 serves the other and connects to it, over the memif link `link`, with all faults on.
+// Peer 1 or 2 serves the other and connects to it, over the local link `link`, with all faults on.
 // Returns only on a failure, which it has printed.
 int run_peer(unsigned number, const std::string& link, std::uint64_t seed, Board& board);
 

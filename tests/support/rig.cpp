@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "softnic/device/function.hpp"
 #include "softnic/embedded/embedded_bus.hpp"
 #include "support/devices.hpp"
 
@@ -60,9 +61,15 @@ IpAddress address_of(unsigned host, Family family) {
 MacAddress mac_of(unsigned host) { return {{2, 0, 0, 0, 0, static_cast<std::uint8_t>(host)}}; }
 
 Host::Host(unsigned host_number, const Config& config, const Time& now)
-    : number(host_number), tap(config.port.ring), device(open(number, config, tap, now)) {}
+    : number(host_number),
+      tap(config.port.ring),
+      device(open(number, config, tap, now)),
+      function_(dynamic_cast<softnic::EmbeddedBus&>(gdma_of(device).function().bus()).function()) {}
 
-void Host::poll() { std::ignore = unused_cq_.poll({}); }
+void Host::poll() {
+  std::ignore = unused_cq_.poll({});
+  function_.serve_requests();  // in the place of the adapter's thread
+}
 
 Counters Host::counted() {
   Counters moved;

@@ -12,6 +12,10 @@
 #include "manaq/manaq.hpp"
 #include "support/rig_tap.hpp"
 
+namespace manaq::softnic {
+class Function;
+}
+
 namespace manaq::test {
 
 using Time = std::chrono::nanoseconds;
@@ -43,6 +47,7 @@ struct Host {
 
  private:
   CompletionQueue unused_cq_{context, 1};
+  softnic::Function& function_;
   Counters seen_;
 };
 

@@ -1,4 +1,3 @@
-#include <rte_lcore.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,13 +42,6 @@ TEST_F(VerbsProcess, ChildrenNeitherUseNorDisturbTheDevice) {
   EXPECT_EQ(status, 0);
   EXPECT_EQ(std::system("exit 0"), 0);
   await_traffic();
-}
-
-// With none it has no mempool cache, and takes in a stream far more slowly.
-TEST_F(VerbsProcess, TheAdaptersThreadHasAnLcoreId) {
-  for (int i = 0; i < 20'000 && rte_lcore_count() == 1; ++i)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  EXPECT_EQ(rte_lcore_count(), 2);
 }
 
 TEST_F(VerbsProcess, ContextsShareNoObjectsAndCloseAlone) {

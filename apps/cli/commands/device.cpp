@@ -49,7 +49,7 @@ Report show_port(Session& session, const Arguments& /*arguments*/) {
             {"listening", listening}};
   if (config.device.name == DeviceConfig{}.name) {
     data["wire"] = "none";
-    if (config.port.kind == PortKind::memif) data["wire"] = "memif " + config.port.socket;
+    if (config.port.kind == PortKind::shm) data["wire"] = "shm " + config.port.socket;
     if (config.port.kind == PortKind::dpdk) data["wire"] = config.port.device;
   }
   return {data};

@@ -91,9 +91,9 @@ class SelfTest {
     const auto deadline = std::chrono::steady_clock::now() + kLinkTimeout;
     while (!device().link_up()) {
       if (std::chrono::steady_clock::now() > deadline) {
-        throw std::runtime_error(
-            fmt::format("it is still down after {} s, as a memif port is until its peer comes",
-                        kLinkTimeout.count()));
+        throw std::runtime_error(fmt::format(
+            "it is still down after {} s, as the local link is until a second process comes",
+            kLinkTimeout.count()));
       }
       std::this_thread::sleep_for(10ms);
     }

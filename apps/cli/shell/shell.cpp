@@ -12,6 +12,7 @@
 #include "cli/session/session.hpp"
 #include "cli/shell/script.hpp"
 #include "cli/shell/terminal.hpp"
+#include "common/peer_config.hpp"
 #include "common/signals.hpp"
 #include "manaq/runtime.hpp"
 #include "manaq/shortage.hpp"
@@ -200,6 +201,7 @@ app::Exit run_shell(Config config, const ShellOptions& options) {
   sched_getaffinity(0, sizeof all_cpus, &all_cpus);
 
   config.workers.idle = Idle::sleep;  // traffic keeps a worker awake, and a prompt should not
+  app::take_free_addresses(config);
   Runtime runtime(config);
   const auto prompt = [&] {
     sched_setaffinity(0, sizeof all_cpus, &all_cpus);

@@ -55,7 +55,7 @@ Connection connect(const std::string& path, std::chrono::milliseconds timeout) {
   Connection connection(unix_socket(SOCK_STREAM), timeout);
   int refusal = connect_to(connection.socket(), path);
   // The server gets to read and write our memory.
-  if (refusal == 0 && peer_user(connection.socket()) != geteuid()) refusal = EACCES;
+  if (refusal == 0 && peer_of(connection.socket()).uid != geteuid()) refusal = EACCES;
   try {
     if (refusal == 0) refusal = greet(connection);
   } catch (const Error& error) {

@@ -56,12 +56,18 @@ void Bar::require_inside(std::string_view what, std::uint64_t offset, std::uint6
                           bytes, offset));
 }
 
-bus::DoorbellPage Bar::doorbell_page(hw::DoorbellPageId id) const {
+std::uint64_t Bar::offset_of(hw::DoorbellPageId id) const {
   const std::uint64_t offset =
       registers_.doorbells_offset + std::uint64_t{raw(id)} * registers_.doorbell_page_bytes;
   require_inside(fmt::format("doorbell page {}", raw(id)), offset, kPageBytes);
-  return bus_.doorbell_page(offset);
+  return offset;
 }
+
+bus::DoorbellPage Bar::doorbell_page(hw::DoorbellPageId id) const {
+  return bus_.doorbell_page(offset_of(id));
+}
+
+int Bar::poll_request(hw::DoorbellPageId id) const { return bus_.poll_request(offset_of(id)); }
 
 bool Bar::device_gone() const noexcept { return bus_.read32(0) == hw::kAllOnes; }
 

@@ -21,6 +21,7 @@ class Bar {
   explicit Bar(bus::Bus& bus);
 
   [[nodiscard]] bus::DoorbellPage doorbell_page(hw::DoorbellPageId id) const;
+  [[nodiscard]] int poll_request(hw::DoorbellPageId id) const;
   [[nodiscard]] bool device_gone() const noexcept;
 
   // One exchange on the shared-memory channel. Returns the device's status, and throws if there is
@@ -29,6 +30,7 @@ class Bar {
                                        std::chrono::milliseconds limit) const;
 
  private:
+  [[nodiscard]] std::uint64_t offset_of(hw::DoorbellPageId id) const;
   void require_inside(std::string_view what, std::uint64_t offset, std::uint64_t bytes) const;
   [[nodiscard]] std::uint32_t await_window(std::string_view otherwise,
                                            std::chrono::milliseconds limit) const;

@@ -41,6 +41,9 @@ class GdmaControlPlane final : public ControlPlane {
   [[nodiscard]] const Facts& facts() const noexcept override { return facts_; }
   [[nodiscard]] bus::DmaAllocator& dma() noexcept override { return function_.bus(); }
   [[nodiscard]] Health& health() noexcept override { return function_.health(); }
+  [[nodiscard]] bus::LocalLink* local_link() noexcept override {
+    return function_.bus().local_link();
+  }
   void use_addresses(std::span<const IpAddress> addresses) override;
   [[nodiscard]] Pkeys query_pkeys() override;
   void set_pkey(std::uint16_t index, std::uint16_t value) override;

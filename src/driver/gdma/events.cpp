@@ -43,10 +43,10 @@ class EventThread final : public ControlPlane::Object {
  private:
   void run(const EventFd& stop) noexcept {
     // How soon a lost interrupt or a vanished device is noticed.
-    constexpr int kLookEveryMs = 250;
+    const int look_every_ms = control_.function().bus().is_reliable() ? -1 : 250;
     std::array<pollfd, 2> watched{{{interrupt_.get(), POLLIN, 0}, {stop.get(), POLLIN, 0}}};
     while (!control_.health().lost()) {
-      poll(watched.data(), watched.size(), kLookEveryMs);
+      poll(watched.data(), watched.size(), look_every_ms);
       if (watched[1].revents != 0) return;
       interrupt_.clear();
       control_.catch_up(listener_);
@@ -71,6 +71,8 @@ GdmaPage::GdmaPage(const Registration& rnic)
 const EventFd& GdmaPage::interrupt() const {
   return function_.bus().interrupt(vector_for(id(), function_));
 }
+
+int GdmaPage::poll_request() const { return function_.bar().poll_request(id()); }
 
 void GdmaPage::discard_events() noexcept {
   // Bounded, since no lap fits a ring whose owners the device has got wrong.

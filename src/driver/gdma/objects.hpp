@@ -11,6 +11,7 @@ class GdmaPage final : public ControlPlane::Page {
 
   [[nodiscard]] bus::DoorbellPage doorbells() const noexcept override { return doorbells_; }
   [[nodiscard]] const EventFd& interrupt() const override;
+  [[nodiscard]] int poll_request() const override;
   void discard_events() noexcept override;
 
   [[nodiscard]] hw::DoorbellPageId id() const noexcept { return held_->first; }

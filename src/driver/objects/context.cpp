@@ -11,7 +11,7 @@ namespace manaq::driver {
 Context::Context(std::shared_ptr<Device> device)
     : device_(std::move(device)),
       page_(device_->control().create_page()),
-      wakeup_(page_->interrupt()) {}
+      wakeup_(page_->interrupt(), page_->poll_request()) {}
 
 #ifndef NDEBUG
 // Relaxed, so that it hides no race from ThreadSanitizer.
@@ -25,7 +25,7 @@ Context::Use::Use(Context& context) noexcept
 }
 #endif
 
-bool Context::wait(std::chrono::milliseconds limit) noexcept {
+bool Context::wait(std::chrono::nanoseconds limit) noexcept {
   const bool woken = wakeup_.wait(limit);
   discard_events();
   return woken;

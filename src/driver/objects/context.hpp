@@ -63,7 +63,7 @@ class Context : Immovable {
   // When this returns, the device no longer touches the queue pair's buffers.
   void stop(std::uint32_t qp_number) noexcept;
 
-  [[nodiscard]] bool wait(std::chrono::milliseconds limit) noexcept;
+  [[nodiscard]] bool wait(std::chrono::nanoseconds limit) noexcept;
   // The events only name the CQs that have entries, and the caller polls them all.
   void discard_events() noexcept { page_->discard_events(); }
   [[nodiscard]] const Wakeup& wakeup() const noexcept { return wakeup_; }

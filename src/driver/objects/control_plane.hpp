@@ -43,6 +43,8 @@ class ControlPlane : Immovable {
   struct Page : Object {
     [[nodiscard]] virtual bus::DoorbellPage doorbells() const noexcept = 0;
     [[nodiscard]] virtual const EventFd& interrupt() const = 0;
+    // As `Bus::poll_request`.
+    [[nodiscard]] virtual int poll_request() const = 0;
     virtual void discard_events() noexcept = 0;
   };
 
@@ -106,6 +108,7 @@ class ControlPlane : Immovable {
   [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
   [[nodiscard]] virtual bus::DmaAllocator& dma() noexcept = 0;
   [[nodiscard]] virtual Health& health() noexcept = 0;
+  [[nodiscard]] virtual bus::LocalLink* local_link() noexcept = 0;
   // Once. They become its GIDs, in this order.
   virtual void use_addresses(std::span<const IpAddress> addresses) = 0;
 

@@ -7,12 +7,12 @@ namespace manaq::driver {
 Device::Device(std::unique_ptr<ControlPlane> control, const Config& config)
     : control_(std::move(control)),
       link_is_local_(config.device.name == "soft" &&
-                     (config.port.kind == PortKind::memif || config.port.kind == PortKind::none)),
+                     (config.port.kind == PortKind::shm || config.port.kind == PortKind::none)),
       quotas_{.pds = {"protection domain", limits().max_pd},
               .mrs = {"memory region", limits().max_mr},
               .cqs = {"completion queue", limits().max_cq},
               .qps = {"queue pair", limits().max_qp}},
-      routing_(control_->facts().mac, config),
+      routing_(control_->facts().mac, control_->local_link(), config),
       vectors_(control_->dma()),
       pkeys_(*control_),
       monitor_(*control_, pkeys_) {

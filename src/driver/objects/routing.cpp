@@ -8,6 +8,7 @@
 
 #include "base/checksum.hpp"
 #include "base/fail.hpp"
+#include "config/config.hpp"
 #include "hw/transitions.hpp"
 
 namespace manaq::driver {
@@ -66,9 +67,11 @@ std::optional<queues::Path> way_back(std::span<const std::byte, kGrhBytes> grh) 
                       .traffic_class = static_cast<std::uint8_t>(first_word >> 20)};
 }
 
-Routing::Routing(const MacAddress& mac, const Config& config)
+Routing::Routing(const MacAddress& mac, const bus::LocalLink* local_link, const Config& config)
     : mac_(mac),
-      addresses_(config.device.addresses),
+      local_link_(local_link),
+      addresses_(local_link != nullptr ? local_link->addresses()
+                                       : settings::fixed_addresses(config)),
       routes_(config.routes),
       resolve_timeout_(config.device.resolve_timeout),
       neighbours_(config.neighbours) {
@@ -214,6 +217,10 @@ Error::Text Routing::why_unreachable(const IpAddress& peer) const {
   const std::string cause = fmt::format("{} did not answer {} within {} ms",
                                         hop == peer ? "it" : "its gateway " + hop.to_string(),
                                         peer.is_ipv4() ? "ARP" : "NDP", resolve_timeout_.count());
+  if (local_link_ != nullptr && local_link_->address_is_taken()) {
+    return {action, "another process of the local link has this device's address",
+            "set device.addresses to \"auto\", or to addresses of its own"};
+  }
   if (!resolver_->link_up()) {
     return {action, cause + ", and the link is down",
             "check [port], and that the other end of the link is running"};

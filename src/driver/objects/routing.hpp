@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "bus/local_link.hpp"
 #include "driver/objects/resolver.hpp"
 #include "driver/queues/address_vector.hpp"
 #include "manaq/address.hpp"
@@ -28,7 +29,7 @@ inline constexpr std::uint8_t kDefaultHopLimit = 64;
 // destination MAC address. Any thread may use it.
 class Routing {
  public:
-  Routing(const MacAddress& mac, const Config& config);
+  Routing(const MacAddress& mac, const bus::LocalLink* local_link, const Config& config);
 
   // For the neighbours that nobody has given.
   void use(Resolver& resolver) noexcept { resolver_ = &resolver; }
@@ -70,6 +71,7 @@ class Routing {
   [[nodiscard]] MacAddress mac_of(const IpAddress& peer, const IpAddress& source) const;
 
   MacAddress mac_;
+  const bus::LocalLink* local_link_;
   std::vector<IpAddress> addresses_;
   std::vector<Route> routes_;
   std::chrono::milliseconds resolve_timeout_;

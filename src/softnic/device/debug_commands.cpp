@@ -57,7 +57,7 @@ hw::extension::QueryQpProgress::Response DebugCommands::run(
   require(qp != nullptr, "no such queue pair");
   const DoorbellPages::Hold hold(pages_, qp->page());
   hw::extension::QueryQpProgress::Response response = qp->progress();
-  response.link_is_down = !qp->attributes().path.is_local() && !adapter_.port.link_up();
+  response.link_is_down = !qp->attributes().path.is_local() && !adapter_.port.link().is_up();
   return response;
 }
 

@@ -15,7 +15,7 @@ namespace manaq::softnic {
 class Ethernet : Immovable {
  public:
   Ethernet(Adapter& adapter, DoorbellPages& pages, Gdma& gdma)
-      : adapter_(adapter), pages_(pages), gdma_(gdma), vport_(adapter) {}
+      : adapter_(adapter), pages_(pages), gdma_(gdma), vport_(adapter, pages.host_writer()) {}
 
   void execute(Message& message);
   // Sees each command of the function before it runs: deregistering takes the queues away.

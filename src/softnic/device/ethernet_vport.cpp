@@ -63,7 +63,11 @@ void EthernetQueue::complete(FrameStatus status, hw::FrameCqe cqe) noexcept {
   completions.push_whole(work.source(), cqe);
 }
 
-Vport::Vport(Adapter& adapter) : adapter_(adapter), packet_(kMaxPacketBytes) {
+Vport::Vport(Adapter& adapter, PacketWriter& writer)
+    : adapter_(adapter),
+      writer_(writer),
+      packet_(kMaxPacketBytes),
+      frame_(frame_bytes(adapter.port.mtu())) {
   adapter.to_host = this;
 }
 
@@ -105,6 +109,7 @@ void Vport::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t va
     if (!named || !queue->work.ring(value)) continue;
     while (sends && !queue->disabled && !queue->work.empty()) send_next();
   }
+  if (!writer_.idle()) writer_.flush(true);
 }
 
 void Vport::send_next() noexcept {
@@ -154,14 +159,8 @@ FrameStatus Vport::send(const hw::TxWqe& wqe, const SgeList& list) noexcept {
 // What finds no room is lost, as it would be further along a congested path.
 void Vport::emit(const OutgoingFrames& frames) noexcept {
   for (std::size_t i = 0; i < frames.count(); ++i) {
-    rte_mbuf* frame = rte_pktmbuf_alloc(&adapter_.port.pool());
-    std::size_t bytes = 0;
-    if (frame != nullptr) {
-      bytes = frames.write(i, rte_pktmbuf_mtod(frame, std::byte*));
-      frame->pkt_len = frame->data_len = static_cast<std::uint16_t>(bytes);
-    }
-    if (frame == nullptr || adapter_.from_host.put({&frame, 1}) == 0) {
-      rte_pktmbuf_free(frame);
+    const std::size_t bytes = frames.write(i, frame_.data());
+    if (!writer_.relay(std::span(frame_).first(bytes))) {
       counters_[hw::tx_queue_errors] += frames.count() - i;
       return;
     }

@@ -10,6 +10,7 @@
 #include "hw/ethernet_commands.hpp"
 #include "hw/ethernet_queues.hpp"
 #include "softnic/engine/adapter.hpp"
+#include "softnic/transport/packet_writer.hpp"
 
 namespace manaq::softnic {
 
@@ -35,7 +36,7 @@ class Vport final : public HostFrames {
   static constexpr hw::QueueId kSq{16};
   static constexpr hw::QueueId kRq{20};
 
-  explicit Vport(Adapter& adapter);
+  Vport(Adapter& adapter, PacketWriter& writer);
   ~Vport() override;
 
   // Null takes the queue away.
@@ -58,11 +59,13 @@ class Vport final : public HostFrames {
              const MacAddress& destination, std::size_t bytes) noexcept;
 
   Adapter& adapter_;
+  PacketWriter& writer_;
   std::mutex mutex_;
   std::unique_ptr<EthernetQueue> sq_;
   std::unique_ptr<EthernetQueue> rq_;
   bool receiving_ = false;
   std::vector<std::byte> packet_;  // a copy, which the driver cannot change once it is checked
+  std::vector<std::byte> frame_;
   hw::EthernetCounters counters_{};
 };
 

@@ -1,6 +1,7 @@
 #include "softnic/device/function.hpp"
 
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "base/log.hpp"
@@ -26,8 +27,10 @@ std::optional<std::size_t> window_word(std::uint64_t offset) noexcept {
 
 Function::Function(const Config& config, Options options)
     : interrupt_(std::move(options.interrupt)),
-      adapter_(config, options.traits, options.clock, options.seed, open_link),
-      pages_(adapter_, options.threading) {}
+      serve_soon_(std::move(options.serve_soon)),
+      adapter_(config, options.traits, options.clock, options.seed,
+               open_link(config, options.traits.in_drivers_process)),
+      pages_(adapter_, options.threading, std::move(options.watch_engines)) {}
 
 Function::~Function() { reset(); }
 
@@ -74,23 +77,42 @@ void Function::ring_slowly(hw::DoorbellPageId page, std::uint32_t offset,
     if (pages_.ring(page, offset, value)) return;
   }
   if (channel_) channel_->ring(page, offset, value);
+  if (serve_soon_ && !pages_.host_writer().idle()) serve_soon_();
 }
 
 // A poll does not wait for another thread's command: the next one tries again.
 void Function::take_back(hw::DoorbellPageId page) noexcept {
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) pages_.take_back(page);
+  std::ignore = pages_.poll(page);
+}
+
+int Function::wake_socket_of(hw::DoorbellPageId page) {
+  const std::scoped_lock lock(mutex_);
+  return adapter_.port.wake_socket_of(static_cast<QueueIndex>(page));
 }
 
 Activity Function::serve() noexcept {
   const std::scoped_lock lock(mutex_);
   if (channel_) channel_->report_link();
+  adapter_.port.serve_requests();
   return pages_.serve();
 }
 
-void Function::borrow_idle_engines(std::uint32_t least_polls) noexcept {
+bool Function::serve_port() noexcept {
   const std::scoped_lock lock(mutex_);
+  const bool called = adapter_.port.serve();
   if (channel_) channel_->report_link();
-  pages_.borrow_idle(least_polls);
+  return called;
+}
+
+void Function::serve_requests() noexcept {
+  const std::scoped_lock lock(mutex_);
+  adapter_.port.serve_requests();
+}
+
+bool Function::borrow_idle_engines(std::uint32_t least_polls) noexcept {
+  const std::scoped_lock lock(mutex_);
+  return pages_.borrow_idle(least_polls);
 }
 
 void Function::borrow(hw::DoorbellPageId page) noexcept {
@@ -98,9 +120,9 @@ void Function::borrow(hw::DoorbellPageId page) noexcept {
   pages_.borrow_own(page);
 }
 
-bool Function::needs_serving() noexcept {
+bool Function::let_adapter_sleep() noexcept {
   const std::scoped_lock lock(mutex_);
-  return pages_.needs_serving();
+  return pages_.let_adapter_sleep();
 }
 
 bool Function::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access) {
@@ -145,7 +167,6 @@ void Function::request_reset() noexcept {
 void Function::add_stats_to(Stats& total) {
   const std::scoped_lock lock(mutex_);
   pages_.add_stats_to(total);
-  total.add(Drop::port, adapter_.port.dropped());
 }
 
 Function::Usage Function::usage() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -29,6 +30,10 @@ class Function : Immovable {
     Interrupt interrupt;
     Clock clock = {};
     std::uint32_t seed = 0;  // of the QP numbers
+    // Called, with the function's lock, when `borrow_idle_engines` is needed again.
+    std::function<void()> watch_engines = {};
+    // The same for `serve`, when the Ethernet device's frames have found no room.
+    std::function<void()> serve_soon = {};
   };
 
   Function(const Config& config, Options options);
@@ -48,15 +53,28 @@ class Function : Immovable {
       take_back(page);
   }
 
+  // The page's thread has armed a CQ. False if the adapter's thread must take its engine.
+  [[nodiscard]] bool let_owner_sleep(hw::DoorbellPageId page) noexcept {
+    return pages_.let_owner_sleep(page);
+  }
+  // What then wakes it, or -1.
+  [[nodiscard]] int wake_socket_of(hw::DoorbellPageId page);
+
   // For a thread of the adapter's own. `serve` runs all that no page's thread runs: with
   // Threading::single everything, and otherwise the engines that `borrow_idle_engines` has taken.
-  // That takes those that have had too few polls since its last call, until their threads return.
+  // That takes those that have had too few polls since its last call, until their threads return,
+  // and says whether any is left.
   Activity serve() noexcept;
-  void borrow_idle_engines(std::uint32_t least_polls) noexcept;
+  bool borrow_idle_engines(std::uint32_t least_polls) noexcept;
   // Takes a page's engine now: its thread is about to sleep.
   void borrow(hw::DoorbellPageId page) noexcept;
-  // Whether `serve` has anything to run.
-  [[nodiscard]] bool needs_serving() noexcept;
+  // Has the next frame for `serve` make one of the port's `event_fds` readable, unless the link
+  // needs polling. False if it has come.
+  [[nodiscard]] bool let_adapter_sleep() noexcept;
+  // As `Port::serve` and `Port::serve_requests`. `serve` includes the second.
+  bool serve_port() noexcept;
+  void serve_requests() noexcept;
+  [[nodiscard]] const Port& port() const noexcept { return adapter_.port; }
 
   // False if the range is not whole, free pages.
   [[nodiscard]] bool map(std::uint64_t address, std::span<std::byte> memory, DmaAccess access);
@@ -89,6 +107,7 @@ class Function : Immovable {
   void drop_channel() noexcept;
 
   Interrupt interrupt_;
+  std::function<void()> serve_soon_;
   Adapter adapter_;
   DoorbellPages pages_;
   std::mutex mutex_;  // for all but the data path

@@ -1,38 +1,22 @@
 #include "softnic/device/open_link.hpp"
 
-#include <bit>
+#include <vector>
 
-#include "base/fail.hpp"
-#include "softnic/link/ethdev/dpdk_link.hpp"
-#include "softnic/link/memif/memif_link.hpp"
+#include "base/addresses.hpp"
+#include "config/config.hpp"
+#include "softnic/link/ethdev/ethdev_link.hpp"
+#include "softnic/link/shm/shm_link.hpp"
 
 namespace manaq::softnic {
-namespace {
 
-constexpr std::uint32_t kDefaultMtu = 4200;  // a path MTU of 4,096, and the headers
-constexpr std::uint32_t kMinRing = 2;
-constexpr std::uint32_t kMaxRing = 16384;
-
-}  // namespace
-
-std::unique_ptr<Link> open_link(const PortConfig& config, std::optional<std::uint32_t> mtu,
-                                LinkStatus& status) {
-  if (!std::has_single_bit(config.ring) || config.ring < kMinRing || config.ring > kMaxRing) {
-    fail_invalid({.action = "open the port",
-                  .cause = fmt::format("port.ring is {}", config.ring),
-                  .remedy = fmt::format("use a power of two from {} to {}", kMinRing, kMaxRing)});
-  }
-  if (config.vlan >= kVlanIdMask) {
-    fail_invalid({.action = "open the port",
-                  .cause = fmt::format("port.vlan is {}", config.vlan),
-                  .remedy = "use 1 to 4094, or 0 for no VLAN"});
-  }
-  switch (config.kind) {
-    case PortKind::memif: return open_memif_link(config, mtu.value_or(kDefaultMtu), status);
-    case PortKind::dpdk: return open_dpdk_link(config, mtu, status);
-    case PortKind::none: break;
-  }
-  return std::make_unique<Link>(mtu.value_or(kDefaultMtu));
+std::unique_ptr<Link> open_link(const Config& config, bool driver_is_here) {
+  constexpr std::uint32_t kDefaultMtu = 4200;  // a path MTU of 4,096, and the headers
+  const std::uint32_t mtu = config.adapter.mtu.value_or(kDefaultMtu);
+  if (config.port.kind == PortKind::shm) return open_shm_link(config, mtu, driver_is_here);
+  const std::vector<IpAddress> addresses = settings::fixed_addresses(config);
+  if (config.port.kind == PortKind::dpdk)
+    return open_ethdev_link(config, driver_is_here ? addresses : std::vector<IpAddress>());
+  return std::make_unique<Link>(mtu, config.adapter.mac.value_or(mac_for(addresses.front())));
 }
 
 }  // namespace manaq::softnic

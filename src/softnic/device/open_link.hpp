@@ -1,11 +1,13 @@
 #pragma once
 
-#include "softnic/link/port.hpp"
+#include <memory>
+
+#include "manaq/config.hpp"
+#include "softnic/link/link.hpp"
 
 namespace manaq::softnic {
 
-// The link that the configuration names. It is a Port::Opener.
-[[nodiscard]] std::unique_ptr<Link> open_link(const PortConfig& config,
-                                              std::optional<std::uint32_t> mtu, LinkStatus& status);
+// The link that `config.port` names. A driver in another process has addresses of its own.
+[[nodiscard]] std::unique_ptr<Link> open_link(const Config& config, bool driver_is_here);
 
 }  // namespace manaq::softnic

@@ -99,7 +99,6 @@ hw::extension::QueryDrops::Response Rnic::run(const hw::extension::QueryDrops& r
   require_adapter(request.adapter);
   Stats total;
   pages_.add_stats_to(total);
-  total.add(Drop::port, adapter_.port.dropped());
   hw::extension::QueryDrops::Response response;
   std::ranges::copy(total.drops(), response.values.begin());
   return response;

@@ -31,8 +31,13 @@ struct HeldQp : Immovable {
         scratch(std::move(region)),
         qp(engine->scheduler(), std::move(parts)) {
     engine->adapter().qps.add(qp.number() / hw::kIdsPerQp, *engine, qp);
+    engine->adapter().port.directory().set_queue_of(qp.number(),
+                                                    engine->scheduler().port().index());
   }
-  ~HeldQp() { engine->adapter().qps.remove(qp.number() / hw::kIdsPerQp); }
+  ~HeldQp() {
+    engine->adapter().port.directory().set_queue_of(qp.number(), std::nullopt);
+    engine->adapter().qps.remove(qp.number() / hw::kIdsPerQp);
+  }
 
   std::shared_ptr<Engine> engine;
   std::shared_ptr<DmaRegion> scratch;

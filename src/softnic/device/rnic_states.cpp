@@ -76,7 +76,7 @@ hw::SetQpStateWithEce::Response Rnic::run(const hw::SetQpStateWithEce& extended)
   QueuePair& qp = *qps_[request.qp];
   const DoorbellPages::Hold hold(pages_, qp.page());
   // An acknowledgement that came before the peer's word to disconnect still counts.
-  if (request.state == IBV_QPS_ERR) pages_.engine_of(qp.page())->drain_inbox();
+  if (request.state == IBV_QPS_ERR) pages_.engine_of(qp.page())->receive_all();
   const bool names_state = (request.mask & IBV_QP_STATE) != 0;
   require(!names_state || request.state <= IBV_QPS_ERR, "no such state");
   const ibv_qp_state to = names_state ? static_cast<ibv_qp_state>(request.state) : qp.state();
@@ -100,7 +100,11 @@ hw::SetQpStateWithEce::Response Rnic::run(const hw::SetQpStateWithEce& extended)
             "the ECE options are not an answer to the offer, on the way to RTR");
     qp.use_selective_repeat(window);
   }
+  const bool connects = to == IBV_QPS_RTR && qp.kind() == hw::QpKind::rc;
+  // So that neither its first request nor its first answer waits for a ring.
+  if (connects) adapter_.port.prepare(qp.scheduler().port(), attributes.path, attributes.peer);
   qp.move_to(to, attributes, Psn(request.rq_psn), Psn(request.sq_psn));
+  if (connects) qp.find_route();
   const std::uint32_t window = qp.selective_repeat_window();
   return {.ece_options = window != 0 ? ece::word_for(ece::kAcceptance, window) : 0};
 }

@@ -15,7 +15,8 @@ class EmbeddedPage {
 [[gnu::flatten]] void ring_embedded(EmbeddedPage& page, std::uint32_t offset,
                                     std::uint64_t value) noexcept {
   page.function->ring(page.id, offset, value);
-  if (offset == hw::kCqDoorbell && hw::doorbell::Arm::of(value) != 0 && page.progress != nullptr) {
+  if (offset == hw::kCqDoorbell && hw::doorbell::Arm::of(value) != 0 && page.progress != nullptr &&
+      !page.function->let_owner_sleep(page.id)) {
     page.progress->take_over(page.id);
   }
 }
@@ -63,8 +64,10 @@ EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, const Embed
                       .threading = Threading::per_page,
                       .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
                       .clock = options.clock,
-                      .seed = options.seed})) {
-  if (options.progress_thread) progress_.emplace(*function_);
+                      .seed = options.seed,
+                      .watch_engines = [this] { signals_.watch_engines(); },
+                      .serve_soon = [this] { signals_.serve_soon(); }})) {
+  if (options.progress_thread) progress_.emplace(*function_, signals_);
   for (std::uint32_t id = 0; id < kDoorbellPages; ++id) {
     pages_.push_back({function_.get(), progress_ ? &*progress_ : nullptr, hw::DoorbellPageId{id}});
   }
@@ -82,9 +85,19 @@ void EmbeddedBus::write32(std::uint64_t offset, std::uint32_t value) noexcept {
   function_->write32(offset, value);
 }
 
-bus::DoorbellPage EmbeddedBus::doorbell_page(std::uint64_t offset) {
-  return bus::DoorbellPage(pages_.at((offset - Function::kDoorbellsOffset) / kPageBytes));
+bus::EmbeddedPage& EmbeddedBus::page_at(std::uint64_t offset) {
+  return pages_.at((offset - Function::kDoorbellsOffset) / kPageBytes);
 }
+
+bus::DoorbellPage EmbeddedBus::doorbell_page(std::uint64_t offset) {
+  return bus::DoorbellPage(page_at(offset));
+}
+
+int EmbeddedBus::poll_request(std::uint64_t page_offset) {
+  return function_->wake_socket_of(page_at(page_offset).id);
+}
+
+bus::LocalLink* EmbeddedBus::local_link() noexcept { return function_->port().link().local_link(); }
 
 std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages,
                                                   bus::DmaAccess access) {

@@ -50,12 +50,18 @@ class EmbeddedBus final : public bus::Bus {
     return interrupts_.at(vector);
   }
   void reset() noexcept override;
+  [[nodiscard]] bool is_reliable() const noexcept override { return true; }
+  [[nodiscard]] int poll_request(std::uint64_t page_offset) override;
+  [[nodiscard]] bus::LocalLink* local_link() noexcept override;
 
  private:
   class Mapping;
 
+  [[nodiscard]] bus::EmbeddedPage& page_at(std::uint64_t offset);
+
   std::array<EventFd, kVectors> interrupts_;
   bus::AddressAllocator addresses_;
+  ProgressThread::Signals signals_;
   std::unique_ptr<Function> function_;
   std::optional<ProgressThread> progress_;
   std::vector<bus::EmbeddedPage> pages_;

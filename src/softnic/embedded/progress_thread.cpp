@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <array>
-#include <thread>
+#include <optional>
 
+#include "base/backoff.hpp"
 #include "softnic/device/function.hpp"
-#include "softnic/engine/wait_for_frames.hpp"
+#include "softnic/engine/service_pace.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -65,60 +66,47 @@ class IdleCheck {
   Instant next_;
 };
 
-// How to wait for the next packet, which depends on who else wants this CPU.
-//
-// A sleep lasts 50 µs at least, and stalls a stream, so it is best to spin through the gaps, and to
-// yield to the threads that a completion wakes. But one that spins itself keeps the CPU for
-// milliseconds after a yield, whereas it is preempted at the end of a sleep.
-class CpuSharing {
- public:
-  [[nodiscard]] nanoseconds spin(Instant now) const noexcept {
-    return now < crowded_until_ ? 20us : 200us;
-  }
-  void give_way(Instant now) noexcept {
-    if (now < crowded_until_) return;
-    std::this_thread::yield();
-    if (const Instant back = Backoff::Clock::now(); back - now > 1ms) crowded_until_ = back + 100ms;
-  }
-
- private:
-  Instant crowded_until_;
-};
-
 }  // namespace
 
-ProgressThread::ProgressThread(Function& function)
-    : function_(function), thread_("manaq-adapter", [this](const EventFd& stop) { run(stop); }) {}
+ProgressThread::ProgressThread(Function& function, const Signals& signals)
+    : function_(function),
+      signals_(signals),
+      thread_("manaq-adapter", [this](const EventFd& stop) { run(stop); }) {}
 
 void ProgressThread::take_over(hw::DoorbellPageId page) noexcept {
   function_.borrow(page);
-  wake_.signal();
+  signals_.serve_soon();
 }
 
 void ProgressThread::run(const EventFd& stop) noexcept {
-  std::array<pollfd, 2> watched{{{stop.get(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
-  const LcoreId lcore_id;
+  enum Source : std::uint8_t { kStop, kWake, kFirstLook, kBell, kLink };
+  const Port& port = function_.port();
+  std::array<pollfd, 5> watched{{{stop.get(), POLLIN, 0},
+                                 {signals_.wake.get(), POLLIN, 0},
+                                 {signals_.first_look.get(), POLLIN, 0},
+                                 {port.event_fds()[0], POLLIN, 0},
+                                 {port.event_fds()[1], POLLIN, 0}}};
+  const auto is_ready = [&](Source source) { return watched[source].revents != 0; };
+  std::optional<LcoreId> lcore_id;
+  if (port.link().needs_polling()) lcore_id.emplace();
   IdleCheck check;
-  CpuSharing sharing;
-  Backoff backoff(kWaitForFrames);
-  while (watched[0].revents == 0) {
+  ServicePace pace(port.link());
+  for (bool looks = false; !is_ready(kStop);) {
+    const bool handed_over = is_ready(kWake) && signals_.wake.clear();
+    const bool called = (is_ready(kBell) || is_ready(kLink)) && function_.serve_port();
     const Instant now = Backoff::Clock::now();
-    const bool woken = watched[1].revents != 0 && wake_.clear();
-    if (woken) check.hurry(now);
-    if (woken || check.until_next(now) == 0ns) {
-      function_.borrow_idle_engines(check.least_polls(now));
+    if (is_ready(kFirstLook)) signals_.first_look.clear();
+    if (handed_over || called) check.hurry(now);
+    if (is_ready(kFirstLook) || handed_over || called || (looks && check.until_next(now) == 0ns)) {
+      looks = function_.borrow_idle_engines(check.least_polls(now));
       check.note_one(now);
     }
-    nanoseconds pause = check.until_next(now);
-    if (function_.needs_serving()) {
-      const Activity activity = function_.serve();
-      if (activity == Activity::busy) check.hurry(now);
-      backoff.spin_for(sharing.spin(now));
-      pause = pause_after(woken ? Activity::busy : activity, backoff);
-    }
-    if (pause == 0ns) sharing.give_way(Backoff::Clock::now());
-    const timespec limit{.tv_sec = 0, .tv_nsec = pause.count()};
-    ppoll(watched.data(), watched.size(), &limit, nullptr);
+    const Activity activity = function_.serve();
+    if (activity == Activity::busy) check.hurry(now);
+    if (handed_over) pace.restart();
+    Duration pause = pace.pause_after(activity);
+    if (pause != 0ns && !function_.let_adapter_sleep()) pause = 0ns;
+    wait_for_any(watched, looks ? std::min(pause, check.until_next(now)) : pause);
   }
 }
 

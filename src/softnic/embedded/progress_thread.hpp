@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "base/service_thread.hpp"
@@ -11,9 +13,20 @@ class Function;
 
 // Keeps the embedded adapter going while the program does not poll, as hardware would: peers get
 // their answers, and a program that has armed a CQ can sleep. It stays out of a busy poller's way.
+// While a program polls, it looks now and then whether that has stopped; otherwise it just sleeps.
 class ProgressThread : Immovable {
  public:
-  explicit ProgressThread(Function& function);
+  // How the function calls on the thread, which it outlives.
+  struct Signals {
+    // It wakes nobody now, since the caller may be about to answer a request.
+    void watch_engines() const noexcept { first_look.start(std::chrono::milliseconds(5)); }
+    void serve_soon() const noexcept { wake.signal(); }
+
+    EventFd wake;
+    TimerFd first_look;
+  };
+
+  ProgressThread(Function& function, const Signals& signals);
 
   // The page's thread is about to sleep.
   void take_over(hw::DoorbellPageId page) noexcept;
@@ -22,7 +35,7 @@ class ProgressThread : Immovable {
   void run(const EventFd& stop) noexcept;
 
   Function& function_;
-  EventFd wake_;
+  const Signals& signals_;
   ServiceThread thread_;
 };
 

@@ -2,14 +2,14 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/immovable.hpp"
 #include "hw/wqe.hpp"
 #include "softnic/engine/queue_table.hpp"
-#include "softnic/link/frame_ring.hpp"
 #include "softnic/link/rate_limiter.hpp"
 #include "softnic/queues/notifying_queues.hpp"
 #include "softnic/transport/shared_state.hpp"
@@ -25,6 +25,9 @@ inline constexpr std::uint32_t kFirstRdmaCq = 256;
 // Its send queues' ids lie this far above, so that a driver that mixes the two up fails.
 inline constexpr std::uint32_t kSendIdOffset = QueueTable<QueuePair>::kSize * hw::kIdsPerQp;
 
+static_assert(QueueTable<QueuePair>::kSize == Directory::kQpGroups &&
+              kDoorbellPages < Directory::kQueues);
+
 // Takes the frames that are not RoCE, from any engine.
 class HostFrames : Immovable {
  public:
@@ -36,20 +39,18 @@ class HostFrames : Immovable {
 // What the engines of an adapter share.
 struct Adapter : SharedState {
   Adapter(const Config& config, const Traits& device, const Clock& time, std::uint32_t qp_seed,
-          Port::Opener open)
-      : SharedState(config, device, time, open),
+          std::unique_ptr<Link> link)
+      : SharedState(config, device, time, std::move(link)),
         seed(qp_seed),
-        capture_folder(config.adapter.capture_folder) {
-    if (config.port.mbit_s != 0) rate_limiter.emplace(config.port.mbit_s);
-  }
+        capture_folder(config.adapter.capture_folder),
+        line_rate{config.port.mbit_s} {}
 
   std::uint32_t seed;  // of its QP numbers
   std::string capture_folder;
-  std::optional<RateLimiter> rate_limiter;
+  LineRate line_rate;  // 0 for no limit
 
-  // The Ethernet device's traffic. The engines carry it, beside their own.
+  // The Ethernet device, for which the engines receive too.
   std::atomic<HostFrames*> to_host = nullptr;
-  FrameRing from_host;
 
   QueueTable<QueuePair> qps{kFirstQpGroup};
   QueueTable<CompletionQueue> cqs{kFirstRdmaCq};

@@ -1,8 +1,8 @@
 #include "softnic/engine/engine.hpp"
 
-#include <algorithm>
-#include <array>
-#include <utility>
+#include <chrono>
+#include <cstring>
+#include <tuple>
 
 #include "hw/doorbell.hpp"
 #include "softnic/transport/queue_pair.hpp"
@@ -12,29 +12,46 @@ namespace {
 
 constexpr std::uint32_t kPollsPerRound = 8;
 
-// Each look at a shared port moves a cache line between cores. So an engine that has other frames
-// to deal with leaves a quiet one alone for a few polls.
-constexpr std::uint32_t kSkipsOfQuietPort = 7;
+// What is read of a ring before its writer gets the room back.
+constexpr std::size_t kBytesPerBurst = 64 << 10;
+// Enough to empty a ring, or what other engines have passed on.
+constexpr unsigned kMostBurstsWaiting = ring::kLargeBytes / ring::kLine / kBurst + 1;
+
+constexpr Time kLongPause = std::chrono::microseconds(200);
 
 constexpr unsigned kBurstsPerTurn = 2;
 constexpr unsigned kVisitsPerTurn = kBurstsPerTurn * kBurst;
 
-std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
-  return {rte_pktmbuf_mtod(&frame, const std::byte*), frame.data_len};
-}
-
 }  // namespace
+
+Engine::Engine(Adapter& adapter, PortQueue& port)
+    : adapter_(adapter),
+      port_(port),
+      longest_frame_(frame_bytes(adapter.port.mtu())),
+      scheduler_(adapter, port) {
+  if (adapter.line_rate.mbit_s != 0)
+    limiter_ = std::make_unique<RateLimiter>(adapter.line_rate, longest_frame_);
+}
 
 [[gnu::flatten]] void Engine::poll() noexcept {
   // Each poll reads the clock if a timer runs: nothing says when the next one will come.
   const bool is_timing = scheduler_.has_timers();
   if (is_timing) scheduler_.read_clock();
-  receive_from_port();
-  if (!inbox_.empty()) receive_from_inbox();
-  if (!adapter_.from_host.empty()) [[unlikely]]
-    scheduler_.writer().relay(adapter_.from_host);
-  if (is_timing) scheduler_.run_timers();
+  port_.poll_rings([this](RxRing& ring) { receive_from(ring); });
+  if (reads_link_) std::ignore = receive_from_link(true);
+  if (limiter_ != nullptr) [[unlikely]]
+    receive_at_limited_rate();
+  if (is_timing && scheduler_.timers_overdue() >= Time{}) run_timers();
   if (scheduler_.has_frames_to_send()) transmit();
+}
+
+// After a pause of this thread's, answers may wait in rings that a poll has not come to.
+[[gnu::noinline]] void Engine::run_timers() noexcept {
+  if (scheduler_.timers_overdue() > kLongPause && scheduler_.has_work_under_way()) {
+    receive_all();
+    scheduler_.read_clock();
+  }
+  scheduler_.scan_timers();
 }
 
 [[gnu::cold]] Activity Engine::poll_round() noexcept {
@@ -44,91 +61,107 @@ std::span<const std::byte> bytes_in(const rte_mbuf& frame) noexcept {
   };
   const std::uint64_t before = packets();
   for (std::uint32_t i = 0; i < kPollsPerRound; ++i) poll();
-  if (packets() != before) return Activity::busy;
-  const bool waiting = scheduler_.has_frames_to_send() || scheduler_.has_timers() ||
-                       !adapter_.from_host.empty() ||
-                       (adapter_.rate_limiter && adapter_.rate_limiter->holds_frames());
-  if (waiting) return Activity::waiting;
-  scheduler_.writer().give_up_spares();  // many idle engines would otherwise empty the pool
-  return Activity::idle;
+  if (packets() != before) {
+    port_.stay_awake();
+    owner_sleeps_ = false;  // it has not come, or is woken by a CQE and arms again
+    return Activity::busy;
+  }
+  const bool waiting = scheduler_.has_work_under_way() || scheduler_.has_timers() ||
+                       (limiter_ != nullptr && limiter_->holds_frames());
+  return waiting ? Activity::waiting : Activity::idle;
 }
 
-void Engine::receive_from_inbox() noexcept {
-  std::array<rte_mbuf*, kBurst> frames;  // NOLINT(*-member-init): take() fills it
-  receive(std::span(frames).first(inbox_.take(frames)));
-}
-
-[[gnu::cold]] void Engine::drain_inbox() noexcept {
+[[gnu::cold]] void Engine::receive_all() noexcept {
   scheduler_.read_clock();
-  for (unsigned bursts = FrameRing::kSlots / kBurst; bursts != 0 && !inbox_.empty(); --bursts)
-    receive_from_inbox();
-}
-
-[[gnu::noinline, gnu::cold]] std::size_t Engine::receive_at_limited_rate(
-    std::span<rte_mbuf*> frames) noexcept {
-  return adapter_.rate_limiter->receive(adapter_.port, frames, adapter_.clock.now(),
-                                        scheduler_.stats());
-}
-
-void Engine::receive_from_port() noexcept {
-  if (port_skips_ != 0 && !inbox_.empty()) [[unlikely]] {
-    --port_skips_;
-    return;
+  for (RxRing& ring : port_.all_rings()) {
+    // Each frame that finds no receive may end a burst.
+    for (unsigned left = kMostBurstsWaiting * kBurst; left != 0 && ring.reader.is_ready(); --left)
+      receive_from(ring);
   }
-  const PortClaim claim(adapter_);
-  if (!claim) return;
-  std::array<rte_mbuf*, kBurst> burst;  // NOLINT(*-member-init): receive() fills it
-  std::span<rte_mbuf*> frames = std::span(burst).first(
-      adapter_.rate_limiter ? receive_at_limited_rate(burst) : adapter_.port.receive(burst));
-  if (claim.shared()) port_skips_ = frames.empty() ? kSkipsOfQuietPort : 0;
-  if (frames.empty()) return;
-  if (adapter_.capture) [[unlikely]]
-    adapter_.capture->record(frames, Capture::Direction::in);
-  if (!claim.shared()) return receive(frames);
+  for (unsigned left = kMostBurstsWaiting; left != 0 && receive_from_link(false);) --left;
+}
 
-  // Even our own go by the inbox, behind those that another engine has put there.
-  while (!(frames = frames.subspan(forward(frames))).empty()) {
-    scheduler_.stats().add(Drop::congested);
-    rte_pktmbuf_free(frames.front());
-    frames = frames.subspan(1);
+[[gnu::cold]] void Engine::drain() noexcept {
+  receive_all();
+  scheduler_.unpark();
+  scheduler_.scan_timers();
+  for (unsigned left = kMostBurstsWaiting; left != 0 && scheduler_.has_frames_to_send(); --left)
+    transmit();
+}
+
+[[gnu::cold]] void Engine::deliver(std::span<const std::byte> frame) noexcept { admit({frame}); }
+
+bool Engine::let_owner_sleep() noexcept {
+  if (!port_.can_wake_owner() || limiter_ != nullptr) return false;
+  owner_sleeps_ = true;
+  if (!port_.sleep(Sleeper::owner)) port_.wake_owner();
+  // A queue pair that has had its answer is watched until its next tick.
+  if (scheduler_.has_work_under_way()) {
+    scheduler_.read_clock();
+    scheduler_.scan_timers();
   }
+  return !scheduler_.has_work_under_way();
 }
 
-// What is for nobody is ours to count.
-Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
-  const std::optional<wire::IpVersion> version = wire::roce_version(bytes_in(frame));
-  if (!version) return *this;
-  const std::uint32_t number =
-      swap32(wire::bth_of(bytes_in(frame), *version).destination) & Psn::kMax;
-  Engine* owner = adapter_.qps.owner(number / hw::kIdsPerQp);
-  return owner != nullptr ? *owner : *this;
+bool Engine::let_adapter_sleep() noexcept {
+  return port_.sleep(owner_sleeps_ ? Sleeper::owner : Sleeper::adapter);
 }
 
-[[gnu::noinline]] std::size_t Engine::forward(std::span<rte_mbuf* const> frames) noexcept {
-  std::size_t done = 0;
-  while (done < frames.size()) {
-    Engine& addressee = addressee_of(*frames[done]);
-    std::size_t run = 1;
-    while (done + run < frames.size() && &addressee_of(*frames[done + run]) == &addressee) ++run;
-    const std::size_t fitted = addressee.inbox_.put(frames.subspan(done, run));
-    done += fitted;
-    if (fitted < run) break;
-  }
-  return done;
-}
-
-[[gnu::noinline, gnu::flatten]] void Engine::receive(std::span<rte_mbuf*> frames) noexcept {
-  for (rte_mbuf* frame : frames) {
-    const std::span<const std::byte> bytes = bytes_in(*frame);
-    if (wire::is_roce<wire::IpVersion::v4>(bytes)) [[likely]] {
-      receive<wire::IpVersion::v4>(bytes);
-    } else if (wire::is_roce<wire::IpVersion::v6>(bytes)) {
-      receive<wire::IpVersion::v6>(bytes);
-    } else {
-      give_to_host(bytes);
+[[gnu::noinline, gnu::flatten]] void Engine::receive_from(RxRing& ring) noexcept {
+  const bool is_plain = ring.is_local || (!adapter_.capture && limiter_ == nullptr);
+  RingReader::Headers headers;  // NOLINT(*-member-init): peek() fills it
+  RxFrame frame{};
+  std::size_t bytes = 0;
+  for (std::uint32_t count = 0;
+       count < kBurst && bytes < kBytesPerBurst && ring.reader.peek(headers, frame); ++count) {
+    if (!is_plain || frame.bytes.size() > longest_frame_) [[unlikely]] {
+      admit(frame);
+    } else if (!take(frame, count != 0)) [[unlikely]] {
+      break;
     }
-    scheduler_.writer().recycle(frame);
+    bytes += frame.bytes.size();
+    ring.reader.pop(frame);
   }
+  ring.reader.release();
+  if (ring.reader.is_broken()) [[unlikely]]
+    port_.report_broken(*ring.peer);
+}
+
+[[gnu::noinline]] bool Engine::receive_from_link(bool looks_for_new) noexcept {
+  const std::span<const LinkQueue::Buffer> burst = port_.link().receive(looks_for_new);
+  for (const LinkQueue::Buffer& buffer : burst) admit({buffer.frame()});
+  return !burst.empty();
+}
+
+[[gnu::noinline, gnu::cold]] void Engine::receive_at_limited_rate() noexcept {
+  const Time now = adapter_.clock.now();
+  for (std::uint32_t count = 0; count < kBurst; ++count) {
+    const std::optional<RxFrame> frame = limiter_->take(now);
+    if (!frame) return;
+    take_from_outside(*frame);
+  }
+}
+
+[[gnu::noinline]] void Engine::admit(const RxFrame& frame) noexcept {
+  if (frame.bytes.size() > longest_frame_) return scheduler_.stats().add(Drop::port);
+  if (limiter_ == nullptr) return take_from_outside(frame);
+  if (!limiter_->put(frame, adapter_.clock.now())) scheduler_.stats().add(Drop::congested);
+}
+
+[[gnu::noinline, gnu::flatten]] void Engine::take_from_outside(const RxFrame& frame) noexcept {
+  if (adapter_.capture) [[unlikely]]
+    adapter_.capture->record(frame, Capture::Direction::in);
+  std::ignore = take(frame, false);
+}
+
+inline bool Engine::take(const RxFrame& frame, bool may_wait) noexcept {
+  const std::span headers(frame.headers, frame.bytes.size());
+  if (wire::is_roce<wire::IpVersion::v4>(headers)) [[likely]]
+    return take<wire::IpVersion::v4>(frame, may_wait);
+  if (wire::is_roce<wire::IpVersion::v6>(headers))
+    return take<wire::IpVersion::v6>(frame, may_wait);
+  give_to_host(frame.bytes);
+  return true;
 }
 
 [[gnu::noinline, gnu::cold]] void Engine::give_to_host(std::span<const std::byte> frame) noexcept {
@@ -138,20 +171,25 @@ Engine& Engine::addressee_of(const rte_mbuf& frame) noexcept {
 }
 
 template <wire::IpVersion Version>
-bool Engine::receive(std::span<const std::byte> frame) noexcept {
-  if (std::memcmp(frame.data(), &adapter_.mac, sizeof adapter_.mac) != 0)
-    return scheduler_.stats().drop(Drop::wrong_mac);
+bool Engine::take(const RxFrame& frame, bool may_wait) noexcept {
+  const auto drop = [this](Drop reason) { return !scheduler_.stats().drop(reason); };
+  if (std::memcmp(frame.headers, &adapter_.mac, sizeof adapter_.mac) != 0)
+    return drop(Drop::wrong_mac);
   wire::Packet packet;  // NOLINT(*-member-init): parse() fills it
-  if (const std::optional<Drop> reason = wire::parse<Version>(frame, packet)) [[unlikely]]
-    return scheduler_.stats().drop(*reason);
-  if (!adapter_.gids.is_destination_of(packet)) return scheduler_.stats().drop(Drop::wrong_ip);
+  if (const std::optional<Drop> reason =
+          wire::parse<Version>(frame.bytes, frame.headers, frame.icrc_omitted, packet)) [[unlikely]]
+    return drop(*reason);
+  if (!adapter_.gids.is_destination_of(packet)) return drop(Drop::wrong_ip);
   QueuePair* qp = adapter_.qps.find(packet.qp_number / hw::kIdsPerQp, *this);
-  if (qp == nullptr || qp->number() != packet.qp_number)
-    return scheduler_.stats().drop(Drop::unknown_qp);
-  if (!qp->receive(packet)) [[unlikely]]
+  if (qp == nullptr || qp->number() != packet.qp_number) return drop(Drop::unknown_qp);
+  // The program has not seen what came before it in this burst, and may answer that with a receive.
+  if (qp->receives().empty() && may_wait && packet.info.takes_receive()) [[unlikely]]
     return false;
+  if (!qp->receive(packet)) [[unlikely]]
+    return true;
   scheduler_.stats().add(Counter::rx_packets);
-  scheduler_.stats().add(Counter::rx_bytes, frame.size());
+  scheduler_.stats().add(Counter::rx_bytes,
+                         frame.bytes.size() + (frame.icrc_omitted ? wire::kIcrcBytes : 0));
   return true;
 }
 
@@ -183,7 +221,7 @@ inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
   bool has_more = true;
   for (unsigned bursts = kBurstsPerTurn; bursts != 0 && has_more; --bursts) {
     has_more = scheduler_.fill_burst(visits);
-    scheduler_.writer().flush([this](std::span<rte_mbuf*> frames) { return forward(frames); });
+    scheduler_.writer().flush();
   }
 }
 

@@ -2,11 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "base/immovable.hpp"
 #include "softnic/engine/adapter.hpp"
-#include "softnic/link/frame_ring.hpp"
 #include "softnic/transport/scheduler.hpp"
 
 namespace manaq::softnic {
@@ -23,39 +23,58 @@ enum class Activity : std::uint8_t {
 // Each call does a bounded amount of work.
 class Engine : Immovable {
  public:
-  Engine(Adapter& adapter, std::uint32_t index) : adapter_(adapter), scheduler_(adapter, index) {}
+  Engine(Adapter& adapter, PortQueue& port);
 
-  // Receives a burst, runs the timers that are due, and transmits.
+  // Receives a burst from each source, runs the timers that are due, and transmits.
   void poll() noexcept;
   // A few polls, for a thread that sleeps when there is nothing to do.
   Activity poll_round() noexcept;
-  // Deals with the frames that other engines have passed on.
-  void drain_inbox() noexcept;
+  // Deals with all the frames that wait for this engine.
+  void receive_all() noexcept;
+  // That, and all else that can be done now.
+  void drain() noexcept;
+  // A frame that has come by no ring, and through no queue of the link.
+  void deliver(std::span<const std::byte> frame) noexcept;
+  // Whether it takes its turns at a link that needs polling.
+  void read_link(bool reads) noexcept {
+    reads_link_ = reads && adapter_.port.link().needs_polling();
+  }
+
+  // Its owner has armed a CQ, and may now sleep until the next frame wakes it. False if something
+  // must go on meanwhile, or nothing can wake it.
+  [[nodiscard]] bool let_owner_sleep() noexcept;
+  // The adapter's thread, which has the engine, is about to sleep. False if a frame has come.
+  [[nodiscard]] bool let_adapter_sleep() noexcept;
+
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
 
   [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
 
  private:
-  void receive_from_port() noexcept;
-  void receive_from_inbox() noexcept;
-  [[nodiscard]] std::size_t receive_at_limited_rate(std::span<rte_mbuf*> frames) noexcept;
-  void receive(std::span<rte_mbuf*> frames) noexcept;
+  void run_timers() noexcept;
+  void receive_from(RxRing& ring) noexcept;
+  [[nodiscard]] bool receive_from_link(bool looks_for_new) noexcept;
+  void receive_at_limited_rate() noexcept;
+  void admit(const RxFrame& frame) noexcept;
+  void take_from_outside(const RxFrame& frame) noexcept;
+  // False if the frame is to be offered again at the next poll, which needs `may_wait`.
+  [[nodiscard]] bool take(const RxFrame& frame, bool may_wait) noexcept;
   template <wire::IpVersion Version>
-  bool receive(std::span<const std::byte> frame) noexcept;
+  [[nodiscard]] bool take(const RxFrame& frame, bool may_wait) noexcept;
   void give_to_host(std::span<const std::byte> frame) noexcept;
-  [[nodiscard]] Engine& addressee_of(const rte_mbuf& frame) noexcept;
   [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
                                 std::uint64_t value) noexcept;
-  // Hands frames to the engines whose queue pairs they are for. Returns how many found room.
-  std::size_t forward(std::span<rte_mbuf* const> frames) noexcept;
   void transmit() noexcept;
 
   Adapter& adapter_;
-  std::uint32_t port_skips_ = 0;
+  PortQueue& port_;
+  bool reads_link_ = false;
+  bool owner_sleeps_ = false;  // as far as is known
+  std::uint32_t longest_frame_;
   std::uint64_t host_frames_ = 0;
   Scheduler scheduler_;
-  FrameRing inbox_;
+  std::unique_ptr<RateLimiter> limiter_;
 };
 
 }  // namespace manaq::softnic

@@ -7,10 +7,28 @@
 
 namespace manaq::softnic {
 
-DoorbellPages::DoorbellPages(Adapter& adapter, Threading threading)
-    : adapter_(adapter), threading_(threading), default_engine_(adapter, 0) {
+DoorbellPages::DoorbellPages(Adapter& adapter, Threading threading, std::function<void()> watch)
+    : adapter_(adapter),
+      threading_(threading),
+      default_engine_(adapter, adapter.port.queue(0)),
+      watch_(std::move(watch)) {
   with_own_engine_.reserve(kDoorbellPages);
-  frame_share_.apply_to(adapter.port.pool());
+  default_engine_.read_link(true);
+  adapter.port.start(*this);
+}
+
+template <class Visit>
+void DoorbellPages::for_each_engine(Visit visit) {
+  visit(default_engine_);
+  for (const std::uint32_t index : with_own_engine_) visit(*pages_[index].own_engine);
+}
+
+template <class Visit>
+void DoorbellPages::for_each_served_engine(Visit visit) {
+  visit(default_engine_);
+  for (const std::uint32_t index : with_own_engine_) {
+    if (pages_[index].running == nullptr) visit(*pages_[index].own_engine);
+  }
 }
 
 DoorbellPages::Hold::Hold(DoorbellPages& pages, hw::DoorbellPageId page) noexcept
@@ -23,7 +41,32 @@ DoorbellPages::Hold::~Hold() {
   if (taken_) pages_.take_back(page_);
 }
 
-void DoorbellPages::borrow_idle(std::uint32_t least_polls) noexcept {
+DoorbellPages::HoldAll::HoldAll(DoorbellPages& pages) noexcept : pages_(pages) {
+  for (const std::uint32_t index : pages.with_own_engine_) {
+    taken_[index] = pages.pages_[index].running != nullptr;
+    pages.borrow_own(hw::DoorbellPageId{index});
+  }
+  if (taken_.any()) pages.adapter_.rcu.synchronize();
+}
+
+DoorbellPages::HoldAll::~HoldAll() {
+  for (const std::uint32_t index : pages_.with_own_engine_) {
+    if (taken_[index]) pages_.take_back(hw::DoorbellPageId{index});
+  }
+}
+
+void DoorbellPages::pause(const std::function<void()>& change) {
+  const HoldAll held(*this);
+  change();
+}
+
+void DoorbellPages::drain() noexcept { for_each_engine(std::mem_fn(&Engine::drain)); }
+
+void DoorbellPages::deliver(std::span<const std::byte> frame) noexcept {
+  default_engine_.deliver(frame);
+}
+
+bool DoorbellPages::borrow_idle(std::uint32_t least_polls) noexcept {
   bool any = false;
   for (const std::uint32_t index : with_own_engine_) {
     Page& page = pages_[index];
@@ -34,6 +77,9 @@ void DoorbellPages::borrow_idle(std::uint32_t least_polls) noexcept {
     any = true;
   }
   if (any) adapter_.rcu.synchronize();
+  return is_watched_ = std::ranges::any_of(with_own_engine_, [this](std::uint32_t index) {
+           return pages_[index].running != nullptr;
+         });
 }
 
 void DoorbellPages::borrow_own(hw::DoorbellPageId page) noexcept {
@@ -45,22 +91,24 @@ void DoorbellPages::borrow_own(hw::DoorbellPageId page) noexcept {
 
 void DoorbellPages::take_back(hw::DoorbellPageId page) noexcept {
   Page& state = pages_[raw(page)];
-  if (state.borrowed.exchange(false)) state.running = state.own_engine.get();
+  if (state.borrowed.exchange(false)) hand_to_owner(state, *state.own_engine);
 }
 
-bool DoorbellPages::needs_serving() const noexcept {
-  return with_own_engine_.empty() ||
-         std::ranges::any_of(with_own_engine_,
-                             [this](std::uint32_t index) { return pages_[index].borrowed.load(); });
+void DoorbellPages::hand_to_owner(Page& page, Engine& engine) noexcept {
+  page.running = &engine;
+  if (!std::exchange(is_watched_, true) && watch_) watch_();
 }
 
 Activity DoorbellPages::serve() noexcept {
-  if (with_own_engine_.empty()) return default_engine_.poll_round();
   Activity most = Activity::idle;
-  for (const std::uint32_t index : with_own_engine_) {
-    if (pages_[index].borrowed) most = std::max(most, pages_[index].own_engine->poll_round());
-  }
+  for_each_served_engine([&](Engine& engine) { most = std::max(most, engine.poll_round()); });
   return most;
+}
+
+bool DoorbellPages::let_adapter_sleep() noexcept {
+  bool may = true;
+  for_each_served_engine([&](Engine& engine) { may &= engine.let_adapter_sleep(); });
+  return may;
 }
 
 hw::DoorbellPageId DoorbellPages::allocate() {
@@ -91,17 +139,18 @@ std::shared_ptr<Engine> DoorbellPages::engine_of(hw::DoorbellPageId page) {
   require_allocated(page);
   Page& state = pages_[raw(page)];
   if (threading_ == Threading::per_page && state.own_engine == nullptr) {
-    state.own_engine = std::make_unique<Engine>(adapter_, raw(page));
+    const HoldAll held(*this);
+    state.own_engine =
+        std::make_unique<Engine>(adapter_, adapter_.port.queue(static_cast<QueueIndex>(page)));
     with_own_engine_.push_back(raw(page));
-    if (with_own_engine_.size() == 2) {
-      adapter_.port_is_shared = true;
-      adapter_.rcu.synchronize();  // the first engine may be using the port with no claim
-    }
-    share_frames();
   }
   Engine* engine = state.own_engine != nullptr ? state.own_engine.get() : &default_engine_;
-  if (state.users == nullptr) state.users = std::shared_ptr<Engine>(engine, [](const Engine*) {});
-  if (!state.borrowed) state.running = engine;
+  if (state.users == nullptr) {
+    state.users = std::shared_ptr<Engine>(engine, [](const Engine*) {});
+    default_engine_.read_link(false);
+    engine->read_link(true);
+  }
+  if (!state.borrowed) hand_to_owner(state, *engine);
   return state.users;
 }
 
@@ -115,10 +164,10 @@ void DoorbellPages::clear(Page& page) noexcept {
   page.polls_seen.reset();
   page.users.reset();
   if (page.own_engine == nullptr) return;
-  retired_.add(page.own_engine->scheduler().stats());
-  page.own_engine.reset();
-  std::erase(with_own_engine_, &page - pages_.data());
-  if (with_own_engine_.size() == 1) adapter_.port_is_shared = false;
+  page.own_engine->read_link(false);
+  page.own_engine->receive_all();
+  default_engine_.read_link(std::ranges::none_of(
+      with_own_engine_, [this](std::uint32_t index) { return pages_[index].users != nullptr; }));
 }
 
 void DoorbellPages::stop_all() noexcept {
@@ -131,31 +180,15 @@ void DoorbellPages::free_all() noexcept {
   for (Page& page : pages_) clear(page);
 }
 
-// The newest engine has not run yet.
-void DoorbellPages::share_frames() {
-  const FrameShare share(with_own_engine_.size());
-  pages_[with_own_engine_.back()].own_engine->scheduler().writer().keep_spares(share);
-  if (share == frame_share_) return;
-  const HoldAll held(*this);
-  for (const std::uint32_t index : with_own_engine_)
-    pages_[index].own_engine->scheduler().writer().keep_spares(share);
-  share.apply_to(adapter_.port.pool());
-  frame_share_ = share;
-}
-
 void DoorbellPages::rewire(const std::function<void()>& change) {
   const HoldAll held(*this);
   change();
-  default_engine_.scheduler().writer().rewire();
-  for (const std::uint32_t index : with_own_engine_)
-    pages_[index].own_engine->scheduler().writer().rewire();
+  for_each_engine([](Engine& engine) { engine.scheduler().writer().rewire(); });
 }
 
 void DoorbellPages::add_stats_to(Stats& total) noexcept {
-  total.add(retired_);
-  total.add(default_engine_.scheduler().stats());
-  for (const std::uint32_t index : with_own_engine_)
-    total.add(pages_[index].own_engine->scheduler().stats());
+  for_each_engine([&](Engine& engine) { total.add(engine.scheduler().stats()); });
+  total.add(Drop::port, adapter_.port.link().dropped());
 }
 
 }  // namespace manaq::softnic

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -25,11 +26,15 @@ enum class Threading : std::uint8_t {
 //
 // A page's thread reaches its engine with no lock. To borrow an engine, the holder of the
 // function's lock takes that way away; the page's thread then has to take the lock to get it back.
-class DoorbellPages : Immovable {
+// An engine outlasts its page's use, since peers may go on sending to it.
+class DoorbellPages final : Port::Engines {
  public:
   static constexpr hw::DoorbellPageId kChannelPage{0};
 
-  DoorbellPages(Adapter& adapter, Threading threading);
+  // `watch` is called when an owner starts to use its engine, and `borrow_idle` had found none that
+  // did.
+  DoorbellPages(Adapter& adapter, Threading threading, std::function<void()> watch);
+  virtual ~DoorbellPages() = default;
 
   // The data path: one thread at a time for each page. False if the page has no engine to run.
   [[nodiscard]] bool ring(hw::DoorbellPageId page, std::uint32_t offset,
@@ -47,6 +52,12 @@ class DoorbellPages : Immovable {
     polls.store(polls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     return engine != nullptr;
   }
+  // As `Engine::let_owner_sleep`.
+  [[nodiscard]] bool let_owner_sleep(hw::DoorbellPageId page) noexcept {
+    const Rcu::ReadSection section(adapter_.rcu, raw(page));
+    Engine* engine = running(page);
+    return engine != nullptr && engine->let_owner_sleep();
+  }
   [[nodiscard]] bool is_borrowed(hw::DoorbellPageId page) const noexcept {
     return pages_[raw(page)].borrowed;
   }
@@ -54,7 +65,7 @@ class DoorbellPages : Immovable {
   // All else needs the function's lock.
 
   // Keeps the page's thread out of its engine for one scope: a command may come from any thread.
-  class Hold : Immovable {
+  class Hold : manaq::Immovable {
    public:
     Hold(DoorbellPages& pages, hw::DoorbellPageId page) noexcept;
     ~Hold();
@@ -65,23 +76,28 @@ class DoorbellPages : Immovable {
     bool taken_;
   };
 
-  class HoldAll : Immovable {
+  class HoldAll : manaq::Immovable {
    public:
-    explicit HoldAll(DoorbellPages& pages) noexcept {
-      for (const std::uint32_t index : pages.with_own_engine_)
-        holds_[index].emplace(pages, hw::DoorbellPageId{index});
-    }
+    explicit HoldAll(DoorbellPages& pages) noexcept;
+    ~HoldAll();
 
    private:
-    std::array<std::optional<Hold>, kDoorbellPages> holds_;
+    DoorbellPages& pages_;
+    std::bitset<kDoorbellPages> taken_;
   };
 
-  void borrow_idle(std::uint32_t least_polls) noexcept;
+  // Returns whether any owner still has its engine.
+  bool borrow_idle(std::uint32_t least_polls) noexcept;
   // From the page's own thread.
   void borrow_own(hw::DoorbellPageId page) noexcept;
   void take_back(hw::DoorbellPageId page) noexcept;
-  [[nodiscard]] bool needs_serving() const noexcept;
+  // These two are about the engines that no page's thread has.
   Activity serve() noexcept;
+  [[nodiscard]] bool let_adapter_sleep() noexcept;
+  // Sends the Ethernet device's frames.
+  [[nodiscard]] PacketWriter& host_writer() noexcept {
+    return default_engine_.scheduler().writer();
+  }
 
   // These throw CommandError.
   [[nodiscard]] hw::DoorbellPageId allocate();
@@ -98,7 +114,6 @@ class DoorbellPages : Immovable {
   // Keeps all threads out of their engines for as long as it takes to run `change` and to have the
   // engines follow the adapter's capture and faults.
   void rewire(const std::function<void()>& change);
-  // Of all engines, past and present.
   void add_stats_to(Stats& total) noexcept;
 
  private:
@@ -115,7 +130,14 @@ class DoorbellPages : Immovable {
   [[nodiscard]] Engine* running(hw::DoorbellPageId page) const noexcept {
     return pages_[raw(page)].running.load(std::memory_order_acquire);
   }
-  void share_frames();
+  void pause(const std::function<void()>& change) override;
+  void drain() noexcept override;
+  void deliver(std::span<const std::byte> frame) noexcept override;
+  template <class Visit>
+  void for_each_engine(Visit visit);
+  template <class Visit>
+  void for_each_served_engine(Visit visit);
+  void hand_to_owner(Page& page, Engine& engine) noexcept;
   static void stop(Page& page) noexcept;
   void clear(Page& page) noexcept;
 
@@ -123,9 +145,10 @@ class DoorbellPages : Immovable {
   Threading threading_;
   std::array<Page, kDoorbellPages> pages_;
   std::vector<std::uint32_t> with_own_engine_;
-  Engine default_engine_;  // serves the port while no page has an engine of its own
-  FrameShare frame_share_{1};
-  Stats retired_;
+  // It takes the frames that are for no queue pair, and polls the link while no other engine does.
+  Engine default_engine_;
+  std::function<void()> watch_;
+  bool is_watched_ = false;
 };
 
 }  // namespace manaq::softnic

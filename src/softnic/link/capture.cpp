@@ -12,19 +12,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/shortage.hpp"
-#include "softnic/link/ethdev.hpp"
+#include "wire/packet.hpp"
 
 namespace manaq::softnic {
 namespace {
-
-constexpr std::uint32_t kBurstFrames = 32;
 
 // One for all captures, because DPDK 22.11 gives them one clock.
 std::mutex writing;
@@ -87,12 +84,20 @@ Descriptor open_capture_file(const std::string& path, const std::string& action)
   return file;
 }
 
+void append_icrc(rte_mbuf& frame) noexcept {
+  const std::span bytes(rte_pktmbuf_mtod(&frame, const std::byte*), frame.data_len);
+  const std::optional<wire::IpVersion> version = wire::roce_version(bytes);
+  if (!version || (bytes.size() - wire::kIpOffset) % 4 != 0) return;
+  const std::uint32_t icrc = wire::kIcrc.of(bytes.subspan(wire::kIpOffset), *version);
+  store(reinterpret_cast<std::byte*>(rte_pktmbuf_append(&frame, sizeof icrc)), icrc);
+}
+
 }  // namespace
 
 void Capture::Close::operator()(rte_pcapng* writer) const noexcept { rte_pcapng_close(writer); }
 
 Capture::Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan)
-    : path_(path), snap_bytes_(frame_bytes(mtu)), vlan_(vlan), blocks_(kBurstFrames + 1, mtu) {
+    : path_(path), snap_bytes_(frame_bytes(mtu)), vlan_(vlan), blocks_(4, mtu) {
   const std::string action = fmt::format("write the capture file {}", path);
   Descriptor file = open_capture_file(path, action);
 
@@ -108,42 +113,31 @@ Capture::Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan)
   start_clock(interface_, blocks_.get());
 }
 
-void Capture::record(std::span<rte_mbuf* const> frames, Direction direction) noexcept {
-  if (frames.empty()) return;
-  const std::lock_guard lock(writing);
-  while (writer_ && !frames.empty()) {
-    const auto burst = frames.first(std::min<std::size_t>(frames.size(), kBurstFrames));
-    write(burst, direction);
-    frames = frames.subspan(burst.size());
-  }
-}
-
-rte_mbuf* Capture::block_for(const rte_mbuf& frame, Direction direction) const noexcept {
+rte_mbuf* Capture::block_for(const RxFrame& frame, Direction direction) const noexcept {
+  rte_mbuf* copy = rte_pktmbuf_alloc(&blocks_.get());
+  if (copy == nullptr) return nullptr;
+  const auto bytes =
+      static_cast<std::uint16_t>(std::min<std::size_t>(frame.bytes.size(), snap_bytes_));
+  std::copy_n(frame.bytes.data(), bytes,
+              reinterpret_cast<std::byte*>(rte_pktmbuf_append(copy, bytes)));
+  if (frame.icrc_omitted) append_icrc(*copy);
+  copy->vlan_tci = vlan_;
   const auto way = direction == Direction::in ? RTE_PCAPNG_DIRECTION_IN : RTE_PCAPNG_DIRECTION_OUT;
-  if (vlan_ == 0) return make_block(interface_, frame, blocks_.get(), snap_bytes_, way);
-  rte_mbuf* tagged = rte_pktmbuf_copy(&frame, &blocks_.get(), 0, snap_bytes_);
-  if (tagged == nullptr) return nullptr;
-  tagged->vlan_tci = vlan_;
-  rte_mbuf* const block = rte_vlan_insert(&tagged) == 0
-                              ? make_block(interface_, *tagged, blocks_.get(), snap_bytes_, way)
+  rte_mbuf* const block = vlan_ == 0 || rte_vlan_insert(&copy) == 0
+                              ? make_block(interface_, *copy, blocks_.get(), snap_bytes_, way)
                               : nullptr;
-  rte_pktmbuf_free(tagged);
+  rte_pktmbuf_free(copy);
   return block;
 }
 
-void Capture::write(std::span<rte_mbuf* const> frames, Direction direction) noexcept {
-  std::array<rte_mbuf*, kBurstFrames> blocks{};
-  std::uint16_t count = 0;
-  ssize_t bytes = 0;
-  for (const rte_mbuf* frame : frames) {
-    if (rte_mbuf* block = block_for(*frame, direction)) {
-      blocks[count++] = block;
-      bytes += block->pkt_len;
-    }
-  }
+void Capture::record(const RxFrame& frame, Direction direction) noexcept {
+  const std::lock_guard lock(writing);
+  rte_mbuf* block = writer_ ? block_for(frame, direction) : nullptr;
+  if (block == nullptr) return;
+  const ssize_t bytes = block->pkt_len;
   const FileSizeSignalDropped dropped;
-  const ssize_t written = rte_pcapng_write_packets(writer_.get(), blocks.data(), count);
-  rte_pktmbuf_free_bulk(blocks.data(), count);
+  const ssize_t written = rte_pcapng_write_packets(writer_.get(), &block, 1);
+  rte_pktmbuf_free(block);
   if (written == bytes) {
     whole_bytes_ += bytes;
     return;

@@ -4,11 +4,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 
 #include "base/immovable.hpp"
-#include "softnic/link/link.hpp"
+#include "softnic/link/ethdev.hpp"
+#include "softnic/link/frame.hpp"
+#include "softnic/link/frame_pool.hpp"
 
 struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
 struct rte_pcapng;
@@ -23,21 +24,21 @@ class Capture : Immovable {
   // Frames come here without the tag of the link's `vlan`, and are recorded with it.
   Capture(const std::string& path, std::uint32_t mtu, std::uint16_t vlan = 0);
 
-  // A failed write is logged, and ends the capture after the last whole burst.
-  void record(std::span<rte_mbuf* const> frames, Direction direction) noexcept;
+  // A failed write is logged, and ends the capture after the last whole frame. An ICRC that was
+  // omitted is computed for the file.
+  void record(const RxFrame& frame, Direction direction) noexcept;
 
  private:
   struct Close {
     void operator()(rte_pcapng* writer) const noexcept;
   };
 
-  [[nodiscard]] rte_mbuf* block_for(const rte_mbuf& frame, Direction direction) const noexcept;
-  void write(std::span<rte_mbuf* const> frames, Direction direction) noexcept;
+  [[nodiscard]] rte_mbuf* block_for(const RxFrame& frame, Direction direction) const noexcept;
 
   std::string path_;
   std::uint32_t snap_bytes_;
   std::uint16_t vlan_;
-  FramePool blocks_;  // a burst, and one frame that is being tagged
+  FramePool blocks_;  // a frame, and its block
   EthdevId interface_ = 0;
   int file_ = -1;  // the writer owns it
   off_t whole_bytes_ = 0;

@@ -7,9 +7,12 @@
 #include <string_view>
 
 #include "base/immovable.hpp"
-#include "softnic/link/link.hpp"
+
+struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace manaq::softnic {
+
+using EthdevId = std::uint16_t;
 
 inline constexpr std::string_view kAfPacket = "net_af_packet";
 

@@ -4,43 +4,45 @@
 #include <cstdint>
 #include <random>
 #include <span>
+#include <vector>
 
 #include "base/immovable.hpp"
 #include "manaq/config.hpp"
 
-struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
-
 namespace manaq::softnic {
 
 // A bad wire: it loses, reorders, duplicates and corrupts frames. The same seed and the same frames
-// give the same faults, however the frames are split into bursts.
+// give the same faults.
 class Faults : Immovable {
  public:
+  // What becomes of a frame.
+  struct Fate {
+    bool goes = true;         // where it lies, now
+    bool is_doubled = false;  // a copy goes too
+  };
+
   [[nodiscard]] static bool any(const FaultConfig& config) noexcept;
   // Each `stream` of a seed has faults of its own.
-  explicit Faults(const FaultConfig& config, std::uint32_t stream);
-  // Frees what is held back, so the frames' pool must outlive this.
-  ~Faults();
+  Faults(const FaultConfig& config, std::uint32_t stream, std::uint32_t longest_frame);
 
-  [[nodiscard]] static constexpr std::size_t output_bound(std::size_t input) noexcept {
-    return 2 * input + 1;
-  }
+  // It may change the frame, and keep a copy. One frame at a time is kept, until 1 to 3 later ones
+  // have gone or, if none come, for some dozens of idle turns.
+  [[nodiscard]] Fate meet(std::span<std::byte> frame) noexcept;
+  void note_idle_turn() noexcept { idle_turns_ += holds_frame() ? 1 : 0; }
 
-  // Consumes `in`, and returns how many frames it put into `out`, which is apart from `in` and has
-  // room for output_bound(). A reordered frame leaves behind 1 to 3 later ones or, if none come,
-  // after some dozens of calls with no frame.
-  [[nodiscard]] std::size_t apply(std::span<rte_mbuf* const> in, std::span<rte_mbuf*> out) noexcept;
-  [[nodiscard]] bool holds_frames() const noexcept { return held_ != nullptr; }
+  [[nodiscard]] bool holds_frame() const noexcept { return !held_.empty(); }
+  // The frame that is kept, once it is to go; until then, nothing.
+  [[nodiscard]] std::span<const std::byte> due() const noexcept;
+  void let_go() noexcept { held_.clear(); }
 
  private:
   bool happens(double probability) noexcept;
-  void flip_a_bit(rte_mbuf& frame) noexcept;
 
   FaultConfig config_;
   std::mt19937_64 random_;
-  rte_mbuf* held_ = nullptr;
+  std::vector<std::byte> held_;
   std::uint64_t frames_to_pass_ = 0;
-  unsigned idle_calls_ = 0;
+  unsigned idle_turns_ = 0;
 };
 
 }  // namespace manaq::softnic

@@ -21,7 +21,7 @@ constexpr std::size_t kFramesKeptInAll = 2048;
 rte_mempool* create_pool(std::uint32_t frames, std::uint32_t mtu) {
   const std::string action = fmt::format("allocate {} frames for an MTU of {}", frames, mtu);
   const auto room = round_up<std::uint64_t>(
-      std::uint64_t{mtu} + frame_bytes(0) + RTE_PKTMBUF_HEADROOM + FramePool::kSlackBytes,
+      std::uint64_t{mtu} + frame_bytes(0) + RTE_PKTMBUF_HEADROOM + kFrameSlackBytes,
       RTE_CACHE_LINE_SIZE);
   if (room > std::numeric_limits<std::uint16_t>::max()) {
     fail_invalid({.action = action,
@@ -61,18 +61,15 @@ FramePool::FramePool(std::uint32_t frames, std::uint32_t mtu) : pool_(create_poo
 FramePool::~FramePool() { rte_mempool_free(pool_); }
 
 // The thread that serves idle engines has a cache too.
-FrameShare::FrameShare(std::size_t engines) noexcept
-    : frames_(static_cast<std::uint32_t>(std::min<std::size_t>(
-          2 * kCachedFrames,
-          kFramesKeptInAll /
-              std::bit_ceil(std::max<std::size_t>(engines, rte_lcore_count()) + 1)))) {}
-
-void FrameShare::apply_to(rte_mempool& pool) const noexcept {
+void FramePool::share_among(std::size_t engines) const noexcept {
+  const std::size_t threads = std::max<std::size_t>(engines, rte_lcore_count()) + 1;
+  const auto frames = static_cast<std::uint32_t>(
+      std::min<std::size_t>(kCachedFrames, kFramesKeptInAll / std::bit_ceil(threads) / 2));
   for (unsigned lcore = 0; lcore < RTE_MAX_LCORE; ++lcore) {
-    rte_mempool_cache* const cache = rte_mempool_default_cache(&pool, lcore);
+    rte_mempool_cache* const cache = rte_mempool_default_cache(pool_, lcore);
     if (cache == nullptr) return;
-    rte_mempool_cache_flush(cache, &pool);
-    cache->size = frames_ / 2;
+    rte_mempool_cache_flush(cache, pool_);
+    cache->size = frames;
     cache->flushthresh = cache->size * 3 / 2;
   }
 }

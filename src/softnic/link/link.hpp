@@ -1,67 +1,135 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
-#include <optional>
+#include <memory>
 #include <span>
+#include <utility>
 
 #include "base/immovable.hpp"
+#include "bus/local_link.hpp"
+#include "bus/pages.hpp"
 #include "manaq/address.hpp"
-#include "softnic/link/frame_pool.hpp"
+#include "softnic/link/frame.hpp"
+#include "softnic/link/peer.hpp"
 
 namespace manaq::softnic {
 
-class MemifHints;
+class Port;
 
-using EthdevId = std::uint16_t;
+// One engine's way into a link, for the frames that no ring carries. It calls the link once a
+// burst.
+class LinkQueue : Immovable {
+ public:
+  struct Buffer {
+    std::byte* data;  // room for a frame of the MTU, and kFrameSlackBytes
+    void* handle;     // the link's own
+    std::uint32_t bytes;
 
-// What a link's own thread tells the thread that polls the port.
-struct LinkStatus {
-  enum class State : std::uint8_t {
-    down,
-    up,
-    // The peer has left. The polling thread takes its last frames, and then stores `down` as its
-    // promise to stay out of the device.
-    draining,
+    [[nodiscard]] std::span<const std::byte> frame() const noexcept { return {data, bytes}; }
   };
-  static constexpr std::uint32_t kAnyLength = std::numeric_limits<std::uint32_t>::max();
+  // Injected faults can double a burst, and add a frame that they held back.
+  static constexpr std::uint32_t kCapacity = 2 * kBurst + 1;
 
-  // Stored with release and loaded with acquire. The link's thread changes the other members only
-  // while it is `down`.
-  std::atomic<State> state = State::down;
-  EthdevId device = 0;
-  std::uint32_t peer_frame_bytes = kAnyLength;  // set if the peer may take less than we send
-  MemifHints* hints = nullptr;
+  virtual ~LinkQueue() = default;
+
+  // Where to build a frame, or null. Nothing is kept until `push`.
+  [[nodiscard]] std::byte* reserve() noexcept {
+    if (count_ == stocked_) stocked_ += stock(std::span(buffers_).subspan(count_));
+    return count_ != stocked_ ? buffers_[count_].data : nullptr;
+  }
+  void push(std::uint32_t bytes) noexcept { buffers_[count_++].bytes = bytes; }
+  // The frames that wait to be sent.
+  [[nodiscard]] std::uint32_t size() const noexcept { return count_; }
+  // Sends the oldest, as far as there is room, and returns how many. If another engine is using the
+  // link, it waits for that only if it `insists`.
+  std::uint32_t flush(bool insists) noexcept;
+  // Returns how many it drops.
+  template <class Predicate>
+  std::uint32_t keep_only(Predicate keeps) noexcept {
+    std::uint32_t kept = 0;
+    for (std::uint32_t i = 0; i < count_; ++i) {
+      if (keeps(buffers_[i].frame())) std::swap(buffers_[kept++], buffers_[i]);
+    }
+    return std::exchange(count_, kept) - kept;
+  }
+
+  // A burst, whose frames last until the next call. `from_link` says whether to look for new ones,
+  // or only to take those that other engines have passed on.
+  [[nodiscard]] virtual std::span<const Buffer> receive(bool /*from_link*/) noexcept { return {}; }
+
+ protected:
+  // Fills some of `empty`, from its start, and returns how many.
+  [[nodiscard]] virtual std::uint32_t stock(std::span<Buffer> empty) noexcept = 0;
+  // Takes the first n of `frames`, and all of `unused`.
+  [[nodiscard]] virtual std::uint32_t send(std::span<const Buffer> frames,
+                                           std::span<const Buffer> unused,
+                                           bool insists) noexcept = 0;
+  [[nodiscard]] std::span<const Buffer> held() const noexcept {
+    return std::span(buffers_).first(stocked_);
+  }
+
+ private:
+  std::uint32_t count_ = 0;
+  std::uint32_t stocked_ = 0;
+  std::array<Buffer, kCapacity> buffers_{};
 };
 
-// The control path of a port: it owns the frames and the device, and keeps a LinkStatus true.
-// By itself it is the link to nowhere.
+// What lies beyond the port. By itself it is the link to nowhere. Unless a member says otherwise,
+// it is for the thread that holds the function.
 class Link : Immovable {
  public:
-  // `ring` is the size of each ring that holds our mbufs, and `room` the MTU that those must fit.
-  Link(std::uint32_t mtu, std::uint32_t ring, std::uint32_t room)
-      : mtu_(mtu), pool_(2 * ring + kEngineFrames, room) {}
-  explicit Link(std::uint32_t mtu) : Link(mtu, 0, mtu) {}
+  Link(std::uint32_t mtu, const MacAddress& mac);
   virtual ~Link() = default;
 
   [[nodiscard]] std::uint32_t mtu() const noexcept { return mtu_; }
-  [[nodiscard]] rte_mempool& pool() const noexcept { return pool_.get(); }
-  [[nodiscard]] virtual std::optional<MacAddress> mac() const noexcept { return std::nullopt; }
-  // For the polling thread, with a frame above `peer_frame_bytes`. False if it cannot be sent.
-  [[nodiscard]] virtual bool try_long_frame(std::span<const std::byte> /*frame*/) noexcept {
+  [[nodiscard]] const MacAddress& mac() const noexcept { return mac_; }
+  [[nodiscard]] Directory& directory() const noexcept {
+    return *reinterpret_cast<Directory*>(directory_.bytes().data());
+  }
+  [[nodiscard]] virtual bus::LocalLink* local_link() noexcept { return nullptr; }
+  // Whether its frames come through `LinkQueue::receive`, which wakes nobody.
+  [[nodiscard]] virtual bool needs_polling() const noexcept { return false; }
+
+  // Any thread may use these.
+  [[nodiscard]] virtual bool is_up() const noexcept { return false; }
+  [[nodiscard]] virtual std::uint64_t dropped() const noexcept { return dropped_; }
+  void count_dropped(std::size_t frames) noexcept { dropped_ += frames; }
+
+  // The engines are paused.
+  [[nodiscard]] virtual std::unique_ptr<LinkQueue> make_queue(QueueIndex index);
+  // The port is ready for peers.
+  virtual void start(Port& /*port*/) {}
+  // Readable when `serve` has something to do; -1 if it never has.
+  [[nodiscard]] virtual int event_fd() const noexcept { return -1; }
+  // Returns whether a peer has asked for the adapter's thread.
+  virtual bool serve() noexcept { return false; }
+
+  // These two are only for a link that gives the port peers. The first throws Error.
+  [[nodiscard]] virtual bus::Pages open_ring(PeerId /*peer*/, QueueIndex /*from*/,
+                                             QueueIndex /*to*/) {
+    return {};
+  }
+  virtual void expel(PeerId /*peer*/) noexcept {}
+
+  // Gets a frame that has no ring, and says whether it has gone. For the queues of `make_queue`.
+  [[nodiscard]] virtual bool send(QueueIndex /*from*/,
+                                  std::span<const std::byte> /*frame*/) noexcept {
     return false;
   }
-  // Throws Error if a device that shares this end of the link has the address.
-  virtual void claim(const IpAddress& /*address*/) {}
+
+ protected:
+  Link(std::uint32_t mtu, const MacAddress& mac, bus::Pages directory) noexcept
+      : mtu_(mtu), mac_(mac), directory_(std::move(directory)) {}
 
  private:
-  // 4,096 in the engine's hands, and some in the caches of an lcore and of the progress thread.
-  static constexpr std::uint32_t kEngineFrames = 4096 + 768;
-
   std::uint32_t mtu_;
-  FramePool pool_;
+  MacAddress mac_;
+  bus::Pages directory_;
+  std::atomic<std::uint64_t> dropped_ = 0;
 };
 
 }  // namespace manaq::softnic

@@ -3,9 +3,11 @@ sources += [['softnic_link', files(
   'ethdev.cpp',
   'faults.cpp',
   'frame_pool.cpp',
-  'memif_channel.cpp',
-  'memif_hints.cpp',
+  'link.cpp',
   'no_fanout.cpp',
   'port.cpp',
+  'port_queue.cpp',
   'rate_limiter.cpp',
+  'ring.cpp',
+  'tx_ring.cpp',
 )]]

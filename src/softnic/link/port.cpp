@@ -1,154 +1,178 @@
 #include "softnic/link/port.hpp"
 
-#include <rte_ethdev.h>
+#include <fcntl.h>
+#include <sys/socket.h>
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
+#include <vector>
 
-#include "base/bytes.hpp"
-#include "softnic/link/memif_hints.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "softnic/link/socket_pair.hpp"
 
 namespace manaq::softnic {
 namespace {
 
-using State = LinkStatus::State;
-
-constexpr std::size_t kAddressesBytes = 2 * sizeof(rte_ether_addr);
-
-std::uint16_t burst_size(std::span<rte_mbuf*> frames) noexcept {
-  return static_cast<std::uint16_t>(std::min<std::size_t>(frames.size(), UINT16_MAX));
-}
-
-bool has_tag(const rte_mbuf& frame, std::uint16_t vlan) noexcept {
-  if (frame.data_len < frame_bytes(0)) return false;
-  const std::byte* const tag = rte_pktmbuf_mtod(&frame, const std::byte*) + kAddressesBytes;
-  return swap16(load<std::uint16_t>(tag)) == RTE_ETHER_TYPE_VLAN &&
-         (swap16(load<std::uint16_t>(tag + 2)) & kVlanIdMask) == vlan;
-}
-
-void remove_tag(rte_mbuf& frame) noexcept {
-  const char* const addresses = rte_pktmbuf_mtod(&frame, const char*);
-  std::memmove(rte_pktmbuf_adj(&frame, sizeof(rte_vlan_hdr)), addresses, kAddressesBytes);
-}
+constexpr PeerId kSelf{1};
+// Each takes three descriptors, of which a process often has only 1,024.
+constexpr QueueIndex kQueuesWithWakeSockets = 64;
 
 }  // namespace
 
-Port::Port(const PortConfig& config, std::optional<std::uint32_t> mtu, Opener open)
-    : vlan_(config.vlan),
-      link_(open(config, mtu, status_)),
-      frame_bytes_(frame_bytes(link_->mtu())) {}
-
-inline bool Port::is_whole(const rte_mbuf& frame) const noexcept {
-  return frame.nb_segs == 1 && frame.data_len <= frame_bytes_;
+Port::Port(std::unique_ptr<Link> link, Icrc icrc)
+    : link_(std::move(link)),
+      wants_icrc_(icrc == Icrc::always),
+      bell_(socket_pair()),
+      self_(link_->mac(), link_->directory(), bell_[1].get(), wants_icrc_),
+      last_peer_(raw(kSelf)) {
+  self_.id = kSelf;
 }
 
-inline std::size_t Port::receive_burst(std::span<rte_mbuf*> frames) const noexcept {
-  MemifHints* const hints = status_.hints;
-  if (hints != nullptr && !hints->before_receiving(frames.size())) return 0;
-  const std::size_t count = rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
-  if (hints != nullptr) hints->received(count);
-  return count;
+void Port::start(Engines& engines) {
+  engines_ = &engines;
+  link_->start(*this);
 }
 
-inline std::size_t Port::transmit_burst(std::span<rte_mbuf*> frames) const noexcept {
-  MemifHints* const hints = status_.hints;
-  if (hints != nullptr) hints->before_sending(frames.size());
-  const std::size_t count = rte_eth_tx_burst(status_.device, 0, frames.data(), burst_size(frames));
-  if (hints != nullptr) hints->sent(count);
-  return count;
+void Port::ask_for_service() noexcept {
+  wants_service_ = true;
+  wake(bell_[1].get());
 }
 
-std::size_t Port::receive(std::span<rte_mbuf*> frames) noexcept {
-  if (!link_up()) [[unlikely]] {
-    return receive_last(frames);
+Peer* Port::peer_on(const wire::HeaderTemplate& path) noexcept {
+  if (path.is_local()) return &self_;
+  const MacAddress mac = path.destination_mac();
+  const auto found = peers_.lower_bound(mac);
+  return found != peers_.end() && found->first == mac ? found->second.get() : nullptr;
+}
+
+PortQueue& Port::queue(QueueIndex index) {
+  auto found = queues_.find(index);
+  if (found == queues_.end())
+    found = queues_.try_emplace(index, *this, index, link_->make_queue(index)).first;
+  if (!found->second.has_writer({kSelf, index})) make_ring(found->second, self_, index);
+  return found->second;
+}
+
+int Port::wake_socket_of(QueueIndex index) {
+  if (link_->local_link() == nullptr || index >= kQueuesWithWakeSockets) return -1;
+  int socket = -1;
+  engines_->pause([&] {
+    socket = queue(index).make_wake_socket();
+    if (self_.wake_sockets.contains(index)) return;
+    Descriptor copy(fcntl(queue(index).wake_socket(), F_DUPFD_CLOEXEC, 0));
+    if (!copy) fail_with_errno("create a socket");
+    self_.wake_sockets.emplace(index, std::move(copy));
+  });
+  return socket;
+}
+
+void Port::make_ring(PortQueue& from, Peer& peer, QueueIndex to) {
+  const bool is_local = &peer == &self_;
+  const auto memory =
+      std::make_shared<bus::Pages>(is_local ? bus::Pages::anonymous(ring::kMappedBytes)
+                                            : link_->open_ring(peer.id, from.index(), to));
+  auto ring = std::make_unique<TxRing>(memory, peer, to, !wants_icrc_ && !peer.wants_icrc);
+  const auto attach = [&] {
+    if (is_local)
+      queues_.at(to).add_reader(
+          {RingReader(memory->bytes().data()), &self_, true, from.index(), memory});
+    from.add_writer(std::move(ring));
+  };
+  // A queue's ring to itself is made with it.
+  is_local&& to == from.index() ? attach() : engines_->pause(attach);
+}
+
+void Port::prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint32_t qp_number) {
+  Peer* peer = peer_on(path);
+  if (peer == nullptr) return;
+  const std::optional<QueueIndex> to = peer->directory.queue_of(qp_number);
+  if (to && !queue.has_writer({peer->id, *to})) make_ring(queue, *peer, *to);
+}
+
+void Port::make_wanted_ring(PortQueue& queue) {
+  const std::optional<PortQueue::Target> target = queue.wanted();
+  if (!target) return;
+  const auto to = static_cast<QueueIndex>(target->queue);
+  const auto entry =
+      std::ranges::find(peers_, target->peer, [](const auto& one) { return one.second->id; });
+  Peer* peer = entry != peers_.end() ? entry->second.get() : nullptr;
+  if (target->peer == kSelf) peer = &self_;
+  if (peer != nullptr && !queue.has_writer(*target)) make_ring(queue, *peer, to);
+  queue.forget_wanted();
+}
+
+bool Port::serve() noexcept {
+  std::array<std::byte, 1024> bytes;  // NOLINT(*-member-init): nothing reads it
+  const bool rung = recv(bell_[0].get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0;
+  const bool called = link_->serve();
+  serve_requests();
+  return rung || called;
+}
+
+void Port::serve_requests() noexcept {
+  if (!wants_service_.exchange(false)) return;
+  for (auto entry = peers_.begin(); entry != peers_.end();) {
+    const Peer& peer = *entry++->second;
+    if (peer.broke_a_ring) link_->expel(peer.id);
   }
-  const auto received = frames.first(receive_burst(frames));
-  if (vlan_ != 0) [[unlikely]] {
-    return keep_acceptable(received);
+  try {
+    for (auto& [index, queue] : queues_) make_wanted_ring(queue);
+    has_complained_ = false;
+  } catch (const std::exception& error) {
+    wants_service_ = true;  // with no bell: an engine whose frames wait is looked at again
+    if (!std::exchange(has_complained_, true)) log::warning("frames must wait: {}", error.what());
+    return;
   }
-  for (const rte_mbuf* frame : received) {
-    if (!is_whole(*frame) || has_tag(*frame, 0)) [[unlikely]] {
-      return keep_acceptable(received);
-    }
-  }
-  return received.size();
+  // What waited for a ring leaves now, as it would have at its doorbell.
+  engines_->pause([this] { engines_->drain(); });
 }
 
-// A peer's last frames matter: they are the acknowledgements that let us finish too.
-[[gnu::noinline]] std::size_t Port::receive_last(std::span<rte_mbuf*> frames) noexcept {
-  if (status_.state.load(std::memory_order_acquire) != State::draining || frames.empty()) return 0;
-  const std::size_t count = rte_eth_rx_burst(status_.device, 0, frames.data(), burst_size(frames));
-  if (count == 0) status_.state.store(State::down, std::memory_order_release);
-  return keep_acceptable(frames.first(count));
+void Port::forget_routes() noexcept {
+  for (auto& [index, queue] : queues_) queue.forget_routes();
 }
 
-[[gnu::noinline]] std::size_t Port::keep_acceptable(std::span<rte_mbuf*> frames) noexcept {
-  std::size_t kept = 0;
-  for (rte_mbuf* frame : frames) {
-    const bool tagged = has_tag(*frame, vlan_);
-    if (!is_whole(*frame) || (vlan_ != 0 && !tagged)) {
-      drop({&frame, 1});
-      continue;
-    }
-    if (tagged) remove_tag(*frame);
-    frames[kept++] = frame;
+Peer& Port::add_peer(std::unique_ptr<Peer> peer) {
+  Peer& added = *peer;
+  added.id = PeerId{++last_peer_};
+  engines_->pause([&] {
+    peers_.emplace(added.mac, std::move(peer));
+    forget_routes();
+  });
+  return added;
+}
+
+int Port::add_ring_from(Peer& peer, QueueIndex from, QueueIndex to, bus::Pages memory) {
+  const auto found = queues_.find(to);
+  if (found == queues_.end() || found->second.has_reader(peer, from)) {
+    throw Error(std::errc::protocol_error,
+                {.action = "take a ring", .cause = "it is for no queue, or is there already"});
   }
-  return kept;
+  const auto shared = std::make_shared<bus::Pages>(std::move(memory));
+  PortQueue& queue = found->second;
+  engines_->pause([&] {
+    queue.add_reader({RingReader(shared->bytes().data()), &peer, false, from, shared});
+    engines_->drain();  // its owner may have been woken before it had the ring
+  });
+  return queue.wake_socket();
 }
 
-std::size_t Port::transmit(std::span<rte_mbuf*> frames) noexcept {
-  if (!link_up()) [[unlikely]] {
-    return drop(frames);
-  }
-  if (vlan_ != 0 || status_.peer_frame_bytes != LinkStatus::kAnyLength) [[unlikely]] {
-    return transmit_with_care(frames);
-  }
-  return transmit_burst(frames);
+void Port::add_wake_socket(Peer& peer, QueueIndex queue, Descriptor socket) {
+  if (queue >= kQueuesWithWakeSockets) return;
+  engines_->pause([&] { peer.wake_sockets.try_emplace(queue, std::move(socket)); });
 }
 
-// Sends each run of frames that can go, and leaves the frame that ends it to the link.
-[[gnu::noinline]] std::size_t Port::transmit_with_care(std::span<rte_mbuf*> frames) noexcept {
-  std::size_t taken = 0;
-  while (taken < frames.size()) {
-    const auto rest = frames.subspan(taken);
-    std::size_t ready = 0;
-    while (ready < rest.size() && prepare(rest[ready])) ++ready;
-    if (ready == 0) {
-      try_long_frame(rest.front());
-      ++taken;
-      continue;
-    }
-    const auto run = rest.first(ready);
-    const std::size_t sent = transmit_burst(run);
-    taken += sent;
-    if (sent == ready) continue;
-    if (vlan_ != 0) {
-      for (rte_mbuf* frame : run.subspan(sent)) remove_tag(*frame);
-    }
-    break;
-  }
-  return taken;
-}
-
-bool Port::prepare(rte_mbuf*& frame) const noexcept {
-  if (vlan_ == 0) return frame->pkt_len <= status_.peer_frame_bytes;
-  frame->vlan_tci = vlan_;
-  return frame->pkt_len + sizeof(rte_vlan_hdr) <= status_.peer_frame_bytes &&
-         rte_vlan_insert(&frame) == 0;
-}
-
-void Port::try_long_frame(rte_mbuf* frame) noexcept {
-  if (frame->nb_segs == 1 && (vlan_ == 0 || rte_vlan_insert(&frame) == 0) &&
-      link_->try_long_frame({rte_pktmbuf_mtod(frame, const std::byte*), frame->data_len})) {
-    return rte_pktmbuf_free(frame);
-  }
-  drop({&frame, 1});
-}
-
-[[gnu::noinline]] std::size_t Port::drop(std::span<rte_mbuf*> frames) noexcept {
-  rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(frames.size()));
-  dropped_.store(dropped() + frames.size(), std::memory_order_relaxed);
-  return frames.size();
+// Its last frames matter: they are the acknowledgements that let us finish too. What answers them
+// goes nowhere, and so needs no room.
+void Port::remove_peer(Peer& peer) noexcept {
+  engines_->pause([&] {
+    peer.has_left = true;
+    forget_routes();
+    engines_->drain();
+    for (auto& [index, queue] : queues_) queue.remove_rings_of(peer);
+    std::erase_if(peers_, [&](const auto& entry) { return entry.second.get() == &peer; });
+    engines_->drain();
+  });
 }
 
 }  // namespace manaq::softnic

@@ -1,72 +1,96 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 
+#include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "manaq/config.hpp"
 #include "softnic/link/link.hpp"
-
-struct rte_mbuf;  // NOLINT(readability-identifier-naming): DPDK's
+#include "softnic/link/port_queue.hpp"
 
 namespace manaq::softnic {
 
-inline constexpr std::uint16_t kVlanIdMask = 0x0FFF;
-
-// One DPDK Ethernet port, with one queue each way. One thread at a time receives and transmits.
+// The adapter's one port: its link, its peers, and a queue for each engine. It makes and removes
+// the rings between them. Unless a member says otherwise, it is for the thread that holds the
+// function.
 class Port : Immovable {
  public:
-  using Opener = std::unique_ptr<Link> (*)(const PortConfig& config,
-                                           std::optional<std::uint32_t> mtu, LinkStatus& status);
+  // What the port needs of the adapter.
+  class Engines : Immovable {
+   public:
+    // No engine runs while `change` does.
+    virtual void pause(const std::function<void()>& change) = 0;
+    // While they are paused: each deals with all that its rings hold, and sends what it can.
+    virtual void drain() noexcept = 0;
+    // A frame that has come by no ring.
+    virtual void deliver(std::span<const std::byte> frame) noexcept = 0;
 
-  // Does not wait for the link to come up.
-  Port(const PortConfig& config, std::optional<std::uint32_t> mtu, Opener open);
+   protected:
+    ~Engines() = default;
+  };
 
-  // Enough frames for the rings, and 4,096 more. All must be back before the port closes.
-  [[nodiscard]] rte_mempool& pool() const noexcept { return link_->pool(); }
+  Port(std::unique_ptr<Link> link, Icrc icrc);
+  // Before anything below. It meets the peers that are there, and does not wait for others.
+  void start(Engines& engines);
+
+  // Any thread may use these.
+  [[nodiscard]] Link& link() const noexcept { return *link_; }
   [[nodiscard]] std::uint32_t mtu() const noexcept { return link_->mtu(); }
-  // Only a port of kind `dpdk` has one of its own.
-  [[nodiscard]] std::optional<MacAddress> mac() const noexcept { return link_->mac(); }
-  // Throws Error if another device on the same kernel interface has the address.
-  void claim(const IpAddress& address) { link_->claim(address); }
+  [[nodiscard]] Directory& directory() const noexcept { return link_->directory(); }
+  void ask_for_service() noexcept;
 
-  // Gives whole frames of one segment, without the tag of the link's VLAN. For a link with none
-  // that is a priority tag, and frames of other VLANs come as they are. Call it while the link is
-  // down too: that delivers the last frames of a peer that left, and makes way for the next peer.
-  [[nodiscard]] std::size_t receive(std::span<rte_mbuf*> frames) noexcept;
-  // Takes the first n frames, and leaves the rest as they were. While the link is down it drops
-  // all. On a VLAN the tag is written in place, so a frame that has another owner is dropped.
-  [[nodiscard]] std::size_t transmit(std::span<rte_mbuf*> frames) noexcept;
+  // For the engines too.
+  // Null if no ring leads there.
+  [[nodiscard]] Peer* peer_on(const wire::HeaderTemplate& path) noexcept;
 
-  // Any thread may ask these.
-  [[nodiscard]] bool link_up() const noexcept {
-    return status_.state.load(std::memory_order_acquire) == LinkStatus::State::up;
+  // A queue lasts as long as the port, since peers may go on sending to it. This makes it if need
+  // be, for which the engines must be paused.
+  [[nodiscard]] PortQueue& queue(QueueIndex index);
+  // What the owner of a queue sleeps on, or -1 if it is woken by way of the adapter's thread.
+  [[nodiscard]] int wake_socket_of(QueueIndex index);
+  // Makes the ring that such frames would wait for, if any. Throws Error.
+  void prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint32_t qp_number);
+
+  // When one of these is readable, `serve` has something to do.
+  [[nodiscard]] std::array<int, 2> event_fds() const noexcept {
+    return {bell_[0].get(), link_->event_fd()};
   }
-  // Frames that the port discarded: the link was down, or they were too long or of another VLAN.
-  [[nodiscard]] std::uint64_t dropped() const noexcept {
-    return dropped_.load(std::memory_order_relaxed);
-  }
+  // Returns whether frames have come for an engine whose owner may not be polling.
+  bool serve() noexcept;
+  // The part of that which the engines have asked for. With none, it makes no system call.
+  void serve_requests() noexcept;
+
+  // For the link. The first three throw Error.
+  [[nodiscard]] Peer& add_peer(std::unique_ptr<Peer> peer);
+  // Returns that queue's wake socket for the peer, or -1.
+  [[nodiscard]] int add_ring_from(Peer& peer, QueueIndex from, QueueIndex to, bus::Pages memory);
+  void add_wake_socket(Peer& peer, QueueIndex queue, Descriptor socket);
+  // Its last frames are dealt with first.
+  void remove_peer(Peer& peer) noexcept;
+  void deliver(std::span<const std::byte> frame) noexcept { engines_->deliver(frame); }
 
  private:
-  [[nodiscard]] std::size_t receive_burst(std::span<rte_mbuf*> frames) const noexcept;
-  [[nodiscard]] std::size_t transmit_burst(std::span<rte_mbuf*> frames) const noexcept;
-  std::size_t receive_last(std::span<rte_mbuf*> frames) noexcept;
-  std::size_t keep_acceptable(std::span<rte_mbuf*> frames) noexcept;
-  [[nodiscard]] bool is_whole(const rte_mbuf& frame) const noexcept;
-  std::size_t transmit_with_care(std::span<rte_mbuf*> frames) noexcept;
-  bool prepare(rte_mbuf*& frame) const noexcept;
-  void try_long_frame(rte_mbuf* frame) noexcept;
-  std::size_t drop(std::span<rte_mbuf*> frames) noexcept;
+  void make_ring(PortQueue& from, Peer& peer, QueueIndex to);
+  void make_wanted_ring(PortQueue& queue);
+  void forget_routes() noexcept;
 
-  LinkStatus status_;
-  std::uint16_t vlan_;
   std::unique_ptr<Link> link_;
-  std::uint32_t frame_bytes_;
-  std::atomic<std::uint64_t> dropped_ = 0;
+  bool wants_icrc_;
+  Engines* engines_ = nullptr;
+  std::array<Descriptor, 2> bell_;  // wakes the adapter's thread
+  std::atomic<bool> wants_service_ = false;
+  bool has_complained_ = false;
+  Peer self_;
+  std::uint32_t last_peer_;
+  std::multimap<MacAddress, std::unique_ptr<Peer>> peers_;  // of two, the earlier has the address
+  std::map<QueueIndex, PortQueue> queues_;
 };
 
 }  // namespace manaq::softnic

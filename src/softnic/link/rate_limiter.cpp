@@ -1,6 +1,6 @@
 #include "softnic/link/rate_limiter.hpp"
 
-#include <rte_mbuf.h>
+#include <algorithm>
 
 #include "wire/packet.hpp"
 
@@ -8,8 +8,7 @@ namespace manaq::softnic {
 namespace {
 
 // The ICRC leaves these bits out, and the IPv4 checksum does not.
-void mark(rte_mbuf& frame) noexcept {
-  const std::span bytes(rte_pktmbuf_mtod(&frame, std::byte*), frame.data_len);
+void mark(std::span<std::byte> bytes) noexcept {
   const std::optional<wire::IpVersion> version = wire::roce_version(bytes);
   if (!version) return;
   const bool ipv4 = version == wire::IpVersion::v4;
@@ -26,35 +25,33 @@ void mark(rte_mbuf& frame) noexcept {
 
 }  // namespace
 
-RateLimiter::~RateLimiter() {
-  for (; !queue_.empty(); queue_.pop_front()) rte_pktmbuf_free(queue_.front());
+RateLimiter::RateLimiter(LineRate& rate, std::uint32_t longest_frame)
+    : rate_(rate),
+      slot_bytes_(longest_frame + kFrameSlackBytes),
+      slots_(bus::Pages::anonymous(kFrames * slot_bytes_)) {}
+
+bool RateLimiter::put(const RxFrame& frame, Time now) noexcept {
+  if (queue_.full()) return false;
+  const auto copy =
+      slots_.bytes().subspan(frames_put_++ % kFrames * slot_bytes_, frame.bytes.size());
+  std::ranges::copy(frame.bytes, copy.begin());
+  if (queue_.size() >= kFrames / 4) mark(copy);
+
+  const std::size_t bytes = copy.size() + (frame.icrc_omitted ? wire::kIcrcBytes : 0);
+  const Time passing((bytes * 8000 + rate_.mbit_s / 2) / rate_.mbit_s);
+  Time free_at = rate_.free_at;
+  while (!rate_.free_at.compare_exchange_weak(free_at, std::max(free_at, now) + passing)) {
+  }
+  queue_.push_back(
+      {{.bytes = copy, .icrc_omitted = frame.icrc_omitted}, std::max(free_at, now) + passing});
+  return true;
 }
 
-Time RateLimiter::time_for(const rte_mbuf& frame) const noexcept {
-  return Time((std::int64_t{frame.data_len} * 8000 + mbit_s_ / 2) / mbit_s_);
-}
-
-std::size_t RateLimiter::receive(Port& port, std::span<rte_mbuf*> frames, Time now,
-                                 Stats& stats) noexcept {
-  if (queue_.empty()) free_at_ = now;
-  for (rte_mbuf* frame : frames.first(port.receive(frames))) {
-    if (queue_.full()) {
-      stats.add(Drop::congested);
-      rte_pktmbuf_free(frame);
-      continue;
-    }
-    if (queue_.size() >= kFrames / 4) mark(*frame);
-    queue_.push_back(frame);
-  }
-  std::size_t count = 0;
-  for (; count < frames.size() && !queue_.empty(); queue_.pop_front()) {
-    const Time through_at = free_at_ + time_for(*queue_.front());
-    if (through_at > now) break;
-    free_at_ = through_at;
-    frames[count++] = queue_.front();
-  }
-  holds_frames_.store(!queue_.empty(), std::memory_order_relaxed);
-  return count;
+std::optional<RxFrame> RateLimiter::take(Time now) noexcept {
+  if (queue_.empty() || queue_.front().through_at > now) return std::nullopt;
+  const RxFrame frame = queue_.front().frame;
+  queue_.pop_front();
+  return frame;
 }
 
 }  // namespace manaq::softnic

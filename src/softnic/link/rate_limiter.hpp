@@ -3,40 +3,47 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <optional>
 
 #include "base/clock.hpp"
 #include "base/immovable.hpp"
 #include "base/small_queue.hpp"
-#include "softnic/link/port.hpp"
-#include "softnic/stats.hpp"
+#include "bus/pages.hpp"
+#include "softnic/link/frame.hpp"
 
 namespace manaq::softnic {
 
-// A switch's queue in front of the port, which lets frames in at a fixed rate. When it is a quarter
-// full it marks those that can take a mark, and when it is full it drops.
+// The rate at which frames come in, which all engines share.
+struct LineRate {
+  std::uint32_t mbit_s;
+  std::atomic<Time> free_at = Time{};  // when the last frame that was let in will have passed
+};
+
+// A switch's queue in front of an engine, which lets frames in at a fixed rate. When it is a
+// quarter full it marks those that can take a mark, and when it is full it drops.
 class RateLimiter : Immovable {
  public:
-  explicit RateLimiter(std::uint32_t mbit_s) noexcept : mbit_s_(mbit_s) {}
-  ~RateLimiter();
+  RateLimiter(LineRate& rate, std::uint32_t longest_frame);
 
-  // In place of the port's own `receive`.
-  [[nodiscard]] std::size_t receive(Port& port, std::span<rte_mbuf*> frames, Time now,
-                                    Stats& stats) noexcept;
-  // Any thread may ask.
-  [[nodiscard]] bool holds_frames() const noexcept {
-    return holds_frames_.load(std::memory_order_relaxed);
-  }
+  // Copies the frame. False if there is no room.
+  [[nodiscard]] bool put(const RxFrame& frame, Time now) noexcept;
+  // The oldest frame, if it has passed. It lasts until the next `put`.
+  [[nodiscard]] std::optional<RxFrame> take(Time now) noexcept;
+  [[nodiscard]] bool holds_frames() const noexcept { return !queue_.empty(); }
 
  private:
   static constexpr std::uint32_t kFrames = 256;
 
-  [[nodiscard]] Time time_for(const rte_mbuf& frame) const noexcept;
+  struct Waiting {
+    RxFrame frame;
+    Time through_at;
+  };
 
-  std::uint32_t mbit_s_;
-  Time free_at_{};  // when the last frame that was let in had passed
-  SmallQueue<rte_mbuf*, kFrames> queue_;
-  std::atomic<bool> holds_frames_ = false;
+  LineRate& rate_;
+  std::size_t slot_bytes_;
+  bus::Pages slots_;
+  std::size_t frames_put_ = 0;
+  SmallQueue<Waiting, kFrames> queue_;
 };
 
 }  // namespace manaq::softnic

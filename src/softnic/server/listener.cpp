@@ -73,7 +73,7 @@ Descriptor Listener::accept() const {
   Descriptor caller(accept4(get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!caller && (errno == EAGAIN || errno == ECONNABORTED)) return caller;
   if (!caller) fail_with_errno("accept a client", "raise the limit with `ulimit -n`");
-  if (const uid_t user = bus::peer_user(caller); user != geteuid()) {
+  if (const uid_t user = bus::peer_of(caller).uid; user != geteuid()) {
     throw Error(
         std::errc::permission_denied,
         {.action = "accept a client",

@@ -91,7 +91,7 @@ void PciFunction::reset() noexcept {
 }
 
 Activity PciFunction::serve() noexcept {
-  if (driven_ && !config_.is_bus_master()) return Activity::idle;
+  if (!may_run()) return Activity::idle;
   const Activity activity = function_.serve();
   return std::exchange(rung_, false) ? Activity::busy : activity;
 }

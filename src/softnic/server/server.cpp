@@ -8,7 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "softnic/engine/wait_for_frames.hpp"
+#include "softnic/engine/service_pace.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -33,30 +33,38 @@ Server::Server(const Config& config, const std::string& path)
     : timeout_(config.device.command_timeout), listener_(path), pci_(config) {}
 
 void Server::run() {
-  Backoff backoff(kWaitForFrames);
+  ServicePace pace(pci_.function().port().link());
   for (Ready ready; !ready.stop;) {
     serve_session();
     if (ready.callers) serve_callers();
-    const std::chrono::nanoseconds pause = pause_after(pci_.serve(), backoff);
-    ready = wait(session_ && session_->client().needs_attention() ? 0ns : pause);
+    if (ready.port && pci_.may_run()) pci_.function().serve_port();
+    Duration pause = pace.pause_after(pci_.serve());
+    if (session_ && session_->client().connection().is_in_mid_message())
+      pause = std::min<Duration>(pause, timeout_ / 8);
+    const bool goes_on = pause == 0ns || (session_ && session_->client().needs_attention()) ||
+                         (pci_.may_run() && !pci_.function().let_adapter_sleep());
+    ready = wait(goes_on ? 0ns : pause);
   }
   session_.reset();
   callers_.clear();
 }
 
-Server::Ready Server::wait(std::chrono::nanoseconds limit) const noexcept {
-  std::array<pollfd, 3 + kMaxCallers> watched{};
+Server::Ready Server::wait(std::chrono::nanoseconds limit) noexcept {
+  std::array<pollfd, 5 + kMaxCallers> watched{};
   std::size_t count = 0;
   const auto watch = [&](int descriptor) { watched[count++] = {descriptor, POLLIN, 0}; };
   watch(stop_.get());
   watch(session_ ? session_->client().connection().socket().get() : -1);
-  watch(std::chrono::steady_clock::now() >= listen_from_ ? listener_.get() : -1);
+  for (const int event : pci_.function().port().event_fds()) watch(pci_.may_run() ? event : -1);
+  const Duration until_listening = listen_from_ - std::chrono::steady_clock::now();
+  watch(until_listening <= 0ns ? listener_.get() : -1);
   for (const vfio_user::Connection& caller : callers_) watch(caller.socket().get());
 
-  const timespec time{.tv_sec = 0, .tv_nsec = limit.count()};
-  ppoll(watched.data(), count, &time, nullptr);
+  wait_for_any(std::span(watched).first(count),
+               until_listening > 0ns ? std::min(limit, until_listening) : limit);
   return {.stop = watched[0].revents != 0,
-          .callers = std::any_of(watched.begin() + 2, watched.end(),
+          .port = watched[2].revents != 0 || watched[3].revents != 0,
+          .callers = std::any_of(watched.begin() + 4, watched.end(),
                                  [](const pollfd& one) { return one.revents != 0; })};
 }
 

@@ -30,10 +30,11 @@ class Server : Immovable {
   // Which descriptors have something.
   struct Ready {
     bool stop = false;
+    bool port = false;
     bool callers = false;
   };
 
-  [[nodiscard]] Ready wait(std::chrono::nanoseconds limit) const noexcept;
+  [[nodiscard]] Ready wait(std::chrono::nanoseconds limit) noexcept;
   void serve_session() noexcept;
   void serve_callers() noexcept;
   [[nodiscard]] bool answer(vfio_user::Connection& caller) noexcept;

@@ -73,6 +73,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   if (!adapter.gids.contains(source)) [[unlikely]]
     return hw::Fault::source_address;
   vector_ = read;
+  qp_.route() = {};
   const IpAddress destination = address_in(read.destination, ipv6);
   path_ = wire::HeaderTemplate(
       {.source_mac = adapter.mac,
@@ -101,26 +102,24 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
     const auto wqe = sends.read<hw::SendWqe>(sends.head());
     WqeExtent extent;
     if (const hw::Fault fault = check(wqe, extent); fault != hw::Fault::none) return fail(fault);
-    if (writer.room(path_.is_local()) == 0) [[unlikely]]
-      return false;
+    const std::uint32_t peer = wqe.sequence & Psn::kMax;
+    Route& route = qp_.route();
+    qp_.scheduler().port().route_datagram(route, path_, peer);
 
     const SgeList payload = extent.list.without_first();
     const auto listed_length = [&] { return payload.count != 0 ? payload.length() : 0; };
     const std::uint64_t length =
         is_direct(wqe) ? payload.direct_length(wqe.header) : listed_length();
+    const bool immediate = hw::send::Operation::of(wqe.control) == raw(hw::Opcode::ud_send_imm);
     if (length > qp_.attributes().mtu) {
       static_cast<void>(qp_.drop(Drop::oversize_send));
-    } else {
-      const bool immediate = hw::send::Operation::of(wqe.control) == raw(hw::Opcode::ud_send_imm);
-      std::optional<TxPacket> tx =
-          writer.start(path_,
-                       {.opcode = immediate ? wire::ud_send_imm : wire::ud_send,
-                        .qp_number = wqe.sequence & Psn::kMax,
-                        .psn = Psn(hw::send::FirstPsn::of(wqe.control)),
-                        .solicited = hw::send::Solicited::of(wqe.control) != 0},
-                       static_cast<std::uint32_t>(length));
-      if (!tx) [[unlikely]]
-        return false;
+    } else if (std::optional<TxPacket> tx =
+                   writer.start(route, path_,
+                                {.opcode = immediate ? wire::ud_send_imm : wire::ud_send,
+                                 .qp_number = peer,
+                                 .psn = Psn(hw::send::FirstPsn::of(wqe.control)),
+                                 .solicited = hw::send::Solicited::of(wqe.control) != 0},
+                                static_cast<std::uint32_t>(length))) {
       const std::uint32_t qkey =
           (wqe.operands[0] & kUseOwnQkey) != 0 ? qp_.attributes().qkey : wqe.operands[0];
       store(tx->extensions, wire::Deth{swap32(qkey), swap32(qp_.source_number())});
@@ -131,7 +130,11 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
         const AccessError error = tx->fill(qp_.memory(), payload, hw::local_read, 0);
         if (error != AccessError::none) return fail(send_fault(error));
       }
-      writer.send(path_, *tx);
+      writer.send(route, path_, *tx);
+    } else if (route.flow() == TxRing::Flow::abandoned) {
+      static_cast<void>(qp_.drop(Drop::congested));  // or it would hold up those for other peers
+    } else {
+      return false;
     }
     // Every send gets a CQE, signalled or not: Linux counts on that.
     qp_.send_cq().push(sends.source(), {.kind = raw(hw::CqeType::ud), .value = sends.head()});

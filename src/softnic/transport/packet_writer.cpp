@@ -1,7 +1,6 @@
 #include "softnic/transport/packet_writer.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "wire/packet.hpp"
 
@@ -10,8 +9,7 @@ namespace {
 
 constexpr Time kLongestWait = std::chrono::milliseconds(200);
 
-bool is_answer(const rte_mbuf& mbuf) noexcept {
-  const std::span frame(rte_pktmbuf_mtod(&mbuf, const std::byte*), mbuf.data_len);
+bool is_answer(std::span<const std::byte> frame) noexcept {
   const std::optional<wire::IpVersion> version = wire::roce_version(frame);
   if (!version) return false;
   const wire::Kind kind = wire::kOpcodes[wire::bth_of(frame, *version).opcode].kind;
@@ -20,107 +18,126 @@ bool is_answer(const rte_mbuf& mbuf) noexcept {
 
 }  // namespace
 
-PacketWriter::PacketWriter(SharedState& shared, Stats& stats, std::uint32_t fault_stream)
-    : stats_(stats), shared_(shared), fault_stream_(fault_stream), spares_(shared.port.pool()) {
+PacketWriter::PacketWriter(SharedState& shared, PortQueue& port, Stats& stats)
+    : stats_(stats), port_(port), shared_(shared) {
   rewire();
 }
 
 void PacketWriter::rewire() {
   const bool faulty = Faults::any(shared_.faults);
+  faults_ = faulty ? std::make_unique<Faults>(shared_.faults, port_.index(),
+                                              frame_bytes(shared_.port.mtu()))
+                   : nullptr;
   plain_wire_ = !shared_.capture && !faulty;
-  for (const bool local : {false, true}) {
-    const std::uint32_t stream = 2 * fault_stream_ + (local ? 1 : 0);
-    queues_[local].faults = faulty ? std::make_unique<Faults>(shared_.faults, stream) : nullptr;
-    queues_[local].faults_hold_frames = false;
+  holds_frame_ = false;
+}
+
+void PacketWriter::send_with_care(const Route& route, const wire::HeaderTemplate& path,
+                                  std::span<std::byte> frame, std::span<std::byte> payload,
+                                  const std::byte* source) noexcept {
+  const bool omits_icrc = route.ring != nullptr && route.ring->omits_icrc() && !shared_.capture &&
+                          shared_.faults.corrupt == 0;
+  if (!omits_icrc) {
+    const std::span<std::byte> packet = frame.subspan(wire::kIpOffset);
+    store(frame.data() + frame.size(),
+          source == nullptr ? wire::kIcrc.of(packet, path.version())
+                            : wire::kIcrc.with_copy(packet, path.version(), payload, source));
+    frame = {frame.data(), frame.size() + wire::kIcrcBytes};
+  } else if (source != nullptr) {
+    std::memcpy(payload.data(), source, payload.size());
   }
+  --(route.ring != nullptr ? ring_room_ : link_room_);
+  if (plain_wire_) return push(route, frame.size(), omits_icrc);
+  const std::uint32_t qp_number =
+      swap32(wire::bth_of(frame, path.version()).destination) & Psn::kMax;
+  put_on_wire({route, path, qp_number, omits_icrc}, frame);
 }
 
-PacketWriter::~PacketWriter() {
-  for (TxQueue& queue : queues_) rte_pktmbuf_free_bulk(queue.frames.data(), queue.count);
+bool PacketWriter::relay(std::span<const std::byte> frame) noexcept {
+  if (link_room_ == 0) flush(true);
+  const Route link;
+  std::byte* copy = reserve_on_link(link);
+  if (copy == nullptr) return false;
+  std::ranges::copy(frame, copy);
+  --link_room_;
+  put_on_wire({.route = link, .path = {}}, {copy, frame.size()});
+  return true;
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): the queue is its own
-[[gnu::noinline]] void PacketWriter::put_on_wire(TxQueue& queue) noexcept {
-  const std::span<rte_mbuf*> fresh =
-      std::span(queue.frames).subspan(queue.on_wire, queue.count - queue.on_wire);
-  // While the queue is stuck there may be no room for a frame that the faults hold back.
-  if (fresh.empty() && queue.count != 0) return;
-  if (shared_.capture) shared_.capture->record(fresh, Capture::Direction::out);
-  if (queue.faults == nullptr) return;
-
-  std::array<rte_mbuf*, kBurst> in{};
-  std::ranges::copy(fresh, in.begin());
-  const std::size_t out = queue.faults->apply(std::span(in).first(fresh.size()),
-                                              std::span(queue.frames).subspan(queue.on_wire));
-  queue.count = queue.on_wire + static_cast<std::uint32_t>(out);
-  queue.faults_hold_frames = queue.faults->holds_frames();
+void PacketWriter::put_on_wire(const Held& way, std::span<std::byte> frame) noexcept {
+  if (shared_.capture) shared_.capture->record({frame}, Capture::Direction::out);
+  const Faults::Fate fate = faults_ != nullptr ? faults_->meet(frame) : Faults::Fate{};
+  if (fate.goes) push(way.route, frame.size(), way.icrc_omitted);
+  if (fate.is_doubled) push_copy(way.route, frame, way.icrc_omitted);
+  if (faults_ == nullptr || !faults_->holds_frame()) return;
+  if (!std::exchange(holds_frame_, true)) held_ = way;
+  send_held_frame(false);
 }
 
-void PacketWriter::note_sent(TxQueue& queue, std::uint32_t taken) noexcept {
-  const std::span<rte_mbuf*> frames = std::span(queue.frames).first(queue.count);
-  if (taken != 0) {
-    queue.stuck_since.reset();
-    if (taken != frames.size()) std::ranges::copy(frames.subspan(taken), frames.begin());
-  }
-  queue.on_wire = queue.count -= taken;
-  queue.room = kBurst - std::min(queue.count, kBurst);
-  if (queue.count != 0) [[unlikely]]
-    return note_backlog(queue, taken);
-  complete_all(queue);
+void PacketWriter::push(const Route& route, std::size_t bytes, bool icrc_omitted) noexcept {
+  const auto length = static_cast<std::uint32_t>(bytes);
+  route.ring != nullptr ? port_.push(*route.ring, length, icrc_omitted) : port_.link().push(length);
 }
 
-void PacketWriter::complete_all(TxQueue& queue) noexcept {
-  deferred_.publish(queue.after_backlog);
-  deferred_.publish(queue.after_flush);
+bool PacketWriter::push_copy(const Route& route, std::span<const std::byte> frame,
+                             bool icrc_omitted) noexcept {
+  const auto bytes = static_cast<std::uint32_t>(frame.size());
+  std::byte* copy =
+      route.ring != nullptr ? port_.reserve(*route.ring, bytes) : port_.link().reserve();
+  if (copy == nullptr) return false;
+  std::memmove(copy, frame.data(), bytes);
+  push(route, bytes, icrc_omitted);
+  return true;
 }
+
+// One that finds no room, or whose peer has left, is lost after all.
+void PacketWriter::send_held_frame(bool is_idle_turn) noexcept {
+  if (is_idle_turn) faults_->note_idle_turn();
+  const std::span<const std::byte> frame = faults_->due();
+  if (frame.empty()) return;
+  const bool was_for_link = held_.route.ring == nullptr;
+  if (!was_for_link) port_.route(held_.route, held_.path, held_.qp_number);
+  if (was_for_link || held_.route.ring != nullptr)
+    push_copy(held_.route, frame, held_.icrc_omitted);
+  if (was_for_link) link_room_ = std::min(link_room_, kBurst - 1);  // so that it is flushed
+  faults_->let_go();
+  holds_frame_ = false;
+}
+
+void PacketWriter::flush_link(bool insists) noexcept { note_taken(port_.link().flush(insists)); }
 
 // A port that is always a little behind must not hold the CQEs for ever.
-void PacketWriter::note_backlog(TxQueue& queue, std::uint32_t taken) noexcept {
-  queue.backlog -= std::min(queue.backlog, taken);
-  if (queue.backlog == 0) deferred_.publish(queue.after_backlog);
-  if (!queue.after_backlog.empty()) return;
-  deferred_.move_all(queue.after_flush, queue.after_backlog);
-  queue.backlog = queue.count;
-}
-
-void PacketWriter::flush_port_now() noexcept {
-  if (queues_[0].idle()) return;
-  flush(queues_[0], [this](std::span<rte_mbuf*> frames) {
-    for (;; std::this_thread::yield()) {
-      if (const PortClaim claim(shared_); claim) return shared_.port.transmit(frames);
-    }
-  });
+void PacketWriter::note_taken(std::uint32_t taken) noexcept {
+  const std::uint32_t left = port_.link().size();
+  if (taken != 0) stuck_since_.reset();
+  link_room_ = kBurst - std::min(left, kBurst);
+  backlog_ -= std::min(backlog_, taken);
+  if (backlog_ == 0) deferred_.publish(after_backlog_);
+  if (left == 0) return deferred_.publish(after_link_flush_);
+  if (!after_backlog_.empty()) return;
+  deferred_.move_all(after_link_flush_, after_backlog_);
+  backlog_ = left;
 }
 
 void PacketWriter::complete_early(hw::CqeSource source) noexcept {
-  flush_port_now();
+  flush(true);
   DeferredCompletions::List own;
-  for (TxQueue& queue : queues_) {
-    deferred_.move_of(source, queue.after_backlog, own);
-    deferred_.move_of(source, queue.after_flush, own);
-  }
+  deferred_.move_of(source, after_backlog_, own);
+  deferred_.move_of(source, after_link_flush_, own);
   deferred_.publish(own);
 }
 
-void PacketWriter::expire(Time now) noexcept {
-  for (TxQueue& queue : queues_) {
-    if (queue.count == 0) continue;
-    if (!queue.stuck_since) queue.stuck_since = now;
-    if (now - *queue.stuck_since < kLongestWait) continue;
-    const bool cqes_wait = !queue.after_backlog.empty() || !queue.after_flush.empty();
-    std::uint32_t kept = 0;
-    for (std::uint32_t i = 0; i < queue.count; ++i) {
-      if (cqes_wait && is_answer(*queue.frames[i])) {
-        queue.frames[kept++] = queue.frames[i];
-      } else {
-        stats_.add(Drop::congested);
-        rte_pktmbuf_free(queue.frames[i]);
-      }
-    }
-    queue.backlog = queue.count = kept;
-    queue.stuck_since.reset();
-    note_sent(queue, 0);
-  }
+void PacketWriter::expire_backlog(Time now) noexcept {
+  if (port_.link().size() == 0) return;
+  if (!stuck_since_) stuck_since_ = now;
+  if (now - *stuck_since_ < kLongestWait) return;
+  const bool cqes_wait = !after_backlog_.empty() || !after_link_flush_.empty();
+  stats_.add(Drop::congested, port_.link().keep_only([&](std::span<const std::byte> frame) {
+    return cqes_wait && is_answer(frame);
+  }));
+  backlog_ = port_.link().size();
+  stuck_since_.reset();
+  note_taken(0);
 }
 
 }  // namespace manaq::softnic

@@ -1,18 +1,15 @@
 #pragma once
 
-#include <rte_mbuf.h>
-
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
 
 #include "base/immovable.hpp"
 #include "softnic/link/faults.hpp"
-#include "softnic/link/frame_cache.hpp"
-#include "softnic/link/frame_ring.hpp"
+#include "softnic/link/port_queue.hpp"
 #include "softnic/queues/deferred_completions.hpp"
 #include "softnic/stats.hpp"
 #include "softnic/transport/shared_state.hpp"
@@ -21,45 +18,51 @@
 
 namespace manaq::softnic {
 
-inline constexpr std::uint32_t kBurst = 32;
-
 // What the BTH of a packet says.
 struct BthFields {
   wire::Opcode opcode;
-  std::uint32_t qp_number;
+  std::uint32_t qp_number = 0;
   Psn psn;
   bool wants_ack = false;
   bool solicited = false;
+  bool wants_ack_before_pause = false;  // so if the next packet may find no room
 };
 
-// Builds an engine's frames and sends them in bursts. A frame that finds no room is kept, and
-// while it is, the queue pairs get no room for more: the adapter never overruns its port.
+// Builds an engine's frames where they leave from, and sends them in bursts. A queue pair gets room
+// only as far as its own way has any: the adapter never overruns a ring or its port.
 class PacketWriter : Immovable {
  public:
-  PacketWriter(SharedState& shared, Stats& stats, std::uint32_t fault_stream);
-  ~PacketWriter();
+  PacketWriter(SharedState& shared, PortQueue& port, Stats& stats);
 
   // Follows the adapter's capture and faults, which have changed.
   void rewire();
 
-  // How many more packets that way can be sent before a flush.
-  [[nodiscard]] std::uint32_t room(bool local) const noexcept { return queues_[local].room; }
+  // It falls with each packet, until a flush.
+  [[nodiscard]] std::uint32_t room() const noexcept { return ring_room_ + link_room_; }
 
-  // Starts a packet, for which there must be room. It is sent only if `send` comes before the next
-  // `start`. There is none if the pool is empty.
-  [[nodiscard]] std::optional<TxPacket> start(const wire::HeaderTemplate& path,
+  // Starts a packet, unless there is no room. It is sent only if `send` comes before the next
+  // `start`. The route is current.
+  [[nodiscard]] std::optional<TxPacket> start(const Route& route, const wire::HeaderTemplate& path,
                                               const BthFields& bth_fields,
                                               std::uint32_t payload_bytes) noexcept {
-    rte_mbuf* frame = spares_.next();
-    if (frame == nullptr) [[unlikely]]
-      return std::nullopt;
     const std::uint32_t extension_bytes = wire::kOpcodes[bth_fields.opcode].extension_bytes;
     const std::uint32_t pad = -payload_bytes % 4;
     const std::uint32_t after_bth = extension_bytes + payload_bytes + pad;
+    const std::uint32_t bytes = path.bytes() + std::uint32_t{sizeof(wire::Bth)} + after_bth;
+    TxRing* const ring = route.ring;
+    std::byte* frame = nullptr;
+    if (ring == nullptr) [[unlikely]] {
+      frame = reserve_on_link(route);
+    } else if (ring_room_ != 0) {
+      frame = port_.reserve(*ring, bytes + wire::kIcrcBytes);
+    }
+    if (frame == nullptr) [[unlikely]]
+      return std::nullopt;
 
-    auto* start = rte_pktmbuf_mtod(frame, std::byte*);
+    const bool wants_ack = bth_fields.wants_ack ||
+                           (bth_fields.wants_ack_before_pause && is_last_sure_of_room(ring, bytes));
     std::byte* bth =
-        path.write(start, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
+        path.write(frame, wire::kUdpBytes + sizeof(wire::Bth) + after_bth + wire::kIcrcBytes);
     std::byte* extensions = bth + sizeof(wire::Bth);
     store(extensions + after_bth - 4, std::uint32_t{0});  // the pad; the rest is written over
     // Word by word: a header that is put together on the stack cannot be loaded until it is stored.
@@ -68,30 +71,25 @@ class PacketWriter : Immovable {
     store(bth, swap32(std::uint32_t{bth_fields.opcode} << 24 | flags << 16 | path.pkey()));
     store(bth + offsetof(wire::Bth, destination), swap32(bth_fields.qp_number));
     store(bth + offsetof(wire::Bth, sequence),
-          swap32(bth_fields.psn.value() | (bth_fields.wants_ack ? wire::kAckRequest : 0)));
-    frame->pkt_len = static_cast<std::uint32_t>(extensions - start) + after_bth + wire::kIcrcBytes;
-    frame->data_len = static_cast<std::uint16_t>(frame->pkt_len);
-    return TxPacket{extensions,
-                    {extensions + extension_bytes, payload_bytes},
-                    !wire::kOpcodes[bth_fields.opcode].last};
+          swap32(bth_fields.psn.value() | (wants_ack ? wire::kAckRequest : 0)));
+    return TxPacket{.frame = frame,
+                    .bytes = bytes,
+                    .extensions = extensions,
+                    .payload = {extensions + extension_bytes, payload_bytes},
+                    .continues = !wire::kOpcodes[bth_fields.opcode].last};
   }
 
-  void send(const wire::HeaderTemplate& path, const TxPacket& tx) noexcept {
+  void send(const Route& route, const wire::HeaderTemplate& path, const TxPacket& tx) noexcept {
     if (!can_send(path)) [[unlikely]]
       return stats_.add(Drop::pkey);
-    rte_mbuf* frame = spares_.take();
-    const std::uint32_t bytes = frame->pkt_len;
-    TxQueue& queue = queues_[path.is_local()];
-    queue.frames[queue.count++] = frame;
-    --queue.room;
     stats_.add(Counter::tx_packets);
-    stats_.add(Counter::tx_bytes, bytes);
-    const std::span<std::byte> packet(rte_pktmbuf_mtod(frame, std::byte*) + wire::kIpOffset,
-                                      bytes - wire::kIpOffset - wire::kIcrcBytes);
-    store(packet.data() + packet.size(),
-          tx.source == nullptr
-              ? wire::kIcrc.of(packet, path.version())
-              : wire::kIcrc.with_copy(packet, path.version(), tx.payload, tx.source));
+    stats_.add(Counter::tx_bytes, tx.bytes + wire::kIcrcBytes);
+    TxRing* const ring = route.ring;
+    if (ring == nullptr || !ring->omits_icrc() || !plain_wire_) [[unlikely]]
+      return send_with_care(route, path, {tx.frame, tx.bytes}, tx.payload, tx.source);
+    if (tx.source != nullptr) std::memcpy(tx.payload.data(), tx.source, tx.payload.size());
+    --ring_room_;
+    port_.push(*ring, tx.bytes, true);
   }
 
   // `send` drops what has no valid P_Key.
@@ -99,85 +97,82 @@ class PacketWriter : Immovable {
     return hw::is_valid_pkey(path.pkey());
   }
 
+  // Sends a whole frame of the Ethernet device to the link. False if there is no room.
+  [[nodiscard]] bool relay(std::span<const std::byte> frame) noexcept;
+
   [[nodiscard]] DeferredCompletions& deferred() noexcept { return deferred_; }
   // The CQEs that are written once all that has been sent that way has left.
-  [[nodiscard]] DeferredCompletions::List& after_flush(const wire::HeaderTemplate& path) noexcept {
-    return queues_[path.is_local()].after_flush;
+  [[nodiscard]] DeferredCompletions::List& after_flush(const Route& route) noexcept {
+    return route.ring != nullptr ? after_commit_ : after_link_flush_;
   }
   // Writes those of one receive queue now, because its queue pair stops.
   void complete_early(hw::CqeSource source) noexcept;
 
-  // Takes a frame that has come in and been dealt with. Not between `start` and `send`.
-  void recycle(rte_mbuf* frame) noexcept { spares_.recycle(frame); }
-
-  void give_up_spares() noexcept { spares_.clear(); }
-  void keep_spares(FrameShare share) noexcept { spares_.keep_at_most(share.per_engine()); }
-
-  // Sends as many of these whole frames to the port as there is room for.
-  void relay(FrameRing& frames) noexcept {
-    TxQueue& queue = queues_[0];
-    const auto taken = static_cast<std::uint32_t>(
-        frames.take(std::span(queue.frames).subspan(queue.count, queue.room)));
-    queue.count += taken;
-    queue.room -= taken;
+  [[nodiscard]] bool idle() const noexcept { return room() == 2 * kBurst && !holds_frame_; }
+  // If another engine is using the link, it waits for that only if it `insists`.
+  void flush(bool insists = false) noexcept {
+    if (holds_frame_) [[unlikely]]
+      send_held_frame(room() == 2 * kBurst);
+    port_.commit();
+    ring_room_ = kBurst;
+    deferred_.publish(after_commit_);
+    if (link_room_ != kBurst) [[unlikely]]
+      flush_link(insists);
   }
-
-  [[nodiscard]] bool idle() const noexcept { return queues_[0].idle() && queues_[1].idle(); }
-  // `forward` takes the frames for this adapter, and returns how many found room.
-  template <class Forward>
-  void flush(Forward forward) noexcept {
-    flush_port();
-    if (!queues_[1].idle()) flush(queues_[1], forward);
+  // Drops the frames that have found no room on the link for a long time, as a switch would: behind
+  // them, other queue pairs could wait for ever with no timer running. Answers stay while a CQE
+  // waits for them.
+  void expire(Time now) noexcept {
+    if (link_room_ != kBurst) [[unlikely]]
+      expire_backlog(now);
   }
-  void flush_port() noexcept {
-    if (queues_[0].idle()) return;
-    flush(queues_[0], [this](std::span<rte_mbuf*> frames) {
-      const PortClaim claim(shared_);
-      return claim ? shared_.port.transmit(frames) : 0;
-    });
-  }
-  // The same, but it waits for an engine that is using the port.
-  void flush_port_now() noexcept;
-  // Drops the frames that have found no room for a long time, as a switch would: behind them, other
-  // queue pairs could wait for ever with no timer running. Answers stay while a CQE waits for them.
-  void expire(Time now) noexcept;
 
  private:
-  // The frames for the port, or those for this adapter.
-  struct TxQueue {
-    std::uint32_t count = 0;
-    std::uint32_t room = kBurst;
-    std::uint32_t on_wire = 0;  // the first so many have been captured and have met their faults
-    bool faults_hold_frames = false;
-    DeferredCompletions::List after_flush;
-    // Those of an earlier flush, which could not send all, and how many of its frames are left.
-    DeferredCompletions::List after_backlog;
-    std::uint32_t backlog = 0;
-    std::optional<Time> stuck_since;
-    std::array<rte_mbuf*, Faults::output_bound(kBurst) + 1> frames{};
-    std::unique_ptr<Faults> faults;
-
-    [[nodiscard]] bool idle() const noexcept { return room == kBurst && !faults_hold_frames; }
+  // Where a frame that the faults hold back is to go.
+  struct Held {
+    Route route;
+    wire::HeaderTemplate path;
+    std::uint32_t qp_number = 0;
+    bool icrc_omitted = false;
   };
 
-  template <class Send>
-  void flush(TxQueue& queue, Send send) noexcept {
-    if (!plain_wire_) [[unlikely]]
-      put_on_wire(queue);
-    note_sent(queue, static_cast<std::uint32_t>(send(std::span(queue.frames).first(queue.count))));
+  [[nodiscard]] bool is_last_sure_of_room(const TxRing* ring, std::uint32_t bytes) const noexcept {
+    if (ring == nullptr) return link_room_ == 1;
+    return ring_room_ == 1 || !ring->writer.has_room(2 * (bytes + ring::kLine));
   }
-  void note_sent(TxQueue& queue, std::uint32_t taken) noexcept;
-  void put_on_wire(TxQueue& queue) noexcept;
-  [[gnu::noinline]] void note_backlog(TxQueue& queue, std::uint32_t taken) noexcept;
-  void complete_all(TxQueue& queue) noexcept;
+  [[nodiscard]] std::byte* reserve_on_link(const Route& route) noexcept {
+    return route.way == Route::Way::link && link_room_ != 0 ? port_.link().reserve() : nullptr;
+  }
+  // `frame` ends where its ICRC would start.
+  [[gnu::noinline]] void send_with_care(const Route& route, const wire::HeaderTemplate& path,
+                                        std::span<std::byte> frame, std::span<std::byte> payload,
+                                        const std::byte* source) noexcept;
+  void put_on_wire(const Held& way, std::span<std::byte> frame) noexcept;
+  void push(const Route& route, std::size_t bytes, bool icrc_omitted) noexcept;
+  bool push_copy(const Route& route, std::span<const std::byte> frame, bool icrc_omitted) noexcept;
+  [[gnu::noinline]] void send_held_frame(bool is_idle_turn) noexcept;
+  [[gnu::noinline]] void flush_link(bool insists) noexcept;
+  void note_taken(std::uint32_t taken) noexcept;
+  [[gnu::noinline]] void expire_backlog(Time now) noexcept;
 
   Stats& stats_;
-  SharedState& shared_;
+  PortQueue& port_;
+  std::uint32_t ring_room_ = kBurst;
+  std::uint32_t link_room_ = kBurst;
   bool plain_wire_ = true;  // no capture and no faults
-  std::uint32_t fault_stream_;
-  std::array<TxQueue, 2> queues_;
+  bool holds_frame_ = false;
+  DeferredCompletions::List after_commit_;
   DeferredCompletions deferred_;
-  FrameCache spares_;
+
+  DeferredCompletions::List after_link_flush_;
+  // Those of an earlier flush, which could not send all, and how many of its frames are left.
+  DeferredCompletions::List after_backlog_;
+  std::uint32_t backlog_ = 0;
+  std::optional<Time> stuck_since_;
+
+  SharedState& shared_;
+  std::unique_ptr<Faults> faults_;
+  Held held_;
 };
 
 }  // namespace manaq::softnic

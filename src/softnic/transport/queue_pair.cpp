@@ -1,5 +1,6 @@
 #include "softnic/transport/queue_pair.hpp"
 
+#include <tuple>
 #include <utility>
 
 namespace manaq::softnic {
@@ -100,13 +101,22 @@ void QueuePair::complete_unacknowledged() noexcept {
   writer.deferred().publish(unacknowledged_);
 }
 
+void QueuePair::give_up_on_peer(bool has_requests) noexcept {
+  count(Counter::retries_exceeded);
+  fail(has_requests ? ErrorTarget::oldest_send : ErrorTarget::nobody, hw::Fault::retries_exceeded);
+}
+
 // Both ends must agree on what has been delivered: a message that cannot be acknowledged any more
 // is flushed.
 void QueuePair::stop_receiving() noexcept {
   if (!is_rc() || !is_ready()) return;
   PacketWriter& writer = scheduler_.writer();
-  writer.flush_port_now();
-  with_rc(transport_, [](auto& rc) { rc.responder.send_last_reply(); });
+  find_route();
+  // A full burst, or a full port, may stand in the reply's way.
+  if (!with_rc(transport_, [](auto& rc) { return rc.responder.send_last_reply(); })) {
+    writer.flush(true);
+    std::ignore = with_rc(transport_, [](auto& rc) { return rc.responder.send_last_reply(); });
+  }
   writer.complete_early(receives().source());
   if (const std::optional<std::uint32_t> first = writer.deferred().discard(unacknowledged_))
     receives().release_up_to(*first);
@@ -117,6 +127,8 @@ void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq
   if (state == IBV_QPS_ERR || state == IBV_QPS_RESET) stop_receiving();
   const ibv_qp_state before = std::exchange(state_, state);
   attributes_ = attributes;
+  if (state != IBV_QPS_RTS) route_ = {};
+  scheduler_.unpark();
   attributes_.path.use_pkey(scheduler_.shared().pkeys[attributes.pkey_index]);
   if (state == IBV_QPS_RESET) reset();
   if (state == IBV_QPS_RTR && is_rc())

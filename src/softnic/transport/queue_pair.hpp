@@ -74,6 +74,24 @@ class QueuePair : public Scheduled {
   // False once no timer runs.
   [[nodiscard]] bool tick(Time now) noexcept;
 
+  // Whether its last turn found that the reader of its frames has stopped.
+  [[nodiscard]] bool has_stalled_route() const noexcept {
+    return route_.flow() != TxRing::Flow::moving;
+  }
+  // Where its frames go: for UD, those of the datagram at hand.
+  [[nodiscard]] Route& route() noexcept { return route_; }
+  // For RC, before anything is sent, and outside `transmit` and `tick`, which do so themselves.
+  void find_route() noexcept {
+    scheduler_.port().route(route_, attributes_.path, attributes_.peer);
+  }
+  // A packet for the peer of an RC queue pair. `fields.qp_number` has only the flags beside it.
+  [[nodiscard]] std::optional<TxPacket> start_packet(BthFields fields,
+                                                     std::uint32_t payload_bytes) noexcept {
+    fields.qp_number |= attributes_.peer;
+    return scheduler_.writer().start(route_, attributes_.path, fields, payload_bytes);
+  }
+  void send(const TxPacket& tx) noexcept { scheduler_.writer().send(route_, attributes_.path, tx); }
+
   // The entry of the P_Key table under which the packet is let in, if it is.
   [[nodiscard]] std::optional<std::uint16_t> pkey_index_for(
       const wire::Packet& packet) const noexcept {
@@ -109,7 +127,7 @@ class QueuePair : public Scheduled {
     PacketWriter& writer = scheduler_.writer();
     if (!PacketWriter::can_send(attributes_.path)) [[unlikely]]
       return;
-    writer.deferred().move_before(end, unacknowledged_, writer.after_flush(attributes_.path));
+    writer.deferred().move_before(end, unacknowledged_, writer.after_flush(route_));
   }
 
   [[nodiscard]] hw::QpKind kind() const noexcept { return parts_.kind; }
@@ -171,6 +189,8 @@ class QueuePair : public Scheduled {
     return is_rc() ? parts_.receives.bytes() / hw::kUnitBytes : 0;
   }
   [[gnu::cold, gnu::noinline]] void complete_unacknowledged() noexcept;
+  // Its peer's process has ended.
+  [[gnu::cold, gnu::noinline]] void give_up_on_peer(bool has_requests) noexcept;
   void stop_receiving() noexcept;
   void reset() noexcept;
   void report_send_side(hw::Fault fault) noexcept;
@@ -183,6 +203,7 @@ class QueuePair : public Scheduled {
   bool send_side_reported_ = false;
   bool receive_side_reported_ = false;
   DeferredCompletions::List unacknowledged_;
+  Route route_;
   Attributes attributes_;
   Memory memory_;
   Parts parts_;
@@ -244,15 +265,26 @@ bool QueuePair::transmit(ReliableConnection<Policy>& rc) noexcept {
     memory_queue_.run(rc.requester.oldest_psn());
     has_memory_requests_ = !memory_queue_.requests().empty();
   }
+  if (!is_ready()) [[unlikely]]
+    return true;
+  find_route();
+  if (route_.way == Route::Way::lost) [[unlikely]] {
+    const bool has_requests = state_ == IBV_QPS_RTS && !sends().empty();
+    if (has_requests || rc.responder.has_work()) give_up_on_peer(has_requests);
+    return true;
+  }
   // Either half can end in ERR.
   const auto request = [&] { return state_ != IBV_QPS_RTS || rc.requester.transmit(); };
   const auto respond = [&] {
     return !rc.responder.has_work() || !is_ready() || rc.responder.transmit();
   };
-  const bool had_room = scheduler_.writer().room(attributes_.path.is_local()) != 0;
-  if (rc.responder_goes_first ? respond() && request() : request() && respond()) return true;
+  const std::uint32_t room = scheduler_.writer().room();
+  // An acknowledgement may fit where a long request does not.
+  const bool has_responded = rc.responder_goes_first && respond();
+  const bool has_requested = (has_responded || !rc.responder_goes_first) && request();
+  if ((rc.responder_goes_first ? has_responded : respond()) && has_requested) return true;
   // So that neither starves the other. A turn with no room was no turn.
-  if (had_room) rc.responder_goes_first = !rc.responder_goes_first;
+  if (scheduler_.writer().room() != room) rc.responder_goes_first = !rc.responder_goes_first;
   return false;
 }
 
@@ -265,10 +297,19 @@ inline bool QueuePair::transmit() noexcept {
 }
 
 inline bool QueuePair::tick(Time now) noexcept {
-  return is_ready() && with_rc(transport_, [&](auto& rc) {
-           const bool paces = rc.responder.tick(now);
-           return (state_ == IBV_QPS_RTS && rc.requester.tick(now)) || paces;
-         });
+  if (!is_ready()) return false;
+  find_route();
+  if (route_.way == Route::Way::lost) [[unlikely]] {
+    scheduler_.schedule(*this);
+    return false;
+  }
+  return with_rc(transport_, [&](auto& rc) {
+    const bool paces = rc.responder.tick(now);
+    // A peer that is slow to read, or is stopped in a debugger, has lost nothing, and hardware
+    // would answer for it.
+    const Time read_until = route_.ring != nullptr ? route_.ring->read_until(now) : now;
+    return (state_ == IBV_QPS_RTS && rc.requester.tick(now, read_until)) || paces;
+  });
 }
 
 }  // namespace manaq::softnic

@@ -17,6 +17,7 @@ void Scheduler::remove(Scheduled& qp, std::size_t receives) noexcept {
   writer_.deferred().give_back_room(receives);
   if (qp.watched_) std::erase(watched_, &qp);
   if (!qp.ready_) return;
+  unpark();
   Scheduled** link = &first_ready_;
   while (*link != &qp) link = &(*link)->next_ready_;
   *link = qp.next_ready_;
@@ -24,7 +25,6 @@ void Scheduler::remove(Scheduled& qp, std::size_t receives) noexcept {
 }
 
 bool Scheduler::fill_burst(unsigned& visits) noexcept {
-  const auto room = [this] { return writer_.room(false) + writer_.room(true); };
   // The round ends where the room did, so that the next room goes to whoever has waited longest.
   for (const Scheduled* first_denied = nullptr; first_ready_ != first_denied && visits != 0;) {
     --visits;
@@ -32,15 +32,28 @@ bool Scheduler::fill_burst(unsigned& visits) noexcept {
     first_ready_ = qp.next_ready_;
     if (first_ready_ == nullptr) ready_end_ = &first_ready_;
     qp.ready_ = false;
-    const std::uint32_t room_before = room();
+    const std::uint32_t room_before = writer_.room();
     if (qp.transmit()) continue;
 
+    if (qp.has_stalled_route()) [[unlikely]] {
+      qp.ready_ = true;
+      qp.next_ready_ = std::exchange(first_parked_, &qp);
+      continue;
+    }
     // It ran out of room. It goes to the back, so that the others get their turn.
     schedule(qp);
-    if (room() != room_before) return true;
+    if (writer_.room() != room_before) return true;
     if (first_denied == nullptr) first_denied = &qp;
   }
   return false;
+}
+
+void Scheduler::unpark() noexcept {
+  while (first_parked_ != nullptr) {
+    Scheduled& qp = *std::exchange(first_parked_, first_parked_->next_ready_);
+    qp.ready_ = false;
+    schedule(qp);
+  }
 }
 
 void Scheduler::start_watching(Scheduled& qp) noexcept {
@@ -54,6 +67,7 @@ void Scheduler::scan_timers() noexcept {
   constexpr Time kIntervalPerQp = std::chrono::nanoseconds(250);
   next_scan_ = now_ + kInterval + kIntervalPerQp * watched_.size();
   writer_.expire(now_);
+  if (port_.run_timers(now_)) unpark();
   std::erase_if(watched_, [&](Scheduled* qp) {
     qp->watched_ = static_cast<QueuePair*>(qp)->tick(now_);
     return !qp->watched_;

@@ -23,8 +23,8 @@ class Scheduled : Immovable {
 // Gives one thread's queue pairs their turns to send, and runs their timers.
 class Scheduler : Immovable {
  public:
-  Scheduler(SharedState& shared, std::uint32_t index)
-      : shared_(shared), writer_(shared, stats_, index) {}
+  Scheduler(SharedState& shared, PortQueue& port)
+      : shared_(shared), port_(port), writer_(shared, port, stats_) {}
 
   // It makes room, so that the data path never allocates.
   void add(std::size_t receives);
@@ -45,29 +45,39 @@ class Scheduler : Immovable {
   [[nodiscard]] bool has_frames_to_send() const noexcept {
     return first_ready_ != nullptr || !writer_.idle();
   }
-  [[nodiscard]] bool has_timers() const noexcept { return !watched_.empty() || !writer_.idle(); }
+  // Whether a queue pair waits for an answer, for a delay to pass or for room.
+  [[nodiscard]] bool has_work_under_way() const noexcept {
+    return !watched_.empty() || first_parked_ != nullptr || has_frames_to_send();
+  }
+  [[nodiscard]] bool has_timers() const noexcept {
+    return port_.has_timers() || !watched_.empty() || !writer_.idle();
+  }
+  // Gives another turn to those that wait for a reader that had stopped.
+  void unpark() noexcept;
 
   void read_clock() noexcept { now_ = shared_.clock.now(); }
   // As of that, which each poll does first while a timer runs.
   [[nodiscard]] Time now() const noexcept { return now_; }
-  void run_timers() noexcept {
-    if (now_ >= next_scan_) scan_timers();
-  }
+  // How long the timers have been due for their next look, which is negative until they are.
+  [[nodiscard]] Time timers_overdue() const noexcept { return now_ - next_scan_; }
+  [[gnu::noinline]] void scan_timers() noexcept;
   // Fills a burst, and returns whether to flush it and go on. `visits` counts down the turns left.
   [[nodiscard]] bool fill_burst(unsigned& visits) noexcept;
 
   [[nodiscard]] SharedState& shared() const noexcept { return shared_; }
+  [[nodiscard]] PortQueue& port() const noexcept { return port_; }
   [[nodiscard]] PacketWriter& writer() noexcept { return writer_; }
   [[nodiscard]] Stats& stats() noexcept { return stats_; }
 
  private:
   void start_watching(Scheduled& qp) noexcept;
-  [[gnu::noinline]] void scan_timers() noexcept;
 
   SharedState& shared_;
+  PortQueue& port_;
   // A round-robin list of the queue pairs with something to send, linked through themselves.
   Scheduled* first_ready_ = nullptr;
   Scheduled** ready_end_ = &first_ready_;
+  Scheduled* first_parked_ = nullptr;  // they count as ready, but get no turn
   std::vector<Scheduled*> watched_;
   std::size_t qps_ = 0;
   Time now_{};

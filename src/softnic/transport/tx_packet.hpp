@@ -26,10 +26,12 @@ struct TxPacket {
     return memory.copy(sges, right, offset, payload);
   }
 
+  std::byte* frame;
+  std::uint32_t bytes;  // up to its ICRC
   std::byte* extensions;
   std::span<std::byte> payload;
   bool continues;  // in the next packet, whose bytes a CPU would not fetch ahead across a page
-  const std::byte* source = nullptr;  // of a long payload, which is copied along with its ICRC
+  const std::byte* source = nullptr;  // of a long payload, which is copied along with any ICRC
 };
 
 }  // namespace manaq::softnic

@@ -91,11 +91,6 @@ sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
   return storage;
 }
 
-bool is_loopback(const IpAddress& address) noexcept {
-  return address.is_ipv4() ? address.bytes[12] == IN_LOOPBACKNET
-                           : address == std::bit_cast<IpAddress>(in6addr_loopback);
-}
-
 extern "C" {
 
 int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,

@@ -10,6 +10,4 @@ namespace manaq::verbs {
 [[nodiscard]] Endpoint endpoint_of(const sockaddr& address);
 [[nodiscard]] sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept;
 
-[[nodiscard]] bool is_loopback(const IpAddress& address) noexcept;
-
 }  // namespace manaq::verbs

@@ -31,8 +31,8 @@ void resolve_address(Id& id, const sockaddr* source, Endpoint peer) {
   if (!own) return id.tell(id.notice(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH));
 
   if (is_any(local)) local = *own;
-  if (is_any(peer.address) || is_loopback(peer.address))
-    peer.address = bridge.other_end_for(id, peer).value_or(*own);
+  id.is_for_this_machine = is_any(peer.address) || is_loopback(peer.address);
+  if (id.is_for_this_machine) peer.address = bridge.host_for(id, peer);
   id.path.peer = peer;
   id.step = Id::Step::address_resolved;
   id.show_source();

@@ -80,6 +80,7 @@ struct Id : rdma_cm_id, detail::TimerEntry {
   std::optional<std::uint8_t> ack_timeout;
   ibv_ece local_ece{};
   bool holds_port = false;
+  bool is_for_this_machine = false;  // it was given a loopback address
   bool reuses_port = false;
   bool one_family_only = false;
   bool has_ended = false;

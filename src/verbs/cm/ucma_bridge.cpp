@@ -35,12 +35,6 @@ std::unique_ptr<CmEvent> with_offer(std::unique_ptr<CmEvent> notice, const cm::O
   return notice;
 }
 
-std::optional<IpAddress> first_like(const std::vector<IpAddress>& addresses,
-                                    const IpAddress& other) {
-  const auto found = std::ranges::find(addresses, other.is_ipv4(), &IpAddress::is_ipv4);
-  return found != addresses.end() ? std::optional(*found) : std::nullopt;
-}
-
 bool listens_for(const Id& listener, const IpAddress& address) noexcept {
   const bool ipv4 = listener.path.local.address.is_ipv4();
   return ipv4 == address.is_ipv4() || (!ipv4 && !listener.one_family_only);
@@ -70,12 +64,18 @@ UcmaBridge::UcmaBridge(Stack& stack, ibv_context* verbs, ibv_pd* default_pd)
   stack.wake();
 }
 
-// The two ends of the local link pick different ports, as two programs on one machine would.
-std::uint16_t UcmaBridge::free_port(rdma_port_space space) {
-  const unsigned parity = stack_.device().addresses().front().bytes.back() % 2;
-  for (unsigned tried = 0; tried < kUpperPorts / 2; ++tried) {
-    const auto port = static_cast<std::uint16_t>(++last_port_ << 1 | parity | kUpperPorts);
-    if (!ports_.contains({space, port})) return port;
+// Whether another process listens there, and so leaves this one no way to be reached.
+bool UcmaBridge::is_held_elsewhere(const Id& id, const Endpoint& local) const {
+  const std::optional<IpAddress> holder = manager_.find_listener(local, id.path.space);
+  return holder && holder != own_address_like(local.address) &&
+         stack_.settings().config.device.addresses.empty();
+}
+
+std::uint16_t UcmaBridge::free_port(const Id& id, const IpAddress& like) {
+  for (unsigned tried = 0; tried < kUpperPorts; ++tried) {
+    const auto port = static_cast<std::uint16_t>(++last_port_ | kUpperPorts);
+    if (!ports_.contains({id.ps, port}) && !manager_.find_listener({like, port}, id.path.space))
+      return port;
   }
   refuse(std::errc::address_not_available, "pick a free port", "all are in use");
 }
@@ -91,7 +91,9 @@ void UcmaBridge::bind(Id& id, Endpoint local) {
   if (!is_any(local.address) && std::ranges::count(stack_.device().addresses(), local.address) == 0)
     refuse_quietly(std::errc::address_not_available, action,
                    "that is not one of the device's addresses");
-  if (local.port == 0) local.port = free_port(id.ps);
+  if (local.port == 0) local.port = free_port(id, local.address);
+  if (is_held_elsewhere(id, local))
+    refuse(std::errc::address_in_use, action, "another process has that port");
   for (auto [next, end] = ports_.equal_range({id.ps, local.port}); next != end; ++next) {
     const Id& other = *next->second;
     const IpAddress& theirs = other.path.local.address;
@@ -106,11 +108,8 @@ void UcmaBridge::bind(Id& id, Endpoint local) {
   id.show_source();
 }
 
-std::optional<IpAddress> UcmaBridge::other_end_for(const Id& id, const Endpoint& peer) const {
-  const auto [first, end] = ports_.equal_range({id.ps, peer.port});
-  if (std::any_of(first, end, [&](const auto& port) { return port.second != &id; }))
-    return std::nullopt;
-  return first_like(stack_.settings().other_end, peer.address);
+IpAddress UcmaBridge::host_for(const Id& id, const Endpoint& peer) const {
+  return manager_.find_listener(peer, id.path.space).value_or(id.path.local.address);
 }
 
 void UcmaBridge::attach(Id& id, cm::Id handle) {
@@ -133,7 +132,15 @@ void UcmaBridge::detach(Id& id) {
   ports_.erase(std::find_if(first, end, [&](const auto& port) { return port.second == &id; }));
 }
 
-void UcmaBridge::request(Id& id) { attach(id, manager_.connect(id.path, id.own_offer)); }
+void UcmaBridge::request(Id& id) {
+  // Its server may have started to listen since the address was resolved.
+  if (id.is_for_this_machine) {
+    id.path.peer.address = host_for(id, id.path.peer);
+    id.show_destination();
+    id.show_route();
+  }
+  attach(id, manager_.connect(id.path, id.own_offer));
+}
 
 // A client that is told to connect just before its server listens, as perftest's is, counts on the
 // kernel being slow to send the request.
@@ -142,7 +149,7 @@ bool UcmaBridge::will_request_again(Id& id, const cm::Event& refusal) {
   constexpr unsigned kMostRefusals = 6;  // 630 ms in all
   if (id.step != Id::Step::requesting || id.peer_offer) return false;
   if (refusal.reason != cm::Reason::no_listener || id.refusals == kMostRefusals ||
-      id.path.peer.address == id.path.local.address)
+      (id.path.peer.address == id.path.local.address && !id.is_for_this_machine))
     return false;
   postponed_.set(id, std::chrono::steady_clock::now() + 10ms * (1U << id.refusals++));
   release(id);
@@ -167,28 +174,9 @@ std::optional<Time> UcmaBridge::attend() {
       on_event(*found->second, *event);
     }
   }
-  if (std::exchange(other_end_has_left_, false)) end_connections_to_other_end();
   const std::optional<Time> next = manager_.arm();
   if (postponed_.next_due() == Time::max()) return next;
   return std::min(postponed_.next_due(), next.value_or(Time::max()));
-}
-
-// Its last messages come first, so `attend` acts on this.
-void UcmaBridge::hear(const Event& event) {
-  if (event.type == IBV_EVENT_PORT_ERR) other_end_has_left_ = true;
-}
-
-// A process that is killed says nothing, and has no kernel to speak for it.
-void UcmaBridge::end_connections_to_other_end() {
-  for (auto next = ids_.begin(); next != ids_.end();) {
-    Id& id = *next++->second;
-    if (id.step != Id::Step::accepted || id.is_datagram() || id.has_ended ||
-        std::ranges::count(stack_.settings().other_end, id.path.peer.address) == 0)
-      continue;
-    id.has_ended = true;
-    release(id);
-    id.tell(id.notice(RDMA_CM_EVENT_DISCONNECTED));
-  }
 }
 
 void UcmaBridge::on_request(Id& listener, const cm::Event& event) {

@@ -36,9 +36,9 @@ class UcmaBridge final : BackgroundWork {
   void bind(Id& id, Endpoint local);
   // The device's first address of that family.
   [[nodiscard]] std::optional<IpAddress> own_address_like(const IpAddress& other) const;
-  // A connection to this machine goes to the other end of the local link, if there is one, unless
-  // this process has bound the port.
-  [[nodiscard]] std::optional<IpAddress> other_end_for(const Id& id, const Endpoint& peer) const;
+  // Where a connection to this machine goes: to the process that listens there, or else to this
+  // one.
+  [[nodiscard]] IpAddress host_for(const Id& id, const Endpoint& peer) const;
   void request(Id& id);
   void attach(Id& id, cm::Id handle);
   // No event names the id after this.
@@ -49,14 +49,13 @@ class UcmaBridge final : BackgroundWork {
 
   UcmaBridge(Stack& stack, ibv_context* verbs, ibv_pd* default_pd);
   std::optional<Time> attend() override;
-  void hear(const Event& event) override;
   void leave() override;
-  void end_connections_to_other_end();
   void release(Id& id);
   [[nodiscard]] bool will_request_again(Id& id, const cm::Event& refusal);
   void on_request(Id& listener, const cm::Event& event);
   void on_event(Id& id, const cm::Event& event);
-  [[nodiscard]] std::uint16_t free_port(rdma_port_space space);
+  [[nodiscard]] std::uint16_t free_port(const Id& id, const IpAddress& like);
+  [[nodiscard]] bool is_held_elsewhere(const Id& id, const Endpoint& local) const;
 
   Stack& stack_;
   ibv_context* verbs_;
@@ -66,7 +65,6 @@ class UcmaBridge final : BackgroundWork {
   std::multimap<Port, const Id*> ports_;
   TimerQueue postponed_;  // the ids that are to ask again
   std::uint16_t last_port_;
-  bool other_end_has_left_ = false;
 };
 
 }  // namespace manaq::verbs

@@ -49,8 +49,8 @@ PortConfig second_on_left(std::uint16_t vlan = 0) {
 TEST(AfPacket, CarriesFramesOfTheInterfacesMtu) {
   with_private_cable([] {
     for (const std::uint16_t vlan : std::array<std::uint16_t, 2>{0, 5}) {
-      OpenPort left(config("left", "", vlan), {});
-      OpenPort right(config("right", "", vlan), {});
+      EthdevPort left(config("left", "", vlan), {});
+      EthdevPort right(config("right", "", vlan), {});
       EXPECT_EQ(left.mtu(), 4200);
       ASSERT_TRUE(eventually([&] { return left.link_up() && right.link_up(); }));
       EXPECT_TRUE(crosses(left, right, numbered(1, 4214)));
@@ -62,8 +62,8 @@ TEST(AfPacket, CarriesFramesOfTheInterfacesMtu) {
 TEST(AfPacket, LosesOnlyTheFramesAboveThePeersMtu) {
   with_private_cable([] {
     ASSERT_EQ(std::system("ip link set right mtu 1500"), 0);  // NOLINT(*-mt-unsafe, cert-env33-c)
-    OpenPort left(config("left"), {});
-    OpenPort right(config("right"), {});
+    EthdevPort left(config("left"), {});
+    EthdevPort right(config("right"), {});
     ASSERT_TRUE(eventually([&] { return left.link_up() && right.link_up(); }));
     for (std::uint32_t i = 0; i < 3; ++i) {
       ASSERT_TRUE(offer(left, numbered(i, 4000)));
@@ -74,8 +74,8 @@ TEST(AfPacket, LosesOnlyTheFramesAboveThePeersMtu) {
 
 TEST(AfPacket, IsPromiscuousOnlyWhileOpen) {
   with_private_cable([] {
-    std::optional<OpenPort> port(std::in_place, config("left"), std::nullopt);
-    std::optional<OpenPort> second(std::in_place, second_on_left(), std::nullopt);
+    std::optional<EthdevPort> port(std::in_place, config("left"), std::nullopt);
+    std::optional<EthdevPort> second(std::in_place, second_on_left(), std::nullopt);
     port.reset();
     EXPECT_TRUE(left_is_promiscuous());
     second.reset();
@@ -91,16 +91,16 @@ TEST(AfPacket, OpensThoughAnotherInterfaceHasTheDriversFanoutGroup) {
     ASSERT_EQ(bind(other.get(), reinterpret_cast<const sockaddr*>(&right), sizeof right), 0);
     const int group = (getpid() ^ KernelInterface::named("left").index) & 0xFFFF;
     ASSERT_EQ(setsockopt(other.get(), SOL_PACKET, PACKET_FANOUT, &group, sizeof group), 0);
-    EXPECT_NO_THROW(Port(config("left"), {}, open_link));
+    EXPECT_NO_THROW(EthdevPort(config("left"), {}));
   });
 }
 
 // They have one pid, as the first processes of two containers do.
 TEST(AfPacket, EachPortOnAnInterfaceGetsEveryFrame) {
   with_private_cable([] {
-    OpenPort first(config("left"), {});
-    OpenPort second(second_on_left(), {});
-    OpenPort right(config("right"), {});
+    EthdevPort first(config("left"), {});
+    EthdevPort second(second_on_left(), {});
+    EthdevPort right(config("right"), {});
     ASSERT_TRUE(eventually([&] { return first.link_up() && second.link_up() && right.link_up(); }));
     ASSERT_TRUE(crosses(right, first, numbered(1)));
     EXPECT_TRUE(eventually([&] { return take(second) == std::vector(1, numbered(1)); }));
@@ -110,16 +110,16 @@ TEST(AfPacket, EachPortOnAnInterfaceGetsEveryFrame) {
 TEST(AfPacket, AnAddressHasOnePortOnEachInterfaceAndVlan) {
   with_private_cable([] {
     const IpAddress address = IpAddress::parse("192.0.2.1");
-    std::optional<OpenPort> first(std::in_place, config("left"), std::nullopt);
+    std::optional<EthdevPort> first(std::in_place, config("left"), std::nullopt);
     first->claim(address);
-    Port(config("right"), {}, open_link).claim(address);
-    Port(second_on_left(5), {}, open_link).claim(address);
+    EthdevPort(config("right"), {}).claim(address);
+    EthdevPort(second_on_left(5), {}).claim(address);
 
-    OpenPort second(second_on_left(), {});
+    EthdevPort second(second_on_left(), {});
     second.claim(IpAddress::parse("192.0.2.2"));
     EXPECT_EQ(test::error_text([&] { second.claim(address); }, std::errc::address_in_use),
               "cannot use the address 192.0.2.1: process " + std::to_string(getpid()) +
-                  " has it on left (" + second.mac()->to_string() +
+                  " has it on left (" + second.mac().to_string() +
                   ")\n  remedy: give each device its own device.addresses");
     first.reset();
     EXPECT_NO_THROW(second.claim(address));
@@ -142,7 +142,7 @@ TEST(AfPacket, FitsItsRingsToTheLimitOnLockedMemory) {
       return setrlimit(RLIMIT_MEMLOCK, &limit) == 0;
     };
     if (limit_to(2 << 20)) {
-      EXPECT_NO_THROW(Port(config("left"), {}, open_link));
+      EXPECT_NO_THROW(EthdevPort(config("left"), {}));
     }
     ASSERT_TRUE(limit_to(64 << 10));
     EXPECT_TRUE(is_refused(config("left"), "ulimit -l 8192"));
@@ -152,7 +152,7 @@ TEST(AfPacket, FitsItsRingsToTheLimitOnLockedMemory) {
 
 TEST(AfPacket, KeepsWithinTheUsersFrameSize) {
   with_private_cable([] {
-    EXPECT_EQ(Port(config("left", ",framesz=2048"), {}, open_link).mtu(), 1950);
+    EXPECT_EQ(EthdevPort(config("left", ",framesz=2048"), {}).mtu(), 1950);
     EXPECT_TRUE(is_refused(config("left", ",framesz=2048"), "framesz=8192", 4200));
   });
 }

@@ -47,15 +47,12 @@ std::vector<Record> read_pcapng(const std::string& path) {
 
 class CaptureFile : public testing::Test {
  protected:
-  void record(Capture& capture, const std::vector<Bytes>& contents,
-              Capture::Direction direction = Capture::Direction::out) {
-    std::vector<rte_mbuf*> frames;
-    for (const Bytes& bytes : contents) frames.push_back(to_frame(pool_.get(), bytes));
-    capture.record(frames, direction);
-    EXPECT_EQ(to_bytes(frames), contents);
+  static void record(Capture& capture, const std::vector<Bytes>& contents,
+                     Capture::Direction direction = Capture::Direction::out) {
+    for (const Bytes& bytes : contents)
+      capture.record({std::as_bytes(std::span(bytes))}, direction);
   }
 
-  FramePool pool_{128, 4200};
   TemporaryPath file_;
 };
 
@@ -89,17 +86,11 @@ TEST_F(CaptureFile, ShowsTheTagOfTheLink) {
 
 TEST_F(CaptureFile, TakesFramesFromSeveralThreads) {
   Capture capture(file_.path, 4200);
-  FramePool other_pool{128, 4200};
-  const auto writer = [&](FramePool& pool) {
-    std::array<rte_mbuf*, 20> frames{};
-    for (std::uint32_t i = 0; i < 200; ++i) {
-      for (rte_mbuf*& frame : frames) frame = to_frame(pool.get(), numbered(i));
-      capture.record(frames, Capture::Direction::out);
-      EXPECT_EQ(to_bytes(frames), std::vector(frames.size(), numbered(i)));
-    }
+  const auto writer = [&] {
+    for (std::uint32_t i = 0; i < 200; ++i) record(capture, std::vector(20, numbered(i)));
   };
-  std::thread other(writer, std::ref(other_pool));
-  writer(pool_);
+  std::thread other(writer);
+  writer();
   other.join();
   EXPECT_EQ(read_pcapng(file_.path).size(), 8000);
 }

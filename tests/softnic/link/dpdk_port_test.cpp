@@ -41,28 +41,25 @@ class RingPorts : public testing::Test {
 
 TEST_F(RingPorts, CarryFramesAndCanBeOpenedAgain) {
   for (int round = 0; round < 3; ++round) {
-    OpenPort a(config(0), 4200);
-    OpenPort b(config(1), 4200);
+    EthdevPort a(config(0), 4200);
+    EthdevPort b(config(1), 4200);
     EXPECT_TRUE(a.link_up());
-    EXPECT_TRUE(a.mac());
     EXPECT_TRUE(crosses(a, b, numbered(1, 4214)));
     EXPECT_TRUE(crosses(b, a, numbered(2)));
   }
 }
 
-TEST_F(RingPorts, HaveTheDevicesMtuByDefault) {
-  EXPECT_EQ(Port(config(0), {}, open_link).mtu(), 1500);
-}
+TEST_F(RingPorts, HaveTheDevicesMtuByDefault) { EXPECT_EQ(EthdevPort(config(0), {}).mtu(), 1500); }
 
 TEST_F(RingPorts, ServeOnePortEach) {
-  OpenPort a(config(0), {});
-  OpenPort b(config(1), {});
+  EthdevPort a(config(0), {});
+  EthdevPort b(config(1), {});
   EXPECT_TRUE(is_refused(config(0), "has an owner"));
   EXPECT_TRUE(crosses(a, b, numbered(1)));
 }
 
 TEST_F(RingPorts, FollowTheDevicesLink) {
-  OpenPort port(config(0), {});
+  EthdevPort port(config(0), {});
   ASSERT_EQ(rte_eth_dev_set_link_down(ids_[0]), 0);
   ASSERT_TRUE(eventually([&] { return !port.link_up(); }));
   EXPECT_TRUE(offer(port, numbered(1)));
@@ -72,24 +69,24 @@ TEST_F(RingPorts, FollowTheDevicesLink) {
 }
 
 TEST_F(RingPorts, DropChainedAndOverlongFrames) {
-  OpenPort a(config(0), 4200);
-  OpenPort b(config(1), 1500);
-  rte_mbuf* chain = to_frame(a.pool(), numbered(1));
-  rte_pktmbuf_chain(chain, to_frame(a.pool(), numbered(2)));
+  EthdevPort a(config(0), 4200);
+  EthdevPort b(config(1), 1500);
+  rte_mbuf* chain = to_frame(a.pool().get(), numbered(1));
+  rte_pktmbuf_chain(chain, to_frame(a.pool().get(), numbered(2)));
   ASSERT_EQ(a.transmit({&chain, 1}), 1);
   ASSERT_TRUE(offer(a, numbered(3, 1519)));
   EXPECT_TRUE(crosses(a, b, numbered(4, 1518)));
   EXPECT_EQ(b.dropped(), 2);
-  EXPECT_EQ(rte_mempool_in_use_count(&a.pool()), 0);
+  EXPECT_EQ(rte_mempool_in_use_count(&a.pool().get()), 0);
 }
 
 TEST_F(RingPorts, TagAFrameOnceHoweverOftenItIsOffered) {
-  OpenPort tagging(config(0, 0x123), {});
-  OpenPort plain(config(1), {});
+  EthdevPort tagging(config(0, 0x123), {});
+  EthdevPort plain(config(1), {});
   std::vector<rte_mbuf*> frames;
   std::vector<Bytes> expected;
   for (std::uint32_t i = 0; i < kSlots + 2; ++i) {
-    frames.push_back(to_frame(tagging.pool(), numbered(i)));
+    frames.push_back(to_frame(tagging.pool().get(), numbered(i)));
     Bytes& tagged = expected.emplace_back(numbered(i));
     tagged.insert(tagged.begin() + 12, {0x81, 0x00, 0x01, 0x23});
   }
@@ -103,8 +100,8 @@ TEST_F(RingPorts, TagAFrameOnceHoweverOftenItIsOffered) {
 }
 
 TEST_F(RingPorts, TakeOnlyTheirOwnVlanAtAnyPriority) {
-  OpenPort plain(config(0), {});
-  OpenPort tagging(config(1, 7), {});
+  EthdevPort plain(config(0), {});
+  EthdevPort tagging(config(1, 7), {});
   const auto tagged = [](std::uint8_t priority, std::uint8_t vlan) {
     Bytes bytes = numbered(vlan);
     bytes.insert(bytes.begin() + 12, {0x81, 0x00, static_cast<std::uint8_t>(priority << 5), vlan});
@@ -118,14 +115,14 @@ TEST_F(RingPorts, TakeOnlyTheirOwnVlanAtAnyPriority) {
 }
 
 TEST_F(RingPorts, TakeAPriorityTagForNoTag) {
-  OpenPort sender(config(0), {});
+  EthdevPort sender(config(0), {});
   const auto tagged = [](std::uint8_t vlan) {
     Bytes bytes = numbered(1, 1514);
     bytes.insert(bytes.begin() + 12, {0x81, 0x00, 3 << 5, vlan});
     return bytes;
   };
   const auto taken_on = [&](std::uint16_t vlan) {
-    OpenPort port(config(1, vlan), {});
+    EthdevPort port(config(1, vlan), {});
     EXPECT_TRUE(offer(sender, tagged(0)) && offer(sender, tagged(8)) && offer(sender, numbered(2)));
     return take(port);
   };
@@ -133,10 +130,29 @@ TEST_F(RingPorts, TakeAPriorityTagForNoTag) {
   EXPECT_EQ(taken_on(7), std::vector<Bytes>{});
 }
 
+TEST(FramePool, EachFrameHoldsATaggedPacketAndSlack) {
+  for (const std::uint32_t mtu : {1500, 4200, 9000}) {
+    const FramePool pool(8, mtu);
+    std::array<rte_mbuf*, 8> frames{};
+    ASSERT_EQ(rte_pktmbuf_alloc_bulk(&pool.get(), frames.data(), frames.size()), 0);
+    EXPECT_GE(rte_pktmbuf_tailroom(frames[0]), mtu + 14 + 4 + 64);
+    rte_pktmbuf_free_bulk(frames.data(), frames.size());
+  }
+}
+
+TEST(FramePool, SaysWhenMemoryIsShort) { EXPECT_THROW(FramePool(1'000'000, 4200), Error); }
+
+TEST(DpdkPort, NamesTheSettingThatIsWrong) {
+  EXPECT_TRUE(is_refused({.device = "net_null7"}, "adapter.mtu", 70000));
+  EXPECT_TRUE(is_refused({}, "port.device is empty"));
+  EXPECT_TRUE(is_refused({.device = "net_nonesuch0"}, "no driver"));
+  EXPECT_TRUE(is_refused({.device = "net_af_packet0,iface=nonesuch0"}, "interface \"nonesuch0\""));
+}
+
 TEST(DpdkPort, RemovesTheDeviceThatItAdded) {
   const unsigned before = rte_eth_dev_count_total();
   for (int round = 0; round < 3; ++round) {
-    const OpenPort port({.kind = PortKind::dpdk, .device = "net_null7,no-rx=1"}, 4200);
+    const EthdevPort port({.kind = PortKind::dpdk, .device = "net_null7,no-rx=1"}, 4200);
     EXPECT_EQ(rte_eth_dev_count_total(), before + 1);
     EXPECT_TRUE(is_refused({.kind = PortKind::dpdk, .device = "net_null7,size=70"}, "already"));
   }

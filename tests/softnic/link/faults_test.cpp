@@ -15,25 +15,26 @@ class FaultyWire : public testing::Test {
   FaultyWire() {
     for (std::uint32_t i = 0; i < kFrames; ++i) sent_.push_back(numbered(i));
   }
-  ~FaultyWire() override { EXPECT_EQ(rte_mempool_in_use_count(&pool_.get()), 0); }
 
-  std::vector<Bytes> pass(const FaultConfig& config, std::uint32_t stream = 0,
-                          std::size_t burst = 8) {
-    Faults faults(config, stream);
+  std::vector<Bytes> pass(const FaultConfig& config, std::uint32_t stream = 0) {
+    Faults faults(config, stream, 1500);
     std::vector<Bytes> arrived;
-    for (std::size_t next = 0; next < sent_.size() || faults.holds_frames();) {
-      std::vector<rte_mbuf*> in;
-      while (in.size() < burst && next < sent_.size())
-        in.push_back(to_frame(pool_.get(), sent_[next++]));
-      std::vector<rte_mbuf*> out(Faults::output_bound(in.size()));
-      const std::size_t count = faults.apply(in, out);
-      EXPECT_LE(count, out.size());
-      for (const Bytes& frame : to_bytes(std::span(out).first(count))) arrived.push_back(frame);
+    const auto take_due = [&] {
+      const std::span<const std::byte> due = faults.due();
+      if (due.empty()) return;
+      const auto* bytes = reinterpret_cast<const std::uint8_t*>(due.data());
+      arrived.emplace_back(bytes, bytes + due.size());
+      faults.let_go();
+    };
+    for (Bytes frame : sent_) {
+      const Faults::Fate fate = faults.meet(std::as_writable_bytes(std::span(frame)));
+      arrived.insert(arrived.end(), int{fate.goes} + int{fate.is_doubled}, frame);
+      take_due();
     }
+    for (; faults.holds_frame(); take_due()) faults.note_idle_turn();
     return arrived;
   }
 
-  FramePool pool_{128, 1500};
   std::vector<Bytes> sent_;
 };
 
@@ -83,17 +84,10 @@ TEST_F(FaultyWire, ReleasesAFrameThatNoneFollows) {
   EXPECT_EQ(pass({.reorder = 1}), sent_);
 }
 
-TEST_F(FaultyWire, FreesWhatItHoldsAtItsEnd) {
-  Faults faults({.reorder = 1}, 0);
-  std::array<rte_mbuf*, Faults::output_bound(1)> out{};
-  EXPECT_EQ(faults.apply(std::array{to_frame(pool_.get(), sent_[0])}, out), 0);
-  EXPECT_TRUE(faults.holds_frames());
-}
-
-TEST_F(FaultyWire, ReplaysFromItsSeedInBurstsOfAnySize) {
+TEST_F(FaultyWire, ReplaysFromItsSeed) {
   FaultConfig config{.loss = 0.1, .reorder = 0.5, .duplicate = 0.9, .corrupt = 0.1, .seed = 7};
   const auto first = pass(config);
-  EXPECT_EQ(pass(config, 0, 1), first);
+  EXPECT_EQ(pass(config), first);
   EXPECT_NE(pass(config, 1), first);
   config.seed += std::uint64_t{1} << 32;
   EXPECT_NE(pass(config), first);

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "manaq/error.hpp"
-#include "softnic/device/open_link.hpp"
+#include "softnic/link/ethdev/ethdev_port.hpp"
 
 // What the tests of ports share.
 namespace manaq::softnic {
@@ -56,24 +56,19 @@ inline bool eventually(const std::function<bool()>& condition) {
 }
 
 // Returns whether the port took it.
-struct OpenPort : Port {
-  OpenPort(const PortConfig& config, std::optional<std::uint32_t> mtu)
-      : Port(config, mtu, open_link) {}
-};
-
-inline bool offer(Port& port, const Bytes& bytes) {
-  rte_mbuf* frame = to_frame(port.pool(), bytes);
+inline bool offer(EthdevPort& port, const Bytes& bytes) {
+  rte_mbuf* frame = to_frame(port.pool().get(), bytes);
   if (port.transmit({&frame, 1}) == 1) return true;
   rte_pktmbuf_free(frame);
   return false;
 }
 
-inline std::vector<Bytes> take(Port& port) {
+inline std::vector<Bytes> take(EthdevPort& port) {
   std::array<rte_mbuf*, 32> burst{};
   return to_bytes(std::span(burst).first(port.receive(burst)));
 }
 
-inline testing::AssertionResult crosses(Port& from, Port& to, const Bytes& bytes) {
+inline testing::AssertionResult crosses(EthdevPort& from, EthdevPort& to, const Bytes& bytes) {
   bool sent = false;
   std::vector<Bytes> got;
   eventually([&] {
@@ -88,7 +83,7 @@ inline testing::AssertionResult crosses(Port& from, Port& to, const Bytes& bytes
 inline testing::AssertionResult is_refused(const PortConfig& config, const std::string& words,
                                            std::optional<std::uint32_t> mtu = {}) {
   try {
-    const OpenPort port(config, mtu);
+    const EthdevPort port(config, mtu);
   } catch (const Error& error) {
     if (std::string(error.what()).find(words) != std::string::npos)
       return testing::AssertionSuccess();

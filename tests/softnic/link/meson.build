@@ -1,11 +1,3 @@
-echo_peer = executable(
-  'echo_peer',
-  'echo_peer.cpp',
-  dependencies: manaq_internals,
-  override_options: quick_to_compile,
-  build_by_default: false,
-)
-
 suites += {
   'port': {
     'sources': files(
@@ -14,11 +6,8 @@ suites += {
       'capture_test.cpp',
       'dpdk_port_test.cpp',
       'faults_test.cpp',
-      'memif_process_test.cpp',
-      'memif_test.cpp',
-      'port_test.cpp',
+      'ring_test.cpp',
     ),
     'dependencies': [cpp.find_library('rte_net_ring')],
-    'depends': [echo_peer],
   },
 }

@@ -15,7 +15,7 @@ namespace manaq::test {
 // As the user that the tests run as.
 Launch launch_of(const std::string& program, const std::string& arguments);
 
-// A server whose socket and memif link lie in a folder of their own.
+// A server whose socket and local link lie in a folder of their own.
 class Served {
  public:
   explicit Served(const std::string& arguments = "") { start(arguments); }

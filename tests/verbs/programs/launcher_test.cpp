@@ -131,17 +131,18 @@ TEST_F(Launcher, BadUsageNamesItsCause) {
   EXPECT_THAT(run("--help"), HasSubstr("--pair-end"));
 }
 
-TEST_F(Launcher, AnEndHasOneProcessAndAThirdIsToldWhatToDo) {
+TEST_F(Launcher, EachProcessTakesTheFirstFreeAddress) {
   MANAQ_NEEDS("ibv_asyncwatch ibv_devinfo");
   const Process first(under_manaq("ibv_asyncwatch"));
   std::ignore = first.await_out();
-  EXPECT_THAT(outcome_of("--pair-end 0 ibv_devinfo").err, HasSubstr("another process has end 0"));
+  EXPECT_THAT(outcome_of("--pair-end 0 ibv_devinfo").err,
+              HasSubstr("another process has 192.0.2.1"));
   EXPECT_THAT(run("ibv_devinfo -v"), HasSubstr("192.0.2.2"));
   const Process second(under_manaq("ibv_asyncwatch"));
   std::ignore = second.await_out();
-  const Outcome third = outcome_of("ibv_devinfo");
-  EXPECT_NE(third.status, 0);
-  EXPECT_THAT(third.err, HasSubstr("port.socket=NAME"));
+  const std::string third = run("ibv_devinfo -v");
+  for (const char* line : {"::ffff:192.0.2.3", "2001:db8::3", "port_lid:\\s+3"})
+    EXPECT_THAT(third, testing::ContainsRegex(line));
 }
 
 }  // namespace

@@ -36,24 +36,38 @@ TEST_F(Middleware, LibfabricPingPong) {
   }
 }
 
-TEST_F(Middleware, TwoMpiRanksGetAnAddressEachAndUseIt) {
+constexpr const char* kMpirun =
+    "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self";
+
+TEST_F(Middleware, MpiRanksGetAnAddressEachAndUseIt) {
   MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");
-  for (const char* profile : {"full", "azure"}) {
+  for (const auto& [profile, ranks] : {std::pair("full", 8), {"azure", 3}}) {
     const std::string output =
-        run(fmt::format("--profile {} mpirun --allow-run-as-root --oversubscribe "
-                        "--mca oob_tcp_if_include lo --mca btl self -np 2 /usr/bin/python3",
-                        profile),
+        run(fmt::format("--profile {} {} -np {} /usr/bin/python3", profile, kMpirun, ranks),
             {source_file("tests/verbs/programs/mpi_job.py")});
-    EXPECT_THAT(output, HasSubstr("rank 0 of 2: wrong: []"));
-    EXPECT_THAT(output, HasSubstr("rank 1 of 2: wrong: []"));
+    std::vector<std::string> expected;
+    for (int rank = 0; rank < ranks; ++rank) {
+      EXPECT_THAT(output, HasSubstr(fmt::format("rank {} of {}: wrong: []", rank, ranks)));
+      expected.push_back(fmt::format("192.0.2.{}", rank + 1));
+    }
     std::vector<std::string> addresses;
     for (const nlohmann::json& counters : take_counters()) {
       addresses.push_back(counters.at("address"));
       EXPECT_GT(counters.at("tx_bytes"), 1 << 20);
       EXPECT_GT(counters.at("rx_bytes"), 1 << 20);
     }
-    EXPECT_THAT(addresses, testing::UnorderedElementsAre("192.0.2.1", "192.0.2.2"));
+    EXPECT_THAT(addresses, testing::UnorderedElementsAreArray(expected));
   }
+}
+
+TEST_F(Middleware, MpiRanksReachThoseThatTheySpawn) {
+  MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");
+  const std::string output = run(fmt::format("{} -np 2 /usr/bin/python3", kMpirun),
+                                 {source_file("tests/verbs/programs/mpi_job.py"), "2"});
+  for (int rank = 0; rank < 4; ++rank)
+    EXPECT_THAT(output, HasSubstr(fmt::format("rank {} of 4: wrong: []", rank)));
+  for (const nlohmann::json& counters : take_counters())
+    EXPECT_GT(counters.at("rx_bytes"), 1 << 20);
 }
 
 // The floors are rdma-core 44's counts, so that a feature cannot turn into a skip unnoticed.

@@ -1,6 +1,8 @@
 sources += [['softnic_link', files(
   'address_claim.cpp',
-  'dpdk_link.cpp',
+  'device_traits.cpp',
+  'ethdev_link.cpp',
+  'ethdev_port.cpp',
   'kernel_interface.cpp',
   'packet_socket.cpp',
 )]]

@@ -27,8 +27,8 @@ class GoBackN::Sender : public RequesterBase {
 
   // False if the packet is dropped.
   [[nodiscard]] bool receive(const wire::Packet& packet) noexcept;
-  // False once no timer runs.
-  [[nodiscard]] bool tick(Time now) noexcept;
+  // False once no timer runs. Silence counts only up to `read_until`.
+  [[nodiscard]] bool tick(Time now, Time read_until) noexcept;
   void on_congestion() noexcept;
 
  protected:

@@ -64,17 +64,14 @@ ResponderBase::Verdict GoBackN::Receiver::on_request(const wire::Packet& packet,
 void GoBackN::Receiver::send_congestion_notice() noexcept {
   // A sender acts on one a round trip, which is seldom shorter than this under congestion.
   constexpr Time kBetweenNotices = std::chrono::microseconds(10);
-  const Attributes& attributes = qp_->attributes();
-  PacketWriter& writer = qp_->scheduler().writer();
   const Time now = qp_->scheduler().shared().clock.now();
-  if (now < next_notice_at_ || writer.room(attributes.path.is_local()) == 0) return;
-  const std::optional<TxPacket> tx = writer.start(
-      attributes.path,
-      {.opcode = wire::congestion_notice, .qp_number = attributes.peer | wire::kBecn, .psn = {}},
-      0);
+  if (now < next_notice_at_) return;
+  qp_->find_route();
+  const std::optional<TxPacket> tx = qp_->start_packet(
+      {.opcode = wire::congestion_notice, .qp_number = wire::kBecn, .psn = {}}, 0);
   if (!tx) return;
   std::fill_n(tx->extensions, wire::kCongestionNoticeBytes, std::byte{0});
-  writer.send(attributes.path, *tx);
+  qp_->send(*tx);
   next_notice_at_ = now + kBetweenNotices;
 }
 

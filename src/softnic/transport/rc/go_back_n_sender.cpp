@@ -169,18 +169,11 @@ bool GoBackN::Sender::may_probe() noexcept {
 }
 
 void GoBackN::Sender::send_probe() noexcept {
-  const Attributes& attributes = qp_->attributes();
-  PacketWriter& writer = qp_->scheduler().writer();
-  if (writer.room(attributes.path.is_local()) == 0) return;
-  const std::optional<TxPacket> tx = writer.start(attributes.path,
-                                                  {.opcode = wire::write_only,
-                                                   .qp_number = attributes.peer,
-                                                   .psn = unacked_ - 1,
-                                                   .wants_ack = true},
-                                                  0);
+  const std::optional<TxPacket> tx =
+      qp_->start_packet({.opcode = wire::write_only, .psn = unacked_ - 1, .wants_ack = true}, 0);
   if (!tx) return;
   store(tx->extensions, wire::Reth{});
-  writer.send(attributes.path, *tx);
+  qp_->send(*tx);
   probe_.note_sent();
   asked_again_ = false;
 }
@@ -199,16 +192,15 @@ bool GoBackN::Sender::on_old_response(const wire::Packet& packet) noexcept {
 }
 
 // rxe: retransmit_timer, and the wait that COMPST_RNR_RETRY starts.
-bool GoBackN::Sender::tick(Time now) noexcept {
+bool GoBackN::Sender::tick(Time now, Time read_until) noexcept {
   if (unacked_ == sent_end_) return false;
   if (!waiting_since_) {
     waiting_since_ = now;
     probe_.restart();
   }
-  const Time waited = now - *waiting_since_;
 
   if (rnr_delay_) {
-    if (waited < *rnr_delay_) return true;
+    if (now - *waiting_since_ < *rnr_delay_) return true;
     rnr_delay_.reset();
     waiting_since_.reset();
     qp_->scheduler().schedule(*qp_);
@@ -216,6 +208,7 @@ bool GoBackN::Sender::tick(Time now) noexcept {
   }
 
   if (qp_->attributes().timeout == 0) return true;
+  const Time waited = std::max(read_until - *waiting_since_, Time{});
   if (waited < qp_->attributes().ack_timeout()) {
     if (probe_.is_due(waited) && may_probe()) send_probe();
     return true;

@@ -19,11 +19,6 @@ void RequesterBase::start(Psn first, std::uint32_t window) noexcept {
 RequesterBase::Step RequesterBase::send_data(const SendWork& work, const SendPlace& message,
                                              Psn psn, Framing framing, bool whole) noexcept {
   const Attributes& attributes = qp_->attributes();
-  PacketWriter& writer = qp_->scheduler().writer();
-  const std::uint32_t room = writer.room(attributes.path.is_local());
-  if (room == 0) [[unlikely]]
-    return Step::no_room;
-
   const std::uint32_t index = whole ? 0 : psn - message.psn;
   const bool last = whole || index + 1 == work.packets;
   const std::uint32_t offset = index * attributes.mtu;
@@ -32,14 +27,13 @@ RequesterBase::Step RequesterBase::send_data(const SendWork& work, const SendPla
                                 work.has_immediate())
             : work.data_opcode(index == 0, last);
   std::optional<TxPacket> tx =
-      writer.start(attributes.path,
-                   {.opcode = wire::in_service(framing.service, opcode),
-                    .qp_number = attributes.peer,
-                    .psn = psn,
-                    // A peer need not acknowledge unasked, so ask before any pause.
-                    .wants_ack = last || room == 1 || framing.wants_ack,
-                    .solicited = last && work.solicits()},
-                   last ? work.length - offset : attributes.mtu);
+      qp_->start_packet({.opcode = wire::in_service(framing.service, opcode),
+                         .psn = psn,
+                         .wants_ack = last || framing.wants_ack,
+                         .solicited = last && work.solicits(),
+                         // A peer need not acknowledge unasked.
+                         .wants_ack_before_pause = true},
+                        last ? work.length - offset : attributes.mtu);
   if (!tx) [[unlikely]]
     return Step::no_room;
 
@@ -55,7 +49,7 @@ RequesterBase::Step RequesterBase::send_data(const SendWork& work, const SendPla
   const AccessError error = whole ? tx->fill(memory, work.extent.list, hw::local_read, 0)
                                   : work.fill(*tx, memory, offset);
   if (error != AccessError::none) return fail_in_turn(message, send_fault(error));
-  writer.send(attributes.path, *tx);
+  qp_->send(*tx);
   return Step::done;
 }
 
@@ -63,16 +57,11 @@ RequesterBase::Step RequesterBase::send_data(const SendWork& work, const SendPla
 RequesterBase::Step RequesterBase::send_request(const SendWork& work, wire::Service service,
                                                 Psn first, Psn end) noexcept {
   const Attributes& attributes = qp_->attributes();
-  PacketWriter& writer = qp_->scheduler().writer();
-  if (writer.room(attributes.path.is_local()) == 0) [[unlikely]]
-    return Step::no_room;
   const std::optional<TxPacket> tx =
-      writer.start(attributes.path,
-                   {.opcode = wire::in_service(service, work.request_opcode()),
-                    .qp_number = attributes.peer,
-                    .psn = first,
-                    .wants_ack = service == wire::Service::go_back_n},
-                   0);
+      qp_->start_packet({.opcode = wire::in_service(service, work.request_opcode()),
+                         .psn = first,
+                         .wants_ack = service == wire::Service::go_back_n},
+                        0);
   if (!tx) [[unlikely]]
     return Step::no_room;
   if (work.is_atomic()) {
@@ -83,7 +72,7 @@ RequesterBase::Step RequesterBase::send_request(const SendWork& work, wire::Serv
     store(tx->extensions,
           work.reth(offset, std::min(work.length, (end - message) * attributes.mtu) - offset));
   }
-  writer.send(attributes.path, *tx);
+  qp_->send(*tx);
   return Step::done;
 }
 

@@ -1,8 +1,6 @@
 // Linux's counterpart is rxe_resp.c.
 #include "softnic/transport/rc/responder.hpp"
 
-#include <tuple>
-
 #include "softnic/transport/queue_pair.hpp"
 
 namespace manaq::softnic {
@@ -122,22 +120,16 @@ bool Responder<Receiver>::on_duplicate(const wire::Packet& packet) noexcept {
 // rxe: send_ack.
 template <class Receiver>
 bool Responder<Receiver>::send_reply() noexcept {
-  const Attributes& attributes = qp_->attributes();
-  PacketWriter& writer = qp_->scheduler().writer();
-  if (writer.room(attributes.path.is_local()) == 0) [[unlikely]]
-    return false;
   const std::optional<TxPacket> tx =
-      writer.start(attributes.path,
-                   {.opcode = wire::in_service(Receiver::kService, wire::acknowledge),
-                    .qp_number = attributes.peer,
-                    .psn = nak_ ? expected_ : expected_ - 1},
-                   Receiver::reply_bytes());
+      qp_->start_packet({.opcode = wire::in_service(Receiver::kService, wire::acknowledge),
+                         .psn = nak_ ? expected_ : expected_ - 1},
+                        Receiver::reply_bytes());
   if (!tx) [[unlikely]]
     return false;
   store(tx->extensions,
         wire::aeth(nak_ ? nak_->syndrome : std::uint8_t{wire::ack}, Receiver::msn_));
   Receiver::finish_reply(*tx);
-  writer.send(attributes.path, *tx);
+  qp_->send(*tx);
   qp_->acknowledged_before(expected_);
   reply_is_due_ = false;
   return true;
@@ -163,8 +155,8 @@ template <class Receiver>
 }
 
 template <class Receiver>
-void Responder<Receiver>::send_last_reply() noexcept {
-  if (reply_is_due_ && answers_.empty()) std::ignore = send_reply();
+bool Responder<Receiver>::send_last_reply() noexcept {
+  return !reply_is_due_ || !answers_.empty() || send_reply();
 }
 
 template class Responder<GoBackN::Receiver>;

@@ -22,8 +22,9 @@ class Responder : public Receiver {
   [[nodiscard]] bool receive(const wire::Packet& packet) noexcept;
   // False if it ran out of room with more to send.
   [[nodiscard]] bool transmit() noexcept;
-  // The queue pair stops. What it has taken in must not look lost to the peer.
-  void send_last_reply() noexcept;
+  // The queue pair stops. What it has taken in must not look lost to the peer. False if there is no
+  // room to say so.
+  [[nodiscard]] bool send_last_reply() noexcept;
 
  private:
   using Admission = typename Receiver::Admission;

@@ -167,11 +167,8 @@ ResponderBase::Step ResponderBase::send_answer(wire::Service service,
                                                std::int64_t& share) noexcept {
   const Attributes& attributes = qp_->attributes();
   Scheduler& scheduler = qp_->scheduler();
-  PacketWriter& writer = scheduler.writer();
   for (Answer& answer = answers_.front(); answer.psn != answer.end; ++answer.psn) {
-    if (writer.room(attributes.path.is_local()) == 0 ||
-        (share <= 0 && scheduler.others_are_ready()))
-      return Step::no_room;
+    if (share <= 0 && scheduler.others_are_ready()) return Step::no_room;
     if (pacer_.is_limited() && !pacer_.allows(scheduler.shared().clock.now())) [[unlikely]] {
       scheduler.watch(*qp_);
       return Step::waiting;
@@ -179,11 +176,8 @@ ResponderBase::Step ResponderBase::send_answer(wire::Service service,
     const std::uint32_t length =
         answer.atomic_result ? 0 : std::min(answer.rest.length, attributes.mtu);
     const wire::Opcode opcode = opcode_of(answer, service);
-    std::optional<TxPacket> tx = writer.start(attributes.path,
-                                              {.opcode = wire::in_service(service, opcode),
-                                               .qp_number = attributes.peer,
-                                               .psn = answer.psn},
-                                              length);
+    std::optional<TxPacket> tx =
+        qp_->start_packet({.opcode = wire::in_service(service, opcode), .psn = answer.psn}, length);
     if (!tx) [[unlikely]]
       return Step::no_room;
     if (opcode != wire::read_response_middle)
@@ -200,7 +194,7 @@ ResponderBase::Step ResponderBase::send_answer(wire::Service service,
       refuse({wire::nak_access, ErrorTarget::nobody, remote_fault(error)});
       return Step::done;
     }
-    writer.send(attributes.path, *tx);
+    qp_->send(*tx);
     qp_->acknowledged_before(answer.psn);
     if (pacer_.is_limited()) [[unlikely]]
       pacer_.note_sent(length);

@@ -33,8 +33,8 @@ class SelectiveRepeat::Sender : public RequesterBase {
 
   // selective_repeat_responses.cpp. False if the packet is dropped.
   [[nodiscard]] bool receive(const wire::Packet& packet) noexcept;
-  // selective_repeat_sender.cpp. False once no timer runs.
-  [[nodiscard]] bool tick(Time now) noexcept;
+  // selective_repeat_sender.cpp. False once no timer runs. Silence counts only up to `read_until`.
+  [[nodiscard]] bool tick(Time now, Time read_until) noexcept;
   void on_congestion() noexcept;
   void describe(hw::extension::QueryQpProgress::Response& progress) const noexcept;
 

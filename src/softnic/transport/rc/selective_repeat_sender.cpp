@@ -194,7 +194,7 @@ void SelectiveRepeat::Sender::probe(Psn psn, Time now) noexcept {
   qp_->scheduler().schedule(*qp_);
 }
 
-bool SelectiveRepeat::Sender::tick(Time now) noexcept {
+bool SelectiveRepeat::Sender::tick(Time now, Time read_until) noexcept {
   if (unacked_ == next_) return false;
   // A peer that has failed repeats no response, whatever the ACK timeout.
   if (failure_ && now - std::max(progress_at_, failure_->since) > kWaitForLastResponses) {
@@ -212,12 +212,12 @@ bool SelectiveRepeat::Sender::tick(Time now) noexcept {
   }
 
   const Attributes& attributes = qp_->attributes();
-  if (attributes.timeout != 0 && now - progress_at_ >= attributes.ack_timeout()) {
+  if (attributes.timeout != 0 && read_until - progress_at_ >= attributes.ack_timeout()) {
     if (!use_retry()) return false;
     progress_at_ = now;
     on_congestion();
     probe(unacked_, now);
-  } else if (now - heard_at_ > round_trip_.probe_timeout()) {
+  } else if (read_until - heard_at_ > round_trip_.probe_timeout()) {
     round_trip_.note_silence();
     probe(best_probe(), now);
   }

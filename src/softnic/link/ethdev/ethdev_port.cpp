@@ -1,0 +1,192 @@
+#include "softnic/link/ethdev/ethdev_port.hpp"
+
+#include <rte_ethdev.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "softnic/link/ethdev/address_claim.hpp"
+
+namespace manaq::softnic {
+namespace {
+
+constexpr auto kLinkCheckPeriod = std::chrono::milliseconds(100);
+// 4,096 in the engines' hands, and some in the caches of an lcore and of the progress thread.
+constexpr std::uint32_t kEngineFrames = 4096 + 768;
+constexpr std::uint16_t kVlanIdMask = 0x0FFF;
+constexpr std::size_t kAddressesBytes = 2 * sizeof(rte_ether_addr);
+
+std::uint16_t burst_size(std::span<rte_mbuf*> frames) noexcept {
+  return static_cast<std::uint16_t>(std::min<std::size_t>(frames.size(), UINT16_MAX));
+}
+
+bool has_tag(const rte_mbuf& frame, std::uint16_t vlan) noexcept {
+  if (frame.data_len < frame_bytes(0)) return false;
+  const std::byte* const tag = rte_pktmbuf_mtod(&frame, const std::byte*) + kAddressesBytes;
+  return swap16(load<std::uint16_t>(tag)) == RTE_ETHER_TYPE_VLAN &&
+         (swap16(load<std::uint16_t>(tag + 2)) & kVlanIdMask) == vlan;
+}
+
+void remove_tag(rte_mbuf& frame) noexcept {
+  const char* const addresses = rte_pktmbuf_mtod(&frame, const char*);
+  std::memmove(rte_pktmbuf_adj(&frame, sizeof(rte_vlan_hdr)), addresses, kAddressesBytes);
+}
+
+std::string device_of(const PortConfig& config, std::optional<std::uint32_t> mtu) {
+  if (!config.device.empty()) return with_ring_sizes(config, mtu);
+  fail_invalid({.action = "open a port of kind dpdk",
+                .cause = "port.device is empty",
+                .remedy = "name a DPDK port, or describe one, as in net_af_packet0,iface=eth1"});
+}
+
+}  // namespace
+
+// Makes a device take frames for any MAC address, while this lives.
+class EthdevPort::Promiscuous : Immovable {
+ public:
+  explicit Promiscuous(EthdevId device) : device_(device) {
+    const int result = rte_eth_promiscuous_enable(device);
+    if (result == 0 || result == -ENOTSUP) return;
+    log::warning("the port cannot be made promiscuous, so adapter.mac must be the device's own");
+  }
+  ~Promiscuous() { rte_eth_promiscuous_disable(device_); }
+
+ private:
+  EthdevId device_;
+};
+
+EthdevPort::EthdevPort(const PortConfig& config, std::optional<std::uint32_t> mtu)
+    : device_(device_of(config, mtu)), traits_(examine(device_, mtu)), vlan_(config.vlan) {
+  device_.claim();
+  pool_.emplace(2 * config.ring + kEngineFrames, traits_.room);
+  rte_ether_addr address{};
+  device_.check(rte_eth_macaddr_get(device_.id(), &address), "read the address of");
+  std::ranges::copy(address.addr_bytes, mac_.bytes.begin());
+
+  device_.configure(config.ring, traits_.mtu_settable ? std::optional(traits_.mtu) : std::nullopt);
+  device_.receive_into(pool_->get());
+  device_.start();
+  if (traits_.interface) {
+    socket_.emplace(*traits_.interface);
+    longest_sent_ = 0;
+  } else if (rte_eth_promiscuous_get(device_.id()) != 1) {
+    promiscuous_ = std::make_unique<Promiscuous>(device_.id());
+  }
+  check_link();
+  watcher_.emplace("manaq-link", [this](const EventFd& stop) {
+    while (!stop.wait(kLinkCheckPeriod)) check_link();
+  });
+}
+
+EthdevPort::~EthdevPort() = default;
+
+void EthdevPort::claim(const IpAddress& address) {
+  if (traits_.interface) claims_.push_back(claim_address(*traits_.interface, vlan_, address));
+}
+
+// Asking a device for its link may take a system call, so the polling thread does not.
+void EthdevPort::check_link() noexcept {
+  const bool up = device_.link_up();
+  if (up_.exchange(up) != up)
+    log::info("the link of DPDK port {} is {}", device_.id(), up ? "up" : "down");
+}
+
+inline bool EthdevPort::is_whole(const rte_mbuf& frame) const noexcept {
+  return frame.nb_segs == 1 && frame.data_len <= frame_bytes(mtu());
+}
+
+inline std::size_t EthdevPort::transmit_burst(std::span<rte_mbuf*> frames) const noexcept {
+  return rte_eth_tx_burst(device_.id(), 0, frames.data(), burst_size(frames));
+}
+
+std::size_t EthdevPort::receive(std::span<rte_mbuf*> frames) noexcept {
+  if (!link_up()) [[unlikely]]
+    return 0;
+  const auto received =
+      frames.first(rte_eth_rx_burst(device_.id(), 0, frames.data(), burst_size(frames)));
+  if (vlan_ != 0) [[unlikely]] {
+    return keep_acceptable(received);
+  }
+  for (const rte_mbuf* frame : received) {
+    if (!is_whole(*frame) || has_tag(*frame, 0)) [[unlikely]] {
+      return keep_acceptable(received);
+    }
+  }
+  return received.size();
+}
+
+[[gnu::noinline]] std::size_t EthdevPort::keep_acceptable(std::span<rte_mbuf*> frames) noexcept {
+  std::size_t kept = 0;
+  for (rte_mbuf* frame : frames) {
+    const bool tagged = has_tag(*frame, vlan_);
+    if (!is_whole(*frame) || (vlan_ != 0 && !tagged)) {
+      drop({&frame, 1});
+      continue;
+    }
+    if (tagged) remove_tag(*frame);
+    frames[kept++] = frame;
+  }
+  return kept;
+}
+
+std::size_t EthdevPort::transmit(std::span<rte_mbuf*> frames) noexcept {
+  if (!link_up()) [[unlikely]] {
+    return drop(frames);
+  }
+  if (vlan_ != 0 || longest_sent_ != kAnyLength) [[unlikely]] {
+    return transmit_with_care(frames);
+  }
+  return transmit_burst(frames);
+}
+
+// Sends each run of frames that can go, and tries the frame that ends it by itself.
+[[gnu::noinline]] std::size_t EthdevPort::transmit_with_care(std::span<rte_mbuf*> frames) noexcept {
+  std::size_t taken = 0;
+  while (taken < frames.size()) {
+    const auto rest = frames.subspan(taken);
+    std::size_t ready = 0;
+    while (ready < rest.size() && prepare(rest[ready])) ++ready;
+    if (ready == 0) {
+      try_long_frame(rest.front());
+      ++taken;
+      continue;
+    }
+    const auto run = rest.first(ready);
+    const std::size_t sent = transmit_burst(run);
+    taken += sent;
+    if (sent == ready) continue;
+    if (vlan_ != 0) {
+      for (rte_mbuf* frame : run.subspan(sent)) remove_tag(*frame);
+    }
+    break;
+  }
+  return taken;
+}
+
+bool EthdevPort::prepare(rte_mbuf*& frame) const noexcept {
+  if (vlan_ == 0) return frame->pkt_len <= longest_sent_;
+  frame->vlan_tci = vlan_;
+  return frame->pkt_len + sizeof(rte_vlan_hdr) <= longest_sent_ && rte_vlan_insert(&frame) == 0;
+}
+
+// A veth refuses a frame above its peer's MTU, and the kernel then leaves that at the head of
+// af_packet's ring for ever. So the ring gets no longer frame than one that has gone through.
+void EthdevPort::try_long_frame(rte_mbuf* frame) noexcept {
+  if (socket_ && frame->nb_segs == 1 && (vlan_ == 0 || rte_vlan_insert(&frame) == 0) &&
+      socket_->send({rte_pktmbuf_mtod(frame, const std::byte*), frame->data_len})) {
+    longest_sent_ = frame->data_len;
+    return rte_pktmbuf_free(frame);
+  }
+  drop({&frame, 1});
+}
+
+[[gnu::noinline]] std::size_t EthdevPort::drop(std::span<rte_mbuf*> frames) noexcept {
+  rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(frames.size()));
+  dropped_.store(dropped() + frames.size(), std::memory_order_relaxed);
+  return frames.size();
+}
+
+}  // namespace manaq::softnic

@@ -1,5 +1,0 @@
-sources += [['softnic_link', files(
-  'memif_device.cpp',
-  'memif_link.cpp',
-  'memif_socket.cpp',
-)]]

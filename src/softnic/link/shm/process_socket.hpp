@@ -1,0 +1,39 @@
+#pragma once
+
+#include <utility>
+
+#include "base/descriptor.hpp"
+
+namespace manaq::softnic {
+
+// A Unix socket that a forked child does not keep: the child has no device, and would hold its
+// parent's names, and hide its end. None of its calls waits.
+class ProcessSocket {
+ public:
+  // Both throw Error. The second gives none if no caller waits.
+  [[nodiscard]] static ProcessSocket open();
+  [[nodiscard]] ProcessSocket accept() const;
+
+  ProcessSocket() = default;
+  ProcessSocket(ProcessSocket&&) noexcept = default;
+  ProcessSocket& operator=(ProcessSocket&& other) noexcept {
+    ProcessSocket taken(std::move(other));
+    std::swap(descriptor_, taken.descriptor_);
+    return *this;
+  }
+  ProcessSocket(const ProcessSocket&) = delete;
+  ProcessSocket& operator=(const ProcessSocket&) = delete;
+  ~ProcessSocket();
+
+  [[nodiscard]] const Descriptor& descriptor() const noexcept { return descriptor_; }
+  [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
+  explicit operator bool() const noexcept { return static_cast<bool>(descriptor_); }
+
+ private:
+  template <class Make>
+  explicit ProcessSocket(Make make);
+
+  Descriptor descriptor_;
+};
+
+}  // namespace manaq::softnic
