@@ -25,7 +25,7 @@ class Ring final : public Target {
         case 2:
           input.damage(std::span(memory_).subspan(records[input.below(records.size())], 8));
           break;
-        case 3: writer.grow(); break;
+        case 3: writer.resize(layout::kSmallBytes << input.below(7)); break;
         default: write(writer, input.below(9019), 1 + input.below(40), records);
       }
     }

@@ -17,6 +17,7 @@ constexpr std::size_t kBytesPerBurst = 64 << 10;
 // Enough to empty a ring, or what other engines have passed on.
 constexpr unsigned kMostBurstsWaiting = ring::kLargeBytes / ring::kLine / kBurst + 1;
 
+constexpr std::uint32_t kReadingPollsPerLook = 8;
 constexpr Time kLongPause = std::chrono::microseconds(200);
 
 constexpr unsigned kBurstsPerTurn = 2;
@@ -34,14 +35,16 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 }
 
 [[gnu::flatten]] void Engine::poll() noexcept {
-  // Each poll reads the clock if a timer runs: nothing says when the next one will come.
-  const bool is_timing = scheduler_.has_timers();
-  if (is_timing) scheduler_.read_clock();
-  port_.poll_rings([this](RxRing& ring) { receive_from(ring); });
+  scheduler_.forget_time();
+  const bool has_read = port_.poll_rings([this](RxRing& ring) { receive_from(ring); });
   if (reads_link_) std::ignore = receive_from_link(true);
   if (limiter_ != nullptr) [[unlikely]]
     receive_at_limited_rate();
-  if (is_timing && scheduler_.timers_overdue() >= Time{}) run_timers();
+  // A poll reads the clock if a timer runs, since nothing says when the next one will come. But a
+  // message that has just arrived need not wait for that.
+  if (scheduler_.has_timers() && (!has_read || ++reading_polls_ % kReadingPollsPerLook == 0) &&
+      scheduler_.timers_overdue() >= Time{})
+    run_timers();
   if (scheduler_.has_frames_to_send()) transmit();
 }
 
@@ -49,7 +52,7 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 [[gnu::noinline]] void Engine::run_timers() noexcept {
   if (scheduler_.timers_overdue() > kLongPause && scheduler_.has_work_under_way()) {
     receive_all();
-    scheduler_.read_clock();
+    scheduler_.forget_time();
   }
   scheduler_.scan_timers();
 }
@@ -72,7 +75,7 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 }
 
 [[gnu::cold]] void Engine::receive_all() noexcept {
-  scheduler_.read_clock();
+  scheduler_.forget_time();
   for (RxRing& ring : port_.all_rings()) {
     // Each frame that finds no receive may end a burst.
     for (unsigned left = kMostBurstsWaiting * kBurst; left != 0 && ring.reader.is_ready(); --left)
@@ -97,7 +100,7 @@ bool Engine::let_owner_sleep() noexcept {
   if (!port_.sleep(Sleeper::owner)) port_.wake_owner();
   // A queue pair that has had its answer is watched until its next tick.
   if (scheduler_.has_work_under_way()) {
-    scheduler_.read_clock();
+    scheduler_.forget_time();
     scheduler_.scan_timers();
   }
   return !scheduler_.has_work_under_way();
@@ -111,13 +114,26 @@ bool Engine::let_adapter_sleep() noexcept {
   const bool is_plain = ring.is_local || (!adapter_.capture && limiter_ == nullptr);
   RingReader::Headers headers;  // NOLINT(*-member-init): peek() fills it
   RxFrame frame{};
+  PacketRun run;
+  const auto starts_run = [&](const RxFrame& first) {
+    run.end();
+    if (!is_plain || first.bytes.size() > longest_frame_) [[unlikely]] {
+      admit(RxFrame(first));
+      return false;
+    }
+    if (!classify(first, run)) [[unlikely]]
+      return false;
+    run.start(first);
+    return true;
+  };
   std::size_t bytes = 0;
   for (std::uint32_t count = 0;
        count < kBurst && bytes < kBytesPerBurst && ring.reader.peek(headers, frame); ++count) {
-    if (!is_plain || frame.bytes.size() > longest_frame_) [[unlikely]] {
-      admit(frame);
-    } else if (!take(frame, count != 0)) [[unlikely]] {
-      break;
+    if (run.goes_on_with(frame) || starts_run(frame)) {
+      // The program has not seen what came before it in this burst, and may answer that with a receive.
+      if (run.qp->receives().empty() && count != 0 && run.packet.info.takes_receive()) [[unlikely]]
+        break;
+      take(frame, run);
     }
     bytes += frame.bytes.size();
     ring.reader.pop(frame);
@@ -151,17 +167,17 @@ bool Engine::let_adapter_sleep() noexcept {
 [[gnu::noinline, gnu::flatten]] void Engine::take_from_outside(const RxFrame& frame) noexcept {
   if (adapter_.capture) [[unlikely]]
     adapter_.capture->record(frame, Capture::Direction::in);
-  std::ignore = take(frame, false);
+  if (PacketRun run; classify(frame, run)) take(frame, run);
 }
 
-inline bool Engine::take(const RxFrame& frame, bool may_wait) noexcept {
+inline bool Engine::classify(const RxFrame& frame, PacketRun& run) noexcept {
   const std::span headers(frame.headers, frame.bytes.size());
   if (wire::is_roce<wire::IpVersion::v4>(headers)) [[likely]]
-    return take<wire::IpVersion::v4>(frame, may_wait);
+    return classify<wire::IpVersion::v4>(frame, run);
   if (wire::is_roce<wire::IpVersion::v6>(headers))
-    return take<wire::IpVersion::v6>(frame, may_wait);
+    return classify<wire::IpVersion::v6>(frame, run);
   give_to_host(frame.bytes);
-  return true;
+  return false;
 }
 
 [[gnu::noinline, gnu::cold]] void Engine::give_to_host(std::span<const std::byte> frame) noexcept {
@@ -171,26 +187,25 @@ inline bool Engine::take(const RxFrame& frame, bool may_wait) noexcept {
 }
 
 template <wire::IpVersion Version>
-bool Engine::take(const RxFrame& frame, bool may_wait) noexcept {
-  const auto drop = [this](Drop reason) { return !scheduler_.stats().drop(reason); };
+bool Engine::classify(const RxFrame& frame, PacketRun& run) noexcept {
+  const auto drop = [this](Drop reason) { return scheduler_.stats().drop(reason); };
   if (std::memcmp(frame.headers, &adapter_.mac, sizeof adapter_.mac) != 0)
     return drop(Drop::wrong_mac);
-  wire::Packet packet;  // NOLINT(*-member-init): parse() fills it
+  wire::Packet& packet = run.packet;
   if (const std::optional<Drop> reason =
           wire::parse<Version>(frame.bytes, frame.headers, frame.icrc_omitted, packet)) [[unlikely]]
     return drop(*reason);
   if (!adapter_.gids.is_destination_of(packet)) return drop(Drop::wrong_ip);
-  QueuePair* qp = adapter_.qps.find(packet.qp_number / hw::kIdsPerQp, *this);
-  if (qp == nullptr || qp->number() != packet.qp_number) return drop(Drop::unknown_qp);
-  // The program has not seen what came before it in this burst, and may answer that with a receive.
-  if (qp->receives().empty() && may_wait && packet.info.takes_receive()) [[unlikely]]
-    return false;
-  if (!qp->receive(packet)) [[unlikely]]
-    return true;
+  run.qp = adapter_.qps.find(packet.qp_number / hw::kIdsPerQp, *this);
+  return (run.qp != nullptr && run.qp->number() == packet.qp_number) || drop(Drop::unknown_qp);
+}
+
+inline void Engine::take(const RxFrame& frame, const PacketRun& run) noexcept {
+  if (!run.qp->receive(run.packet)) [[unlikely]]
+    return;
   scheduler_.stats().add(Counter::rx_packets);
   scheduler_.stats().add(Counter::rx_bytes,
                          frame.bytes.size() + (frame.icrc_omitted ? wire::kIcrcBytes : 0));
-  return true;
 }
 
 [[gnu::flatten]] void Engine::ring(hw::DoorbellPageId page, std::uint32_t offset,

@@ -7,6 +7,7 @@
 
 #include "base/immovable.hpp"
 #include "softnic/engine/adapter.hpp"
+#include "softnic/engine/packet_run.hpp"
 #include "softnic/transport/scheduler.hpp"
 
 namespace manaq::softnic {
@@ -58,10 +59,11 @@ class Engine : Immovable {
   void receive_at_limited_rate() noexcept;
   void admit(const RxFrame& frame) noexcept;
   void take_from_outside(const RxFrame& frame) noexcept;
-  // False if the frame is to be offered again at the next poll, which needs `may_wait`.
-  [[nodiscard]] bool take(const RxFrame& frame, bool may_wait) noexcept;
+  // These fill in `run`. They return false if the frame is for no queue pair, and has been dealt with.
+  [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
   template <wire::IpVersion Version>
-  [[nodiscard]] bool take(const RxFrame& frame, bool may_wait) noexcept;
+  [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
+  void take(const RxFrame& frame, const PacketRun& run) noexcept;
   void give_to_host(std::span<const std::byte> frame) noexcept;
   [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
                                 std::uint64_t value) noexcept;
@@ -72,6 +74,7 @@ class Engine : Immovable {
   bool reads_link_ = false;
   bool owner_sleeps_ = false;  // as far as is known
   std::uint32_t longest_frame_;
+  std::uint32_t reading_polls_ = 0;
   std::uint64_t host_frames_ = 0;
   Scheduler scheduler_;
   std::unique_ptr<RateLimiter> limiter_;

@@ -125,7 +125,10 @@ void Port::serve_requests() noexcept {
     return;
   }
   // What waited for a ring leaves now, as it would have at its doorbell.
-  engines_->pause([this] { engines_->drain(); });
+  engines_->pause([this] {
+    for (auto& [index, queue] : queues_) queue.shrink_idle_rings();
+    engines_->drain();
+  });
 }
 
 void Port::forget_routes() noexcept {

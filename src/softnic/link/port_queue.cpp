@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <chrono>
 
 #include "softnic/link/port.hpp"
 #include "softnic/link/socket_pair.hpp"
@@ -12,8 +13,11 @@
 namespace manaq::softnic {
 namespace {
 
-// It bounds the link's memory where all talk to all.
-constexpr std::size_t kMostLargeRings = 16;
+// A ring that is found full grows by this factor, while the growth of all the queue's rings stays
+// within the limit. That bounds the link's memory where all talk to all.
+constexpr std::uint32_t kGrowth = 8;
+constexpr std::size_t kMostGrownBytes = 3840 << 10;
+constexpr Time kIdleBeforeShrinking = std::chrono::seconds(1);
 // A program that sleeps between its messages would be late to mend a missed wake-up, and has the
 // time for a fence. One that streams has not.
 constexpr std::uint32_t kFencesAfterSleep = 4;
@@ -52,9 +56,17 @@ void PortQueue::find(Route& route, const wire::HeaderTemplate& path,
 
 std::byte* PortQueue::on_full(TxRing& ring) noexcept {
   if (ring.writer.is_broken()) report_broken(ring.peer());
-  if (ring.writer.is_small() && large_rings_ < kMostLargeRings) {
-    ring.writer.grow();
-    ++large_rings_;
+  const std::uint32_t bytes = ring.writer.bytes();
+  // It is full again only once it has used what it last got.
+  if (bytes == ring::kLargeBytes || ring.grown_in_lap == ring.writer.end().laps) return nullptr;
+  if (grown_bytes_ + std::size_t{bytes} * (kGrowth - 1) <= kMostGrownBytes) {
+    ring.writer.resize(bytes * kGrowth);
+    ring.grown_in_lap = ring.writer.end().laps;
+    grown_bytes_ += ring.writer.bytes() - bytes;
+  } else if (now_ >= next_shrinking_) {
+    next_shrinking_ = now_ + kIdleBeforeShrinking;
+    wants_shrinking_ = true;
+    port_.ask_for_service();
   }
   return nullptr;
 }
@@ -67,6 +79,7 @@ void PortQueue::after_rare_commit(TxRing& ring) noexcept {
 }
 
 bool PortQueue::run_timers(Time now) noexcept {
+  now_ = now;
   bool changed = false;
   std::erase_if(watched_, [&](TxRing* ring) {
     const TxRing::Flow before = ring->flow();
@@ -142,12 +155,18 @@ bool PortQueue::has_reader(const Peer& peer, QueueIndex from) const noexcept {
 
 void PortQueue::add_reader(RxRing ring) { readers_.push_back(std::move(ring)); }
 
+void PortQueue::shrink_idle_rings() noexcept {
+  if (!std::exchange(wants_shrinking_, false)) return;
+  for (const auto& [target, ring] : writers_)
+    grown_bytes_ -= ring->shrink_if_idle_since(now_ - kIdleBeforeShrinking);
+}
+
 void PortQueue::remove_rings_of(const Peer& peer) noexcept {
   std::erase_if(readers_, [&](const RxRing& ring) { return ring.peer == &peer; });
   std::erase_if(watched_, [&](const TxRing* ring) { return &ring->peer() == &peer; });
   std::erase_if(writers_, [&](const auto& entry) {
     const bool goes = entry.first.peer == peer.id;
-    if (goes && !entry.second->writer.is_small()) --large_rings_;
+    if (goes) grown_bytes_ -= entry.second->writer.bytes() - ring::kSmallBytes;
     return goes;
   });
   forget_routes();

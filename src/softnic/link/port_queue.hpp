@@ -109,13 +109,17 @@ class PortQueue : Immovable {
 
   // Looks at the rings that have had frames of late, and at a few of the others in turn.
   template <class Read>
-  void poll_rings(Read read) noexcept {
+  [[nodiscard]] bool poll_rings(Read read) noexcept {
+    bool any = false;
     const std::size_t count = readers_.size();
     if (count > kBusyRings) [[unlikely]]
       look_at_quiet_rings(kQuietRingsPerPoll);
     for (RxRing& ring : std::span(readers_.data(), std::min(count, kBusyRings))) {
-      if (ring.reader.is_ready()) read(ring);
+      if (!ring.reader.is_ready()) continue;
+      read(ring);
+      any = true;
     }
+    return any;
   }
   [[nodiscard]] std::span<RxRing> all_rings() noexcept { return readers_; }
   // Its peer is expelled.
@@ -138,6 +142,8 @@ class PortQueue : Immovable {
   void add_writer(std::unique_ptr<TxRing> ring);
   [[nodiscard]] bool has_reader(const Peer& peer, QueueIndex from) const noexcept;
   void add_reader(RxRing ring);
+  // Takes back what idle rings have grown by, if a busy one has wanted more.
+  void shrink_idle_rings() noexcept;
   void remove_rings_of(const Peer& peer) noexcept;
   void forget_routes() noexcept { epoch_ += 2; }
 
@@ -165,7 +171,10 @@ class PortQueue : Immovable {
   QueueIndex index_;
   std::uint32_t sleeps_ = 0;
   std::map<Target, std::unique_ptr<TxRing>> writers_;
-  std::size_t large_rings_ = 0;
+  std::size_t grown_bytes_ = 0;
+  Time now_{};  // of the last run of the timers
+  Time next_shrinking_{};
+  bool wants_shrinking_ = false;
   std::atomic<Target> wanted_;
   std::array<Descriptor, 2> wake_ends_;
 };

@@ -8,7 +8,7 @@ bool RingWriter::make_room(std::uint32_t frame) noexcept {
   broken_ |= same_lap ? reader.offset > published_
                       : reader.laps + 1 != laps_ || reader.offset >= ring::kLargeBytes;
   if (broken_) return false;
-  limit_ = same_lap ? bytes_ : round_down(reader.offset, ring::kLine);
+  limit_ = same_lap ? bytes_ : std::min(bytes_, round_down(reader.offset, ring::kLine));
   if (has_room(frame) || !same_lap) return has_room(frame);
 
   commit();
@@ -17,7 +17,7 @@ bool RingWriter::make_room(std::uint32_t frame) noexcept {
              std::memory_order_release);
   ++laps_;
   tail_ = published_ = 0;
-  limit_ = round_down(reader.offset, ring::kLine);
+  limit_ = std::min(bytes_, round_down(reader.offset, ring::kLine));
   return has_room(frame);
 }
 

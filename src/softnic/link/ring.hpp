@@ -29,17 +29,18 @@ inline constexpr std::uint32_t kHeaderBytes = 6;
 inline constexpr std::uint32_t kLinesOffset = 4;
 // The writer alone decides where to wrap. Pages that it never touches cost nothing.
 inline constexpr std::uint32_t kSmallBytes = 32 << 10;
-inline constexpr std::uint32_t kLargeBytes = 256 << 10;
+// More than a core's own cache holds. The reader then gets a stream's lines from the shared one,
+// which is half as fast again as taking each from the writer.
+inline constexpr std::uint32_t kLargeBytes = 2 << 20;
 inline constexpr std::size_t kMappedBytes = kPageBytes + kLargeBytes;
 
 using Lap = std::uint16_t;
-inline constexpr Lap kFirstLap = 1;
 inline constexpr std::uint32_t kLengthMask = 0x3FFF;
 inline constexpr std::uint32_t kIcrcOmitted = 0x4000;
 inline constexpr std::uint32_t kWrap = 0x8000;  // no frame: the next lap starts at offset 0
 inline constexpr unsigned kLapShift = 16;
 
-// The reader has dealt with all before this. A new ring holds zeros, so laps count from the first.
+// The reader has dealt with all before this. 
 struct Position {
   friend bool operator==(Position, Position) = default;
   [[nodiscard]] bool is_at_or_after(Position other) const noexcept {
@@ -51,8 +52,9 @@ struct Position {
   std::uint32_t laps = 0;
 };
 
+// Never 0, which a new page holds.
 [[nodiscard]] constexpr Lap lap_after(std::uint32_t laps) noexcept {
-  return static_cast<Lap>(kFirstLap + laps);
+  return static_cast<Lap>(laps | 0x8000);
 }
 [[nodiscard]] constexpr std::uint32_t record_bytes(std::uint32_t frame) noexcept {
   return round_up(kHeaderBytes + frame, kLine);
@@ -114,8 +116,12 @@ class RingWriter {
   }
   [[nodiscard]] ring::Position end() const noexcept { return {published_, laps_}; }
 
-  [[nodiscard]] bool is_small() const noexcept { return bytes_ == ring::kSmallBytes; }
-  void grow() noexcept { bytes_ = ring::kLargeBytes; }
+  // Where it wraps: from kSmallBytes to kLargeBytes.
+  [[nodiscard]] std::uint32_t bytes() const noexcept { return bytes_; }
+  void resize(std::uint32_t bytes) noexcept {
+    bytes_ = bytes;
+    limit_ = std::min(limit_, bytes);
+  }
   // The reader has named a position that it cannot have.
   [[nodiscard]] bool is_broken() const noexcept { return broken_; }
 
@@ -213,7 +219,7 @@ class RingReader {
   std::byte* records_;
   std::uint32_t head_ = 0;
   std::uint32_t burst_end_ = 0;
-  std::uint32_t lap_ = ring::kFirstLap;
+  std::uint32_t lap_ = ring::lap_after(0);
   std::uint32_t laps_ = 0;
 };
 

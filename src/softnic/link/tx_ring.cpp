@@ -1,5 +1,6 @@
 #include "softnic/link/tx_ring.hpp"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -73,6 +74,16 @@ bool TxRing::watch(Time now) noexcept {
     next_call_ = now + kBetweenCalls;
   }
   return true;
+}
+
+std::uint32_t TxRing::shrink_if_idle_since(Time time) noexcept {
+  const std::uint32_t excess = writer.bytes() - ring::kSmallBytes;
+  if (excess == 0 || is_watched || is_pushed || next_check_ > time) return 0;
+  writer.resize(ring::kSmallBytes);
+  // All is read, and zeros are no record.
+  std::byte* start = &memory_->bytes()[kPageBytes + ring::kSmallBytes];
+  if (madvise(start, excess, MADV_REMOVE) != 0) madvise(start, excess, MADV_DONTNEED);
+  return excess;
 }
 
 }  // namespace manaq::softnic

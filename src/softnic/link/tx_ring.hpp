@@ -50,12 +50,16 @@ class TxRing : Immovable {
   void wake_missed_reader() noexcept;
   // For as long as frames may be unread. False once none is.
   [[nodiscard]] bool watch(Time now) noexcept;
+  // Gives back all but its first pages, if nothing has been sent since `time`. Returns by how much
+  // it has shrunk.
+  std::uint32_t shrink_if_idle_since(Time time) noexcept;
 
   RingWriter writer;
   // For the queue's lists.
   TxRing* next_pushed = nullptr;
   bool is_pushed = false;
   bool is_watched = false;
+  std::optional<std::uint32_t> grown_in_lap;
 
  private:
   [[gnu::noinline]] void wake_sleeper() noexcept;

@@ -65,7 +65,7 @@ void Scheduler::scan_timers() noexcept {
   // They are looked at this often, and less often when there are many.
   constexpr Time kInterval = std::chrono::microseconds(1);
   constexpr Time kIntervalPerQp = std::chrono::nanoseconds(250);
-  next_scan_ = now_ + kInterval + kIntervalPerQp * watched_.size();
+  next_scan_ = now() + kInterval + kIntervalPerQp * watched_.size();
   writer_.expire(now_);
   if (port_.run_timers(now_)) unpark();
   std::erase_if(watched_, [&](Scheduled* qp) {

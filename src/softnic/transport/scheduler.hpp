@@ -55,11 +55,14 @@ class Scheduler : Immovable {
   // Gives another turn to those that wait for a reader that had stopped.
   void unpark() noexcept;
 
-  void read_clock() noexcept { now_ = shared_.clock.now(); }
-  // As of that, which each poll does first while a timer runs.
-  [[nodiscard]] Time now() const noexcept { return now_; }
+  // The clock is read at most once between two of these.
+  void forget_time() noexcept { knows_time_ = false; }
+  [[nodiscard]] Time now() noexcept {
+    if (!std::exchange(knows_time_, true)) now_ = shared_.clock.now();
+    return now_;
+  }
   // How long the timers have been due for their next look, which is negative until they are.
-  [[nodiscard]] Time timers_overdue() const noexcept { return now_ - next_scan_; }
+  [[nodiscard]] Time timers_overdue() noexcept { return now() - next_scan_; }
   [[gnu::noinline]] void scan_timers() noexcept;
   // Fills a burst, and returns whether to flush it and go on. `visits` counts down the turns left.
   [[nodiscard]] bool fill_burst(unsigned& visits) noexcept;
@@ -80,6 +83,7 @@ class Scheduler : Immovable {
   Scheduled* first_parked_ = nullptr;  // they count as ready, but get no turn
   std::vector<Scheduled*> watched_;
   std::size_t qps_ = 0;
+  bool knows_time_ = false;
   Time now_{};
   Time next_scan_{};
   Stats stats_;

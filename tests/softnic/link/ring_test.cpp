@@ -29,7 +29,7 @@ class RingModel {
       default: return write();
     }
   }
-  void grow() { writer_.grow(); }
+  void resize(std::uint32_t bytes) { writer_.resize(bytes); }
   void finish() {
     commit();
     while (!written_.empty() && !testing::Test::HasFailure()) read();
@@ -98,11 +98,11 @@ TEST(Ring, GivesJustWhatIsPublishedInOrder) {
     SCOPED_TRACE(seed);
     RingModel model(seed);
     for (int step = 0; step < 6000 && !HasFailure(); ++step) {
-      if (step == 2000 && seed % 2 == 0) model.grow();
+      if (step % 2000 == 1000) model.resize(step == 3000 ? ring::kSmallBytes : ring::kSmallBytes << seed);
       model.step();
     }
     model.finish();
-    EXPECT_GT(model.laps(), 10);
+    EXPECT_GT(model.laps(), 3);
   }
 }
 
