@@ -1,5 +1,4 @@
-// Greets echo_server and prints the reply. It needs an address of its own:
-//   echo_client --set device.addresses=auto
+// Greets echo_server and prints the reply.
 #include <iostream>
 #include <manaq/manaq.hpp>
 
@@ -19,4 +18,9 @@ manaq::Task<> greet(manaq::Worker& worker) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return manaq::Runtime::main(argc, argv, greet); }
+int main(int argc, char** argv) {
+  manaq::Config defaults;
+  defaults.set("device.addresses", "auto");
+  defaults.set("device.reserved", "192.0.2.1");  // the server may start later
+  return manaq::Runtime::main(argc, argv, greet, defaults);
+}

@@ -86,11 +86,18 @@ void Client::run(const std::function<Task<>(Worker&)>& main) {
     app::refuse(
         {.action = "start", .cause = "there is no target", .remedy = "give --connect ADDRESS"});
   }
-  // The default addresses are a target's default too, so a host that meets one takes the next.
-  const std::vector<IpAddress>& own = config.device.addresses;
-  if (!app::take_client_addresses(config, target->address) && own == DeviceConfig{}.addresses &&
-      std::ranges::count(own, target->address) != 0)
-    app::take_next_addresses(config);
+  // The default addresses are a target's default too.
+  const bool has_default = config.device.addresses == DeviceConfig{}.addresses;
+  const bool meets_target = std::ranges::count(config.device.addresses, target->address) != 0;
+  if (!app::take_client_addresses(config, target->address)) {
+    if (has_default && meets_target) app::take_next_addresses(config);
+  } else if (has_default && options.host_nqn.empty() && !config.adapter.mac) {
+    // A list of hosts needs one name, whichever address is free.
+    const bool is_second = meets_target || target->address == IpAddress::parse("127.0.0.1") ||
+                           target->address == IpAddress::parse("::1");
+    options.host_nqn = nvmf::default_host_nqn(
+        MacAddress::parse(is_second ? "02:00:c0:00:02:02" : "02:00:c0:00:02:01"));
+  }
   config.workers.count = 1;
   Runtime runtime(config);
   run_to_end(runtime, main);

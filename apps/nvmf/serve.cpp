@@ -18,6 +18,10 @@ using ReadyCallback = std::function<void(const nvmf::TargetConfig&, const Endpoi
 Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::TargetConfig& exports,
                            const ReadyCallback& on_ready) {
   try {
+    // The device has said so. Hosts would reach the other process, so it must not say that it
+    // listens.
+    while (worker.device().address_is_taken())
+      co_await worker.sleep(std::chrono::milliseconds(250));
     Endpoint local = co_await target.start();
     if (local.address == IpAddress{}) local.address = worker.device().addresses().front();
     on_ready(exports, local);

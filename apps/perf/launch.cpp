@@ -83,7 +83,8 @@ app::Exit run_both_ends(Options options) {
     const auto* error = dynamic_cast<const Error*>(&failure);
     if (error != nullptr && error->code() == std::errc::connection_reset)
       require_success(child, options.timeout);
-    child.wait(2s);
+    if (const std::optional<int> status = child.wait(2s); status && WIFSIGNALED(*status))
+      require_success(child, 0s);
     throw;
   }
   require_success(child, options.timeout);

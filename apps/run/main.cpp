@@ -107,8 +107,8 @@ app::Exit start(std::span<char*> argv) {
   app::CommandLine line("manaq-run", "Runs a libibverbs or librdmacm program on manaq.", config);
   line.footer(
       "After the options come the program and its arguments:\n"
-      "  manaq-run --pair-end 0 rping -s -C 3 -v &\n"
-      "  manaq-run --pair-end 1 rping -c -C 3 -a 192.0.2.1");
+      "  manaq-run rping -s -C 3 -v &\n"
+      "  manaq-run rping -c -C 3 -a 127.0.0.1");
   line.section("Running");
   line.option({"--pair-end", "0|1", "Be 192.0.2.1 or .2 on the local link (default: a free one)"},
               [&](const std::string& end) {

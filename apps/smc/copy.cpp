@@ -1,6 +1,8 @@
 // Copies standard input to a stream, and the stream to standard output.
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/blocking_io.hpp"
@@ -9,8 +11,8 @@
 namespace manaq::smc_app {
 namespace {
 
-// Nothing else tells a task that waits for input that its stream has ended.
-constexpr Duration kLookAtStream = std::chrono::milliseconds(100);
+// Once the peer has finished writing, no read is left to tell of a reset.
+constexpr Duration kLookAtHalfClosedStream = std::chrono::milliseconds(500);
 
 bool is_ready(int descriptor, short events, int milliseconds = 0) noexcept {
   pollfd watched{.fd = descriptor, .events = events, .revents = 0};
@@ -48,10 +50,39 @@ bool is_the_peers(std::errc failure) noexcept {
          failure == std::errc::protocol_error;
 }
 
+// A wait for standard input that another task can cut short.
+class InputWait {
+ public:
+  InputWait() {
+    if (either_ < 0 || event_ < 0) app::fail_system_call("wait for standard input");
+    epoll_event readable{.events = EPOLLIN, .data = {}};
+    epoll_ctl(either_, EPOLL_CTL_ADD, event_, &readable);
+    epoll_ctl(either_, EPOLL_CTL_ADD, STDIN_FILENO, &readable);  // a file is never waited for
+  }
+  InputWait(const InputWait&) = delete;
+  InputWait(InputWait&&) = delete;
+  InputWait& operator=(const InputWait&) = delete;
+  InputWait& operator=(InputWait&&) = delete;
+  ~InputWait() {
+    close(either_);
+    close(event_);
+  }
+
+  Task<> wait(Worker& worker, Instant deadline) const {
+    co_await worker.ready(either_, POLLIN, deadline);
+    eventfd_t count = 0;
+    eventfd_read(event_, &count);
+  }
+  void interrupt() const noexcept { eventfd_write(event_, 1); }
+
+ private:
+  int either_ = epoll_create1(EPOLL_CLOEXEC);
+  int event_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+};
+
 class Copier {
  public:
-  Copier(Worker& worker, smc::Stream stream) noexcept
-      : worker_(worker), stream_(std::move(stream)) {}
+  Copier(Worker& worker, smc::Stream stream) : worker_(worker), stream_(std::move(stream)) {}
 
   Task<> run() {
     std::vector<Task<>> directions;
@@ -73,6 +104,7 @@ class Copier {
       if (!failure_) failure_ = std::current_exception();
       if (!is_the_peers(error.code())) stream_.abort();
     }
+    input_.interrupt();
   }
 
   Task<> send() {
@@ -94,7 +126,8 @@ class Copier {
         std::rethrow_exception(refusal);
       }
       if (!is_ready(STDIN_FILENO, POLLIN)) {
-        co_await worker_.ready(STDIN_FILENO, POLLIN, worker_.now() + kLookAtStream);
+        co_await input_.wait(
+            worker_, received_all_ ? worker_.now() + kLookAtHalfClosedStream : Instant::max());
         continue;
       }
       const std::size_t got = read_input(room);
@@ -118,6 +151,7 @@ class Copier {
 
   Worker& worker_;
   smc::Stream stream_;
+  InputWait input_;
   bool received_all_ = false;
   std::exception_ptr failure_;
 };

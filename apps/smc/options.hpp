@@ -43,7 +43,7 @@ struct Options {
 // Returns nothing if it has answered --help. Throws Error for bad usage.
 [[nodiscard]] std::optional<Options> read_options(std::span<const char* const> argv);
 
-// So that two ends on one host meet with no configuration: the client takes the next addresses,
+// So that two ends on one host meet with no configuration: each takes free addresses,
 // and their local link gets a name of its own.
 void prepare_link(Config& config, Side side, const std::string& name);
 

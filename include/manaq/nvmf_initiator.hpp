@@ -77,6 +77,7 @@ struct WriteOptions {
 
 /// It follows from the device's MAC address.
 [[nodiscard]] std::string default_host_nqn(const Device& device);
+[[nodiscard]] std::string default_host_nqn(const MacAddress& mac);
 
 /// The subsystems on RDMA that a discovery controller shows to this host.
 Task<std::vector<DiscoveredSubsystem>> discover(Worker& worker, Endpoint target,

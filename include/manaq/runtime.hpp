@@ -38,8 +38,9 @@ class Runtime {
   /// the exit status: 0, 1 for a failure, or 2 for bad usage.
   int on_each_worker(const std::function<Task<>(Worker&)>& main) noexcept;
   /// A whole `main`: the same, on a runtime from the command line, which must have no other words.
-  static int main(int argc, const char* const* argv,
-                  const std::function<Task<>(Worker&)>& task) noexcept;
+  /// Its options override `defaults`.
+  static int main(int argc, const char* const* argv, const std::function<Task<>(Worker&)>& task,
+                  const Config& defaults = {}) noexcept;
 
   /// Has each worker close its queue pairs and cancel its waits, for good. Any thread may call it,
   /// and so may a signal handler.

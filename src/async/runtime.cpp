@@ -15,8 +15,7 @@
 namespace manaq {
 namespace {
 
-Config config_from(std::vector<std::string>& words) {
-  Config config;
+Config config_from(std::vector<std::string>& words, Config config = {}) {
   take_options(words, config);
   return config;
 }
@@ -94,12 +93,12 @@ int Runtime::on_each_worker(const std::function<Task<>(Worker&)>& main) noexcept
   }
 }
 
-int Runtime::main(int argc, const char* const* argv,
-                  const std::function<Task<>(Worker&)>& task) noexcept {
+int Runtime::main(int argc, const char* const* argv, const std::function<Task<>(Worker&)>& task,
+                  const Config& defaults) noexcept {
   report_shortages();
   try {
     std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
-    const Config config = config_from(words);
+    const Config config = config_from(words, defaults);
     if (!words.empty()) {
       fail_invalid(
           {.action = "read the command line",

@@ -187,8 +187,8 @@ bus::LocalLink::PeerId Agent::process_of(const Connection& connection) const noe
       become_established(connection);  // data may have come
     if (!connection.is_over()) {
       interrupt(connection,
-                connection.state <= State::request_sent ? Event::Type::no_route
-                                                        : Event::Type::disconnected,
+                connection.state <= State::request_received ? Event::Type::no_route
+                                                            : Event::Type::disconnected,
                 cause);
       end_exchange(connection);
     }

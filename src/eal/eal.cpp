@@ -18,6 +18,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "base/immovable.hpp"
 #include "base/log.hpp"
 #include "base/shortage.hpp"
 #include "base/signals_blocked.hpp"
@@ -54,22 +55,56 @@ std::vector<std::uint32_t> main_lcore_cpus(std::optional<std::uint32_t> wanted) 
   return {*wanted};
 }
 
-// The EAL does not start if it cannot make its telemetry socket, so this makes the socket's
-// directory first, where DPDK and its client look.
-bool can_offer_telemetry(const std::string& prefix) {
-  if (prefix.empty()) return false;
-  const char* parent = secure_getenv("RUNTIME_DIRECTORY");
-  if (parent == nullptr) parent = getuid() == 0 ? "/var/run" : secure_getenv("XDG_RUNTIME_DIR");
-  const std::string top = fmt::format("{}/dpdk", parent != nullptr ? parent : "/tmp");
-  const std::string directory = fmt::format("{}/{}", top, prefix);
-  if (directory.size() + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path) {
-    mkdir(top.c_str(), S_IRWXU);
-    mkdir(directory.c_str(), S_IRWXU);
-    if (access((directory + "/.").c_str(), W_OK | X_OK) == 0) return true;
-  }
-  log::info("there is no telemetry, because no socket can be made in {}", directory);
-  return false;
+bool make_own_directory(const std::string& path) {
+  mkdir(path.c_str(), S_IRWXU);
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         access((path + "/.").c_str(), W_OK | X_OK) == 0;
 }
+
+// The EAL does not start if it cannot make its telemetry socket, so this makes the socket's
+// directory first. Returns the parent of dpdk/PREFIX: where DPDK and its client look, unless
+// another user was there first.
+std::optional<std::string> make_room_for_telemetry(const std::string& prefix) {
+  if (prefix.empty()) return std::nullopt;
+  const char* named = secure_getenv("RUNTIME_DIRECTORY");
+  if (named == nullptr) named = getuid() == 0 ? "/var/run" : secure_getenv("XDG_RUNTIME_DIR");
+  const auto has_room = [&](const std::string& parent) {
+    const std::string directory = fmt::format("{}/dpdk/{}", parent, prefix);
+    return directory.size() + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path &&
+           make_own_directory(parent + "/dpdk") && make_own_directory(directory);
+  };
+  std::string usual = named != nullptr ? named : "/tmp";
+  if (has_room(usual)) return usual;
+  std::string own = fmt::format("{}/manaq-{}", usual, geteuid());
+  if (make_own_directory(own) && has_room(own)) {
+    log::info("dpdk-telemetry.py needs RUNTIME_DIRECTORY={} to find this program", own);
+    return own;
+  }
+  rmdir(own.c_str());
+  log::info("there is no telemetry, because no socket can be made in {}/dpdk/{}", usual, prefix);
+  return std::nullopt;
+}
+
+// The EAL takes its directory only from the environment. Unlike setenv, this frees nothing that
+// another thread may be reading.
+class RuntimeDirectory : Immovable {
+ public:
+  explicit RuntimeDirectory(const std::string& parent) {
+    static std::string entry;
+    static std::vector<char*> entries;
+    entry = "RUNTIME_DIRECTORY=" + parent;
+    entries = {entry.data()};
+    for (char** each = environ; each != nullptr && *each != nullptr; ++each)
+      entries.push_back(*each);
+    entries.push_back(nullptr);
+    environ = entries.data();
+  }
+  ~RuntimeDirectory() { environ = previous_; }
+
+ private:
+  char** previous_ = environ;
+};
 
 // These need no privilege. Processes with one prefix share only the directory of their sockets.
 Words automatic_arguments(const EalConfig& config, bool telemetry) {
@@ -146,8 +181,11 @@ Error explain_failure(const EalConfig& config, int number, const std::vector<Log
 std::optional<Error> try_to_start(const EalConfig& config) {
   require_room("start DPDK", kEalNeeds);
   const bool automatic = config.args.empty();
-  const bool telemetry = automatic && can_offer_telemetry(config.telemetry);
-  const Words arguments = automatic ? automatic_arguments(config, telemetry) : config.args;
+  std::optional<RuntimeDirectory> telemetry;
+  if (const auto parent = automatic ? make_room_for_telemetry(config.telemetry) : std::nullopt)
+    telemetry.emplace(*parent);
+  const Words arguments =
+      automatic ? automatic_arguments(config, telemetry.has_value()) : config.args;
   log::debug("starting DPDK with `{}`", fmt::join(arguments, " "));
 
   hold_dpdk_log();

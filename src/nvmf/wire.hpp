@@ -127,7 +127,6 @@ struct Command {
 static_assert(sizeof(Command) == 64 && offsetof(Command, sgl) == 24 &&
               offsetof(Command, dword10) == 40);
 
-inline constexpr std::uint32_t kMaxBlocksPerCommand = 0x10000;
 inline constexpr std::uint32_t kForceUnitAccess = 1U << 30;  // in dword 12
 inline constexpr std::uint32_t kDeallocate = 1U << 2;        // in dword 11 of manage_dataset
 

@@ -131,7 +131,7 @@ void LinkGroup::on_receive(const Result& result) {
 }
 
 void LinkGroup::on_receive_after_end(const Result& result) {
-  if (leaving_ == nullptr) return;
+  if (!awaits_peers_end_) return;
   if (!result) return close_link();
   const auto message = load<llc::Any>(receives_.start());
   if (result.bytes >= kMessageBytes && message.header.type() == llc::Type::delete_link &&
@@ -189,12 +189,12 @@ void LinkGroup::linger() {
 
 void LinkGroup::release() {
   if (--holds_ != 0) return;
-  leaving_ != nullptr ? dissolve(why_leaving_) : linger_.reset();
+  why_leaving_ ? dissolve(std::string(*why_leaving_)) : linger_.reset();
 }
 
 void LinkGroup::leave(const std::string& why) {
   if (holds_ == 0) return dissolve(why);
-  leaving_ = shared_from_this();
+  self_ = shared_from_this();
   why_leaving_ = why;
   for (const auto& [token, channel] : channels_) channel->refuse_writes(why);
 }
@@ -209,7 +209,8 @@ void LinkGroup::dissolve(const std::string& why) {
       channels_, [](const auto& entry) { return entry.second->peer_may_send(); });
   if (!peer_may_send || (worker().stopping() && !linger_)) return end(why, std::move(farewell));
   farewell.detach();
-  leaving_ = shared_from_this();
+  self_ = shared_from_this();
+  awaits_peers_end_ = true;
   if (!linger_) linger();
   end_streams(why);
   tick_.start(kWaitForPeersEnd);
@@ -237,7 +238,9 @@ void LinkGroup::close_link(std::optional<Operation> farewell) {
   tick_.stop();
   worker().spawn(tear_down(self, std::move(farewell)));
   linger_.reset();
-  leaving_.reset();
+  awaits_peers_end_ = false;
+  why_leaving_.reset();
+  self_.reset();
 }
 
 Task<> LinkGroup::tear_down(std::shared_ptr<LinkGroup> self, std::optional<Operation> farewell) {

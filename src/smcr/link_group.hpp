@@ -149,10 +149,11 @@ class LinkGroup : public std::enable_shared_from_this<LinkGroup>, Immovable {
   Timer tick_;
 
   std::uint32_t holds_ = 0;
-  std::optional<Linger> linger_;        // while there are any, or it waits for the peer's end
-  std::shared_ptr<LinkGroup> leaving_;  // itself, from `leave` until its link closes
-  std::string why_leaving_;
-  std::uint32_t silent_ticks_ = 0;  // in a row, since its worker stopped
+  std::optional<Linger> linger_;            // while there are any, or it waits for the peer's end
+  std::shared_ptr<LinkGroup> self_;         // while one of the next two waits
+  std::optional<std::string> why_leaving_;  // it waits for the connections that hold it
+  bool awaits_peers_end_ = false;           // it has ended, and keeps its link a little longer
+  std::uint32_t silent_ticks_ = 0;          // in a row, since its worker stopped
   bool has_said_why_it_stays_ = false;
 };
 

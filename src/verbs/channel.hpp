@@ -57,6 +57,11 @@ class Channel : Immovable {
     semaphore_.raise();
   }
 
+  [[nodiscard]] bool empty() {
+    const std::scoped_lock lock(mutex_);
+    return entries_.empty();
+  }
+
   // Waits as `Semaphore::lower` does. The event may have been withdrawn since it woke us.
   [[nodiscard]] std::optional<Item> take() {
     while (semaphore_.lower()) {

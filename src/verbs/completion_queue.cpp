@@ -1,10 +1,13 @@
 #include "verbs/completion_queue.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdint>
+#include <utility>
 
 #include "base/fail.hpp"
 
@@ -16,6 +19,12 @@ constexpr const char* kCreateCq = "create a completion queue";
 constexpr std::uint32_t kSpareEntries = 256;
 // A poller may share its CPU with the peer that it waits for. This is tens of microseconds.
 constexpr unsigned kEmptyPollsBeforeYielding = 2048;
+
+// See CompletionChannel.
+constexpr auto kLongestShortWait = std::chrono::microseconds(150);
+constexpr auto kLongestPolling = std::chrono::microseconds(30);
+constexpr auto kLongestUnarmed = std::chrono::milliseconds(1);
+constexpr std::size_t kMostPolledQueues = 16;
 
 unsigned empty_polls = 0;  // guarded by the stack's lock
 
@@ -63,9 +72,51 @@ int notify_cq(ibv_cq* cq, int /*solicited_only*/) {
 
 }  // namespace
 
-CompletionChannel::CompletionChannel(Context& owner) : ibv_comp_channel{} {
+CompletionChannel::CompletionChannel(Context& owner) : ibv_comp_channel{}, stack_(owner.stack()) {
   context = &owner.context;
   fd = events.fd();
+}
+
+std::optional<Cq*> CompletionChannel::next_event() {
+  using Clock = std::chrono::steady_clock;
+  const Time start = Clock::now();
+  if (waits_are_short_ && !forked && events.empty()) poll_briefly(start + kLongestPolling);
+  const std::optional<Cq*> fired = events.take();
+  waits_are_short_ = fired && Clock::now() - start < kLongestShortWait;
+  return fired;
+}
+
+void CompletionChannel::poll_briefly(Time until) {
+  const Uncancellable uncancellable;
+  const bool may_wait = (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
+  std::unique_lock lock(stack_.lock());
+  for (Time now; may_wait && queues_.size() <= kMostPolledQueues && now < until;) {
+    for (Cq* cq : queues_) cq->look_for_event();
+    now = std::chrono::steady_clock::now();
+    if (!events.empty()) {
+      polled_until_ = now + kLongestUnarmed;
+      if (!std::exchange(is_polled_, true)) stack_.wake();
+      return;
+    }
+    lock.unlock();
+    sched_yield();
+    lock.lock();
+  }
+  if (!std::exchange(is_polled_, false)) return;
+  for (Cq* cq : queues_) cq->arm_device();
+}
+
+void CompletionChannel::remove(Cq& cq) noexcept {
+  std::erase(queues_, &cq);
+  if (queues_.empty()) is_polled_ = false;  // nothing would call `check_polling`
+}
+
+std::optional<Time> CompletionChannel::check_polling() noexcept {
+  if (is_polled_ && std::chrono::steady_clock::now() >= polled_until_) {
+    is_polled_ = false;
+    for (Cq* cq : queues_) cq->arm_device();
+  }
+  return is_polled_ ? std::optional(polled_until_) : std::nullopt;
 }
 
 Cq::Cq(Context& owner, const ibv_cq_init_attr_ex& wanted)
@@ -88,6 +139,7 @@ Cq::Cq(Context& owner, const ibv_cq_init_attr_ex& wanted)
   natives_.emplace(owner.stack().context(), limits.max_cqe, wanted.cqe + kSpareEntries);
   if (channel_ == nullptr) return;
   owner.stack().add(*this);
+  channel_->add(*this);
   ++channel_->refcnt;
 }
 
@@ -101,7 +153,9 @@ Cq::~Cq() {
 void Cq::withdraw_events() {
   armed_ = false;
   owner_.stack().remove(*this);
-  if (channel_ != nullptr) channel_->events.withdraw(unacked_);
+  if (channel_ == nullptr) return;
+  channel_->remove(*this);
+  channel_->events.withdraw(unacked_);
 }
 
 void Cq::end_events() {
@@ -157,7 +211,7 @@ void Cq::collect(std::size_t most) noexcept {
 
 void Cq::note_qp(ibv_qp_type type) noexcept {
   has_datagrams_ |= type == IBV_QPT_UD;
-  if (armed_) natives_->arm();
+  arm_device();
 }
 
 void Cq::forget(std::uint32_t qp_num) noexcept {
@@ -172,14 +226,23 @@ void Cq::request_event() {
   const std::scoped_lock lock(lock_);
   collect(cqe + 1);
   armed_ = true;
-  natives_->arm();
+  arm_device();
+}
+
+void Cq::look_for_event() noexcept {
+  if (armed_) collect(cqe + 1);
+  if (armed_ && std::ssize(backlog_) > cqe) fire();
+}
+
+void Cq::arm_device() noexcept {
+  if (armed_ && !channel_->is_polled()) natives_->arm();
 }
 
 std::optional<Time> Cq::attend() {
-  if (armed_) collect(cqe + 1);
-  if (armed_ && std::ssize(backlog_) > cqe) fire();
-  if (armed_) natives_->arm();
-  return std::nullopt;
+  look_for_event();
+  const std::optional<Time> next = channel_->check_polling();
+  arm_device();
+  return next;
 }
 
 // The work queues have booked their entries, whatever the size.
@@ -236,7 +299,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  const std::optional<Cq*> fired = static_cast<CompletionChannel*>(channel)->events.take();
+  const std::optional<Cq*> fired = static_cast<CompletionChannel*>(channel)->next_event();
   if (!fired) return -1;
   *cq = ibv_cq_ex_to_cq(*fired);
   *cq_context = (*fired)->cq_context;

@@ -2,10 +2,12 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "verbs/context.hpp"
 #include "verbs/native_cqs.hpp"
@@ -14,10 +16,34 @@ namespace manaq::verbs {
 
 class Cq;
 
-struct CompletionChannel final : ibv_comp_channel, Object {
+// A sleep, and the way through the library's thread that ends it, cost tens of microseconds. So
+// while events follow each other more closely than that, `next_event` polls for a moment first, and
+// the queues are not armed on the device.
+class CompletionChannel final : public ibv_comp_channel, public Object {
+ public:
   explicit CompletionChannel(Context& owner);
 
+  // As `Channel::take`.
+  [[nodiscard]] std::optional<Cq*> next_event();
+
+  // These need the lock.
+  [[nodiscard]] bool is_polled() const noexcept { return is_polled_; }
+  // For the library's thread, since the program may go on to wait on the descriptor. Returns when
+  // to call it again.
+  [[nodiscard]] std::optional<Time> check_polling() noexcept;
+  void add(Cq& cq) { queues_.push_back(&cq); }
+  void remove(Cq& cq) noexcept;
+
   Channel<Cq*> events;
+
+ private:
+  void poll_briefly(Time until);
+
+  Stack& stack_;
+  std::vector<Cq*> queues_;
+  std::atomic<bool> waits_are_short_ = false;
+  bool is_polled_ = false;
+  Time polled_until_;
 };
 
 // The driver wakes a context, perhaps for nothing, and also for completions that are already there.
@@ -40,6 +66,10 @@ class Cq final : public ibv_cq_ex, public Object, BackgroundWork {
 
   // These need the lock.
   [[nodiscard]] NativeCqs& natives() noexcept { return *natives_; }
+  // Raises its event if one is due.
+  void look_for_event() noexcept;
+  // Has the device tell of the next completion, if an event is asked for.
+  void arm_device() noexcept;
   // Takes in a new QP, whose native CQ may be new too.
   void note_qp(ibv_qp_type type) noexcept;
   // Drops the completions of a QP that is reset or destroyed, and frees their entries.

@@ -19,8 +19,7 @@ TEST(Examples, TheEchoServerAnswersOneClientAfterAnotherAndEndsOnCtrlC) {
   Process server(example("echo_server --set workers.count=2 --set workers.idle=sleep"));
   int greeted = 0;
   for (int attempts = 0; greeted < 2 && attempts < 20; ++attempts) {  // it may not listen yet
-    const Outcome client =
-        Process(example("echo_client --set device.addresses=192.0.2.2")).finish();
+    const Outcome client = Process(example("echo_client")).finish();
     if (client.status != 0 && greeted == 0) continue;
     EXPECT_EQ(client.out, "hello\n") << client.err;
     ++greeted;

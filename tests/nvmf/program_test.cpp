@@ -24,8 +24,8 @@ class NvmfProgram : public testing::Test {
     for (std::size_t at = 0; (at = line.find('@', at)) != std::string::npos;
          at += folder.path().size())
       line.replace(at, 1, folder.path());
-    return {.words = words_of(fmt::format("{} {} --set port.socket={} --set workers.idle=sleep",
-                                          built("manaq-nvmf"), line, link)),
+    return {.words = words_of(
+                fmt::format("{} {} --set port.socket={}", built("manaq-nvmf"), line, link)),
             .unprivileged = false};
   }
   Outcome run(const std::string& line) const { return Process(launch(line)).finish(); }
@@ -147,6 +147,29 @@ TEST_F(NvmfProgram, ServesAnExportsFileAsWindowsSavesIt) {
   EXPECT_THAT(ask("identify").out,
               HasSubstr("namespace 9       8 KiB in blocks of 4096, read-only"));
   EXPECT_THAT(ask("read -"), fails(2, "name one with --namespace"));
+}
+
+TEST_F(NvmfProgram, AHostHasOneNameWhicheverAddressIsFree) {
+  serve("--ram 1M --allow " + default_host_nqn(MacAddress::parse("02:00:c0:00:02:02")));
+  EXPECT_EQ(ask("identify").status, 0);
+  const Device other({.device = {.addresses = {}}, .port = {.socket = link}});
+  EXPECT_EQ(other.addresses().front().to_string(), "192.0.2.2");
+  EXPECT_EQ(ask("identify").status, 0);
+  EXPECT_EQ(run("identify --connect 127.0.0.1").status, 0);
+}
+
+TEST_F(NvmfProgram, ATargetListensOnlyOnceItsAddressIsFree) {
+  serve("--ram 1M");
+  Process second(launch("target --ram 2M"));
+  EXPECT_THAT(second.await_err(), HasSubstr("has the address 192.0.2.1"));
+  EXPECT_EQ(ask("identify").status, 0);
+  EXPECT_THAT(second.await_err(), Not(HasSubstr("listening")));
+  target.reset();
+  for (int left = 6000; left != 0 && second.await_err().find("listening") == std::string::npos;
+       --left)
+    std::this_thread::sleep_for(10ms);
+  EXPECT_THAT(second.await_err(), HasSubstr("listening on 192.0.2.1:4420"));
+  EXPECT_EQ(nlohmann::json::parse(ask("identify --json").out)["namespaces"][0]["bytes"], 2 << 20);
 }
 
 TEST_F(NvmfProgram, RepeatedOptionsAllCount) {

@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include <cstdio>
+#include <fstream>
 #include <future>
 
 #include "runtime/scratch_folder.hpp"
@@ -50,6 +51,13 @@ TEST_F(Eal, StartsWhereNoTelemetrySocketFits) {
   const std::string deep = folder.path() + '/' + std::string(100, 'x');
   std::filesystem::create_directory(deep);
   EXPECT_EQ(probe_in(deep, "start lcores"), "lcores=1\n");
+}
+
+TEST_F(Eal, OffersTelemetryElsewhereIfDpdksDirectoryIsTaken) {
+  std::ofstream(folder.path() + "/dpdk").close();
+  const std::string own = fmt::format("{}/manaq-{}", folder.path(), geteuid());
+  EXPECT_THAT(probe("log.level=info start"), HasSubstr("needs RUNTIME_DIRECTORY=" + own));
+  EXPECT_TRUE(std::filesystem::is_directory(own + "/dpdk/rte"));
 }
 
 TEST_F(Eal, NeedsNoRuntimeDirectory) {

@@ -111,8 +111,10 @@ Report dump_mr(Session& session, const Arguments& arguments) {
 
 Report explain_qp(Session& session, const Arguments& arguments) {
   const Qp& qp = session.objects.qp(arguments[0]);
-  const auto [findings, facts] =
+  auto [findings, facts] =
       session.workers.on(qp.worker, [&] { return inspect::explain(qp.queue); });
+  if (!qp.why_closed.empty())
+    findings.insert(findings.begin(), fmt::format("Its connection is closed: {}.", qp.why_closed));
   Report report = headline_of(session, qp);
   report.data["findings"] = findings;
   report.data.update(json_of(facts));

@@ -156,6 +156,7 @@ Report modify_qp(Session& session, const Arguments& arguments) {
     qp.attributes = session.objects.default_attributes();
     qp.peer_memory.reset();
     qp.peer_endpoint.reset();
+    qp.why_closed.clear();
   }
   return headline_of(session, qp);
 }

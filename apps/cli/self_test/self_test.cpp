@@ -12,6 +12,7 @@
 #include "cli/machine_info.hpp"
 #include "cli/self_test/runner.hpp"
 #include "cli/self_test/traffic.hpp"
+#include "common/peer_config.hpp"
 
 namespace manaq::cli {
 namespace {
@@ -27,7 +28,9 @@ const Object& need(const std::optional<Object>& object, std::string_view name) {
 // The steps, and what they hand on to each other.
 class SelfTest {
  public:
-  explicit SelfTest(Config config) : config_(std::move(config)) {}
+  explicit SelfTest(Config config) : config_(std::move(config)) {
+    app::take_client_addresses(config_);
+  }
 
   [[nodiscard]] std::vector<Step> steps() {
     std::vector<Step> steps;

@@ -13,6 +13,7 @@ namespace manaq::cli {
 namespace {
 
 constexpr auto kLongestFarewell = std::chrono::milliseconds(200);
+constexpr auto kBetweenPolls = std::chrono::milliseconds(10);
 constexpr std::size_t kClosedQpsKept = 16;
 constexpr unsigned kEventsPerPoll = 64;
 
@@ -75,6 +76,19 @@ Connections::~Connections() {
   workers_.on(0, [this] { manager_.reset(); });
 }
 
+// With a context of its own, its messages wake the prompt. But a DPDK port wakes nobody, and a
+// second engine would take frames from under the worker's.
+void Connections::start_manager() {
+  if (workers_.device().link_is_local()) context_.emplace(workers_.device());
+  manager_.emplace(workers_.device(), context_ ? *context_ : workers_[0].context());
+}
+
+Connections::NextPoll Connections::arm() {
+  if (!manager_) return {};
+  if (!context_) return {std::chrono::steady_clock::now() + kBetweenPolls};
+  return {manager_->arm().value_or(Instant::max()), context_->event_fd()};
+}
+
 std::uint16_t Connections::listen(std::uint16_t port, const QpSpec& spec) {
   objects_.destroy(objects_.create_qp(spec));  // a bad spec is refused now, and not for each peer
   return ask([&](cm::Manager& manager) {
@@ -126,6 +140,7 @@ Counters Connections::counters() {
 }
 
 void Connections::poll() {
+  if (context_) context_->wait({});
   for (unsigned i = 0; manager_ && i < kEventsPerPoll; ++i) {
     const std::optional<cm::Event> event =
         ask([](cm::Manager& manager) { return manager.poll(std::chrono::steady_clock::now()); });
@@ -217,6 +232,7 @@ void Connections::end(Qp& qp, const std::string& cause) {
     failure_ = cause;
   } else if (!cause.empty()) {
     console_.notice(fmt::format("QP {}: {}", qp.id, cause));
+    qp.why_closed = cause;
   }
   release(qp);
   if (objects_.state_of(qp) == IBV_QPS_RESET) return;

@@ -40,8 +40,13 @@ class Connections {
   void release(Qp& qp);
 
   void poll();
+  // When to poll next: at that time, or once that descriptor is readable.
+  struct NextPoll {
+    Instant time = Instant::max();
+    int descriptor = -1;
+  };
+  [[nodiscard]] NextPoll arm();
 
-  [[nodiscard]] bool in_use() const noexcept { return manager_.has_value(); }
   [[nodiscard]] const std::map<cm::Id, Listener>& listeners() const noexcept { return listeners_; }
   // How many have been established and ended since the shell began.
   [[nodiscard]] std::uint64_t opened() const noexcept { return opened_; }
@@ -52,11 +57,12 @@ class Connections {
   template <class Work>
   auto ask(Work work) {
     return workers_.on(0, [&] {
-      if (!manager_) manager_.emplace(workers_.device(), workers_[0].context());
+      if (!manager_) start_manager();
       return work(*manager_);
     });
   }
 
+  void start_manager();
   void act_on(const cm::Event& event);
   void accept(const cm::Event& event);
   void clear_out_closed();
@@ -68,6 +74,7 @@ class Connections {
   Objects& objects_;
   Forwarding& forwarding_;
   Console& console_;
+  std::optional<Context> context_;
   std::optional<cm::Manager> manager_;
   std::map<cm::Id, Listener> listeners_;
   std::optional<cm::Id> attempt_;

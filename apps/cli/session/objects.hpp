@@ -78,6 +78,7 @@ struct Qp {
   std::optional<PeerMemory> peer_memory = {};
   std::optional<cm::Id> connection = {};
   std::optional<Endpoint> peer_endpoint = {};  // once that has been established
+  std::string why_closed = {};                 // once that has ended
   bool made_by_start = false;
   bool made_by_listener = false;
   bool forwarding = false;

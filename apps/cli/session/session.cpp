@@ -60,22 +60,28 @@ void Session::watch_traffic() {
   }
 }
 
-bool Session::doze(Clock::time_point until, int descriptor) const {
+bool Session::doze(Clock::time_point until, int descriptor) {
+  const Connections::NextPoll next = connections.arm();
   const Clock::time_point now = Clock::now();
-  until = std::min(until, now + (connections.in_use() ? 10ms : 100ms));
-  if (next_statistics_) until = std::min(until, *next_statistics_);
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - now);
-  std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {app::signals::descriptor(), POLLIN, 0}}};
-  ::poll(watched.data(), watched.size(), static_cast<int>(std::max(left, 0ms).count()));
+  until = std::min({until, next.time, now + (forwarding.running() ? 250ms : 1h)});
+  if (next_statistics_ && forwarding.running()) until = std::min(until, *next_statistics_);
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(std::max(until, now) - now);
+  std::array<pollfd, 4> watched{{{descriptor, POLLIN, 0},
+                                 {app::signals::descriptor(), POLLIN, 0},
+                                 {device.event_fd(), POLLIN, 0},
+                                 {next.descriptor, POLLIN, 0}}};
+  ::poll(watched.data(), watched.size(), static_cast<int>(left.count()));
   return watched[0].revents != 0;
 }
 
 bool Session::wait(const std::string& action, const std::function<bool()>& done,
                    std::chrono::milliseconds limit) {
-  for (const auto deadline = Clock::now() + limit; !done(); poll_events()) {
+  for (const auto start = Clock::now(), deadline = start + limit; !done(); poll_events()) {
     if (app::signals::pending()) fail_interrupted(action);
     if (Clock::now() >= deadline) return false;
-    doze(Clock::now() + 1ms);
+    // Not all that can be waited for has a descriptor.
+    const Clock::time_point now = Clock::now();
+    doze(std::min(deadline, now + std::clamp<Clock::duration>((now - start) / 8, 1ms, 500ms)));
   }
   return true;
 }

@@ -55,7 +55,7 @@ struct Session {
   void watch_traffic();
   // Sleeps until the next poll for events is due, at the latest. Returns whether the descriptor is
   // readable.
-  bool doze(Clock::time_point until, int descriptor = -1) const;  // NOLINT(*-nodiscard)
+  bool doze(Clock::time_point until, int descriptor = -1);
 
   std::optional<Clock::time_point> next_statistics_;
   std::set<Id> reported_failures_;

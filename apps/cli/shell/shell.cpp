@@ -200,7 +200,6 @@ app::Exit run_shell(Config config, const ShellOptions& options) {
   cpu_set_t all_cpus{};           // before the EAL ties this thread, and its children, to one
   sched_getaffinity(0, sizeof all_cpus, &all_cpus);
 
-  config.workers.idle = Idle::sleep;  // traffic keeps a worker awake, and a prompt should not
   app::take_free_addresses(config);
   Runtime runtime(config);
   const auto prompt = [&] {

@@ -6,8 +6,10 @@
 
 namespace manaq::nvmf {
 
-std::string default_host_nqn(const Device& device) {
-  return "nqn.2014-08.org.nvmexpress:uuid:" + uuid_for(device.mac().to_string()).to_string();
+std::string default_host_nqn(const Device& device) { return default_host_nqn(device.mac()); }
+
+std::string default_host_nqn(const MacAddress& mac) {
+  return "nqn.2014-08.org.nvmexpress:uuid:" + uuid_for(mac.to_string()).to_string();
 }
 
 Task<Initiator> Initiator::connect(Worker& worker, Endpoint target, std::string nqn,

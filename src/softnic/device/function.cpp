@@ -93,7 +93,7 @@ int Function::wake_socket_of(hw::DoorbellPageId page) {
 
 Activity Function::serve() noexcept {
   const std::scoped_lock lock(mutex_);
-  if (channel_) channel_->report_link();
+  if (channel_ && !pages_.is_halted()) channel_->report_link();
   adapter_.port.serve_requests();
   return pages_.serve();
 }
@@ -101,7 +101,7 @@ Activity Function::serve() noexcept {
 bool Function::serve_port() noexcept {
   const std::scoped_lock lock(mutex_);
   const bool called = adapter_.port.serve();
-  if (channel_) channel_->report_link();
+  if (channel_ && !pages_.is_halted()) channel_->report_link();
   return called;
 }
 

@@ -74,6 +74,7 @@ class Function : Immovable {
   // As `Port::serve` and `Port::serve_requests`. `serve` includes the second.
   bool serve_port() noexcept;
   void serve_requests() noexcept;
+  void halt(bool halts) noexcept { pages_.halt(halts); }
   [[nodiscard]] const Port& port() const noexcept { return adapter_.port; }
 
   // False if the range is not whole, free pages.

@@ -14,10 +14,9 @@ constexpr std::uint32_t kPollsPerRound = 8;
 
 // What is read of a ring before its writer gets the room back.
 constexpr std::size_t kBytesPerBurst = 64 << 10;
-// Enough to empty a ring, or what other engines have passed on.
+// Enough for a ring, or for what other engines have passed on.
 constexpr unsigned kMostBurstsWaiting = ring::kLargeBytes / ring::kLine / kBurst + 1;
 
-constexpr std::uint32_t kReadingPollsPerLook = 8;
 constexpr Time kLongPause = std::chrono::microseconds(200);
 
 constexpr unsigned kBurstsPerTurn = 2;
@@ -36,13 +35,13 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 
 [[gnu::flatten]] void Engine::poll() noexcept {
   scheduler_.forget_time();
-  const bool has_read = port_.poll_rings([this](RxRing& ring) { receive_from(ring); });
+  port_.poll_rings([this](RxRing& ring) { receive_from(ring); });
   if (reads_link_) std::ignore = receive_from_link(true);
   if (limiter_ != nullptr) [[unlikely]]
     receive_at_limited_rate();
-  // A poll reads the clock if a timer runs, since nothing says when the next one will come. But a
-  // message that has just arrived need not wait for that.
-  if (scheduler_.has_timers() && (!has_read || ++reading_polls_ % kReadingPollsPerLook == 0) &&
+  // Reading the clock takes as long as a look at the rings. A thread that polls too seldom for this
+  // has its engine taken by the adapter's.
+  if ((reads_link_ || ++polls_ % kPollsPerRound == 0) && scheduler_.has_timers() &&
       scheduler_.timers_overdue() >= Time{})
     run_timers();
   if (scheduler_.has_frames_to_send()) transmit();
@@ -77,8 +76,9 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 [[gnu::cold]] void Engine::receive_all() noexcept {
   scheduler_.forget_time();
   for (RxRing& ring : port_.all_rings()) {
-    // Each frame that finds no receive may end a burst.
-    for (unsigned left = kMostBurstsWaiting * kBurst; left != 0 && ring.reader.is_ready(); --left)
+    // All that it holds now, however fast it is filled again.
+    for (const std::uint32_t lap = ring.reader.laps();
+         ring.reader.is_ready() && ring.reader.laps() - lap < 2;)
       receive_from(ring);
   }
   for (unsigned left = kMostBurstsWaiting; left != 0 && receive_from_link(false);) --left;
@@ -92,12 +92,30 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
     transmit();
 }
 
+[[gnu::cold]] void Engine::hurry() noexcept {
+  if (limiter_ == nullptr) return;
+  while (const std::optional<RxFrame> frame = limiter_->take(Time::max()))
+    take_from_outside(*frame);
+  drain();
+}
+
+[[gnu::cold]] void Engine::discard_all() noexcept {
+  RingReader::Headers headers{};
+  RxFrame frame{};
+  for (RxRing& ring : port_.all_rings()) {
+    for (const std::uint32_t lap = ring.reader.laps();
+         ring.reader.laps() - lap < 2 && ring.reader.peek(headers, frame); ring.reader.pop(frame))
+      scheduler_.stats().add(Drop::port);
+    ring.reader.release();
+  }
+}
+
 [[gnu::cold]] void Engine::deliver(std::span<const std::byte> frame) noexcept { admit({frame}); }
 
 bool Engine::let_owner_sleep() noexcept {
   if (!port_.can_wake_owner() || limiter_ != nullptr) return false;
   owner_sleeps_ = true;
-  if (!port_.sleep(Sleeper::owner)) port_.wake_owner();
+  if (!port_.sleep(Sleeper::owner) && !port_.wake_owner()) return false;
   // A queue pair that has had its answer is watched until its next tick.
   if (scheduler_.has_work_under_way()) {
     scheduler_.forget_time();
@@ -130,7 +148,8 @@ bool Engine::let_adapter_sleep() noexcept {
   for (std::uint32_t count = 0;
        count < kBurst && bytes < kBytesPerBurst && ring.reader.peek(headers, frame); ++count) {
     if (run.goes_on_with(frame) || starts_run(frame)) {
-      // The program has not seen what came before it in this burst, and may answer that with a receive.
+      // The program has not seen what came before it in this burst, and may answer that with a
+      // receive.
       if (run.qp->receives().empty() && count != 0 && run.packet.info.takes_receive()) [[unlikely]]
         break;
       take(frame, run);
@@ -174,8 +193,7 @@ inline bool Engine::classify(const RxFrame& frame, PacketRun& run) noexcept {
   const std::span headers(frame.headers, frame.bytes.size());
   if (wire::is_roce<wire::IpVersion::v4>(headers)) [[likely]]
     return classify<wire::IpVersion::v4>(frame, run);
-  if (wire::is_roce<wire::IpVersion::v6>(headers))
-    return classify<wire::IpVersion::v6>(frame, run);
+  if (wire::is_roce<wire::IpVersion::v6>(headers)) return classify<wire::IpVersion::v6>(frame, run);
   give_to_host(frame.bytes);
   return false;
 }

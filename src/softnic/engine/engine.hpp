@@ -34,6 +34,10 @@ class Engine : Immovable {
   void receive_all() noexcept;
   // That, and all else that can be done now.
   void drain() noexcept;
+  // The same for the frames that its rate limit holds back.
+  void hurry() noexcept;
+  // Empties its rings, and touches nothing of the driver's.
+  void discard_all() noexcept;
   // A frame that has come by no ring, and through no queue of the link.
   void deliver(std::span<const std::byte> frame) noexcept;
   // Whether it takes its turns at a link that needs polling.
@@ -59,7 +63,8 @@ class Engine : Immovable {
   void receive_at_limited_rate() noexcept;
   void admit(const RxFrame& frame) noexcept;
   void take_from_outside(const RxFrame& frame) noexcept;
-  // These fill in `run`. They return false if the frame is for no queue pair, and has been dealt with.
+  // These fill in `run`. They return false if the frame is for no queue pair, and has been dealt
+  // with.
   [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
   template <wire::IpVersion Version>
   [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
@@ -74,7 +79,7 @@ class Engine : Immovable {
   bool reads_link_ = false;
   bool owner_sleeps_ = false;  // as far as is known
   std::uint32_t longest_frame_;
-  std::uint32_t reading_polls_ = 0;
+  std::uint32_t polls_ = 0;
   std::uint64_t host_frames_ = 0;
   Scheduler scheduler_;
   std::unique_ptr<RateLimiter> limiter_;

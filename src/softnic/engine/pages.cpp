@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "softnic/memory/command_error.hpp"
+#include "softnic/transport/queue_pair.hpp"
 
 namespace manaq::softnic {
 
@@ -60,10 +61,20 @@ void DoorbellPages::pause(const std::function<void()>& change) {
   change();
 }
 
-void DoorbellPages::drain() noexcept { for_each_engine(std::mem_fn(&Engine::drain)); }
+void DoorbellPages::drain() noexcept {
+  for_each_engine(std::mem_fn(is_halted_ ? &Engine::discard_all : &Engine::drain));
+}
+
+void DoorbellPages::hurry() noexcept {
+  if (!is_halted_) for_each_engine(std::mem_fn(&Engine::hurry));
+}
+
+void DoorbellPages::give_up_on(PeerId peer) noexcept {
+  if (!is_halted_) adapter_.qps.for_each([peer](QueuePair& qp) { qp.give_up_on(peer); });
+}
 
 void DoorbellPages::deliver(std::span<const std::byte> frame) noexcept {
-  default_engine_.deliver(frame);
+  if (!is_halted_) default_engine_.deliver(frame);
 }
 
 bool DoorbellPages::borrow_idle(std::uint32_t least_polls) noexcept {
@@ -101,6 +112,10 @@ void DoorbellPages::hand_to_owner(Page& page, Engine& engine) noexcept {
 
 Activity DoorbellPages::serve() noexcept {
   Activity most = Activity::idle;
+  if (is_halted_) {
+    drain();
+    return most;
+  }
   for_each_served_engine([&](Engine& engine) { most = std::max(most, engine.poll_round()); });
   return most;
 }

@@ -91,6 +91,10 @@ class DoorbellPages final : Port::Engines {
   // From the page's own thread.
   void borrow_own(hw::DoorbellPageId page) noexcept;
   void take_back(hw::DoorbellPageId page) noexcept;
+  // While it may not touch memory, it still answers the link, and drops the frames. Only where one
+  // thread runs all.
+  void halt(bool halts) noexcept { is_halted_ = halts; }
+  [[nodiscard]] bool is_halted() const noexcept { return is_halted_; }
   // These two are about the engines that no page's thread has.
   Activity serve() noexcept;
   [[nodiscard]] bool let_adapter_sleep() noexcept;
@@ -132,6 +136,8 @@ class DoorbellPages final : Port::Engines {
   }
   void pause(const std::function<void()>& change) override;
   void drain() noexcept override;
+  void hurry() noexcept override;
+  void give_up_on(PeerId peer) noexcept override;
   void deliver(std::span<const std::byte> frame) noexcept override;
   template <class Visit>
   void for_each_engine(Visit visit);
@@ -143,6 +149,7 @@ class DoorbellPages final : Port::Engines {
 
   Adapter& adapter_;
   Threading threading_;
+  bool is_halted_ = false;
   std::array<Page, kDoorbellPages> pages_;
   std::vector<std::uint32_t> with_own_engine_;
   // It takes the frames that are for no queue pair, and polls the link while no other engine does.

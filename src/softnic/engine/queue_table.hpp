@@ -48,6 +48,13 @@ class QueueTable : Immovable {
   [[nodiscard]] Queue* find(std::uint32_t number, const Engine& asker) const noexcept {
     return owner(number) == &asker ? slots_[number].queue : nullptr;
   }
+  // While no engine runs.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.owner != nullptr) visit(*slot.queue);
+    }
+  }
 
  private:
   struct Slot {

@@ -46,7 +46,9 @@ struct Directory {
   std::array<std::atomic<std::uint8_t>, kQpGroups> owners;
   std::array<SleepWord, kQueues> sleep_words;
   // A bit for each port that has a listener: for connections, and then for datagrams.
-  std::array<std::atomic<std::uint8_t>, 2 * kPorts / 8> listeners;
+  using Ports = std::array<std::atomic<std::uint8_t>, 2 * kPorts / 8>;
+  Ports first_listeners;
+  Ports later_listeners;  // another process listened there before
 };
 
 }  // namespace manaq::softnic

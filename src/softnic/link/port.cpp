@@ -17,6 +17,8 @@ namespace {
 constexpr PeerId kSelf{1};
 // Each takes three descriptors, of which a process often has only 1,024.
 constexpr QueueIndex kQueuesWithWakeSockets = 64;
+constexpr std::size_t kMostWakeSocketsOfPeers = 128;
+constexpr auto kLongestWaitForRing = std::chrono::milliseconds(200);
 
 }  // namespace
 
@@ -118,10 +120,14 @@ void Port::serve_requests() noexcept {
   }
   try {
     for (auto& [index, queue] : queues_) make_wanted_ring(queue);
-    has_complained_ = false;
+    short_since_.reset();
+    lacks_rings_ = false;
   } catch (const std::exception& error) {
     wants_service_ = true;  // with no bell: an engine whose frames wait is looked at again
-    if (!std::exchange(has_complained_, true)) log::warning("frames must wait: {}", error.what());
+    const auto now = std::chrono::steady_clock::now();
+    if (!short_since_) log::warning("a peer cannot be reached: {}", error.what());
+    short_since_ = short_since_.value_or(now);
+    lacks_rings_ = now - *short_since_ > kLongestWaitForRing;
     return;
   }
   // What waited for a ring leaves now, as it would have at its doorbell.
@@ -161,7 +167,9 @@ int Port::add_ring_from(Peer& peer, QueueIndex from, QueueIndex to, bus::Pages m
 }
 
 void Port::add_wake_socket(Peer& peer, QueueIndex queue, Descriptor socket) {
-  if (queue >= kQueuesWithWakeSockets) return;
+  std::size_t kept = 0;
+  for (const auto& [mac, each] : peers_) kept += each->wake_sockets.size();
+  if (kept >= kMostWakeSocketsOfPeers) return;
   engines_->pause([&] { peer.wake_sockets.try_emplace(queue, std::move(socket)); });
 }
 
@@ -172,10 +180,15 @@ void Port::remove_peer(Peer& peer) noexcept {
     peer.has_left = true;
     forget_routes();
     engines_->drain();
+    engines_->hurry();
     for (auto& [index, queue] : queues_) queue.remove_rings_of(peer);
     std::erase_if(peers_, [&](const auto& entry) { return entry.second.get() == &peer; });
     engines_->drain();
   });
+}
+
+void Port::give_up_on(PeerId peer) noexcept {
+  engines_->pause([&] { engines_->give_up_on(peer); });
 }
 
 }  // namespace manaq::softnic

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/descriptor.hpp"
@@ -29,6 +31,10 @@ class Port : Immovable {
     virtual void pause(const std::function<void()>& change) = 0;
     // While they are paused: each deals with all that its rings hold, and sends what it can.
     virtual void drain() noexcept = 0;
+    // While they are paused: each takes in what its rate limit holds back.
+    virtual void hurry() noexcept = 0;
+    // While they are paused: the RC queue pairs that are bound to it fail.
+    virtual void give_up_on(PeerId peer) noexcept = 0;
     // A frame that has come by no ring.
     virtual void deliver(std::span<const std::byte> frame) noexcept = 0;
 
@@ -47,6 +53,8 @@ class Port : Immovable {
   void ask_for_service() noexcept;
 
   // For the engines too.
+  // Whether none could be made for so long that frames no longer wait for one.
+  [[nodiscard]] bool lacks_rings() const noexcept { return lacks_rings_; }
   // Null if no ring leads there.
   [[nodiscard]] Peer* peer_on(const wire::HeaderTemplate& path) noexcept;
 
@@ -74,6 +82,8 @@ class Port : Immovable {
   void add_wake_socket(Peer& peer, QueueIndex queue, Descriptor socket);
   // Its last frames are dealt with first.
   void remove_peer(Peer& peer) noexcept;
+  // For one that has been removed: its connections fail, even if they are idle.
+  void give_up_on(PeerId peer) noexcept;
   void deliver(std::span<const std::byte> frame) noexcept { engines_->deliver(frame); }
 
  private:
@@ -86,7 +96,8 @@ class Port : Immovable {
   Engines* engines_ = nullptr;
   std::array<Descriptor, 2> bell_;  // wakes the adapter's thread
   std::atomic<bool> wants_service_ = false;
-  bool has_complained_ = false;
+  std::optional<std::chrono::steady_clock::time_point> short_since_;  // of what a ring takes
+  std::atomic<bool> lacks_rings_ = false;
   Peer self_;
   std::uint32_t last_peer_;
   std::multimap<MacAddress, std::unique_ptr<Peer>> peers_;  // of two, the earlier has the address

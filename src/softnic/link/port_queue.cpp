@@ -21,8 +21,8 @@ constexpr Time kIdleBeforeShrinking = std::chrono::seconds(1);
 // A program that sleeps between its messages would be late to mend a missed wake-up, and has the
 // time for a fence. One that streams has not.
 constexpr std::uint32_t kFencesAfterSleep = 4;
-// A socket takes some hundreds of bytes, and each sender sends one a sleep.
-constexpr std::uint32_t kSleepsPerEmptying = 16;
+// A wake socket takes some hundreds of bytes, and each ring's writer may send one a sleep.
+constexpr std::size_t kMostUnreadWakes = 64;
 
 }  // namespace
 
@@ -49,7 +49,9 @@ void PortQueue::find(Route& route, const wire::HeaderTemplate& path,
   route.way = found != writers_.end() ? Route::Way::ring : Route::Way::pending;
   if (route.way == Route::Way::ring) route.ring = found->second.get();
   if (route.way == Route::Way::pending || !owner) route.epoch = 0;
-  if (route.way == Route::Way::ring || wanted()) return;
+  if (route.way == Route::Way::ring) return;
+  if (port_.lacks_rings()) route.way = Route::Way::link;
+  if (wanted()) return;
   wanted_ = target;
   port_.ask_for_service();
 }
@@ -113,8 +115,10 @@ bool PortQueue::sleep(Sleeper sleeper) noexcept {
   if (sleeper == Sleeper::owner) {
     fences_left_ = kFencesAfterSleep;
     std::array<std::byte, 1024> bytes;  // NOLINT(*-member-init): nothing reads it
-    if (sleeps_++ % kSleepsPerEmptying == 0)
+    if (unread_wakes_ += readers_.size(); unread_wakes_ >= kMostUnreadWakes) {
+      unread_wakes_ = 0;
       syscall(SYS_recvfrom, wake_ends_[0].get(), bytes.data(), bytes.size(), MSG_DONTWAIT, 0, 0);
+    }
   }
   Directory::SleepWord& word = sleep_word();
   word.store((word.load() | Directory::SleepWord::kSleeperMask) + 1 + raw(sleeper));

@@ -42,7 +42,7 @@ struct Route {
   };
 
   [[nodiscard]] TxRing::Flow flow() const noexcept {
-    return ring != nullptr ? ring->flow() : TxRing::Flow::moving;
+    return ring != nullptr ? ring->flow() : TxRing::Flow{};
   }
 
   TxRing* ring = nullptr;
@@ -109,17 +109,13 @@ class PortQueue : Immovable {
 
   // Looks at the rings that have had frames of late, and at a few of the others in turn.
   template <class Read>
-  [[nodiscard]] bool poll_rings(Read read) noexcept {
-    bool any = false;
+  void poll_rings(Read read) noexcept {
     const std::size_t count = readers_.size();
     if (count > kBusyRings) [[unlikely]]
       look_at_quiet_rings(kQuietRingsPerPoll);
     for (RxRing& ring : std::span(readers_.data(), std::min(count, kBusyRings))) {
-      if (!ring.reader.is_ready()) continue;
-      read(ring);
-      any = true;
+      if (ring.reader.is_ready()) read(ring);
     }
-    return any;
   }
   [[nodiscard]] std::span<RxRing> all_rings() noexcept { return readers_; }
   // Its peer is expelled.
@@ -129,7 +125,7 @@ class PortQueue : Immovable {
   [[nodiscard]] bool sleep(Sleeper sleeper) noexcept;
   void stay_awake() noexcept;
   [[nodiscard]] bool can_wake_owner() const noexcept { return static_cast<bool>(wake_ends_[0]); }
-  void wake_owner() const noexcept { wake(wake_ends_[1].get()); }
+  [[nodiscard]] bool wake_owner() const noexcept { return wake(wake_ends_[1].get()); }
 
   // All else is for the port, while the engine is paused.
   [[nodiscard]] int make_wake_socket();
@@ -169,7 +165,7 @@ class PortQueue : Immovable {
   std::unique_ptr<LinkQueue> link_;
   Port& port_;
   QueueIndex index_;
-  std::uint32_t sleeps_ = 0;
+  std::size_t unread_wakes_ = 0;  // at most
   std::map<Target, std::unique_ptr<TxRing>> writers_;
   std::size_t grown_bytes_ = 0;
   Time now_{};  // of the last run of the timers

@@ -40,7 +40,7 @@ inline constexpr std::uint32_t kIcrcOmitted = 0x4000;
 inline constexpr std::uint32_t kWrap = 0x8000;  // no frame: the next lap starts at offset 0
 inline constexpr unsigned kLapShift = 16;
 
-// The reader has dealt with all before this. 
+// The reader has dealt with all before this.
 struct Position {
   friend bool operator==(Position, Position) = default;
   [[nodiscard]] bool is_at_or_after(Position other) const noexcept {
@@ -90,6 +90,7 @@ class RingWriter {
       first_word_ = word;
     } else {
       store(records_ + tail_, word);
+      prefetch_for_stream();
     }
     tail_ += ring::record_bytes(frame);
   }
@@ -127,6 +128,13 @@ class RingWriter {
 
  private:
   [[nodiscard, gnu::noinline]] bool make_room(std::uint32_t frame) noexcept;
+  // The reader has the lines ahead in its cache, and each store would wait for one in turn.
+  void prefetch_for_stream() const noexcept {
+    constexpr std::uint32_t kAhead = 8 * ring::kLine;
+    if (tail_ + kAhead + 2 * ring::kLine >= limit_) return;
+    prefetch_to_write(address_of(records_) + tail_ + kAhead);
+    prefetch_to_write(address_of(records_) + tail_ + kAhead + ring::kLine);
+  }
 
   std::byte* records_;
   std::uint32_t tail_ = 0;
@@ -180,6 +188,7 @@ class RingReader {
         std::bit_cast<std::uint64_t>(ring::Position{head_, laps_}), std::memory_order_release);
   }
 
+  [[nodiscard]] std::uint32_t laps() const noexcept { return laps_; }
   // The writer has named a length that it cannot have. Nothing more is read.
   [[nodiscard]] bool is_broken() const noexcept { return lap_ == kNoLap; }
 

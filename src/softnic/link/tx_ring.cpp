@@ -18,6 +18,8 @@ constexpr Time kBetweenChecks = 25us;
 constexpr Time kLongestUnread = 100us;
 constexpr Time kBetweenCalls = 1ms;
 constexpr Time kLongestStall = 200ms;
+// Of a reader that moves, but too slowly.
+constexpr Time kLongestDelay = 1s;
 
 }  // namespace
 
@@ -61,14 +63,15 @@ bool TxRing::watch(Time now) noexcept {
     mark_ = writer.end();
   }
   const bool all_read = position == writer.end();
+  const bool is_late = !all_read && now - read_until_ > kLongestDelay;
   if (std::exchange(seen_, position) != position || all_read) {
-    flow_ = Flow::moving;
+    flow_ = {.is_abandoned = is_late};
     has_called_ = false;
     moved_at_ = all_read ? std::nullopt : std::optional(now);
     return !all_read;
   }
   if (now - *moved_at_ < kLongestUnread) return true;
-  flow_ = now - *moved_at_ < kLongestStall ? Flow::stalled : Flow::abandoned;
+  flow_ = {.is_stalled = true, .is_abandoned = is_late || now - *moved_at_ >= kLongestStall};
   if (!has_called_ && now >= next_call_) {
     has_called_ = wake(peer_.socket);
     next_call_ = now + kBetweenCalls;
@@ -79,6 +82,8 @@ bool TxRing::watch(Time now) noexcept {
 std::uint32_t TxRing::shrink_if_idle_since(Time time) noexcept {
   const std::uint32_t excess = writer.bytes() - ring::kSmallBytes;
   if (excess == 0 || is_watched || is_pushed || next_check_ > time) return 0;
+  if (writer.read_position() != writer.end())
+    return 0;  // it has wrapped for a frame that never came
   writer.resize(ring::kSmallBytes);
   // All is read, and zeros are no record.
   std::byte* start = &memory_->bytes()[kPageBytes + ring::kSmallBytes];

@@ -20,10 +20,11 @@ bool wake(int socket) noexcept;
 // reader that sleeps, and calls on the peer's adapter if the frames lie unread all the same.
 class TxRing : Immovable {
  public:
-  enum class Flow : std::uint8_t {
-    moving,
-    stalled,    // the reader has stopped, with frames unread
-    abandoned,  // for so long that datagrams are no longer kept for it
+  struct Flow {
+    friend bool operator==(Flow, Flow) = default;
+
+    bool is_stalled = false;    // the reader has stopped, with frames unread
+    bool is_abandoned = false;  // it is so far behind that datagrams no longer wait for room
   };
 
   TxRing(std::shared_ptr<bus::Pages> memory, Peer& peer, QueueIndex to, bool omits_icrc) noexcept
@@ -67,7 +68,7 @@ class TxRing : Immovable {
   const Directory::SleepWord& sleep_word_;
   std::uint32_t woken_ = 0;  // the sleep word that has been acted on
   bool omits_icrc_;
-  Flow flow_ = Flow::moving;
+  Flow flow_;
   QueueIndex to_;
   bool has_called_ = false;  // since the reader last moved
   ring::Position seen_;

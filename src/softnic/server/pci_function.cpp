@@ -63,6 +63,7 @@ void PciFunction::write_config(std::uint64_t offset, std::span<const std::byte> 
   config_.write(offset, from);
   if (config_.reset_requested()) reset();
   interrupts_.allow(config_.is_bus_master());
+  function_.halt(driven_ && !config_.is_bus_master());
 }
 
 void PciFunction::write_bar0(std::uint64_t offset, std::span<const std::byte> from) {
@@ -88,10 +89,10 @@ void PciFunction::reset() noexcept {
   interrupts_.forget_pending();
   config_ = ConfigSpace(Function::kBarBytes);
   driven_ = false;
+  function_.halt(false);
 }
 
 Activity PciFunction::serve() noexcept {
-  if (!may_run()) return Activity::idle;
   const Activity activity = function_.serve();
   return std::exchange(rung_, false) ? Activity::busy : activity;
 }

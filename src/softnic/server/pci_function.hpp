@@ -28,7 +28,6 @@ class PciFunction : Immovable {
 
   // Keeps the DMA mappings and the interrupts' routes.
   void reset() noexcept;
-  [[nodiscard]] bool may_run() const noexcept { return !driven_ || config_.is_bus_master(); }
   Activity serve() noexcept;
 
   [[nodiscard]] Function& function() noexcept { return function_; }

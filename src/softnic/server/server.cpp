@@ -37,12 +37,12 @@ void Server::run() {
   for (Ready ready; !ready.stop;) {
     serve_session();
     if (ready.callers) serve_callers();
-    if (ready.port && pci_.may_run()) pci_.function().serve_port();
+    if (ready.port) pci_.function().serve_port();
     Duration pause = pace.pause_after(pci_.serve());
     if (session_ && session_->client().connection().is_in_mid_message())
       pause = std::min<Duration>(pause, timeout_ / 8);
     const bool goes_on = pause == 0ns || (session_ && session_->client().needs_attention()) ||
-                         (pci_.may_run() && !pci_.function().let_adapter_sleep());
+                         !pci_.function().let_adapter_sleep();
     ready = wait(goes_on ? 0ns : pause);
   }
   session_.reset();
@@ -55,7 +55,7 @@ Server::Ready Server::wait(std::chrono::nanoseconds limit) noexcept {
   const auto watch = [&](int descriptor) { watched[count++] = {descriptor, POLLIN, 0}; };
   watch(stop_.get());
   watch(session_ ? session_->client().connection().socket().get() : -1);
-  for (const int event : pci_.function().port().event_fds()) watch(pci_.may_run() ? event : -1);
+  for (const int event : pci_.function().port().event_fds()) watch(event);
   const Duration until_listening = listen_from_ - std::chrono::steady_clock::now();
   watch(until_listening <= 0ns ? listener_.get() : -1);
   for (const vfio_user::Connection& caller : callers_) watch(caller.socket().get());

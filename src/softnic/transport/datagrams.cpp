@@ -131,7 +131,7 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
         if (error != AccessError::none) return fail(send_fault(error));
       }
       writer.send(route, path_, *tx);
-    } else if (route.flow() == TxRing::Flow::abandoned) {
+    } else if (route.flow().is_abandoned) {
       static_cast<void>(qp_.drop(Drop::congested));  // or it would hold up those for other peers
     } else {
       return false;

@@ -75,9 +75,7 @@ class QueuePair : public Scheduled {
   [[nodiscard]] bool tick(Time now) noexcept;
 
   // Whether its last turn found that the reader of its frames has stopped.
-  [[nodiscard]] bool has_stalled_route() const noexcept {
-    return route_.flow() != TxRing::Flow::moving;
-  }
+  [[nodiscard]] bool has_stalled_route() const noexcept { return route_.flow().is_stalled; }
   // Where its frames go: for UD, those of the datagram at hand.
   [[nodiscard]] Route& route() noexcept { return route_; }
   // For RC, before anything is sent, and outside `transmit` and `tick`, which do so themselves.
@@ -100,6 +98,11 @@ class QueuePair : public Scheduled {
     return look_up_pkey(swap16(packet.pkey));
   }
 
+  // Fails it, if it is connected to that process, which has been killed.
+  [[gnu::cold]] void give_up_on(PeerId peer) noexcept {
+    if (is_rc() && is_ready() && route_.peer == peer)
+      give_up_on_peer(state_ == IBV_QPS_RTS && !sends().empty());
+  }
   // Moves the queue pair to ERR.
   [[gnu::cold]] void fail(ErrorTarget target, hw::Fault fault) noexcept;
 

@@ -63,7 +63,17 @@ rdma_event_channel* rdma_create_event_channel() {
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
   number_on_error([&] {
-    if (channel != nullptr) EventChannel::share(channel)->programs_share.reset();
+    if (channel == nullptr) return;
+    std::shared_ptr<EventChannel> last_share =
+        std::move(EventChannel::share(channel)->programs_share);
+    // Programs such as rping do not wait for the thread that reads it. On its way back for the next
+    // event, that must still find something to block on.
+    if (const std::thread::id reader = last_share->reader;
+        reader != std::thread::id() && reader != std::this_thread::get_id()) {
+      static auto& kept =
+          *new std::atomic<std::shared_ptr<EventChannel>>;  // NOLINT(*-non-const-global-variables)
+      kept = std::move(last_share);
+    }
   });
 }
 
@@ -72,7 +82,9 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     errno = EINVAL;
     return -1;
   }
-  auto notice = static_cast<EventChannel*>(channel)->notices.take();
+  auto& self = *static_cast<EventChannel*>(channel);
+  self.reader = std::this_thread::get_id();
+  auto notice = self.notices.take();
   if (!notice) return -1;
   deliver(**notice);
   *event = notice->release();

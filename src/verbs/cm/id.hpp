@@ -2,8 +2,10 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "base/timer_queue.hpp"
@@ -33,6 +35,7 @@ struct EventChannel : rdma_event_channel, std::enable_shared_from_this<EventChan
 
   Channel<std::unique_ptr<CmEvent>> notices;
   std::shared_ptr<EventChannel> programs_share;
+  std::atomic<std::thread::id> reader;  // the last
 };
 
 // What the background thread also reads is guarded by the stack's lock: the channel, the addresses

@@ -204,6 +204,17 @@ TEST(Protocol, DoesNoDmaAndSendsNoInterruptUnlessBusMaster) {
   EXPECT_TRUE(interrupt.clear());
 }
 
+TEST(Protocol, AnswersItsLinkWhileItIsNoBusMasterAndKeepsItsAddress) {
+  const Served served;
+  Raw client(served);
+  client.be_master();
+  std::ignore = client.establish();
+  client.write(kConfig, PCI_COMMAND, PCI_COMMAND_MEMORY);
+  const Device peer({.device = {.addresses = {}}, .port = {.socket = served.link()}});
+  EXPECT_EQ(peer.addresses().front().to_string(), "192.0.2.2");
+  EXPECT_TRUE(eventually([&] { return peer.link_up(); }));
+}
+
 TEST(Protocol, KeepsAnInterruptUntilItsEventfdComes) {
   const Served served;
   Raw client(served);

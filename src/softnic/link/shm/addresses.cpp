@@ -6,20 +6,31 @@
 #include "base/fail.hpp"
 
 namespace manaq::softnic {
+namespace {
+
+std::string served_name(const IpAddress& address) { return "served-" + address.to_string(); }
+
+}  // namespace
 
 AddressClaim AddressClaim::automatic(const Names& names, std::span<const IpAddress> reserved) {
   for (unsigned number = 1; number <= kMostLocalProcesses; ++number) {
     AddressClaim claim(local_addresses(static_cast<std::uint8_t>(number)));
     if (std::ranges::find_first_of(claim.addresses_, reserved) != claim.addresses_.end()) continue;
-    if (std::ranges::all_of(claim.addresses_, [&](const IpAddress& address) {
-          return claim.held_.emplace_back(names.take(address.to_string())) != nullptr;
-        }))
+    const auto take = [&](const IpAddress& address) {
+      return claim.held_.emplace_back(names.take(address.to_string())) != nullptr;
+    };
+    if (std::ranges::all_of(claim.addresses_, take) &&
+        names.call(served_name(claim.addresses_.front())).answer == Names::Call::Answer::nobody)
       return claim;
   }
   throw Error(std::errc::address_not_available,
               {.action = "pick an address on the local link " + names.link(),
                .cause = fmt::format("all {} are taken or reserved", kMostLocalProcesses),
                .remedy = "give some processes a link of their own, with port.socket"});
+}
+
+void AddressClaim::keep_from_automatic(const Names& names) {
+  if (held_.empty()) held_.push_back(names.take(served_name(addresses_.front())));
 }
 
 std::optional<AddressClaim::Conflict> AddressClaim::take(const Names& names) {

@@ -28,6 +28,9 @@ class AddressClaim {
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept { return addresses_; }
   // Takes all, or none. Throws Error.
   [[nodiscard]] std::optional<Conflict> take(const Names& names);
+  // For an adapter whose driver has the addresses: its MAC address follows from them too. Throws
+  // Error.
+  void keep_from_automatic(const Names& names);
 
  private:
   std::vector<IpAddress> addresses_;

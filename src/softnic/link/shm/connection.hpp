@@ -40,6 +40,7 @@ struct Connection {
   bool calls_again = false;   // when it ends: a call to or from that name has been left out for it
   bool is_suspended = false;  // until the next retry, for a shortage of ours
   bool has_ended = false;     // its process has, whoever still holds its socket
+  bool has_said_farewell = false;
   std::uint64_t incarnation = 0;
   std::deque<Unsent> unsent = {};
 

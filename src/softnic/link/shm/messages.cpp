@@ -68,7 +68,8 @@ std::optional<Message> peek(int socket, std::span<std::byte> buffer) {
     for (std::size_t at = CMSG_LEN(0); at < files->cmsg_len; at += sizeof(int))
       message.files.emplace_back(load<int>(&control[at]));
   }
-  if ((header.msg_flags & MSG_CTRUNC) != 0 && message.files.size() < kMostFiles) {
+  const bool needs_files = size != 0 && message.type() != Type::wake_socket;
+  if ((header.msg_flags & MSG_CTRUNC) != 0 && message.files.size() < kMostFiles && needs_files) {
     errno = EMFILE;
     fail_with_errno("take a descriptor from a process of the local link");
   }

@@ -26,7 +26,8 @@ enum class Type : std::uint8_t {
   hello,
   ring,
   wake_socket,
-  frame,  // and one that is for no queue pair
+  farewell,  // alone: it ends in order, and is not killed
+  frame,     // and one that is for no queue pair
 };
 
 struct Call {

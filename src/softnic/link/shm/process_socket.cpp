@@ -6,12 +6,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <mutex>
 #include <set>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "bus/unix_socket.hpp"
+#include "softnic/link/shm/messages.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -19,6 +23,7 @@ namespace {
 struct OpenSockets {
   std::mutex mutex;
   std::set<int> numbers;
+  std::set<int> owed_farewell;
 };
 
 OpenSockets& open_sockets();
@@ -35,11 +40,21 @@ void let_go_in_child() noexcept {
   open_sockets().mutex.unlock();
 }
 
+void say_farewell(int socket) noexcept {
+  std::ignore = shm::send(socket, bytes_of(shm::Type::farewell));
+}
+
+void say_farewell_to_all() noexcept {
+  const std::scoped_lock lock(open_sockets().mutex);
+  std::ranges::for_each(open_sockets().owed_farewell, say_farewell);
+}
+
 // Never destroyed: a device may be open until the process ends.
 OpenSockets& open_sockets() {
   static OpenSockets* const kSockets = [] {  // NOLINT(*-non-const-global-variables)
     pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
                    let_go_in_child);
+    std::atexit(say_farewell_to_all);
     return new OpenSockets;  // NOLINT(*-owning-memory)
   }();
   return *kSockets;
@@ -58,8 +73,14 @@ ProcessSocket::ProcessSocket(Make make) {
 ProcessSocket::~ProcessSocket() {
   if (!descriptor_) return;
   const std::scoped_lock lock(open_sockets().mutex);
+  if (open_sockets().owed_farewell.erase(get()) != 0) say_farewell(get());
   open_sockets().numbers.erase(get());
   descriptor_ = {};
+}
+
+void ProcessSocket::promise_farewell() const {
+  const std::scoped_lock lock(open_sockets().mutex);
+  open_sockets().owed_farewell.insert(get());
 }
 
 ProcessSocket ProcessSocket::open() {

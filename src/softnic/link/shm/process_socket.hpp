@@ -6,8 +6,8 @@
 
 namespace manaq::softnic {
 
-// A Unix socket that a forked child does not keep: the child has no device, and would hold its
-// parent's names, and hide its end. None of its calls waits.
+// A socket that a forked child does not keep: the child has no device, and would hold its parent's
+// names, and hide its end. None of its calls waits.
 class ProcessSocket {
  public:
   // Both throw Error. The second gives none if no caller waits.
@@ -24,6 +24,9 @@ class ProcessSocket {
   ProcessSocket(const ProcessSocket&) = delete;
   ProcessSocket& operator=(const ProcessSocket&) = delete;
   ~ProcessSocket();
+
+  // It will say farewell when it closes, or when the process exits.
+  void promise_farewell() const;
 
   [[nodiscard]] const Descriptor& descriptor() const noexcept { return descriptor_; }
   [[nodiscard]] int get() const noexcept { return descriptor_.get(); }

@@ -42,26 +42,34 @@ Registry::Lease Registry::listen(Port port) {
     std::unique_ptr<Names::Held> held = address_is_taken_ ? nullptr : names_.take(name);
     if (!held && are_automatic_ && names_.call_holder(name).answer != Names::Call::Answer::nobody)
       return nullptr;
+    (held ? directory_.first_listeners : directory_.later_listeners)[byte_of(port)] |= bit_of(port);
     ports_[port].name = std::move(held);
-    directory_.listeners[byte_of(port)] |= bit_of(port);
   }
   ++ports_[port].listeners;
   lock.unlock();
   return {this, [this, port](void*) {
             const std::scoped_lock again(mutex_);
             if (--ports_.find(port)->second.listeners != 0) return;
-            directory_.listeners[byte_of(port)] &= static_cast<std::uint8_t>(~bit_of(port));
+            for (auto* ports : {&directory_.first_listeners, &directory_.later_listeners})
+              (*ports)[byte_of(port)] &= static_cast<std::uint8_t>(~bit_of(port));
             ports_.erase(port);
           }};
 }
 
 std::optional<IpAddress> Registry::find_listener(Port port, const IpAddress& like) const noexcept {
   const std::scoped_lock lock(mutex_);
+  // Every process must come to the same answer: the first listener, or else the lowest address.
+  std::optional<IpAddress> lowest;
   for (const auto& [id, member] : members_) {
-    if ((member.directory->listeners[byte_of(port)] & bit_of(port)) == 0) continue;
-    if (const std::optional<IpAddress> address = first_like(member.addresses, like)) return address;
+    const auto has = [&](const Directory::Ports& ports) {
+      return (ports[byte_of(port)] & bit_of(port)) != 0;
+    };
+    const std::optional<IpAddress> address = first_like(member.addresses, like);
+    if (address && has(member.directory->first_listeners)) return address;
+    if (address && has(member.directory->later_listeners))
+      lowest = std::min(*address, lowest.value_or(*address));
   }
-  return std::nullopt;
+  return lowest;
 }
 
 void Registry::add(const Peer& peer, std::span<const IpAddress> addresses) {

@@ -35,6 +35,8 @@ using Answer = Names::Call::Answer;
 constexpr auto kLongestJoin = 100ms;
 // After a shortage, or towards a process that takes no more messages or calls.
 constexpr auto kRetryPeriod = 200ms;
+// For connection managers to end their own connections to a killed process, and to say why.
+constexpr auto kManagersTurn = 20ms;
 constexpr unsigned kMessagesPerTurn = 64;
 constexpr std::size_t kMostConnections = std::size_t{3} * kMostLocalProcesses;
 
@@ -76,6 +78,7 @@ class ShmLink final : public Link {
       hello_.address_count = static_cast<std::uint32_t>(claim_.addresses().size());
       std::ranges::copy(claim_.addresses(), hello_.addresses.begin());
     }
+    killed_.reserve(kMostLocalProcesses);
     watch(retry_.get(), kRetry);
   }
 
@@ -192,6 +195,7 @@ class ShmLink final : public Link {
   bool take_addresses() {
     unwatch(holder_.get());
     holder_ = {};
+    if (!driver_is_here_) claim_.keep_from_automatic(*names_);
     std::optional<AddressClaim::Conflict> conflict =
         driver_is_here_ ? claim_.take(*names_) : std::nullopt;
     if (conflict && !registry_.address_is_taken()) {
@@ -274,8 +278,9 @@ class ShmLink final : public Link {
     complain(error.what());
     if (key == kListener) unwatch(listener_->socket().get());
     if (const auto entry = connections_.find(round_down(key, 2)); entry != connections_.end()) {
+      if (entry->second.has_ended) return end(entry);
       entry->second.is_suspended = true;
-      unwatch(entry->second);
+      unwatch(entry->second.socket.get());
     }
     retry_later();
   }
@@ -283,10 +288,11 @@ class ShmLink final : public Link {
   void retry() {
     retry_.clear();
     will_retry_ = false;
+    for (const PeerId peer : killed_) port_->give_up_on(peer);
+    killed_.clear();
     for (auto& [key, other] : connections_) {
       if (!other.flush()) retry_later();
       if (other.is_suspended) watch(other.socket.get(), key);
-      if (other.is_suspended && other.process) watch(other.process.get(), key + 1);
       other.is_suspended = false;
     }
     join();
@@ -306,6 +312,9 @@ class ShmLink final : public Link {
   // If it throws for a shortage, the message is met again.
   bool on_message(Connection& other, shm::Message& message) {
     using enum shm::Type;
+    other.has_said_farewell |= message.type() == farewell;
+    called_ |= message.type() == wake;  // it may overtake a Hello that waits for room
+    if (message.type() == farewell || message.type() == wake) return true;
     if (other.state == State::accepted && message.type() == call) return on_call(other, message);
     if (other.state == State::accepted ||
         (other.state == State::joined) == (message.type() == hello))
@@ -314,12 +323,12 @@ class ShmLink final : public Link {
       case hello: on_hello(other, message); break;
       case ring: on_ring(other, message); break;
       case wake_socket: {
-        const QueueIndex queue = message.as<shm::WakeSocket>(1).queue;
-        port_->add_wake_socket(*other.peer, queue, std::move(message.files.front()));
+        const QueueIndex queue = message.as<shm::WakeSocket>(0).queue;
+        if (!message.files.empty())
+          port_->add_wake_socket(*other.peer, queue, std::move(message.files.front()));
         break;
       }
       case frame: port_->deliver(message.bytes.subspan(1)); break;
-      case wake: called_ = true; break;
       default: refuse(fmt::format("there is no message of type {}", raw(message.type())));
     }
     return true;
@@ -354,6 +363,7 @@ class ShmLink final : public Link {
     if (other.state == State::calling) send(other, hello_, {directory_file_.get(), process_.get()});
     other.state = State::answered;
     other.incarnation = hello.incarnation;
+    other.socket.promise_farewell();
     other.peer = &port_->add_peer(std::make_unique<Peer>(
         hello.mac, *reinterpret_cast<const Directory*>(other.directory.bytes().data()),
         other.socket.get(), hello.wants_icrc != 0));
@@ -384,6 +394,13 @@ class ShmLink final : public Link {
                             std::array{wake_socket});
   }
 
+  void note_killed(PeerId peer) noexcept {
+    if (killed_.size() == killed_.capacity()) return port_->give_up_on(peer);
+    if (killed_.empty()) retry_.start(kManagersTurn);
+    will_retry_ = true;
+    killed_.push_back(peer);
+  }
+
   void end(Connections::iterator entry) noexcept {
     Connection& other = entry->second;
     if (other.peer != nullptr) {
@@ -392,6 +409,7 @@ class ShmLink final : public Link {
       port_->remove_peer(*std::exchange(other.peer, nullptr));
       --peers_;
       registry_.remove(id);
+      if (!other.has_said_farewell) note_killed(id);
     }
     if (other.calls_again) {
       to_call_.insert(other.number);
@@ -418,6 +436,7 @@ class ShmLink final : public Link {
   std::unique_ptr<Names::Held> listener_;
   std::set<std::uint8_t> to_call_;
   Connections connections_;
+  std::vector<PeerId> killed_;  // whose idle queue pairs are yet to fail
   std::uint64_t next_key_ = kFirstConnection;
   std::atomic<std::size_t> peers_ = 0;
   bool called_ = false;

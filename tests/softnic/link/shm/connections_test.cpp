@@ -85,5 +85,19 @@ TEST_F(LocalLink, AnIdleConnectionEndsWithItsPeerAndNoOther) {
   EXPECT_EQ(server.manager.counters().at("connections"), 1);
 }
 
+TEST_F(LocalLink, OfSeveralListenersALoopbackAddressLeadsToTheFirst) {
+  Program low(open("10.0.0.1"));
+  Program middle(open("10.0.0.2"));
+  Program high(open("10.0.0.3"));
+  const Program client(open());
+  const cm::Id first = high.manager.listen({.port = 7471});
+  std::ignore = middle.manager.listen({.port = 7471});
+  std::ignore = low.manager.listen({.port = 7471});
+  const Endpoint loopback{IpAddress::parse("127.0.0.1"), 7471};
+  EXPECT_EQ(client.manager.find_listener(loopback), IpAddress::parse("10.0.0.3"));
+  high.manager.release(first);
+  EXPECT_EQ(client.manager.find_listener(loopback), IpAddress::parse("10.0.0.1"));
+}
+
 }  // namespace
 }  // namespace manaq::softnic

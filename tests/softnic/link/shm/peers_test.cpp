@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <fstream>
 #include <list>
@@ -47,6 +48,8 @@ class Puppet {
     }
   }
   [[nodiscard]] bool is_put_off() { return hear({}).bytes.empty(); }
+  // With no farewell.
+  void die() const { shutdown(socket_.get(), SHUT_RDWR); }
   // Returns the other's Hello.
   shm::Message join() {
     say(shm::Call{.number = 9, .incarnation = 9});
@@ -111,6 +114,13 @@ TEST_F(Peers, OneThatTalksNonsenseIsPutOff) {
   EXPECT_TRUE(newer.is_put_off());
 }
 
+TEST_F(Peers, AWakeUpMayOvertakeItsHello) {
+  Puppet puppet(name_);
+  puppet.say(shm::Type::wake);
+  puppet.join();
+  EXPECT_TRUE(meets_puppet());
+}
+
 TEST_F(Peers, NoneCanWriteToOurDirectory) {
   Puppet puppet(name_);
   const shm::Message hello = puppet.join();
@@ -146,6 +156,25 @@ TEST_F(Peers, OneThatReadsNothingKeepsItsConnectionUntilItEnds) {
   EXPECT_EQ(station.cq.poll(none), 0);
   puppet.reset();
   EXPECT_EQ(station.next_status(), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Peers, AnIdleQueuePairFailsIfItsPeerIsKilledAndNotIfItLeaves) {
+  std::list<Station> stations;
+  for (const bool is_killed : {false, true}) {
+    Puppet puppet(name_);
+    puppet.join();
+    ASSERT_TRUE(meets_puppet());
+    stations.emplace_back(device_).qp.connect({Puppet::address(), Puppet::kQp});
+    stations.back().receive();
+    if (!is_killed) puppet.say(shm::Type::farewell);
+    puppet.die();
+    const bus::LocalLink& link = *object_of(device_)->control().local_link();
+    ASSERT_TRUE(
+        eventually([&] { return link.peer_at(mac_for(Puppet::address())) == PeerId::none; }));
+  }
+  EXPECT_EQ(stations.back().next_status(), IBV_WC_WR_FLUSH_ERR);
+  std::array<ibv_wc, 1> none{};
+  EXPECT_EQ(stations.front().cq.poll(none), 0);
 }
 
 TEST_F(Peers, DatagramsForOneThatReadsNothingAreDroppedInTheEnd) {
@@ -200,7 +229,7 @@ TEST_F(Peers, EachContextOfADeviceGetsItsOwnFrames) {
     EXPECT_TRUE(passes_a_message(*other, *one, 5000) && passes_a_message(*one, *other));
 }
 
-// What the adapter's thread has been scheduled for, of all devices of this process.
+// Of the threads of all devices in this process.
 std::uint64_t wake_ups_of_other_threads() {
   std::uint64_t count = 0;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
