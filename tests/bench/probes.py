@@ -110,6 +110,11 @@ class Build:
             raise FailedError(f"{path} is missing: build it with `ninja -C {self.folder} bench`")
         return str(path)
 
+    def figure(self, program: str, field: str, *words: str) -> float:
+        """From a program that prints one line of JSON."""
+        command = on_cpus(two_cpus(), self.path(program), *words)
+        return float(json.loads(run(command).stdout)[field])
+
     def perf_command(self, arguments: str) -> list[str]:
         return on_cpus(two_cpus(), self.path("manaq-perf"), *arguments.split(), "--json")
 
@@ -120,9 +125,9 @@ class Build:
     def perf(self, arguments: str, field: str) -> float:
         return float(self.perf_figures(arguments)[field])
 
-    def floor(self, test: str, field: str) -> float:
-        command = on_cpus(two_cpus(), self.path("tests/bench/memif_floor"), test)
-        return float(json.loads(run(command).stdout)[field])
+    def verbs_command(self, program: str, arguments: str) -> list[str]:
+        link = f"port.socket=manaq-bench-{os.getpid()}"
+        return [self.path("manaq-run"), "--set", link, installed(program), *arguments.split()]
 
     def allocations(self, arguments: str) -> float:
         """Of both ends, from start to exit."""
@@ -145,15 +150,18 @@ class Build:
         return calls
 
 
-def sockperf_latency_ns() -> float:
-    """The median half round trip of 64 bytes, over busy-polled kernel TCP."""
+def tcp_latency_ns(cpus: tuple[int, int], *options: str) -> float:
+    """The median half round trip of 64 bytes, over kernel TCP."""
     sockperf = installed("sockperf")
-    first, second = two_cpus()
     port = free_port()
-    common = ["--tcp", "--nonblocked", "-i", LOOPBACK, "-p", str(port)]
-    with serving(on_cpus([second], sockperf, "server", *common), port, {}):
-        done = run(on_cpus([first], sockperf, "ping-pong", *common, "-m", "64", "-t", "1"))
+    common = ["--tcp", *options, "-i", LOOPBACK, "-p", str(port)]
+    with serving(on_cpus(cpus[1:], sockperf, "server", *common), port, {}):
+        done = run(on_cpus(cpus[:1], sockperf, "ping-pong", *common, "-m", "64", "-t", "1"))
     return numbers(r"percentile 50\.000 = +([\d.]+)", done.stdout)[0] * 1e3
+
+
+def polled_tcp_latency_ns() -> float:
+    return tcp_latency_ns(two_cpus(), "--nonblocked")
 
 
 @dataclass(frozen=True)

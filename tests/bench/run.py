@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measures manaq beside its floors and peers, and prints Markdown tables.
+"""Measures manaq beside its peers, and prints Markdown tables.
 
 A machine's speed drifts, so each measurement alternates with what it is compared with, and the
 ratio is the median of the rounds' ratios. Run nothing else meanwhile.
@@ -17,8 +17,10 @@ import instructions
 import loss
 import nvmf
 import pages
+import processes
 import scale
 import shell
+import sleeping
 import smc
 import transport
 import verbs
@@ -35,6 +37,8 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "latency": partial(transport.latency, build, rounds),
         "rate": partial(transport.rate, build, rounds),
         "bandwidth": partial(transport.bandwidth, build, rounds),
+        "processes": partial(processes.tables, build, rounds),
+        "sleeping": partial(sleeping.tables, build, rounds),
         "scale": partial(scale.tables, build, rounds),
         "workers": partial(workers.tables, build, rounds),
         "verbs": partial(verbs.tables, build, rounds),

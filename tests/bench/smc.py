@@ -14,7 +14,7 @@ from probes import (
     on_cpus,
     run,
     serving,
-    sockperf_latency_ns,
+    polled_tcp_latency_ns,
     two_cpus,
 )
 from tables import Rival, Target, compare, heading, row
@@ -49,7 +49,7 @@ def tables(build: Build, rounds: int) -> Iterator[str]:
         (
             latency,
             "p50_ns",
-            [Rival("busy-polled TCP", sockperf_latency_ns, Target(0.2, at_most=True))],
+            [Rival("busy-polled TCP", polled_tcp_latency_ns, Target(0.2, at_most=True))],
             Target(1.05, at_most=True),
         ),
         (

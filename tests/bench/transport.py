@@ -1,15 +1,20 @@
-"""manaq-perf between two processes, beside bare memif, UCX and kernel TCP."""
+"""manaq-perf between two processes, beside UCX and kernel TCP."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from probes import Build, SkippedError, sockperf_latency_ns, ucx
-from tables import Rival, Target, compare, comparison_row, heading, row, verdict
+from probes import Build, SkippedError, polled_tcp_latency_ns, ucx
+from tables import Probe, Rival, Target, compare, comparison_row, heading, row, verdict
 
 LATENCY = "64 B RC SEND, median latency in ns"
 RATE = "64 B RC SEND, Mmsg/s"
 WRITE = "64 KiB RC WRITE, MTU 4096, Gbit/s"
 READ = "64 KiB RC READ, MTU 4096, Gbit/s"
+SEND = "64 KiB RC SEND, MTU 4096, Gbit/s"
+
+UCX = "UCX on shared memory"
+UCX_TRANSPORTS = ("posix,self", "sm,self")
+WITH_ICRC = "--set port.icrc=always"
 
 TESTS = ("send-lat", "send-bw", "send-bw -c UD", "write-bw", "read-bw", "send-bw --api async")
 FEW_MESSAGES = 10_000
@@ -18,17 +23,34 @@ MANY_MESSAGES = 1_010_000
 SET_UP_NOISE = 500
 
 
+def ucx_latency_ns() -> float:
+    return min(ucx(each, "tag_lat", 64, 300_000).p50_ns for each in UCX_TRANSPORTS)
+
+
+def ucx_mmsg_s() -> float:
+    return max(ucx(each, "tag_bw", 64, 3_000_000).mmsg_s for each in UCX_TRANSPORTS)
+
+
+def ucx_gbit_s() -> float:
+    return max(ucx(each, "tag_bw", 65536, 30_000).gbit_s for each in UCX_TRANSPORTS)
+
+
+def with_icrc(title: str, ours: Probe, theirs: Probe, rounds: int) -> Iterator[str]:
+    yield ""
+    yield from compare(f"{title}, with every ICRC", ours, [Rival(UCX, theirs)], rounds)
+
+
 def latency(build: Build, rounds: int) -> Iterator[str]:
+    test = "send-lat -s 64 -D 0.5"
     runs: list[dict[str, float]] = []
 
     def ours() -> float:
-        runs.append(build.perf_figures("send-lat -s 64 -D 0.5"))
+        runs.append(build.perf_figures(test))
         return runs[-1]["p50_ns"]
 
     rivals = [
-        Rival("bare memif", partial(build.floor, "latency", "p50_ns"), Target(1.4, at_most=True)),
-        Rival("UCX on shared memory", lambda: ucx("sm,self", "tag_lat", 64, 500_000).p50_ns),
-        Rival("busy-polled TCP", sockperf_latency_ns, Target(0.1, at_most=True)),
+        Rival(UCX, ucx_latency_ns, Target(1.5, at_most=True)),
+        Rival("busy-polled TCP", polled_tcp_latency_ns, Target(0.1, at_most=True)),
     ]
     yield from compare(LATENCY, ours, rivals, rounds)
     if runs:
@@ -36,28 +58,29 @@ def latency(build: Build, rounds: int) -> Iterator[str]:
         yield from heading("the same runs", "99th percentile", "median", "ratio", "target")
         pairs = [(run["p99_ns"], run["p50_ns"]) for run in runs]
         yield comparison_row("latency in ns", pairs, Target(2, at_most=True))
+    checked = partial(build.perf, f"{test} {WITH_ICRC}", "p50_ns")
+    yield from with_icrc(LATENCY, checked, ucx_latency_ns, rounds)
 
 
 def rate(build: Build, rounds: int) -> Iterator[str]:
-    def ucx_mmsg_s() -> float:
-        return ucx("sm,self", "tag_bw", 64, 4_000_000).mmsg_s
+    def ours(options: str = "") -> float:
+        return build.perf(f"send-bw -s 64 -D 0.5 {options}", "mmsg_s")
 
-    rivals = [
-        Rival("bare memif", partial(build.floor, "rate", "mmsg_s"), Target(0.4)),
-        Rival("UCX on shared memory", ucx_mmsg_s, Target(1)),
-    ]
-    return compare(RATE, partial(build.perf, "send-bw -s 64 -D 0.7", "mmsg_s"), rivals, rounds)
+    yield from compare(RATE, ours, [Rival(UCX, ucx_mmsg_s, Target(1.2))], rounds)
+    yield from with_icrc(RATE, partial(ours, WITH_ICRC), ucx_mmsg_s, rounds)
 
 
 def bandwidth(build: Build, rounds: int) -> Iterator[str]:
     def ours(test: str) -> float:
-        return build.perf(f"{test} -s 64KiB -m 4096 -D 0.7", "gbit_s")
+        return build.perf(f"{test} -s 64KiB -m 4096 -D 0.5", "gbit_s")
 
-    floor = Rival("bare memif with a CRC", partial(build.floor, "bandwidth", "gbit_s"), Target(0.9))
+    memory = Rival(UCX, ucx_gbit_s, Target(1.2))
     tcp = Rival("UCX on TCP", lambda: ucx("tcp", "tag_bw", 65536, 25_000).gbit_s)
-    yield from compare(WRITE, partial(ours, "write-bw"), [floor, tcp], rounds)
-    yield ""
-    yield from compare(READ, partial(ours, "read-bw"), [floor], rounds)
+    yield from compare(WRITE, partial(ours, "write-bw"), [memory, tcp], rounds)
+    for title, test in ((READ, "read-bw"), (SEND, "send-bw")):
+        yield ""
+        yield from compare(title, partial(ours, test), [memory], rounds)
+    yield from with_icrc(WRITE, partial(ours, f"write-bw {WITH_ICRC}"), ucx_gbit_s, rounds)
 
 
 def overheads(build: Build) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """Debian's perftest under manaq-run, beside manaq-perf."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
-from probes import LOOPBACK, Build, free_port, installed, numbers, on_cpus, run, serving, two_cpus
+from probes import LOOPBACK, Build, free_port, numbers, on_cpus, run, serving, two_cpus
 from tables import Rival, Target, compare
 
 
@@ -12,10 +11,7 @@ def perftest(build: Build, program: str, arguments: str, column: int) -> float:
     """One column of its result, counted from 0. Each end has one CPU, as in manaq-perf."""
     first, second = two_cpus()
     port = free_port()
-    command = [
-        *(build.path("manaq-run"), "--set", f"port.socket=manaq-bench-{os.getpid()}"),
-        *(installed(program), "-F", "-p", str(port), *arguments.split()),
-    ]
+    command = build.verbs_command(program, f"-F -p {port} {arguments}")
     with serving(on_cpus([second], *command), port, {}):
         done = run(on_cpus([first], *command, LOOPBACK))
     return numbers(rf"^\s*(?:[\d.]+\s+){{{column}}}([\d.]+)", done.stdout)[-1]

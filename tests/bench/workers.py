@@ -1,18 +1,16 @@
 """The async API against the burst API, two workers against one, and setting up connections."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 
-from probes import Build, on_cpus, run, two_cpus
+from probes import Build
 from tables import Rival, Target, compare, figure, heading, row, verdict
 
 CONNECTIONS = 1000
 
 
 def measure(build: Build, field: str, *words: str) -> float:
-    command = on_cpus(two_cpus(), build.path("tests/bench/workers_bench"), *words)
-    return float(json.loads(run(command).stdout)[field])
+    return build.figure("tests/bench/workers_bench", field, *words)
 
 
 def tables(build: Build, rounds: int) -> Iterator[str]:

@@ -1,15 +1,22 @@
 // Figures of the async API that manaq-perf does not give, as one line of JSON.
 //   workers_bench loopback     each worker sends 64-byte messages to itself
 //   workers_bench connect N    a process makes N connections to another
+//   workers_bench wake         round trips of 64 bytes, before each of which both ends have slept
+//   workers_bench wake-tcp     the same with blocking TCP on loopback
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <manaq/manaq.hpp>
+#include <thread>
 
 namespace {
 
@@ -80,10 +87,14 @@ Task<> be_greeted(Worker& worker, std::vector<Connection>& kept) {
   (co_await kept.back().receive({})).check();
 }
 
+Task<> await_server(Worker& worker) {
+  while (!worker.device().link_up()) co_await worker.sleep(1ms);
+  co_await worker.sleep(200ms);  // it starts to listen
+}
+
 Task<> time_connections(Worker& worker, std::size_t count) {
   std::vector<Connection> kept;
-  while (!worker.device().link_up()) co_await worker.sleep(1ms);
-  co_await worker.sleep(200ms);  // the server starts to listen
+  co_await await_server(worker);
   const Instant start = worker.now();
   std::vector<Task<>> tasks;
   for (std::size_t i = 0; i < count; ++i) tasks.push_back(be_greeted(worker, kept));
@@ -91,31 +102,124 @@ Task<> time_connections(Worker& worker, std::size_t count) {
   fmt::print("{{\"ms\": {}}}\n", (worker.now() - start) / 1.0ms);
 }
 
-int connect(std::size_t count) {
+// Runs `body` in a child, on the last of this process's CPUs, and moves this one to the first.
+class Server {
+ public:
+  explicit Server(const std::function<int()>& body) : pid_(fork()) {
+    cpu_set_t cpus{};
+    cpu_set_t one{};
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    for (int cpu = 0, left = pid_ == 0 ? CPU_COUNT(&cpus) : 1; left != 0; ++cpu) {
+      if (CPU_ISSET(cpu, &cpus) && --left == 0) CPU_SET(cpu, &one);
+    }
+    sched_setaffinity(0, sizeof one, &one);
+    if (pid_ != 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    _exit(body());
+  }
+  Server(const Server&) = delete;
+  Server(Server&&) = delete;
+  Server& operator=(const Server&) = delete;
+  Server& operator=(Server&&) = delete;
+  ~Server() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+using Main = std::function<Task<>(Worker&)>;
+
+int run_two_ends(const Main& server_main, const Main& client_main) {
   Config config;
   config.port.socket = fmt::format("manaq-bench-{}", getpid());
-  const pid_t server = fork();
-  if (server == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return Runtime(config).on_each_worker(serve);
-  }
+  const Server server([&] { return Runtime(config).on_each_worker(server_main); });
   config.set("device.addresses", "192.0.2.2");
-  const int status = Runtime(config).on_each_worker(
-      [count](Worker& worker) { return time_connections(worker, count); });
-  kill(server, SIGTERM);
-  waitpid(server, nullptr, 0);
-  return status;
+  return Runtime(config).on_each_worker(client_main);
+}
+
+constexpr Duration kPause = 2ms;
+constexpr std::size_t kWakings = 250;
+
+void print_median(std::vector<Duration> trips) {
+  std::ranges::sort(trips);
+  fmt::print("{{\"p50_ns\": {}}}\n", trips[trips.size() / 2] / 1ns);
+}
+
+Task<> echo(Worker& worker) {
+  Listener listener = worker.listen(kPort);
+  Connection peer = co_await listener.accept();
+  for (const Buffer buffer = worker.buffer(64);;) {
+    const Result got = co_await peer.receive(buffer);
+    if (!got) co_return;
+    co_await peer.send(buffer);
+  }
+}
+
+Task<> time_wakings(Worker& worker) {
+  co_await await_server(worker);
+  Connection peer = co_await worker.connect("192.0.2.1", kPort);
+  const Buffer buffer = worker.buffer(64);
+  std::vector<Duration> trips(kWakings);
+  for (Duration& trip : trips) {
+    co_await worker.sleep(kPause);
+    const Instant start = worker.now();
+    const Operation answer = peer.receive(buffer);
+    (co_await peer.send(buffer)).check();
+    (co_await answer).check();
+    trip = worker.now() - start;
+  }
+  print_median(trips);
+}
+
+int time_tcp_wakings() {
+  sockaddr_in address{
+      .sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t bytes = sizeof address;
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  const int client = socket(AF_INET, SOCK_STREAM, 0);
+  if (bind(listener, generic, bytes) != 0 || listen(listener, 1) != 0 ||
+      getsockname(listener, generic, &bytes) != 0 || connect(client, generic, bytes) != 0)
+    return 1;
+  std::array<char, 64> message{};
+  const auto passes = [&](auto call, int socket) {
+    return call(socket, message.data(), message.size()) == 64;
+  };
+  const Server server([&] {
+    for (const int peer = accept(listener, nullptr, nullptr);
+         passes(read, peer) && passes(write, peer);) {
+    }
+    return 0;
+  });
+  std::vector<Duration> trips(kWakings);
+  for (Duration& trip : trips) {
+    std::this_thread::sleep_for(kPause);
+    const Instant start = std::chrono::steady_clock::now();
+    if (!passes(write, client) || !passes(read, client)) return 1;
+    trip = std::chrono::steady_clock::now() - start;
+  }
+  print_median(trips);
+  return 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() == 2 && words[0] == "connect") return connect(std::stoul(words[1]));
+  if (words.size() == 2 && words[0] == "connect") {
+    return run_two_ends(
+        serve, [&](Worker& worker) { return time_connections(worker, std::stoul(words[1])); });
+  }
+  if (words == std::vector<std::string>{"wake"}) return run_two_ends(echo, time_wakings);
+  if (words == std::vector<std::string>{"wake-tcp"}) return time_tcp_wakings();
   if (!words.empty() && words[0] == "loopback") {
     Runtime runtime(argc, argv);
     return loopback(runtime);
   }
-  fmt::print(stderr, "usage: workers_bench loopback [--set KEY=VALUE] | connect COUNT\n");
+  fmt::print(stderr,
+             "usage: workers_bench loopback [--set KEY=VALUE] | connect COUNT | wake | wake-tcp\n");
   return 2;
 }
