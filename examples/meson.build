@@ -11,6 +11,7 @@ foreach name : [
   'own_loop',
   'own_queue_pair',
   'ping',
+  'shared_port',
   'storage',
   'streams',
 ]

@@ -15,7 +15,7 @@ manaq::Task<> lend(manaq::Worker& worker, manaq::Listener listener) {
 
 manaq::Task<> borrow(manaq::Worker& worker) {
   worker.spawn(lend(worker, worker.listen(7471)));
-  manaq::Connection peer = co_await worker.connect("192.0.2.1", 7471);
+  manaq::Connection peer = co_await worker.connect("127.0.0.1", 7471);
   manaq::RemoteMemory where;
   std::memcpy(&where, peer.private_data().data(), sizeof where);
 

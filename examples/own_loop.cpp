@@ -18,7 +18,7 @@ int main(int argc, char** argv) try {
   std::optional<manaq::Connection> server;
   std::optional<manaq::Connection> client;
   worker.spawn(store(listener.accept(), server));
-  worker.spawn(store(worker.connect("192.0.2.1", 7471), client));
+  worker.spawn(store(worker.connect("127.0.0.1", 7471), client));
   while (!server || !client) worker.poll();
 
   int unread = 3;

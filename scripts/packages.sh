@@ -14,9 +14,9 @@ verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
   fio
 )
-test_tools=(cmake mold dpdk-dev iproute2 "${verbs_programs[@]}" tshark strace)
+test_tools=(cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tshark strace)
 bench_libraries=(libbenchmark-dev)
-bench_tools=(perftest valgrind sockperf ucx-utils fio)
+bench_tools=(perftest valgrind sockperf ucx-utils fio iproute2 nftables)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 package_tools=(dpkg-dev)

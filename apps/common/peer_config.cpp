@@ -13,9 +13,14 @@ namespace manaq::app {
 
 bool is_embedded(const Config& config) { return config.device.name == DeviceConfig{}.name; }
 
+bool shares_addresses(const Config& config) {
+  return is_embedded(config) && config.port.kind == PortKind::udp;
+}
+
 void require_local_link(const Config& config, const std::string& action,
                         const std::string& remedy) {
-  if (is_embedded(config) && config.port.kind == PortKind::shm) return;
+  if ((is_embedded(config) && config.port.kind == PortKind::shm) || shares_addresses(config))
+    return;
   refuse({action, "that needs two software adapters on the local link", remedy});
 }
 
@@ -25,7 +30,7 @@ std::string unique_link_name(std::string_view program) {
 
 bool take_free_addresses(Config& config, const std::vector<IpAddress>& reserved) {
   DeviceConfig& device = config.device;
-  if (!is_embedded(config) || config.port.kind != PortKind::shm) return false;
+  if (!is_embedded(config) || config.port.kind != PortKind::shm) return shares_addresses(config);
   if (device.addresses == DeviceConfig{}.addresses) device.addresses.clear();
   for (const IpAddress& address : reserved) {
     if (std::ranges::count(device.reserved, address) == 0) device.reserved.push_back(address);
@@ -40,6 +45,7 @@ bool take_client_addresses(Config& config, std::optional<IpAddress> server) {
 }
 
 void take_next_addresses(Config& config) {
+  if (shares_addresses(config)) return;
   std::vector<IpAddress>& addresses = config.device.addresses;
   const std::vector<IpAddress> taken = addresses;
   // A device has at most 16, which rule out too few of the 255 steps for this to go on for ever.

@@ -11,13 +11,15 @@
 namespace manaq::app {
 
 [[nodiscard]] bool is_embedded(const Config& config);
+// With the other processes of its host.
+[[nodiscard]] bool shares_addresses(const Config& config);
 // Refuses `action` unless the link can join two embedded adapters.
 void require_local_link(const Config& config, const std::string& action, const std::string& remedy);
 // A name for a local link that no other run has.
 [[nodiscard]] std::string unique_link_name(std::string_view program);
 
 // On the local link, unless the addresses have been set, has the device take free ones that are not
-// `reserved`. Returns whether it is such a device.
+// `reserved`. Returns whether the link gives it addresses.
 bool take_free_addresses(Config& config, const std::vector<IpAddress>& reserved = {});
 // The same for a client, which leaves a server's default addresses free too.
 bool take_client_addresses(Config& config, std::optional<IpAddress> server = {});

@@ -91,7 +91,8 @@ void Client::run(const std::function<Task<>(Worker&)>& main) {
   const bool meets_target = std::ranges::count(config.device.addresses, target->address) != 0;
   if (!app::take_client_addresses(config, target->address)) {
     if (has_default && meets_target) app::take_next_addresses(config);
-  } else if (has_default && options.host_nqn.empty() && !config.adapter.mac) {
+  } else if (has_default && options.host_nqn.empty() && !config.adapter.mac &&
+             !app::shares_addresses(config)) {
     // A list of hosts needs one name, whichever address is free.
     const bool is_second = meets_target || target->address == IpAddress::parse("127.0.0.1") ||
                            target->address == IpAddress::parse("::1");

@@ -89,13 +89,15 @@ Peers exchange_peer_info(Control& control, Device& device, const Options& option
                       .capacity = capacity_of(device, options.config.faults),
                       .processor = app::this_processor()};
   const PeerInfo theirs = control.exchange(mine);
-  if (theirs.address == mine.address) {
+  const bool is_on_host = app::shares_addresses(options.config);
+  if (theirs.address == mine.address && !is_on_host) {
     app::refuse({.action = "reach the peer's adapter",
                  .cause = fmt::format("both ends have the address {}", mine.address.to_string()),
                  .remedy = "give one of them other device.addresses"});
   }
   // This spares a run its ARP or NDP, unless the configuration says how the peer is reached.
-  if (options.config.routes.empty() && !options.config.neighbours.contains(theirs.address)) {
+  if (!is_on_host && options.config.routes.empty() &&
+      !options.config.neighbours.contains(theirs.address)) {
     device.add_neighbour(theirs.address, theirs.mac);
   }
   await_link(control, device, options);

@@ -23,13 +23,14 @@ enum class Profile : std::uint8_t {
 
 enum class PortKind : std::uint8_t {
   shm,   ///< The local link: shared memory to this user's other processes.
+  udp,   ///< The host's own UDP sockets and addresses, on the interface `port.device`.
   dpdk,  ///< Any DPDK Ethernet device.
   none,  ///< The adapter's queue pairs reach only each other.
 };
 
 /// Which frames carry an invariant CRC.
 enum class Icrc : std::uint8_t {
-  automatic,  ///< Those that leave through a DPDK port, are captured, or may be corrupted.
+  automatic,  ///< Those that leave the local link, are captured, or may be corrupted.
   always,
 };
 
@@ -74,9 +75,10 @@ struct PortConfig {
   PortKind kind = PortKind::shm;
   /// shm: the name of the link, or the path of a folder for its sockets.
   std::string socket = "manaq";
-  /// dpdk: the name of a port that the EAL has, or the device arguments of one to add.
+  /// udp: a network interface. dpdk: the name of a port that the EAL has, or the device arguments
+  /// of one to add.
   std::string device = {};
-  /// dpdk: the frames that each of the port's rings holds; a power of two.
+  /// dpdk, udp: the frames that each of the port's rings or sockets holds; a power of two.
   std::uint32_t ring = 512;
   /// The 802.1Q tag of the link, or 0 for none.
   std::uint16_t vlan = 0;

@@ -11,4 +11,5 @@ sources += [['api', files(
   'memory_keys.cpp',
   'open_device.cpp',
   'queue_pair.cpp',
+  'shared_port.cpp',
 )]]

@@ -13,6 +13,7 @@
 #include "eal/telemetry.hpp"
 #include "hw/registers.hpp"
 #include "manaq/inspection.hpp"
+#include "net/host_resolver.hpp"
 #include "net/service.hpp"
 #include "softnic/embedded/embedded_bus.hpp"
 
@@ -72,7 +73,13 @@ std::shared_ptr<driver::Device> open_device(const Config& config) {
 
 // A device that a program opens finds its own neighbours.
 Device::Device(const Config& config) : Handle(open_device(config)) {
-  object().attach(std::make_unique<net::Service>(object()));
+  const bus::LocalLink* link = object().control().local_link();
+  if (const std::optional<int> interface =
+          link != nullptr ? link->host_interface() : std::nullopt) {
+    object().attach(std::make_unique<net::HostResolver>(*interface, limits().active_mtu));
+  } else {
+    object().attach(std::make_unique<net::Service>(object()));
+  }
 }
 
 }  // namespace manaq

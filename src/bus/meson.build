@@ -1,6 +1,7 @@
 sources += [['bus', files(
   'address_allocator.cpp',
   'pages.cpp',
+  'udp_socket.cpp',
   'unix_socket.cpp',
   'vfio_user_connection.cpp',
   'vfio_user_wire.cpp',

@@ -12,6 +12,7 @@ namespace {
 
 // Enough to empty the receive queue, and few enough that a flood cannot hold a poll.
 constexpr unsigned kBatchesPerPoll = 48;
+constexpr unsigned kProcessShift = 24;
 
 Options checked(const Options& options) {
   if (options.response_timeout > wire::TimeCode::kMax ||
@@ -45,7 +46,13 @@ Agent::Agent(const Device& device, const Context& context, const Options& option
 
 void Agent::renew_comm_id(Connection& connection) {
   wire::CommId id{};
-  while (id == wire::CommId{} || comm_ids_.contains(id)) id = wire::CommId{++last_comm_id_};
+  while (id == wire::CommId{} || comm_ids_.contains(id)) {
+    std::uint32_t number = ++last_comm_id_;
+    if (shares_addresses())
+      number = std::uint32_t{local_link_->own_number()} << kProcessShift |
+               number % (1U << kProcessShift);
+    id = wire::CommId{number};
+  }
   comm_ids_.emplace(id, &connection);
   comm_ids_.erase(std::exchange(connection.own.id, id));
 }
@@ -169,8 +176,11 @@ void Agent::fail() {
 }
 
 bus::LocalLink::PeerId Agent::process_of(const Connection& connection) const noexcept {
-  if (local_link_ == nullptr || device_->routing().owns(connection.peer.endpoint.address))
-    return {};
+  const bool is_own = device_->routing().owns(connection.peer.endpoint.address);
+  if (shares_addresses() && is_own)
+    return local_link_->peer_numbered(
+        static_cast<std::uint8_t>(raw(connection.peer.id) >> kProcessShift));
+  if (local_link_ == nullptr || shares_addresses() || is_own) return {};
   return local_link_->peer_at(connection.mad_path.path.destination_mac);
 }
 

@@ -81,6 +81,9 @@ class Agent : Immovable {
   void work(bool has_mail);
   [[nodiscard]] bool is_broken() const noexcept;
   void fail();
+  [[nodiscard]] bool shares_addresses() const noexcept {
+    return local_link_ != nullptr && local_link_->host_interface();
+  }
   [[nodiscard]] bus::LocalLink::PeerId process_of(const Connection& connection) const noexcept;
   void end_orphans();
   [[nodiscard]] std::uint16_t pkey_at(std::uint16_t index) const;

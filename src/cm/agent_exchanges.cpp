@@ -49,7 +49,8 @@ void Agent::on_route(Connection& connection, std::optional<MacAddress> mac) {
   connection.mad_path.path.destination_mac = *mac;
   connection.process = process_of(connection);
   if (connection.active) return request(connection);
-  if (local_link_ != nullptr && connection.process == bus::LocalLink::PeerId::none &&
+  if (local_link_ != nullptr && !shares_addresses() &&
+      connection.process == bus::LocalLink::PeerId::none &&
       !device_->routing().owns(connection.peer.endpoint.address))
     return on_route(connection, std::nullopt);  // it has ended since it asked
   enter(connection, State::request_received);

@@ -92,10 +92,10 @@ void Agent::on_rep(const AddressedMad& received) {
   if (connection->state != State::request_sent) return on_repeated_rep(*connection, received);
 
   end_exchange(*connection);
+  read_reply(received.mad, device_->limits(), *connection);
   // It may have started since the request was first sent.
   if (connection->process == bus::LocalLink::PeerId::none)
     connection->process = process_of(*connection);
-  read_reply(received.mad, device_->limits(), *connection);
   const auto refuse = [&](Reason reason, std::string_view cause) {
     interrupt(*connection, Event::Type::rejected,
               "the reply of " + connection->peer.endpoint.to_string() + std::string(cause), reason);

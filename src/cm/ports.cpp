@@ -60,7 +60,9 @@ void Ports::listen(Listener listener) {
       throw Error(std::errc::address_in_use,
                   {.action = "listen on " + local.to_string(),
                    .cause = "another process of the local link has that port",
-                   .remedy = "choose another, or give this device addresses of its own"});
+                   .remedy = local_link_->host_interface()
+                                 ? "choose another"
+                                 : "choose another, or give this device addresses of its own"});
     }
     local.port = pick(listener.space);
   }

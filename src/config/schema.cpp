@@ -43,7 +43,7 @@ std::span<const Setting> schema() {
       SETTING(adapter, pcap, Text{}),
       SETTING(adapter, capture_folder, Text{}),
 
-      SETTING(port, kind, Choice{{"shm", "dpdk", "none"}}),
+      SETTING(port, kind, Choice{{"shm", "udp", "dpdk", "none"}}),
       SETTING(port, socket, Name{}),
       SETTING(port, device, Text{}),
       SETTING(port, ring, PowerOfTwo{{64, 16384}}),

@@ -55,6 +55,12 @@ std::vector<std::uint32_t> main_lcore_cpus(std::optional<std::uint32_t> wanted) 
   return {*wanted};
 }
 
+std::string usual_runtime_directory() {
+  const char* named = secure_getenv("RUNTIME_DIRECTORY");
+  if (named == nullptr) named = getuid() == 0 ? "/var/run" : secure_getenv("XDG_RUNTIME_DIR");
+  return named != nullptr ? named : "/tmp";
+}
+
 bool make_own_directory(const std::string& path) {
   mkdir(path.c_str(), S_IRWXU);
   struct stat status{};
@@ -67,14 +73,12 @@ bool make_own_directory(const std::string& path) {
 // another user was there first.
 std::optional<std::string> make_room_for_telemetry(const std::string& prefix) {
   if (prefix.empty()) return std::nullopt;
-  const char* named = secure_getenv("RUNTIME_DIRECTORY");
-  if (named == nullptr) named = getuid() == 0 ? "/var/run" : secure_getenv("XDG_RUNTIME_DIR");
   const auto has_room = [&](const std::string& parent) {
     const std::string directory = fmt::format("{}/dpdk/{}", parent, prefix);
     return directory.size() + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path &&
            make_own_directory(parent + "/dpdk") && make_own_directory(directory);
   };
-  std::string usual = named != nullptr ? named : "/tmp";
+  std::string usual = usual_runtime_directory();
   if (has_room(usual)) return usual;
   std::string own = fmt::format("{}/manaq-{}", usual, geteuid());
   if (make_own_directory(own) && has_room(own)) {
@@ -86,25 +90,23 @@ std::optional<std::string> make_room_for_telemetry(const std::string& prefix) {
   return std::nullopt;
 }
 
-// The EAL takes its directory only from the environment. Unlike setenv, this frees nothing that
-// another thread may be reading.
+// The EAL takes its directory only from the environment.
+// NOLINTBEGIN(concurrency-mt-unsafe): the EAL's drivers set variables too
 class RuntimeDirectory : Immovable {
  public:
   explicit RuntimeDirectory(const std::string& parent) {
-    static std::string entry;
-    static std::vector<char*> entries;
-    entry = "RUNTIME_DIRECTORY=" + parent;
-    entries = {entry.data()};
-    for (char** each = environ; each != nullptr && *each != nullptr; ++each)
-      entries.push_back(*each);
-    entries.push_back(nullptr);
-    environ = entries.data();
+    if (const char* value = getenv(kVariable)) previous_ = value;
+    setenv(kVariable, parent.c_str(), 1);
   }
-  ~RuntimeDirectory() { environ = previous_; }
+  ~RuntimeDirectory() {
+    previous_ ? setenv(kVariable, previous_->c_str(), 1) : unsetenv(kVariable);
+  }
 
  private:
-  char** previous_ = environ;
+  static constexpr const char* kVariable = "RUNTIME_DIRECTORY";
+  std::optional<std::string> previous_;
 };
+// NOLINTEND(concurrency-mt-unsafe)
 
 // These need no privilege. Processes with one prefix share only the directory of their sockets.
 Words automatic_arguments(const EalConfig& config, bool telemetry) {
@@ -181,9 +183,9 @@ Error explain_failure(const EalConfig& config, int number, const std::vector<Log
 std::optional<Error> try_to_start(const EalConfig& config) {
   require_room("start DPDK", kEalNeeds);
   const bool automatic = config.args.empty();
-  std::optional<RuntimeDirectory> telemetry;
-  if (const auto parent = automatic ? make_room_for_telemetry(config.telemetry) : std::nullopt)
-    telemetry.emplace(*parent);
+  const auto telemetry = automatic ? make_room_for_telemetry(config.telemetry) : std::nullopt;
+  std::optional<RuntimeDirectory> moved;
+  if (telemetry && *telemetry != usual_runtime_directory()) moved.emplace(*telemetry);
   const Words arguments =
       automatic ? automatic_arguments(config, telemetry.has_value()) : config.args;
   log::debug("starting DPDK with `{}`", fmt::join(arguments, " "));

@@ -78,7 +78,8 @@ int access(const char* path, int mode) noexcept {
 int getifaddrs(ifaddrs** list) noexcept {
   const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
   Stack* stack = Stack::if_open();
-  if (result != 0 || *list == nullptr || stack == nullptr) return result;
+  if (result != 0 || *list == nullptr || stack == nullptr || stack->has_hosts_addresses())
+    return result;
   static const auto* const kInterface = new (std::nothrow) Interface(stack->device().addresses());
   if (kInterface == nullptr) return 0;
   while (*list != nullptr) list = &(*list)->ifa_next;

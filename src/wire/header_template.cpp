@@ -11,8 +11,7 @@ HeaderTemplate::HeaderTemplate(const Ends& ends) noexcept
         swap16(ipv4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6));
 
   std::byte* ip = &headers_[kIpOffset];
-  const auto traffic_class =
-      static_cast<std::uint8_t>(ends.dscp << 2 | (ends.ecn_capable ? kEcnCapable : 0));
+  const auto traffic_class = static_cast<std::uint8_t>(ends.dscp << 2 | ends.ecn);
   if (ipv4) {
     rte_ipv4_hdr header{};
     header.version_ihl = RTE_IPV4_VHL_DEF;

@@ -26,7 +26,7 @@ class HeaderTemplate {
     std::uint8_t dscp;
     std::uint32_t flow_label;
     bool local;
-    bool ecn_capable = false;
+    std::uint8_t ecn = 0;
   };
 
   HeaderTemplate() = default;

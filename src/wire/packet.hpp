@@ -87,6 +87,11 @@ template <IpVersion Version>
   return load<Bth>(&frame[kIpOffset + ip_bytes(version) + kUdpBytes]);
 }
 
+[[nodiscard]] inline std::uint32_t qp_number_of(std::span<const std::byte> frame,
+                                                IpVersion version) noexcept {
+  return swap32(bth_of(frame, version).destination) & Psn::kMax;
+}
+
 // Checks all that does not depend on who we are. Returns why the frame is dropped, if it is. All
 // but the payload is read from `headers`. A frame with no ICRC has been on no wire, so its IP
 // checksum is not checked either. Linux: rxe_rcv, in rxe_recv.c.

@@ -63,7 +63,9 @@ def run(
     except subprocess.TimeoutExpired as error:
         raise FailedError(str(error)) from error
     if done.returncode != 0:
-        raise FailedError(f"`{' '.join(command)}` exited with {done.returncode}:\n{done.stderr}")
+        raise FailedError(
+            f"`{' '.join(command)}` exited with {done.returncode}:\n{done.stderr or done.stdout}"
+        )
     return done
 
 
@@ -190,8 +192,12 @@ def ucx(transports: str, test: str, size: int, count: int) -> UcxFigures:
     ]
     with serving([perftest, *common, "-c", str(second)], port, environment):
         done = run([perftest, LOOPBACK, *common, "-c", str(first), "-f", "-v"], environment)
+    return ucx_figures(done.stdout, size)
+
+
+def ucx_figures(output: str, size: int) -> UcxFigures:
     # The columns: iterations; latency (median, average, overall); MB/s and messages a second
     # (average, overall).
-    p50_us = numbers(r"^ *\d+, *([\d.]+),", done.stdout)[-1]
-    rate = numbers(r"^ *\d+,.*, *([\d.]+)$", done.stdout)[-1]
+    p50_us = numbers(r"^ *\d+, *([\d.]+),", output)[-1]
+    rate = numbers(r"^ *\d+,.*, *([\d.]+)$", output)[-1]
     return UcxFigures(p50_ns=p50_us * 1e3, mmsg_s=rate / 1e6, gbit_s=rate * size * 8 / 1e9)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import extended
 import headlines
+import hosts
 import instructions
 import loss
 import nvmf
@@ -39,6 +40,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "bandwidth": partial(transport.bandwidth, build, rounds),
         "processes": partial(processes.tables, build, rounds),
         "sleeping": partial(sleeping.tables, build, rounds),
+        "hosts": partial(hosts.tables, build, rounds),
         "scale": partial(scale.tables, build, rounds),
         "workers": partial(workers.tables, build, rounds),
         "verbs": partial(verbs.tables, build, rounds),

@@ -12,9 +12,9 @@ from probes import (
     installed,
     numbers,
     on_cpus,
+    polled_tcp_latency_ns,
     run,
     serving,
-    polled_tcp_latency_ns,
     two_cpus,
 )
 from tables import Rival, Target, compare, heading, row

@@ -16,6 +16,7 @@ import cm
 import nvmf
 import rxe
 import smc
+import udp
 import vendor
 import verbs
 import vfio
@@ -39,6 +40,7 @@ SCENARIOS = {
     "cm": Scenario(cm.play),
     "verbs": Scenario(verbs.play),
     "nvmf": Scenario(nvmf.play),
+    "udp": Scenario(udp.play),
     "smc": Scenario(smc.play, stable_kernel),
     "vendor": Scenario(vendor.play),
     "vendor-azure": Scenario(lambda lab: vendor.play(lab, "azure")),

@@ -89,14 +89,18 @@ class Ends:
     lab: Lab
     guest: Guest
     their_gid: int
+    port: dict[str, object]
+    prefix: Sequence[str] = ()
 
     def start_ours(self, program: Program, role: str, address: str) -> Process:
         name, *arguments = program.line(role, address, 0).split()
         binary: Sequence[str | Path] = (
             [name] if program.is_the_hosts else self.lab.tree.command(name)
         )
-        options = settings(port=port_on("wire"), log={"level": "info"})
-        return self.lab.start(self.lab.build / "manaq-run", *options, *binary, *arguments)
+        options = settings(port=self.port, log={"level": "info"})
+        return self.lab.start(
+            *self.prefix, self.lab.build / "manaq-run", *options, *binary, *arguments
+        )
 
     def their_command(self, program: Program, role: str, address: str) -> str:
         line = program.line(role, address, self.their_gid)
@@ -128,14 +132,18 @@ def check_qperf(ends: Ends) -> None:
     ends.with_their_server(qperf)
 
 
-def play(lab: Lab) -> None:
-    guest = Guest(lab, *lab.tap("wire", THEIRS.mac, f"{OURS.ipv4}/24"))
-    guest.run("modprobe -a virtio_net rdma_rxe rdma_ucm")
+def start_rxe(guest: Guest) -> int:
+    """Returns the index of its IPv4 GID."""
     wire = guest.interface(THEIRS.mac)
     guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}")
     gids = "/sys/class/infiniband/rxe0/ports/1/gids"
-    gid = guest.run(f"cd {gids}; until grep -ls ffff:c000:0202 *; do sleep 0.2; done")
-    ends = Ends(lab, guest, int(gid))
+    return int(guest.run(f"cd {gids}; until grep -ls ffff:c000:0202 *; do sleep 0.2; done"))
+
+
+def play(lab: Lab) -> None:
+    guest = Guest(lab, *lab.tap("wire", THEIRS.mac, f"{OURS.ipv4}/24"))
+    guest.run("modprobe -a virtio_net rdma_rxe rdma_ucm")
+    ends = Ends(lab, guest, start_rxe(guest), port_on("wire"))
     for program in PROGRAMS:
         ends.with_our_server(program)
         ends.with_their_server(program)

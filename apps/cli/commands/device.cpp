@@ -50,6 +50,7 @@ Report show_port(Session& session, const Arguments& /*arguments*/) {
   if (config.device.name == DeviceConfig{}.name) {
     data["wire"] = "none";
     if (config.port.kind == PortKind::shm) data["wire"] = "shm " + config.port.socket;
+    if (config.port.kind == PortKind::udp) data["wire"] = "udp " + config.port.device;
     if (config.port.kind == PortKind::dpdk) data["wire"] = config.port.device;
   }
   return {data};

@@ -10,6 +10,7 @@
 #include "base/immovable.hpp"
 #include "driver/queues/address_vector.hpp"
 #include "manaq/address.hpp"
+#include "manaq/error.hpp"
 
 namespace manaq::driver {
 
@@ -45,6 +46,10 @@ class Resolver : Immovable {
   [[nodiscard]] virtual std::optional<std::chrono::nanoseconds> echo(const queues::Path& path,
                                                                      Deadline deadline) = 0;
   [[nodiscard]] virtual bool link_up() const noexcept = 0;
+  // None if it is only that ARP or NDP has had no answer.
+  [[nodiscard]] virtual std::optional<Error::Text> why_unreachable(const IpAddress& /*peer*/) {
+    return std::nullopt;
+  }
 };
 
 }  // namespace manaq::driver

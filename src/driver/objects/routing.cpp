@@ -212,6 +212,7 @@ MacAddress Routing::mac_of(const IpAddress& peer, const IpAddress& source) const
 Error::Text Routing::why_unreachable(const IpAddress& peer) const {
   const std::string action = "reach " + peer.to_string();
   if (resolver_ == nullptr) return {action, "its MAC address is not known", kGiveIt};
+  if (std::optional<Error::Text> known = resolver_->why_unreachable(peer)) return *known;
 
   const IpAddress hop = next_hop(peer);
   const std::string cause = fmt::format("{} did not answer {} within {} ms",

@@ -57,6 +57,7 @@ class Rnic : Immovable {
   void clear_tables() noexcept;
   [[nodiscard]] bool has_pkeys() const noexcept { return opened_ && opened_->pkeys; }
   void require_adapter(hw::AdapterHandle handle) const;
+  [[nodiscard]] std::uint32_t free_qp_group(hw::DoorbellPageId page);
   [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents,
                                            hw::DoorbellPageId page, const hw::QpLimits& limits);
   [[nodiscard]] WorkQueue work_queue(hw::RegionHandle region, hw::CqeSource source) const;

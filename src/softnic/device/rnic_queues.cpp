@@ -23,6 +23,10 @@ class ListedCq : public CompletionQueue {
   std::shared_ptr<Engine> engine_;
 };
 
+Link::IsFree is_free_in(const Adapter& adapter) noexcept {
+  return [&adapter](std::uint32_t group) { return adapter.qps.owner(group) == nullptr; };
+}
+
 // A QP that its engine can find, with what it holds but never uses.
 struct HeldQp : Immovable {
   HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts,
@@ -37,6 +41,8 @@ struct HeldQp : Immovable {
   ~HeldQp() {
     engine->adapter().port.directory().set_queue_of(qp.number(), std::nullopt);
     engine->adapter().qps.remove(qp.number() / hw::kIdsPerQp);
+    engine->adapter().port.link().note_free(engine->scheduler().port().index(), qp.number(),
+                                            is_free_in(engine->adapter()));
   }
 
   std::shared_ptr<Engine> engine;
@@ -88,6 +94,14 @@ void Rnic::run(const hw::DestroyCq& request) {
   cqs_.remove(request.cq);
 }
 
+std::uint32_t Rnic::free_qp_group(hw::DoorbellPageId page) {
+  Link& link = adapter_.port.link();
+  if (!link.uses_host_sockets()) return adapter_.qps.free_number();
+  const QueueIndex queue = pages_.engine_of(page)->scheduler().port().index();
+  const DoorbellPages::Hold hold(pages_, page);
+  return link.free_qp_group(queue, is_free_in(adapter_));
+}
+
 QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents,
                                  hw::DoorbellPageId page, const hw::QpLimits& limits) {
   const Traits& traits = adapter_.traits;
@@ -105,7 +119,7 @@ QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents,
   // stay 256, 260 and so on, which a script can name.
   if (kind == hw::QpKind::gsi) adapter_.qps.skip(adapter_.seed);
   const std::uint32_t number =
-      kind == hw::QpKind::gsi ? hw::kGsiQpn : adapter_.qps.free_number() * hw::kIdsPerQp;
+      kind == hw::QpKind::gsi ? hw::kGsiQpn : free_qp_group(page) * hw::kIdsPerQp;
   return {.kind = kind,
           .number = number,
           .source_number = number,

@@ -32,7 +32,7 @@ wire::HeaderTemplate path_of(const hw::PathAttributes& path, const Adapter& adap
                                .dscp = path.dscp,
                                .flow_label = path.flow_label,
                                .local = adapter.is_own(path.destination_mac.get(), destination),
-                               .ecn_capable = true});
+                               .ecn = wire::kEcnCapable});
 }
 
 Attributes changed(Attributes attributes, const hw::SetQpState& request, const Adapter& adapter) {

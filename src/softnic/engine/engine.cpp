@@ -27,6 +27,7 @@ constexpr unsigned kVisitsPerTurn = kBurstsPerTurn * kBurst;
 Engine::Engine(Adapter& adapter, PortQueue& port)
     : adapter_(adapter),
       port_(port),
+      reads_link_(adapter.port.link().uses_host_sockets()),
       longest_frame_(frame_bytes(adapter.port.mtu())),
       scheduler_(adapter, port) {
   if (adapter.line_rate.mbit_s != 0)
@@ -108,6 +109,7 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
       scheduler_.stats().add(Drop::port);
     ring.reader.release();
   }
+  scheduler_.stats().add(Drop::port, port_.link().receive(true).size());
 }
 
 [[gnu::cold]] void Engine::deliver(std::span<const std::byte> frame) noexcept { admit({frame}); }
@@ -115,7 +117,8 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 bool Engine::let_owner_sleep() noexcept {
   if (!port_.can_wake_owner() || limiter_ != nullptr) return false;
   owner_sleeps_ = true;
-  if (!port_.sleep(Sleeper::owner) && !port_.wake_owner()) return false;
+  const bool is_quiet = port_.sleep(Sleeper::owner) && port_.link().sleep(Sleeper::owner);
+  if (!is_quiet && !port_.wake_owner()) return false;
   // A queue pair that has had its answer is watched until its next tick.
   if (scheduler_.has_work_under_way()) {
     scheduler_.forget_time();
@@ -125,7 +128,9 @@ bool Engine::let_owner_sleep() noexcept {
 }
 
 bool Engine::let_adapter_sleep() noexcept {
-  return port_.sleep(owner_sleeps_ ? Sleeper::owner : Sleeper::adapter);
+  // Only a ring's writer would notice an owner that does not come.
+  return port_.sleep(owner_sleeps_ ? Sleeper::owner : Sleeper::adapter) &&
+         (!reads_link_ || port_.link().sleep(Sleeper::adapter));
 }
 
 [[gnu::noinline, gnu::flatten]] void Engine::receive_from(RxRing& ring) noexcept {
@@ -163,8 +168,8 @@ bool Engine::let_adapter_sleep() noexcept {
 }
 
 [[gnu::noinline]] bool Engine::receive_from_link(bool looks_for_new) noexcept {
-  const std::span<const LinkQueue::Buffer> burst = port_.link().receive(looks_for_new);
-  for (const LinkQueue::Buffer& buffer : burst) admit({buffer.frame()});
+  const std::span<const RxFrame> burst = port_.link().receive(looks_for_new);
+  for (const RxFrame& frame : burst) admit(frame);
   return !burst.empty();
 }
 

@@ -42,7 +42,7 @@ class Engine : Immovable {
   void deliver(std::span<const std::byte> frame) noexcept;
   // Whether it takes its turns at a link that needs polling.
   void read_link(bool reads) noexcept {
-    reads_link_ = reads && adapter_.port.link().needs_polling();
+    if (adapter_.port.link().needs_polling()) reads_link_ = reads;
   }
 
   // Its owner has armed a CQ, and may now sleep until the next frame wakes it. False if something
@@ -76,7 +76,7 @@ class Engine : Immovable {
 
   Adapter& adapter_;
   PortQueue& port_;
-  bool reads_link_ = false;
+  bool reads_link_;
   bool owner_sleeps_ = false;  // as far as is known
   std::uint32_t longest_frame_;
   std::uint32_t polls_ = 0;

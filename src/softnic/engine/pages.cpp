@@ -74,7 +74,13 @@ void DoorbellPages::give_up_on(PeerId peer) noexcept {
 }
 
 void DoorbellPages::deliver(std::span<const std::byte> frame) noexcept {
-  if (!is_halted_) default_engine_.deliver(frame);
+  if (is_halted_) return;
+  const std::optional<wire::IpVersion> version = wire::roce_version(frame);
+  Engine* owner =
+      version ? adapter_.qps.owner(wire::qp_number_of(frame, *version) / hw::kIdsPerQp) : nullptr;
+  if (owner == nullptr) return default_engine_.deliver(frame);
+  const HoldAll held(*this);
+  owner->deliver(frame);
 }
 
 bool DoorbellPages::borrow_idle(std::uint32_t least_polls) noexcept {
@@ -203,7 +209,10 @@ void DoorbellPages::rewire(const std::function<void()>& change) {
 
 void DoorbellPages::add_stats_to(Stats& total) noexcept {
   for_each_engine([&](Engine& engine) { total.add(engine.scheduler().stats()); });
-  total.add(Drop::port, adapter_.port.link().dropped());
+  const Link& link = adapter_.port.link();
+  total.add(Drop::port, link.dropped());
+  total.add(Drop::icrc, link.damaged());
+  total.add(Drop::congested, link.overruns());
 }
 
 }  // namespace manaq::softnic

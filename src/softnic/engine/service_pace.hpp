@@ -11,10 +11,11 @@ namespace manaq::softnic {
 
 // How long a thread that serves the adapter may sleep. It spins through the gaps of a stream. After
 // that, a ring wakes it, and only timers bring it back by themselves: late by an eighth of the
-// silence at most. A DPDK port cannot wake it, so there it keeps looking.
+// silence at most. On a DPDK port with no interrupts, it keeps looking.
 class ServicePace {
  public:
-  explicit ServicePace(const Link& link) noexcept : polls_(link.needs_polling()) {}
+  explicit ServicePace(const Link& link) noexcept
+      : polls_(link.needs_polling() && link.event_fd() < 0) {}
 
   // Timers may have started.
   void restart() noexcept { silence_.restart(Backoff::Clock::now()); }

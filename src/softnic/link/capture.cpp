@@ -118,8 +118,8 @@ rte_mbuf* Capture::block_for(const RxFrame& frame, Direction direction) const no
   if (copy == nullptr) return nullptr;
   const auto bytes =
       static_cast<std::uint16_t>(std::min<std::size_t>(frame.bytes.size(), snap_bytes_));
-  std::copy_n(frame.bytes.data(), bytes,
-              reinterpret_cast<std::byte*>(rte_pktmbuf_append(copy, bytes)));
+  std::ignore =
+      frame.copy_to({reinterpret_cast<std::byte*>(rte_pktmbuf_append(copy, bytes)), bytes});
   if (frame.icrc_omitted) append_icrc(*copy);
   copy->vlan_tci = vlan_;
   const auto way = direction == Direction::in ? RTE_PCAPNG_DIRECTION_IN : RTE_PCAPNG_DIRECTION_OUT;

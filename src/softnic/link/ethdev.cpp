@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "softnic/link/no_fanout.hpp"
+#include "softnic/link/port_privileges.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -46,6 +47,7 @@ Ethdev::Ethdev(const std::string& device) : name_(device.substr(0, device.find('
                  .cause = "there is one of that name already",
                  .remedy = "give its name alone to use it, or choose another name"});
   }
+  require_capabilities(name_);
   const int result = probe(device);
   const auto id = result == 0 || result == -EEXIST ? find_port(name_) : std::nullopt;
   if (!id) {
@@ -82,22 +84,22 @@ void Ethdev::claim() {
   owner_ = owner.id;
 }
 
-void Ethdev::configure(std::uint32_t ring, std::optional<std::uint32_t> mtu) {
+void Ethdev::start(const Setup& setup, rte_mempool& pool) {
   rte_eth_conf settings{};
-  settings.rxmode.mtu = mtu.value_or(0);
-  check(rte_eth_dev_configure(id_, 1, 1, &settings), "configure");
-  auto transmit_ring = receive_ring_ = static_cast<std::uint16_t>(ring);
-  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_ring_, &transmit_ring), "size the rings of");
-  check(rte_eth_tx_queue_setup(id_, 0, transmit_ring, rte_eth_dev_socket_id(id_), nullptr),
-        "set up the transmit queue of");
-}
-
-void Ethdev::receive_into(rte_mempool& pool) const {
-  check(rte_eth_rx_queue_setup(id_, 0, receive_ring_, rte_eth_dev_socket_id(id_), nullptr, &pool),
-        "set up the receive queue of");
-}
-
-void Ethdev::start() {
+  settings.rxmode.mtu = setup.mtu.value_or(0);
+  settings.intr_conf.rxq = setup.interrupts ? 1 : 0;
+  check(rte_eth_dev_configure(id_, setup.queues, setup.queues, &settings), "configure");
+  auto transmit_ring = static_cast<std::uint16_t>(setup.ring);
+  std::uint16_t receive_ring = transmit_ring;
+  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_ring, &transmit_ring), "size the rings of");
+  const int socket = rte_eth_dev_socket_id(id_);
+  for (std::uint16_t queue = 0; queue < setup.queues; ++queue) {
+    check(rte_eth_tx_queue_setup(id_, queue, transmit_ring, socket, nullptr),
+          "set up a transmit queue of");
+    const int result = rte_eth_rx_queue_setup(id_, queue, receive_ring, socket, nullptr, &pool);
+    if (result < 0) blame_locked_memory(name_, pool);
+    check(result, "set up a receive queue of");
+  }
   check(rte_eth_dev_start(id_), "start");
   started_ = true;
 }
@@ -106,11 +108,6 @@ void Ethdev::stop() noexcept {
   if (std::exchange(started_, false) && rte_eth_dev_stop(id_) != 0) {
     log::warning("cannot stop the DPDK device {}", name_);
   }
-}
-
-bool Ethdev::link_up() const noexcept {
-  rte_eth_link link{};
-  return rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
 void Ethdev::check(int result, const char* verb) const {

@@ -29,14 +29,16 @@ class Ethdev : Immovable {
 
   // Keeps the device from other ports, and out of the program's RTE_ETH_FOREACH_DEV.
   void claim();
-  // One queue each way. Without an MTU the device keeps its default.
-  void configure(std::uint32_t ring, std::optional<std::uint32_t> mtu);
-  void receive_into(rte_mempool& pool) const;
-  void start();
+  struct Setup {
+    std::uint32_t ring = 0;
+    std::optional<std::uint32_t> mtu = {};  // without one, the device keeps its default
+    std::uint16_t queues = 1;               // each way
+    bool interrupts = false;                // for received frames
+  };
+  void start(const Setup& setup, rte_mempool& pool);
   void stop() noexcept;
 
   [[nodiscard]] EthdevId id() const noexcept { return id_; }
-  [[nodiscard]] bool link_up() const noexcept;
   // Throws if `result` is one of DPDK's negative error numbers.
   void check(int result, const char* verb) const;
 
@@ -46,7 +48,6 @@ class Ethdev : Immovable {
   bool probed_ = false;
   bool started_ = false;
   std::optional<std::uint64_t> owner_;
-  std::uint16_t receive_ring_ = 0;
 };
 
 }  // namespace manaq::softnic

@@ -23,11 +23,11 @@ Faults::Faults(const FaultConfig& config, std::uint32_t stream, std::uint32_t lo
   held_.reserve(longest_frame);
 }
 
-Faults::Fate Faults::meet(std::span<std::byte> frame) noexcept {
+Faults::Fate Faults::meet(std::span<std::byte> frame, std::size_t spared) noexcept {
   idle_turns_ = 0;
   if (happens(config_.loss)) return {.goes = false};
   if (happens(config_.corrupt)) {
-    const std::uint64_t bit = random_() % (frame.size() * 8);
+    const std::uint64_t bit = spared * 8 + random_() % ((frame.size() - spared) * 8);
     frame[bit / 8] ^= std::byte{1} << bit % 8;
   }
   const bool is_doubled = happens(config_.duplicate);

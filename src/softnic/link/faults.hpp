@@ -25,9 +25,9 @@ class Faults : Immovable {
   // Each `stream` of a seed has faults of its own.
   Faults(const FaultConfig& config, std::uint32_t stream, std::uint32_t longest_frame);
 
-  // It may change the frame, and keep a copy. One frame at a time is kept, until 1 to 3 later ones
-  // have gone or, if none come, for some dozens of idle turns.
-  [[nodiscard]] Fate meet(std::span<std::byte> frame) noexcept;
+  // It may change the frame, after its first `spared` bytes, and keep a copy. One frame at a time
+  // is kept, until 1 to 3 later ones have gone or, if none come, for some dozens of idle turns.
+  [[nodiscard]] Fate meet(std::span<std::byte> frame, std::size_t spared = 0) noexcept;
   void note_idle_turn() noexcept { idle_turns_ += holds_frame() ? 1 : 0; }
 
   [[nodiscard]] bool holds_frame() const noexcept { return !held_.empty(); }

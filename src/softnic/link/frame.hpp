@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -16,8 +17,18 @@ inline constexpr std::uint32_t kFrameSlackBytes = 64;
 
 // A frame that has come in, where it lies.
 struct RxFrame {
+  // Puts it together at the start of `room`.
+  [[nodiscard]] std::span<std::byte> copy_to(std::span<std::byte> room) const noexcept {
+    constexpr std::size_t kLongestHeaders = 102;
+    room = room.first(std::min(room.size(), bytes.size()));
+    std::copy_n(bytes.data(), room.size(), room.data());
+    std::copy_n(headers, std::min(room.size(), kLongestHeaders), room.data());
+    return room;
+  }
+
   std::span<const std::byte> bytes;
-  // Its start, through the last RoCE header, where no peer can change it any more.
+  // Its start, through the last RoCE header, where no peer can change it any more. Those of `bytes`
+  // may be anything.
   const std::byte* headers = bytes.data();
   bool icrc_omitted = false;  // so it ends 4 bytes earlier than its headers say
 };

@@ -20,9 +20,10 @@ constexpr std::size_t kFramesKeptInAll = 2048;
 
 rte_mempool* create_pool(std::uint32_t frames, std::uint32_t mtu) {
   const std::string action = fmt::format("allocate {} frames for an MTU of {}", frames, mtu);
-  const auto room = round_up<std::uint64_t>(
-      std::uint64_t{mtu} + frame_bytes(0) + RTE_PKTMBUF_HEADROOM + kFrameSlackBytes,
-      RTE_CACHE_LINE_SIZE);
+  // Intel's NICs count a buffer in whole KiB, rounded down, and would split a frame.
+  const std::uint64_t room =
+      RTE_PKTMBUF_HEADROOM +
+      round_up<std::uint64_t>(std::uint64_t{mtu} + frame_bytes(0) + kFrameSlackBytes, 1024);
   if (room > std::numeric_limits<std::uint16_t>::max()) {
     fail_invalid({.action = action,
                   .cause = "an mbuf holds less than 64 KiB",

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -31,11 +33,14 @@ class LinkQueue : Immovable {
 
     [[nodiscard]] std::span<const std::byte> frame() const noexcept { return {data, bytes}; }
   };
+  static constexpr std::uint32_t kLongestBurst = 64;
   // Injected faults can double a burst, and add a frame that they held back.
-  static constexpr std::uint32_t kCapacity = 2 * kBurst + 1;
+  static constexpr std::uint32_t kCapacity = 2 * kLongestBurst + 1;
 
   virtual ~LinkQueue() = default;
 
+  // The frames that it wants in one flush.
+  [[nodiscard]] virtual std::uint32_t burst() const noexcept { return kBurst; }
   // Where to build a frame, or null. Nothing is kept until `push`.
   [[nodiscard]] std::byte* reserve() noexcept {
     if (count_ == stocked_) stocked_ += stock(std::span(buffers_).subspan(count_));
@@ -59,7 +64,11 @@ class LinkQueue : Immovable {
 
   // A burst, whose frames last until the next call. `from_link` says whether to look for new ones,
   // or only to take those that other engines have passed on.
-  [[nodiscard]] virtual std::span<const Buffer> receive(bool /*from_link*/) noexcept { return {}; }
+  [[nodiscard]] virtual std::span<const RxFrame> receive(bool /*from_link*/) noexcept { return {}; }
+  // What the engine's owner sleeps on, which includes the port's socket for it. Throws Error.
+  [[nodiscard]] virtual int owners_descriptor(int wake_socket) { return wake_socket; }
+  // Has the next frame wake `sleeper` too. False if one has come already.
+  [[nodiscard]] virtual bool sleep(Sleeper /*sleeper*/) noexcept { return true; }
 
  protected:
   // Fills some of `empty`, from its start, and returns how many.
@@ -91,16 +100,37 @@ class Link : Immovable {
     return *reinterpret_cast<Directory*>(directory_.bytes().data());
   }
   [[nodiscard]] virtual bus::LocalLink* local_link() noexcept { return nullptr; }
-  // Whether its frames come through `LinkQueue::receive`, which wakes nobody.
+  // Whether the engines take turns to read it. Without an `event_fd`, it wakes nobody.
   [[nodiscard]] virtual bool needs_polling() const noexcept { return false; }
+
+  // Whether the host's IP stack carries its frames, and writes their headers anew. Each engine then
+  // has sockets to read, and the processes of the host have the same addresses.
+  [[nodiscard]] virtual bool uses_host_sockets() const noexcept { return false; }
+  // Of one queue pair, so that the peer's buffers hold them.
+  [[nodiscard]] virtual std::uint32_t most_packets_in_flight() const noexcept { return ~0U; }
+  // Frames that found a socket full.
+  [[nodiscard]] virtual std::uint64_t overruns() const noexcept { return 0; }
 
   // Any thread may use these.
   [[nodiscard]] virtual bool is_up() const noexcept { return false; }
   [[nodiscard]] virtual std::uint64_t dropped() const noexcept { return dropped_; }
   void count_dropped(std::size_t frames) noexcept { dropped_ += frames; }
+  // For a wrong ICRC.
+  [[nodiscard]] std::uint64_t damaged() const noexcept { return damaged_; }
+  void count_damaged() noexcept { ++damaged_; }
 
   // The engines are paused.
   [[nodiscard]] virtual std::unique_ptr<LinkQueue> make_queue(QueueIndex index);
+  // For a new queue pair of that engine, which is paused. Only if it `uses_host_sockets`. Throws
+  // Error.
+  using IsFree = std::function<bool(std::uint32_t group)>;
+  [[nodiscard]] virtual std::uint32_t free_qp_group(QueueIndex /*index*/,
+                                                    const IsFree& /*is_free*/) {
+    return 0;
+  }
+  // After one has been destroyed.
+  virtual void note_free(QueueIndex /*index*/, std::uint32_t /*qp_number*/,
+                         const IsFree& /*is_free*/) noexcept {}
   // The port is ready for peers.
   virtual void start(Port& /*port*/) {}
   // Readable when `serve` has something to do; -1 if it never has.
@@ -130,6 +160,7 @@ class Link : Immovable {
   MacAddress mac_;
   bus::Pages directory_;
   std::atomic<std::uint64_t> dropped_ = 0;
+  std::atomic<std::uint64_t> damaged_ = 0;
 };
 
 }  // namespace manaq::softnic

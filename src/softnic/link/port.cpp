@@ -41,11 +41,21 @@ void Port::ask_for_service() noexcept {
   wake(bell_[1].get());
 }
 
-Peer* Port::peer_on(const wire::HeaderTemplate& path) noexcept {
+Peer* Port::peer_on(const wire::HeaderTemplate& path, std::uint32_t qp_number) noexcept {
+  if (link_->uses_host_sockets())
+    return path.is_local() ? owner_of(Directory::block_of(qp_number)) : nullptr;
   if (path.is_local()) return &self_;
   const MacAddress mac = path.destination_mac();
   const auto found = peers_.lower_bound(mac);
   return found != peers_.end() && found->first == mac ? found->second.get() : nullptr;
+}
+
+Peer* Port::owner_of(std::uint32_t block) noexcept {
+  if (self_.directory.blocks.has(block)) return &self_;
+  for (const auto& [mac, peer] : peers_) {
+    if (peer->directory.blocks.has(block)) return peer.get();
+  }
+  return nullptr;
 }
 
 PortQueue& Port::queue(QueueIndex index) {
@@ -86,7 +96,7 @@ void Port::make_ring(PortQueue& from, Peer& peer, QueueIndex to) {
 }
 
 void Port::prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint32_t qp_number) {
-  Peer* peer = peer_on(path);
+  Peer* peer = peer_on(path, qp_number);
   if (peer == nullptr) return;
   const std::optional<QueueIndex> to = peer->directory.queue_of(qp_number);
   if (to && !queue.has_writer({peer->id, *to})) make_ring(queue, *peer, *to);

@@ -56,7 +56,8 @@ class Port : Immovable {
   // Whether none could be made for so long that frames no longer wait for one.
   [[nodiscard]] bool lacks_rings() const noexcept { return lacks_rings_; }
   // Null if no ring leads there.
-  [[nodiscard]] Peer* peer_on(const wire::HeaderTemplate& path) noexcept;
+  [[nodiscard]] Peer* peer_on(const wire::HeaderTemplate& path, std::uint32_t qp_number) noexcept;
+  [[nodiscard]] bool is_self(const Peer& peer) const noexcept { return &peer == &self_; }
 
   // A queue lasts as long as the port, since peers may go on sending to it. This makes it if need
   // be, for which the engines must be paused.
@@ -87,6 +88,7 @@ class Port : Immovable {
   void deliver(std::span<const std::byte> frame) noexcept { engines_->deliver(frame); }
 
  private:
+  [[nodiscard]] Peer* owner_of(std::uint32_t block) noexcept;
   void make_ring(PortQueue& from, Peer& peer, QueueIndex to);
   void make_wanted_ring(PortQueue& queue);
   void forget_routes() noexcept;

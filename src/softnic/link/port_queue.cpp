@@ -31,7 +31,7 @@ PortQueue::PortQueue(Port& port, QueueIndex index, std::unique_ptr<LinkQueue> li
 
 void PortQueue::find(Route& route, const wire::HeaderTemplate& path,
                      std::uint32_t qp_number) noexcept {
-  const Peer* peer = port_.peer_on(path);
+  const Peer* peer = port_.peer_on(path, qp_number);
   route.ring = nullptr;
   route.epoch = epoch_;
   if (route.peer != PeerId::none && (peer == nullptr || peer->id != route.peer)) {
@@ -39,11 +39,12 @@ void PortQueue::find(Route& route, const wire::HeaderTemplate& path,
     return;
   }
   route.way = Route::Way::link;
+  if (peer == nullptr && path.is_local()) route.epoch = 0;  // it depends on the QP number
   if (peer == nullptr || peer->has_left) return;
 
   // A frame for no queue pair is counted by this engine, or by the peer's default one.
   const std::optional<QueueIndex> owner = peer->directory.queue_of(qp_number);
-  const Target target{peer->id, owner.value_or(path.is_local() ? index_ : 0)};
+  const Target target{peer->id, owner.value_or(port_.is_self(*peer) ? index_ : 0)};
   const auto found = writers_.find(target);
   route.peer = peer->id;
   route.way = found != writers_.end() ? Route::Way::ring : Route::Way::pending;
@@ -138,7 +139,7 @@ void PortQueue::stay_awake() noexcept {
 
 int PortQueue::make_wake_socket() {
   if (!can_wake_owner()) wake_ends_ = socket_pair();
-  return wake_ends_[0].get();
+  return link_->owners_descriptor(wake_ends_[0].get());
 }
 
 std::optional<PortQueue::Target> PortQueue::wanted() const noexcept {

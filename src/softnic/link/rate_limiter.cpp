@@ -32,9 +32,7 @@ RateLimiter::RateLimiter(LineRate& rate, std::uint32_t longest_frame)
 
 bool RateLimiter::put(const RxFrame& frame, Time now) noexcept {
   if (queue_.full()) return false;
-  const auto copy =
-      slots_.bytes().subspan(frames_put_++ % kFrames * slot_bytes_, frame.bytes.size());
-  std::ranges::copy(frame.bytes, copy.begin());
+  const auto copy = frame.copy_to(slots_.bytes().subspan(frames_put_++ % kFrames * slot_bytes_));
   if (queue_.size() >= kFrames / 4) mark(copy);
 
   const std::size_t bytes = copy.size() + (frame.icrc_omitted ? wire::kIcrcBytes : 0);

@@ -48,8 +48,7 @@ void PacketWriter::send_with_care(const Route& route, const wire::HeaderTemplate
   }
   --(route.ring != nullptr ? ring_room_ : link_room_);
   if (plain_wire_) return push(route, frame.size(), omits_icrc);
-  const std::uint32_t qp_number =
-      swap32(wire::bth_of(frame, path.version()).destination) & Psn::kMax;
+  const std::uint32_t qp_number = wire::qp_number_of(frame, path.version());
   put_on_wire({route, path, qp_number, omits_icrc}, frame);
 }
 
@@ -66,7 +65,9 @@ bool PacketWriter::relay(std::span<const std::byte> frame) noexcept {
 
 void PacketWriter::put_on_wire(const Held& way, std::span<std::byte> frame) noexcept {
   if (shared_.capture) shared_.capture->record({frame}, Capture::Direction::out);
-  const Faults::Fate fate = faults_ != nullptr ? faults_->meet(frame) : Faults::Fate{};
+  // A socket would take a damaged address at its word.
+  const std::size_t spared = shared_.port.link().uses_host_sockets() ? way.path.bytes() : 0;
+  const Faults::Fate fate = faults_ != nullptr ? faults_->meet(frame, spared) : Faults::Fate{};
   if (fate.goes) push(way.route, frame.size(), way.icrc_omitted);
   if (fate.is_doubled) push_copy(way.route, frame, way.icrc_omitted);
   if (faults_ == nullptr || !faults_->holds_frame()) return;
@@ -99,7 +100,7 @@ void PacketWriter::send_held_frame(bool is_idle_turn) noexcept {
   if (!was_for_link) port_.route(held_.route, held_.path, held_.qp_number);
   if (was_for_link || held_.route.ring != nullptr)
     push_copy(held_.route, frame, held_.icrc_omitted);
-  if (was_for_link) link_room_ = std::min(link_room_, kBurst - 1);  // so that it is flushed
+  if (was_for_link) link_room_ = std::min(link_room_, link_burst_ - 1);  // so that it is flushed
   faults_->let_go();
   holds_frame_ = false;
 }
@@ -110,7 +111,7 @@ void PacketWriter::flush_link(bool insists) noexcept { note_taken(port_.link().f
 void PacketWriter::note_taken(std::uint32_t taken) noexcept {
   const std::uint32_t left = port_.link().size();
   if (taken != 0) stuck_since_.reset();
-  link_room_ = kBurst - std::min(left, kBurst);
+  link_room_ = link_burst_ - std::min(left, link_burst_);
   backlog_ -= std::min(backlog_, taken);
   if (backlog_ == 0) deferred_.publish(after_backlog_);
   if (left == 0) return deferred_.publish(after_link_flush_);

@@ -108,22 +108,22 @@ class PacketWriter : Immovable {
   // Writes those of one receive queue now, because its queue pair stops.
   void complete_early(hw::CqeSource source) noexcept;
 
-  [[nodiscard]] bool idle() const noexcept { return room() == 2 * kBurst && !holds_frame_; }
+  [[nodiscard]] bool idle() const noexcept { return is_flushed() && !holds_frame_; }
   // If another engine is using the link, it waits for that only if it `insists`.
   void flush(bool insists = false) noexcept {
     if (holds_frame_) [[unlikely]]
-      send_held_frame(room() == 2 * kBurst);
+      send_held_frame(is_flushed());
     port_.commit();
     ring_room_ = kBurst;
     deferred_.publish(after_commit_);
-    if (link_room_ != kBurst) [[unlikely]]
+    if (link_room_ != link_burst_) [[unlikely]]
       flush_link(insists);
   }
   // Drops the frames that have found no room on the link for a long time, as a switch would: behind
   // them, other queue pairs could wait for ever with no timer running. Answers stay while a CQE
   // waits for them.
   void expire(Time now) noexcept {
-    if (link_room_ != kBurst) [[unlikely]]
+    if (link_room_ != link_burst_) [[unlikely]]
       expire_backlog(now);
   }
 
@@ -136,6 +136,7 @@ class PacketWriter : Immovable {
     bool icrc_omitted = false;
   };
 
+  [[nodiscard]] bool is_flushed() const noexcept { return room() == kBurst + link_burst_; }
   [[nodiscard]] bool is_last_sure_of_room(const TxRing* ring, std::uint32_t bytes) const noexcept {
     if (ring == nullptr) return link_room_ == 1;
     return ring_room_ == 1 || !ring->writer.has_room(2 * (bytes + ring::kLine));
@@ -158,7 +159,8 @@ class PacketWriter : Immovable {
   Stats& stats_;
   PortQueue& port_;
   std::uint32_t ring_room_ = kBurst;
-  std::uint32_t link_room_ = kBurst;
+  std::uint32_t link_burst_ = port_.link().burst();
+  std::uint32_t link_room_ = link_burst_;
   bool plain_wire_ = true;  // no capture and no faults
   bool holds_frame_ = false;
   DeferredCompletions::List after_commit_;

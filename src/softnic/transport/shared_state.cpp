@@ -13,6 +13,7 @@ SharedState::SharedState(const Config& config, const Traits& device, const Clock
       vlan(config.port.vlan),
       port(std::move(link), config.port.icrc),
       mac(port.link().mac()) {
+  window = std::min(window, port.link().most_packets_in_flight());
   if (!config.adapter.pcap.empty())
     capture = std::make_unique<Capture>(config.adapter.pcap, port.mtu(), vlan);
 }

@@ -9,8 +9,8 @@
 #include <cstdlib>
 
 #include "base/descriptor.hpp"
-#include "softnic/link/ethdev/kernel_interface.hpp"
 #include "softnic/link/frames.hpp"
+#include "softnic/link/kernel_interface.hpp"
 #include "support/errors.hpp"
 
 namespace manaq::softnic {
@@ -68,6 +68,38 @@ TEST(AfPacket, LosesOnlyTheFramesAboveThePeersMtu) {
     for (std::uint32_t i = 0; i < 3; ++i) {
       ASSERT_TRUE(offer(left, numbered(i, 4000)));
       ASSERT_TRUE(crosses(left, right, numbered(i, 1514)));
+    }
+  });
+}
+
+TEST(DpdkPort, RefusesAnMtuThatItsDeviceCannotTake) {
+  with_private_cable([] {
+    EXPECT_TRUE(is_refused({.kind = PortKind::dpdk, .device = "net_tap0"}, "at most", 4200));
+  });
+}
+
+TEST(DpdkPort, HasAQueueForEachWorkerAndWakesForAFrame) {
+  with_private_cable([] {
+    EthdevPort port({.kind = PortKind::dpdk, .device = "net_tap1,iface=tap"}, {}, 3);
+    ASSERT_EQ(port.queues(), 3);
+    ASSERT_NE(port.interrupts(), nullptr);
+    EthdevPort kernel(config("tap"), {});
+    ASSERT_TRUE(eventually([&] { return port.link_up() && kernel.link_up(); }));
+    const auto arrives = [](EthdevPort& at, const Bytes& frame) {
+      return eventually([&] { return std::ranges::count(take(at), frame) != 0; });
+    };
+    for (std::uint16_t queue = 0; queue < 3; ++queue) {
+      rte_mbuf* frame = to_frame(port.pool().get(), numbered(queue));
+      ASSERT_EQ(port.transmit({&frame, 1}, queue), 1);
+      EXPECT_TRUE(arrives(kernel, numbered(queue)));
+
+      port.interrupts()->arm();
+      ASSERT_TRUE(offer(kernel, numbered(9 + queue)));
+      std::array<pollfd, 1> woken{{{port.interrupts()->descriptor(), POLLIN, 0}}};
+      EXPECT_TRUE(wait_for_any(woken, std::chrono::minutes(1)));
+      port.interrupts()->disarm();
+      EXPECT_FALSE(wait_for_any(woken, {}));
+      EXPECT_TRUE(arrives(port, numbered(9 + queue)));
     }
   });
 }

@@ -136,6 +136,7 @@ TEST(FramePool, EachFrameHoldsATaggedPacketAndSlack) {
     std::array<rte_mbuf*, 8> frames{};
     ASSERT_EQ(rte_pktmbuf_alloc_bulk(&pool.get(), frames.data(), frames.size()), 0);
     EXPECT_GE(rte_pktmbuf_tailroom(frames[0]), mtu + 14 + 4 + 64);
+    EXPECT_EQ(rte_pktmbuf_tailroom(frames[0]) % 1024, 0) << "ixgbe would use only whole KiB";
     rte_pktmbuf_free_bulk(frames.data(), frames.size());
   }
 }

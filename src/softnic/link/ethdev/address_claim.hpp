@@ -4,7 +4,7 @@
 
 #include "base/descriptor.hpp"
 #include "manaq/address.hpp"
-#include "softnic/link/ethdev/kernel_interface.hpp"
+#include "softnic/link/kernel_interface.hpp"
 
 namespace manaq::softnic {
 

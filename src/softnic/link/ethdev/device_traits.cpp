@@ -1,6 +1,7 @@
 #include "softnic/link/ethdev/device_traits.hpp"
 
 #include <net/if.h>
+#include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
@@ -23,6 +24,9 @@ namespace {
 
 // Loopback's 65,536 would not fit an mbuf, and RoCE has no use for it.
 constexpr std::uint32_t kMaxDefaultMtu = 9216;
+
+constexpr std::string_view kMemif = "net_memif";
+constexpr std::string_view kTap = "net_tap";
 
 // af_packet cuts or drops, without a word, a frame that does not fit a slot of its ring.
 constexpr std::uint32_t kDefaultSlotBytes = 2048;
@@ -96,10 +100,25 @@ DeviceTraits examine(const Ethdev& device, std::optional<std::uint32_t> asked_mt
   std::array<char, IF_NAMESIZE> name{};
   if (info.driver_name != kAfPacket || if_indextoname(info.if_index, name.data()) == nullptr) {
     const std::uint32_t mtu = asked_mtu.value_or(device_mtu);
+    const std::uint32_t most =
+        std::min<std::uint32_t>(info.max_mtu, info.max_rx_pktlen - frame_bytes(0));
+    const bool is_virtual = rte_bus_name(rte_dev_bus(info.device)) == std::string_view("vdev");
+    // memif carries more than it can be told.
+    if (mtu > std::max<std::uint32_t>(most, device_mtu) && info.driver_name != kMemif) {
+      fail_invalid(
+          {.action = fmt::format("use an MTU of {} on a port of {}", mtu, info.driver_name),
+           .cause = fmt::format("it takes {} at most", most),
+           .remedy = "lower adapter.mtu, or leave it out"});
+    }
     return {.mtu = mtu,
             .room = std::max<std::uint32_t>(mtu, RTE_MBUF_DEFAULT_DATAROOM),
-            .mtu_settable = mtu >= info.min_mtu && mtu <= info.max_mtu &&
-                            frame_bytes(mtu) <= info.max_rx_pktlen};
+            .mtu_settable = mtu >= info.min_mtu && mtu <= most,
+            // memif's peer would have to know the number.
+            .most_queues = info.driver_name == kMemif
+                               ? std::uint16_t{1}
+                               : std::min(info.max_rx_queues, info.max_tx_queues),
+            // Of the virtual devices, the others have none, and complain if they are asked.
+            .may_interrupt = !is_virtual || info.driver_name == kTap};
   }
 
   const auto interface = KernelInterface::named(name.data());

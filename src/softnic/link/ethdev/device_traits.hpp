@@ -6,7 +6,7 @@
 
 #include "manaq/config.hpp"
 #include "softnic/link/ethdev.hpp"
-#include "softnic/link/ethdev/kernel_interface.hpp"
+#include "softnic/link/kernel_interface.hpp"
 
 namespace manaq::softnic {
 
@@ -17,8 +17,10 @@ namespace manaq::softnic {
 // What a device can carry.
 struct DeviceTraits {
   std::uint32_t mtu;
-  std::uint32_t room;  // the MTU that the driver wants mbufs to fit
-  bool mtu_settable;   // many virtual devices carry more than they can be told
+  std::uint32_t room;             // the MTU that the driver wants mbufs to fit
+  bool mtu_settable;              // many virtual devices carry more than they can be told
+  std::uint16_t most_queues = 1;  // each way
+  bool may_interrupt = false;
   std::optional<KernelInterface> interface = {};  // of af_packet, which others may use too
 };
 

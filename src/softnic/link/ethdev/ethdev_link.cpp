@@ -1,11 +1,13 @@
 #include "softnic/link/ethdev/ethdev_link.hpp"
 
+#include <rte_lcore.h>
 #include <rte_mbuf.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <thread>
+#include <vector>
 
 #include "base/race_annotations.hpp"
 #include "softnic/link/ethdev/ethdev_port.hpp"
@@ -20,7 +22,9 @@ namespace {
 class EthdevLink final : public Link {
  public:
   EthdevLink(std::unique_ptr<EthdevPort> port, const Config& config)
-      : Link(port->mtu(), config.adapter.mac.value_or(port->mac())), port_(std::move(port)) {}
+      : Link(port->mtu(), config.adapter.mac.value_or(port->mac())),
+        port_(std::move(port)),
+        transmitting_(port_->queues()) {}
 
   [[nodiscard]] bool needs_polling() const noexcept override { return true; }
   [[nodiscard]] bool is_up() const noexcept override { return port_->link_up(); }
@@ -28,14 +32,22 @@ class EthdevLink final : public Link {
     return Link::dropped() + port_->dropped();
   }
   [[nodiscard]] std::unique_ptr<LinkQueue> make_queue(QueueIndex index) override;
+  [[nodiscard]] int event_fd() const noexcept override {
+    return port_->interrupts() != nullptr ? port_->interrupts()->descriptor() : -1;
+  }
+  bool serve() noexcept override {
+    if (port_->interrupts() != nullptr) port_->interrupts()->disarm();
+    return false;
+  }
 
  private:
   class Queue;
 
-  // The use of the port for one scope, if nobody else has it.
+  struct alignas(kCacheLineBytes) Lock : std::atomic<bool> {};
+  // The use of a queue for one scope, if nobody else has it.
   class Claim : manaq::Immovable {
    public:
-    Claim(EthdevLink& link, bool insists) noexcept : taken_(link.taken_) {
+    Claim(Lock& lock, bool insists) noexcept : taken_(lock) {
       while (!(granted_ = !taken_.exchange(true, std::memory_order_acquire)) && insists)
         std::this_thread::yield();
     }
@@ -52,25 +64,40 @@ class EthdevLink final : public Link {
   std::unique_ptr<EthdevPort> port_;
   std::array<std::unique_ptr<FrameRing>, Directory::kQueues> inboxes_;
   std::size_t queues_ = 0;
-  alignas(kCacheLineBytes) std::atomic<bool> taken_ = false;
+  std::vector<Lock> transmitting_;
+  Lock receiving_;
 };
 
 class EthdevLink::Queue final : public LinkQueue {
  public:
   Queue(EthdevLink& link, QueueIndex index) noexcept
-      : link_(link), pool_(link.port_->pool().get()), inbox_(*link.inboxes_[index]) {}
+      : link_(link),
+        pool_(link.port_->pool().get()),
+        inbox_(*link.inboxes_[index]),
+        transmit_queue_(static_cast<std::uint16_t>(index % link.port_->queues())) {}
   ~Queue() override {
     free(held());
     free(std::span(received_).first(received_count_));
   }
 
-  std::span<const Buffer> receive(bool from_link) noexcept override {
+  std::span<const RxFrame> receive(bool from_link) noexcept override {
     free(std::span(received_).first(received_count_));
     Burst burst;  // NOLINT(*-member-init): what is used is filled
     received_count_ = from_link ? read_port(burst) : 0;
     if (received_count_ == 0 && !inbox_.empty()) received_count_ = inbox_.take(burst);
     std::ranges::transform(std::span(burst).first(received_count_), received_.begin(), buffer_of);
-    return std::span(received_).first(received_count_);
+    for (std::size_t i = 0; i < received_count_; ++i) frames_[i] = {received_[i].frame()};
+    return std::span(frames_).first(received_count_);
+  }
+
+  // A frame that came before the port was armed raises no interrupt.
+  bool sleep(Sleeper /*sleeper*/) noexcept override {
+    if (link_.port_->interrupts() == nullptr) return true;
+    link_.port_->interrupts()->arm();
+    Burst burst;  // NOLINT(*-member-init): what is used is filled
+    const std::span<rte_mbuf*> ours = std::span(burst).first(read_port(burst));
+    pass_on(inbox_, ours);
+    return skips_ != 0 && inbox_.empty();
   }
 
  private:
@@ -100,8 +127,14 @@ class EthdevLink::Queue final : public LinkQueue {
     const std::optional<wire::IpVersion> version = wire::roce_version(bytes);
     if (!version) return inbox_;
     const std::optional<QueueIndex> owner =
-        link_.directory().queue_of(swap32(wire::bth_of(bytes, *version).destination) & Psn::kMax);
+        link_.directory().queue_of(wire::qp_number_of(bytes, *version));
     return owner ? *link_.inboxes_[*owner] : inbox_;
+  }
+
+  void pass_on(FrameRing& inbox, std::span<rte_mbuf*> frames) const noexcept {
+    const std::span<rte_mbuf*> refused = frames.subspan(inbox.put(frames));
+    link_.count_dropped(refused.size());
+    rte_pktmbuf_free_bulk(refused.data(), static_cast<unsigned>(refused.size()));
   }
 
   // Returns how many frames it leaves in `burst`: none, unless all are ours and none is older.
@@ -110,7 +143,7 @@ class EthdevLink::Queue final : public LinkQueue {
       --skips_;
       return 0;
     }
-    const Claim claim(link_, false);
+    const Claim claim(link_.receiving_, false);
     if (!claim) return 0;
     std::span<rte_mbuf*> frames = std::span(burst).first(link_.port_->receive(burst));
     skips_ = frames.empty() ? kSkipsOfQuietPort : 0;
@@ -123,9 +156,7 @@ class EthdevLink::Queue final : public LinkQueue {
     while (!frames.empty()) {
       FrameRing& inbox = inbox_for(frames.front());
       const std::span<rte_mbuf*> run = run_for(inbox);
-      const std::span<rte_mbuf*> refused = run.subspan(inbox.put(run));
-      link_.count_dropped(refused.size());
-      rte_pktmbuf_free_bulk(refused.data(), static_cast<unsigned>(refused.size()));
+      pass_on(inbox, run);
       frames = frames.subspan(run.size());
     }
     return 0;
@@ -149,17 +180,20 @@ class EthdevLink::Queue final : public LinkQueue {
       return frame;
     });
     free(unused);
-    const Claim claim(link_, insists);
+    const Claim claim(link_.transmitting_[transmit_queue_], insists);
     if (!claim) return 0;
-    return static_cast<std::uint32_t>(link_.port_->transmit(std::span(burst).first(frames.size())));
+    return static_cast<std::uint32_t>(
+        link_.port_->transmit(std::span(burst).first(frames.size()), transmit_queue_));
   }
 
   EthdevLink& link_;
   rte_mempool& pool_;
   FrameRing& inbox_;
+  std::uint16_t transmit_queue_;
   std::uint32_t skips_ = 0;
   std::size_t received_count_ = 0;
   std::array<Buffer, kBurst> received_{};
+  std::array<RxFrame, kBurst> frames_;
 };
 
 std::unique_ptr<LinkQueue> EthdevLink::make_queue(QueueIndex index) {
@@ -171,7 +205,9 @@ std::unique_ptr<LinkQueue> EthdevLink::make_queue(QueueIndex index) {
 }  // namespace
 
 std::unique_ptr<Link> open_ethdev_link(const Config& config, std::span<const IpAddress> claimed) {
-  auto port = std::make_unique<EthdevPort>(config.port, config.adapter.mtu);
+  const std::uint32_t workers = config.workers.count.value_or(rte_lcore_count());
+  auto port = std::make_unique<EthdevPort>(config.port, config.adapter.mtu,
+                                           static_cast<std::uint16_t>(workers));
   for (const IpAddress& address : claimed) port->claim(address);
   return std::make_unique<EthdevLink>(std::move(port), config);
 }

@@ -58,27 +58,49 @@ class EthdevPort::Promiscuous : Immovable {
   EthdevId device_;
 };
 
-EthdevPort::EthdevPort(const PortConfig& config, std::optional<std::uint32_t> mtu)
-    : device_(device_of(config, mtu)), traits_(examine(device_, mtu)), vlan_(config.vlan) {
-  device_.claim();
-  pool_.emplace(2 * config.ring + kEngineFrames, traits_.room);
-  rte_ether_addr address{};
-  device_.check(rte_eth_macaddr_get(device_.id(), &address), "read the address of");
-  std::ranges::copy(address.addr_bytes, mac_.bytes.begin());
-
-  device_.configure(config.ring, traits_.mtu_settable ? std::optional(traits_.mtu) : std::nullopt);
-  device_.receive_into(pool_->get());
-  device_.start();
-  if (traits_.interface) {
-    socket_.emplace(*traits_.interface);
-    longest_sent_ = 0;
-  } else if (rte_eth_promiscuous_get(device_.id()) != 1) {
-    promiscuous_ = std::make_unique<Promiscuous>(device_.id());
+EthdevPort::EthdevPort(const PortConfig& config, std::optional<std::uint32_t> mtu,
+                       std::uint16_t wanted_queues)
+    : lent_(LentPort::borrow(config.device)), vlan_(config.vlan) {
+  if (lent_) {
+    id_ = lent_->id();
+    traits_.mtu = std::min(lent_->mtu(), mtu.value_or(lent_->mtu()));
+  } else {
+    start_own(config, mtu, wanted_queues);
   }
+  rte_ether_addr address{};
+  rte_eth_macaddr_get(id_, &address);
+  std::ranges::copy(address.addr_bytes, mac_.bytes.begin());
   check_link();
   watcher_.emplace("manaq-link", [this](const EventFd& stop) {
     while (!stop.wait(kLinkCheckPeriod)) check_link();
   });
+}
+
+void EthdevPort::start_own(const PortConfig& config, std::optional<std::uint32_t> mtu,
+                           std::uint16_t wanted_queues) {
+  Ethdev& device = device_.emplace(device_of(config, mtu));
+  id_ = device.id();
+  traits_ = examine(device, mtu);
+  device.claim();
+  queues_ = std::max<std::uint16_t>(std::min(wanted_queues, traits_.most_queues), 1);
+  pool_.emplace(2 * config.ring * queues_ + kEngineFrames, traits_.room);
+  Ethdev::Setup setup{.ring = config.ring,
+                      .mtu = traits_.mtu_settable ? std::optional(traits_.mtu) : std::nullopt,
+                      .queues = queues_,
+                      .interrupts = traits_.may_interrupt};
+  try {
+    device.start(setup, pool_->get());
+  } catch (const Error&) {
+    if (!std::exchange(setup.interrupts, false)) throw;
+    device.start(setup, pool_->get());  // no driver says beforehand whether it has any
+  }
+  if (setup.interrupts) interrupts_ = ReceiveInterrupts::of(id_, queues_);
+  if (traits_.interface) {
+    socket_.emplace(*traits_.interface);
+    longest_sent_ = 0;
+  } else if (rte_eth_promiscuous_get(id_) != 1) {
+    promiscuous_ = std::make_unique<Promiscuous>(id_);
+  }
 }
 
 EthdevPort::~EthdevPort() = default;
@@ -89,24 +111,37 @@ void EthdevPort::claim(const IpAddress& address) {
 
 // Asking a device for its link may take a system call, so the polling thread does not.
 void EthdevPort::check_link() noexcept {
-  const bool up = device_.link_up();
-  if (up_.exchange(up) != up)
-    log::info("the link of DPDK port {} is {}", device_.id(), up ? "up" : "down");
+  rte_eth_link link{};
+  const bool up = rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+  if (up_.exchange(up) == up) return;
+  log::info("the link of DPDK port {} is {}", id_, up ? "up" : "down");
+  if (interrupts_) interrupts_->raise();
 }
 
 inline bool EthdevPort::is_whole(const rte_mbuf& frame) const noexcept {
   return frame.nb_segs == 1 && frame.data_len <= frame_bytes(mtu());
 }
 
-inline std::size_t EthdevPort::transmit_burst(std::span<rte_mbuf*> frames) const noexcept {
-  return rte_eth_tx_burst(device_.id(), 0, frames.data(), burst_size(frames));
+inline std::size_t EthdevPort::transmit_burst(std::span<rte_mbuf*> frames,
+                                              std::uint16_t queue) const noexcept {
+  return rte_eth_tx_burst(id_, lent_ ? lent_->queue() : queue, frames.data(), burst_size(frames));
+}
+
+// A NIC puts all frames in the first queue, but a virtual device may answer on any.
+inline std::size_t EthdevPort::receive_burst(std::span<rte_mbuf*> frames) noexcept {
+  if (lent_) return lent_->receive(frames);
+  std::size_t count = 0;
+  for (std::uint16_t left = queues_; left != 0 && count == 0; --left) {
+    if (++next_to_read_ >= queues_) next_to_read_ = 0;
+    count = rte_eth_rx_burst(id_, next_to_read_, frames.data(), burst_size(frames));
+  }
+  return count;
 }
 
 std::size_t EthdevPort::receive(std::span<rte_mbuf*> frames) noexcept {
   if (!link_up()) [[unlikely]]
     return 0;
-  const auto received =
-      frames.first(rte_eth_rx_burst(device_.id(), 0, frames.data(), burst_size(frames)));
+  const auto received = frames.first(receive_burst(frames));
   if (vlan_ != 0) [[unlikely]] {
     return keep_acceptable(received);
   }
@@ -132,18 +167,19 @@ std::size_t EthdevPort::receive(std::span<rte_mbuf*> frames) noexcept {
   return kept;
 }
 
-std::size_t EthdevPort::transmit(std::span<rte_mbuf*> frames) noexcept {
+std::size_t EthdevPort::transmit(std::span<rte_mbuf*> frames, std::uint16_t queue) noexcept {
   if (!link_up()) [[unlikely]] {
     return drop(frames);
   }
   if (vlan_ != 0 || longest_sent_ != kAnyLength) [[unlikely]] {
-    return transmit_with_care(frames);
+    return transmit_with_care(frames, queue);
   }
-  return transmit_burst(frames);
+  return transmit_burst(frames, queue);
 }
 
 // Sends each run of frames that can go, and tries the frame that ends it by itself.
-[[gnu::noinline]] std::size_t EthdevPort::transmit_with_care(std::span<rte_mbuf*> frames) noexcept {
+[[gnu::noinline]] std::size_t EthdevPort::transmit_with_care(std::span<rte_mbuf*> frames,
+                                                             std::uint16_t queue) noexcept {
   std::size_t taken = 0;
   while (taken < frames.size()) {
     const auto rest = frames.subspan(taken);
@@ -155,7 +191,7 @@ std::size_t EthdevPort::transmit(std::span<rte_mbuf*> frames) noexcept {
       continue;
     }
     const auto run = rest.first(ready);
-    const std::size_t sent = transmit_burst(run);
+    const std::size_t sent = transmit_burst(run, queue);
     taken += sent;
     if (sent == ready) continue;
     if (vlan_ != 0) {
@@ -185,7 +221,7 @@ void EthdevPort::try_long_frame(rte_mbuf* frame) noexcept {
 
 [[gnu::noinline]] std::size_t EthdevPort::drop(std::span<rte_mbuf*> frames) noexcept {
   rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(frames.size()));
-  dropped_.store(dropped() + frames.size(), std::memory_order_relaxed);
+  dropped_ += frames.size();
   return frames.size();
 }
 

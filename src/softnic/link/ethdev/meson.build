@@ -3,6 +3,7 @@ sources += [['softnic_link', files(
   'device_traits.cpp',
   'ethdev_link.cpp',
   'ethdev_port.cpp',
-  'kernel_interface.cpp',
+  'lent_port.cpp',
   'packet_socket.cpp',
+  'receive_interrupts.cpp',
 )]]

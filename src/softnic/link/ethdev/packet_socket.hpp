@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/descriptor.hpp"
-#include "softnic/link/ethdev/kernel_interface.hpp"
+#include "softnic/link/kernel_interface.hpp"
 
 namespace manaq::softnic {
 

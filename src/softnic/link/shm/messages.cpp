@@ -1,5 +1,6 @@
 #include "softnic/link/shm/messages.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -29,6 +30,21 @@ void Message::require(std::size_t size, std::size_t least_files) const {
                                     bytes.size(), files.size())});
 }
 
+// All the descriptors that a user has in flight count against the sender's limit.
+int send(int socket, const msghdr& message) noexcept {
+  const auto attempt = [&] {
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
+  };
+  int error = attempt();
+  if (rlimit usual{}; error == ETOOMANYREFS && getrlimit(RLIMIT_NOFILE, &usual) == 0) {
+    const rlimit raised{usual.rlim_max, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &raised);
+    error = attempt();
+    setrlimit(RLIMIT_NOFILE, &usual);
+  }
+  return error;
+}
+
 int send(int socket, std::span<const std::byte> head, std::span<const int> files,
          std::span<const std::byte> rest) noexcept {
   std::array parts{part_of(head), part_of(rest)};
@@ -42,7 +58,7 @@ int send(int socket, std::span<const std::byte> head, std::span<const int> files
     message.msg_control = control.data();
     message.msg_controllen = CMSG_SPACE(files.size_bytes());
   }
-  return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
+  return send(socket, message);
 }
 
 std::optional<Message> peek(int socket, std::span<std::byte> buffer) {

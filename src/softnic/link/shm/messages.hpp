@@ -3,6 +3,8 @@
 // before it has spoken: those that wait for a stopped one would count against all of its user's.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +20,7 @@
 namespace manaq::softnic::shm {
 
 inline constexpr std::uint8_t kVersion = 1;
+inline constexpr std::ptrdiff_t kMostAddresses = 16;
 
 // The first byte.
 enum class Type : std::uint8_t {
@@ -26,6 +29,7 @@ enum class Type : std::uint8_t {
   hello,
   ring,
   wake_socket,
+  sockets,   // alone, with the holder of the UDP link's sockets
   farewell,  // alone: it ends in order, and is not killed
   frame,     // and one that is for no queue pair
 };
@@ -46,7 +50,7 @@ struct Hello {
   std::uint64_t incarnation = 0;
   std::uint32_t mtu = 0;
   std::uint32_t address_count = 0;  // 0 if its driver is in another process
-  std::array<IpAddress, 16> addresses = {};
+  std::array<IpAddress, kMostAddresses> addresses = {};
 };
 
 // With its memory.
@@ -78,7 +82,8 @@ struct Message {
   void require(std::size_t size, std::size_t least_files) const;
 };
 
-// Returns 0 or an errno. The message is `head` and then `rest`.
+// These return 0 or an errno. The second's message is `head` and then `rest`.
+[[nodiscard]] int send(int socket, const msghdr& message) noexcept;
 [[nodiscard]] int send(int socket, std::span<const std::byte> head, std::span<const int> files = {},
                        std::span<const std::byte> rest = {}) noexcept;
 // The oldest message, if any waits. It stays there until `consume`, so nothing is lost if this

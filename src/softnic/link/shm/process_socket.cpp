@@ -87,6 +87,10 @@ ProcessSocket ProcessSocket::open() {
   return ProcessSocket([] { return bus::unix_socket(SOCK_SEQPACKET); });
 }
 
+ProcessSocket ProcessSocket::adopt(Descriptor socket) {
+  return ProcessSocket([&] { return std::move(socket); });
+}
+
 ProcessSocket ProcessSocket::accept() const {
   return ProcessSocket([this] {
     Descriptor caller(accept4(get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));

@@ -13,6 +13,7 @@ class ProcessSocket {
   // Both throw Error. The second gives none if no caller waits.
   [[nodiscard]] static ProcessSocket open();
   [[nodiscard]] ProcessSocket accept() const;
+  [[nodiscard]] static ProcessSocket adopt(Descriptor socket);
 
   ProcessSocket() = default;
   ProcessSocket(ProcessSocket&&) noexcept = default;

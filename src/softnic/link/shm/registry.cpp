@@ -7,22 +7,20 @@
 #include "base/addresses.hpp"
 
 namespace manaq::softnic {
-namespace {
-
-std::size_t byte_of(Registry::Port port) noexcept {
-  return ((port.for_datagrams ? Directory::kPorts : 0) + port.number) / 8;
-}
-std::uint8_t bit_of(Registry::Port port) noexcept {
-  return static_cast<std::uint8_t>(1U << port.number % 8);
-}
-
-}  // namespace
 
 PeerId Registry::peer_at(const MacAddress& mac) const noexcept {
   const std::scoped_lock lock(mutex_);
   const auto found =
       std::ranges::find(members_, mac, [](const auto& entry) { return entry.second.mac; });
   return found != members_.end() ? found->first : PeerId::none;
+}
+
+PeerId Registry::peer_numbered(std::uint8_t number) const noexcept {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, member] : members_) {
+    if (member.directory->number == number) return id;
+  }
+  return PeerId::none;
 }
 
 Registry::Lease Registry::watch_departures(std::function<void()> tell) {
@@ -40,9 +38,11 @@ Registry::Lease Registry::listen(Port port) {
   if (!ports_.contains(port)) {
     const std::string name = fmt::format("{}-{}", port.for_datagrams ? "udp" : "tcp", port.number);
     std::unique_ptr<Names::Held> held = address_is_taken_ ? nullptr : names_.take(name);
-    if (!held && are_automatic_ && names_.call_holder(name).answer != Names::Call::Answer::nobody)
-      return nullptr;
-    (held ? directory_.first_listeners : directory_.later_listeners)[byte_of(port)] |= bit_of(port);
+    if (!held && needs_own_ports_) {
+      if (names_.call_holder(name).answer != Names::Call::Answer::nobody) return nullptr;
+      held = names_.take(name);  // it has just left, or is another user
+    }
+    (held ? directory_.first_listeners : directory_.later_listeners).set(Directory::bit_of(port));
     ports_[port].name = std::move(held);
   }
   ++ports_[port].listeners;
@@ -50,8 +50,8 @@ Registry::Lease Registry::listen(Port port) {
   return {this, [this, port](void*) {
             const std::scoped_lock again(mutex_);
             if (--ports_.find(port)->second.listeners != 0) return;
-            for (auto* ports : {&directory_.first_listeners, &directory_.later_listeners})
-              (*ports)[byte_of(port)] &= static_cast<std::uint8_t>(~bit_of(port));
+            directory_.first_listeners.clear(Directory::bit_of(port));
+            directory_.later_listeners.clear(Directory::bit_of(port));
             ports_.erase(port);
           }};
 }
@@ -61,12 +61,9 @@ std::optional<IpAddress> Registry::find_listener(Port port, const IpAddress& lik
   // Every process must come to the same answer: the first listener, or else the lowest address.
   std::optional<IpAddress> lowest;
   for (const auto& [id, member] : members_) {
-    const auto has = [&](const Directory::Ports& ports) {
-      return (ports[byte_of(port)] & bit_of(port)) != 0;
-    };
     const std::optional<IpAddress> address = first_like(member.addresses, like);
-    if (address && has(member.directory->first_listeners)) return address;
-    if (address && has(member.directory->later_listeners))
+    if (address && member.directory->first_listeners.has(Directory::bit_of(port))) return address;
+    if (address && member.directory->later_listeners.has(Directory::bit_of(port)))
       lowest = std::min(*address, lowest.value_or(*address));
   }
   return lowest;

@@ -21,11 +21,12 @@ namespace manaq::softnic {
 class Registry final : public bus::LocalLink {
  public:
   Registry(const Names& names, Directory& directory, std::vector<IpAddress> addresses,
-           bool are_automatic) noexcept
+           bool needs_own_ports, std::optional<int> interface) noexcept
       : names_(names),
         directory_(directory),
         addresses_(std::move(addresses)),
-        are_automatic_(are_automatic) {}
+        needs_own_ports_(needs_own_ports),
+        interface_(interface) {}
   virtual ~Registry() = default;
 
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept override {
@@ -33,6 +34,9 @@ class Registry final : public bus::LocalLink {
   }
   [[nodiscard]] bool address_is_taken() const noexcept override { return address_is_taken_; }
   [[nodiscard]] PeerId peer_at(const MacAddress& mac) const noexcept override;
+  [[nodiscard]] std::optional<int> host_interface() const noexcept override { return interface_; }
+  [[nodiscard]] std::uint8_t own_number() const noexcept override { return directory_.number; }
+  [[nodiscard]] PeerId peer_numbered(std::uint8_t number) const noexcept override;
   [[nodiscard]] Lease watch_departures(std::function<void()> tell) override;
   [[nodiscard]] Lease listen(Port port) override;
   [[nodiscard]] std::optional<IpAddress> find_listener(
@@ -57,7 +61,8 @@ class Registry final : public bus::LocalLink {
   const Names& names_;
   Directory& directory_;
   std::vector<IpAddress> addresses_;
-  bool are_automatic_;
+  bool needs_own_ports_;
+  std::optional<int> interface_;
   std::atomic<bool> address_is_taken_ = false;
   mutable std::mutex mutex_;
   std::map<PeerId, Member> members_;  // the earliest first

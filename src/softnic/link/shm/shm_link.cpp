@@ -6,9 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <random>
-#include <set>
 
 #include "base/addresses.hpp"
 #include "base/fail.hpp"
@@ -16,11 +14,6 @@
 #include "base/shortage.hpp"
 #include "bus/unix_socket.hpp"
 #include "softnic/link/port.hpp"
-#include "softnic/link/shm/addresses.hpp"
-#include "softnic/link/shm/connection.hpp"
-#include "softnic/link/shm/messages.hpp"
-#include "softnic/link/shm/registry.hpp"
-#include "softnic/link/shm/shared_file.hpp"
 #include "wire/neighbour_target.hpp"
 
 namespace manaq::softnic {
@@ -43,418 +36,395 @@ constexpr std::size_t kMostConnections = std::size_t{3} * kMostLocalProcesses;
 // What an epoll event names. Each connection has two keys, for its socket and its process.
 enum Key : std::uint64_t { kListener, kHolder, kRetry, kFirstConnection = 4 };
 
-// All that a link needs before it is one.
-struct Start {
-  std::unique_ptr<Names> names;
-  AddressClaim claim;
-  SharedFile directory;
-};
-
 [[noreturn]] void refuse(const std::string& cause) {
   throw Error(std::errc::protocol_error, {.action = "follow it", .cause = cause});
 }
 
-// Each process listens on a name from 1 to 254, and then calls all the others.
-class ShmLink final : public Link {
- public:
-  ShmLink(const Config& config, std::uint32_t mtu, bool driver_is_here, Start start)
-      : Link(mtu, config.adapter.mac.value_or(mac_for(start.claim.addresses().front())),
-             std::move(start.directory.pages)),
-        names_(std::move(start.names)),
-        claim_(std::move(start.claim)),
-        driver_is_here_(driver_is_here),
-        registry_(*names_, directory(), claim_.addresses(), config.device.addresses.empty()),
-        directory_file_(std::move(start.directory.file)),
-        process_(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))),
-        epoll_(epoll_create1(EPOLL_CLOEXEC)),
-        buffer_(std::max<std::size_t>(sizeof(shm::Hello), 1 + frame_bytes(mtu)) + 1) {
-    if (!epoll_) fail_with_errno(joining());
-    std::random_device random;
-    hello_ = {.wants_icrc = config.port.icrc == Icrc::always,
-              .mac = mac(),
-              .incarnation = std::uint64_t{random()} << 32 | random(),
-              .mtu = mtu};
-    if (driver_is_here) {
-      hello_.address_count = static_cast<std::uint32_t>(claim_.addresses().size());
-      std::ranges::copy(claim_.addresses(), hello_.addresses.begin());
-    }
-    killed_.reserve(kMostLocalProcesses);
-    watch(retry_.get(), kRetry);
-  }
-
-  [[nodiscard]] bus::LocalLink* local_link() noexcept override { return &registry_; }
-  [[nodiscard]] bool is_up() const noexcept override { return peers_ != 0; }
-  [[nodiscard]] int event_fd() const noexcept override { return epoll_.get(); }
-
-  void start(Port& port) override {
-    port_ = &port;
-    join();
-    const auto is_calling = [](const auto& entry) { return entry.second.state != State::joined; };
-    using Clock = std::chrono::steady_clock;
-    for (const auto end = Clock::now() + kLongestJoin;
-         std::ranges::any_of(connections_, is_calling) && Clock::now() < end; serve()) {
-      std::array<pollfd, 1> events{{{epoll_.get(), POLLIN, 0}}};
-      wait_for_any(events, std::max<Clock::duration>(end - Clock::now(), {}));
-    }
-  }
-
-  bool serve() noexcept override {
-    std::array<epoll_event, 64> events{};
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-    called_ = false;
-    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-      try {
-        on_event(event.data.u64);
-      } catch (const std::exception& error) {
-        on_shortage(event.data.u64, error);
-      }
-    }
-    return called_;
-  }
-
-  [[nodiscard]] bus::Pages open_ring(PeerId peer, QueueIndex from, QueueIndex to) override {
-    SharedFile ring =
-        SharedFile::create("manaq-ring", ring::kMappedBytes, SharedFile::Access::read_write);
-    send(connection_to(peer)->second, shm::Ring{.from = from, .to = to}, {ring.file.get()});
-    return std::move(ring.pages);
-  }
-
-  void expel(PeerId peer) noexcept override {
-    count_dropped(1);
-    warn_of_peer("it has damaged a ring");
-    end(connection_to(peer));
-  }
-
-  // A question for a neighbour wakes only those who may answer it. Other engines' frames come here
-  // only if they are for nobody.
-  [[nodiscard]] bool send(QueueIndex from, std::span<const std::byte> frame) noexcept override {
-    if (from != 0) return false;
-    const auto destination = load<MacAddress>(frame.data());
-    const bool is_group = (destination.bytes[0] & 1) != 0;
-    const std::optional<IpAddress> sought = wire::neighbour_target(frame);
-    bool sent = false;
-    for (const auto& [key, other] : connections_) {
-      if (other.peer == nullptr) continue;
-      const bool may_answer =
-          !sought || other.addresses.empty() || std::ranges::count(other.addresses, *sought) != 0;
-      if (is_group ? may_answer : other.peer->mac == destination) sent |= other.send_frame(frame);
-    }
-    return sent || (is_group && is_up());
-  }
-
- private:
-  using Connections = std::map<std::uint64_t, Connection>;
-
-  [[nodiscard]] std::string joining() const { return "join the local link " + names_->link(); }
-  [[nodiscard]] Connections::iterator connection_to(PeerId peer) noexcept {
-    return std::ranges::find_if(connections_, [&](const auto& entry) {
-      return entry.second.peer != nullptr && entry.second.peer->id == peer;
-    });
-  }
-
-  void watch(int descriptor, std::uint64_t key) const {
-    epoll_event event{.events = EPOLLIN, .data = {.u64 = key}};
-    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST)
-      fail_with_errno(joining());
-  }
-  // Closing is not enough, since another process may have the same file.
-  void unwatch(int descriptor) const noexcept {
-    if (descriptor >= 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
-  }
-  void unwatch(const Connection& other) const noexcept {
-    unwatch(other.socket.get());
-    unwatch(other.process.get());
-  }
-  void retry_later() noexcept {
-    if (!std::exchange(will_retry_, true)) retry_.start(kRetryPeriod);
-  }
-  void complain(std::string text) noexcept {
-    if (text != last_complaint_) log::warning("{}", last_complaint_ = std::move(text));
-  }
-  void warn_of_peer(std::string_view cause) noexcept {
-    complain(fmt::format("a process is put off the local link {}: {}", names_->link(), cause));
-  }
-
-  template <class Body>
-  void send(Connection& other, const Body& body, std::vector<int> files = {}) {
-    std::erase(files, -1);
-    other.send(bytes_of(body), files);
-    if (!other.unsent.empty()) retry_later();
-  }
-
-  // It may be called again, after it has thrown or has had to wait.
-  void join() {
-    if (listener_ == nullptr && take_addresses()) listen();
-    if (listener_ == nullptr) return;
-    watch(listener_->socket().get(), kListener);
-    for (auto number = to_call_.begin(); number != to_call_.end();)
-      number = call(*number) ? to_call_.erase(number) : std::next(number);
-    if (!to_call_.empty()) retry_later();
-  }
-
-  bool take_addresses() {
-    unwatch(holder_.get());
-    holder_ = {};
-    if (!driver_is_here_) claim_.keep_from_automatic(*names_);
-    std::optional<AddressClaim::Conflict> conflict =
-        driver_is_here_ ? claim_.take(*names_) : std::nullopt;
-    if (conflict && !registry_.address_is_taken()) {
-      const pid_t process = conflict->holder.process;
-      log::warning(
-          "{} has the address {} on the local link {}, so no process can reach this one until "
-          "that ends; give each its own device.addresses, or \"auto\"",
-          process != 0 ? fmt::format("process {}", process) : "another process",
-          conflict->address.to_string(), names_->link());
-    }
-    registry_.set_address_is_taken(conflict.has_value());
-    if (!conflict) return true;
-    holder_ = std::move(conflict->holder.socket);
-    holder_ ? watch(holder_.get(), kHolder) : retry_later();
-    return false;
-  }
-
-  void listen() {
-    for (number_ = 1; !(listener_ = names_->take(std::to_string(number_))); ++number_) {
-      if (number_ < kMostLocalProcesses) continue;
-      throw Error(std::errc::too_many_links,
-                  {.action = joining(),
-                   .cause = fmt::format("it has {} processes already", kMostLocalProcesses),
-                   .remedy = "give some a link of their own, with port.socket"});
-    }
-    for (std::uint8_t other = 1; other <= kMostLocalProcesses; ++other) {
-      if (other != number_) to_call_.insert(other);
-    }
-  }
-
-  // False if it must be tried again.
-  bool call(std::uint8_t number) {
-    for (auto& [key, other] : connections_) {
-      if (other.number == number) return other.calls_again = true;
-    }
-    Names::Call made = names_->call(std::to_string(number));
-    if (made.answer != Answer::connected) return made.answer == Answer::nobody;
-    Connection& other = add(std::move(made.socket), State::calling);
-    other.number = number;
-    send(other, shm::Call{.number = number_, .incarnation = hello_.incarnation});
-    return true;
-  }
-
-  Connection& add(ProcessSocket socket, State state) {
-    const std::uint64_t key = next_key_ += 2;
-    watch(socket.get(), key);
-    return connections_.emplace(key, Connection{std::move(socket), state}).first->second;
-  }
-
-  void take_call() {
-    ProcessSocket caller = listener_->socket().accept();
-    if (!caller || bus::peer_of(caller.descriptor()).uid != geteuid()) return;
-    if (connections_.size() >= kMostConnections) {
-      const auto silent = std::ranges::find(connections_, State::accepted,
-                                            [](const auto& entry) { return entry.second.state; });
-      if (silent == connections_.end()) return;
-      end(silent);
-    }
-    add(std::move(caller), State::accepted);
-  }
-
-  void on_event(std::uint64_t key) {
-    if (key == kListener) return take_call();
-    if (key == kHolder) return join();
-    if (key == kRetry) return retry();
-    const auto entry = connections_.find(round_down(key, 2));
-    if (entry == connections_.end()) return;
-    entry->second.has_ended |= key != entry->first;
-    try {
-      if (!read_messages(entry->second)) end(entry);
-    } catch (const Error& error) {
-      if (error.code() != std::errc::protocol_error) throw;
-      warn_of_peer(error.what());
-      end(entry);
-    }
-  }
-
-  // What is readable would be met again at once, so it is left alone until the retry.
-  void on_shortage(std::uint64_t key, const std::exception& error) noexcept {
-    complain(error.what());
-    if (key == kListener) unwatch(listener_->socket().get());
-    if (const auto entry = connections_.find(round_down(key, 2)); entry != connections_.end()) {
-      if (entry->second.has_ended) return end(entry);
-      entry->second.is_suspended = true;
-      unwatch(entry->second.socket.get());
-    }
-    retry_later();
-  }
-
-  void retry() {
-    retry_.clear();
-    will_retry_ = false;
-    for (const PeerId peer : killed_) port_->give_up_on(peer);
-    killed_.clear();
-    for (auto& [key, other] : connections_) {
-      if (!other.flush()) retry_later();
-      if (other.is_suspended) watch(other.socket.get(), key);
-      other.is_suspended = false;
-    }
-    join();
-  }
-
-  // False once the connection is to end.
-  bool read_messages(Connection& other) {
-    for (unsigned count = 0; count < kMessagesPerTurn; ++count) {
-      std::optional<shm::Message> message = shm::peek(other.socket.get(), buffer_);
-      if (!message) return !other.has_ended;
-      if (message->bytes.empty() || !on_message(other, *message)) return false;
-      shm::consume(other.socket.get());
-    }
-    return true;
-  }
-
-  // If it throws for a shortage, the message is met again.
-  bool on_message(Connection& other, shm::Message& message) {
-    using enum shm::Type;
-    other.has_said_farewell |= message.type() == farewell;
-    called_ |= message.type() == wake;  // it may overtake a Hello that waits for room
-    if (message.type() == farewell || message.type() == wake) return true;
-    if (other.state == State::accepted && message.type() == call) return on_call(other, message);
-    if (other.state == State::accepted ||
-        (other.state == State::joined) == (message.type() == hello))
-      refuse(fmt::format("a message of type {} is out of turn", raw(message.type())));
-    switch (message.type()) {
-      case hello: on_hello(other, message); break;
-      case ring: on_ring(other, message); break;
-      case wake_socket: {
-        const QueueIndex queue = message.as<shm::WakeSocket>(0).queue;
-        if (!message.files.empty())
-          port_->add_wake_socket(*other.peer, queue, std::move(message.files.front()));
-        break;
-      }
-      case frame: port_->deliver(message.bytes.subspan(1)); break;
-      default: refuse(fmt::format("there is no message of type {}", raw(message.type())));
-    }
-    return true;
-  }
-
-  // If two call each other, the call of the higher number is kept.
-  bool on_call(Connection& other, const shm::Message& message) {
-    if (message.bytes.size() > 1 && message.bytes[1] != std::byte{shm::kVersion})
-      refuse("it runs another version of manaq");
-    const auto caller = message.as<shm::Call>(0);
-    for (auto& [key, earlier] : connections_) {
-      if (earlier.incarnation == caller.incarnation) return false;
-      if (earlier.state == State::calling && earlier.number == caller.number &&
-          number_ > caller.number) {
-        earlier.calls_again = true;  // it may have gone to one that had the name before
-        return false;
-      }
-    }
-    send(other, hello_, {directory_file_.get(), process_.get()});
-    other.number = caller.number;
-    other.incarnation = caller.incarnation;
-    other.state = State::answered;
-    return true;
-  }
-
-  void on_hello(Connection& other, shm::Message& message) {
-    const auto hello = message.as<shm::Hello>(1);
-    if (hello.address_count > hello.addresses.size()) refuse("it has too many addresses");
-    other.directory =
-        SharedFile::map(message.files[0], sizeof(Directory), SharedFile::Access::read);
-    other.addresses.assign(hello.addresses.begin(), hello.addresses.begin() + hello.address_count);
-    if (other.state == State::calling) send(other, hello_, {directory_file_.get(), process_.get()});
-    other.state = State::answered;
-    other.incarnation = hello.incarnation;
-    other.socket.promise_farewell();
-    other.peer = &port_->add_peer(std::make_unique<Peer>(
-        hello.mac, *reinterpret_cast<const Directory*>(other.directory.bytes().data()),
-        other.socket.get(), hello.wants_icrc != 0));
-    other.state = State::joined;
-    ++peers_;
-    registry_.add(*other.peer, other.addresses);
-    if (message.files.size() > 1) {
-      other.process = std::move(message.files[1]);
-      watch(other.process.get(), connection_to(other.peer->id)->first + 1);
-    }
-    log::info("{} is on the local link {}", hello.mac.to_string(), names_->link());
-    if (hello.mtu >= mtu()) return;
-    complain(fmt::format(
-        "a peer on the local link {} has an MTU of {}, and ours is {}: datagrams, and queue pairs "
-        "that no connection manager connects, must keep to its adapter.mtu",
-        names_->link(), hello.mtu, mtu()));
-  }
-
-  void on_ring(Connection& other, const shm::Message& message) {
-    const auto ring = message.as<shm::Ring>(1);
-    const int wake_socket = port_->add_ring_from(
-        *other.peer, ring.from, ring.to,
-        SharedFile::map(message.files[0], ring::kMappedBytes, SharedFile::Access::read_write));
-    if (wake_socket < 0 || std::ranges::count(other.wake_sockets_given, ring.to) != 0) return;
-    other.wake_sockets_given.push_back(ring.to);
-    // It only spares the way through the adapter's thread, so it need not arrive.
-    std::ignore = shm::send(other.socket.get(), bytes_of(shm::WakeSocket{.queue = ring.to}),
-                            std::array{wake_socket});
-  }
-
-  void note_killed(PeerId peer) noexcept {
-    if (killed_.size() == killed_.capacity()) return port_->give_up_on(peer);
-    if (killed_.empty()) retry_.start(kManagersTurn);
-    will_retry_ = true;
-    killed_.push_back(peer);
-  }
-
-  void end(Connections::iterator entry) noexcept {
-    Connection& other = entry->second;
-    if (other.peer != nullptr) {
-      const PeerId id = other.peer->id;
-      log::info("{} has left the local link {}", other.peer->mac.to_string(), names_->link());
-      port_->remove_peer(*std::exchange(other.peer, nullptr));
-      --peers_;
-      registry_.remove(id);
-      if (!other.has_said_farewell) note_killed(id);
-    }
-    if (other.calls_again) {
-      to_call_.insert(other.number);
-      retry_.start(1ns);
-    }
-    unwatch(other);
-    connections_.erase(entry);
-  }
-
-  std::unique_ptr<Names> names_;
-  AddressClaim claim_;
-  bool driver_is_here_;
-  Registry registry_;
-  Descriptor directory_file_;
-  Descriptor process_;
-  Descriptor epoll_;
-  TimerFd retry_;
-  bool will_retry_ = false;
-  std::vector<std::byte> buffer_;
-  shm::Hello hello_;
-  Port* port_ = nullptr;
-  ProcessSocket holder_;  // of an address that is to be ours
-  std::uint8_t number_ = 0;
-  std::unique_ptr<Names::Held> listener_;
-  std::set<std::uint8_t> to_call_;
-  Connections connections_;
-  std::vector<PeerId> killed_;  // whose idle queue pairs are yet to fail
-  std::uint64_t next_key_ = kFirstConnection;
-  std::atomic<std::size_t> peers_ = 0;
-  bool called_ = false;
-  std::string last_complaint_;
-};
+SharedFile new_directory(const Names& names) {
+  require_room("join the local link " + names.link(), {.file_bytes = ring::kMappedBytes});
+  return SharedFile::create("manaq-directory", sizeof(Directory), SharedFile::Access::read);
+}
 
 }  // namespace
 
+ShmLink::ShmLink(const Config& config, std::uint32_t mtu, Start start)
+    : ShmLink(config, mtu, start, new_directory(*start.names)) {}
+
+ShmLink::ShmLink(const Config& config, std::uint32_t mtu, Start& start, SharedFile shared)
+    : Link(mtu, start.mac, std::move(shared.pages)),
+      names_(std::move(start.names)),
+      claim_(std::move(start.claim)),
+      addressing_(start.addressing),
+      registry_(*names_, directory(), claim_.addresses(),
+                config.device.addresses.empty() || addressing_ == Addressing::hosts,
+                start.interface),
+      directory_file_(std::move(shared.file)),
+      process_(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      buffer_(std::max<std::size_t>(sizeof(shm::Hello), 1 + frame_bytes(mtu)) + 1) {
+  if (!epoll_) fail_with_errno(joining());
+  std::random_device random;
+  hello_ = {.wants_icrc = config.port.icrc == Icrc::always,
+            .mac = mac(),
+            .incarnation = std::uint64_t{random()} << 32 | random(),
+            .mtu = mtu};
+  if (addressing_ != Addressing::drivers) {
+    hello_.address_count = static_cast<std::uint32_t>(claim_.addresses().size());
+    std::ranges::copy(claim_.addresses(), hello_.addresses.begin());
+  }
+  killed_.reserve(kMostLocalProcesses);
+  watch(retry_.get(), kRetry);
+}
+
+void ShmLink::send_bytes(Connection& other, std::span<const std::byte> message,
+                         std::vector<int> files) {
+  std::erase(files, -1);
+  other.send(message, files);
+  if (!other.unsent.empty()) retry_later();
+}
+
+void ShmLink::start(Port& port) {
+  port_ = &port;
+  join();
+  const auto is_calling = [](const auto& entry) { return entry.second.state != State::joined; };
+  using Clock = std::chrono::steady_clock;
+  for (const auto end = Clock::now() + kLongestJoin;
+       std::ranges::any_of(connections_, is_calling) && Clock::now() < end; serve()) {
+    std::array<pollfd, 1> events{{{epoll_.get(), POLLIN, 0}}};
+    wait_for_any(events, std::max<Clock::duration>(end - Clock::now(), {}));
+  }
+}
+
+bool ShmLink::serve() noexcept {
+  std::array<epoll_event, 64> events{};
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  called_ = false;
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    try {
+      on_event(event.data.u64);
+    } catch (const std::exception& error) {
+      on_shortage(event.data.u64, error);
+    }
+  }
+  return called_;
+}
+
+bus::Pages ShmLink::open_ring(PeerId peer, QueueIndex from, QueueIndex to) {
+  SharedFile ring =
+      SharedFile::create("manaq-ring", ring::kMappedBytes, SharedFile::Access::read_write);
+  send(connection_to(peer)->second, shm::Ring{.from = from, .to = to}, {ring.file.get()});
+  return std::move(ring.pages);
+}
+
+void ShmLink::expel(PeerId peer) noexcept {
+  count_dropped(1);
+  warn_of_peer("it has damaged a ring");
+  end(connection_to(peer));
+}
+
+// A question for a neighbour wakes only those who may answer it. Other engines' frames come here
+// only if they are for nobody.
+bool ShmLink::send(QueueIndex from, std::span<const std::byte> frame) noexcept {
+  if (from != 0) return false;
+  const auto destination = load<MacAddress>(frame.data());
+  const bool is_group = (destination.bytes[0] & 1) != 0;
+  const std::optional<IpAddress> sought = wire::neighbour_target(frame);
+  bool sent = false;
+  for (const auto& [key, other] : connections_) {
+    if (other.peer == nullptr) continue;
+    const bool may_answer =
+        !sought || other.addresses.empty() || std::ranges::count(other.addresses, *sought) != 0;
+    if (is_group ? may_answer : other.peer->mac == destination) sent |= other.send_frame(frame);
+  }
+  return sent || (is_group && is_up());
+}
+
+ShmLink::Connections::iterator ShmLink::connection_to(PeerId peer) noexcept {
+  return std::ranges::find_if(connections_, [&](const auto& entry) {
+    return entry.second.peer != nullptr && entry.second.peer->id == peer;
+  });
+}
+
+void ShmLink::watch(int descriptor, std::uint64_t key) const {
+  epoll_event event{.events = EPOLLIN, .data = {.u64 = key}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST)
+    fail_with_errno(joining());
+}
+
+// Closing is not enough, since another process may have the same file.
+void ShmLink::unwatch(int descriptor) const noexcept {
+  if (descriptor >= 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
+}
+
+void ShmLink::unwatch(const Connection& other) const noexcept {
+  unwatch(other.socket.get());
+  unwatch(other.process.get());
+}
+
+void ShmLink::retry_later() noexcept {
+  if (!std::exchange(will_retry_, true)) retry_.start(kRetryPeriod);
+}
+
+void ShmLink::complain(std::string text) noexcept {
+  if (text != last_complaint_) log::warning("{}", last_complaint_ = std::move(text));
+}
+
+void ShmLink::warn_of_peer(std::string_view cause) noexcept {
+  complain(fmt::format("a process is put off the local link {}: {}", names_->link(), cause));
+}
+
+// It may be called again, after it has thrown or has had to wait.
+void ShmLink::join() {
+  if (listener_ == nullptr && take_addresses()) listen();
+  if (listener_ == nullptr) return;
+  watch(listener_->socket().get(), kListener);
+  for (auto number = to_call_.begin(); number != to_call_.end();)
+    number = call(*number) ? to_call_.erase(number) : std::next(number);
+  if (!to_call_.empty()) retry_later();
+}
+
+bool ShmLink::take_addresses() {
+  unwatch(holder_.get());
+  holder_ = {};
+  if (addressing_ == Addressing::drivers) claim_.keep_from_automatic(*names_);
+  std::optional<AddressClaim::Conflict> conflict =
+      addressing_ == Addressing::own ? claim_.take(*names_) : std::nullopt;
+  if (conflict && !registry_.address_is_taken()) {
+    const pid_t process = conflict->holder.process;
+    log::warning(
+        "{} has the address {} on the local link {}, so no process can reach this one until "
+        "that ends; give each its own device.addresses, or \"auto\"",
+        process != 0 ? fmt::format("process {}", process) : "another process",
+        conflict->address.to_string(), names_->link());
+  }
+  registry_.set_address_is_taken(conflict.has_value());
+  if (!conflict) return true;
+  holder_ = std::move(conflict->holder.socket);
+  holder_ ? watch(holder_.get(), kHolder) : retry_later();
+  return false;
+}
+
+void ShmLink::listen() {
+  for (number_ = 1; !(listener_ = names_->take(std::to_string(number_))); ++number_) {
+    if (number_ < kMostLocalProcesses) continue;
+    throw Error(std::errc::too_many_links,
+                {.action = joining(),
+                 .cause = fmt::format("it has {} processes already", kMostLocalProcesses),
+                 .remedy = "give some a link of their own, with port.socket"});
+  }
+  directory().number = number_;
+  for (std::uint8_t other = 1; other <= kMostLocalProcesses; ++other) {
+    if (other != number_) to_call_.insert(other);
+  }
+}
+
+// False if it must be tried again.
+bool ShmLink::call(std::uint8_t number) {
+  for (auto& [key, other] : connections_) {
+    if (other.number == number) return other.calls_again = true;
+  }
+  Names::Call made = names_->call(std::to_string(number));
+  if (made.answer != Answer::connected) return made.answer == Answer::nobody;
+  Connection& other = add(std::move(made.socket), State::calling);
+  other.number = number;
+  send(other, shm::Call{.number = number_, .incarnation = hello_.incarnation});
+  return true;
+}
+
+Connection& ShmLink::add(ProcessSocket socket, State state) {
+  const std::uint64_t key = kFirstConnection + (next_key_ += 2);
+  watch(socket.get(), key);
+  return connections_.emplace(key, Connection{std::move(socket), state}).first->second;
+}
+
+void ShmLink::take_call() {
+  ProcessSocket caller = listener_->socket().accept();
+  if (!caller || bus::peer_of(caller.descriptor()).uid != geteuid()) return;
+  if (connections_.size() >= kMostConnections) {
+    const auto silent = std::ranges::find(connections_, State::accepted,
+                                          [](const auto& entry) { return entry.second.state; });
+    if (silent == connections_.end()) return;
+    end(silent);
+  }
+  add(std::move(caller), State::accepted);
+}
+
+void ShmLink::on_event(std::uint64_t key) {
+  if (key == kListener) return take_call();
+  if (key == kHolder) return join();
+  if (key == kRetry) return retry();
+  const auto entry = connections_.find(round_down(key, 2));
+  if (entry == connections_.end()) return;
+  entry->second.has_ended |= key != entry->first;
+  try {
+    if (!read_messages(entry->second)) end(entry);
+  } catch (const Error& error) {
+    if (error.code() != std::errc::protocol_error) throw;
+    warn_of_peer(error.what());
+    end(entry);
+  }
+}
+
+// What is readable would be met again at once, so it is left alone until the retry.
+void ShmLink::on_shortage(std::uint64_t key, const std::exception& error) noexcept {
+  complain(error.what());
+  if (key == kListener) unwatch(listener_->socket().get());
+  if (const auto entry = connections_.find(round_down(key, 2)); entry != connections_.end()) {
+    if (entry->second.has_ended) return end(entry);
+    entry->second.is_suspended = true;
+    unwatch(entry->second.socket.get());
+  }
+  retry_later();
+}
+
+void ShmLink::retry() {
+  retry_.clear();
+  will_retry_ = false;
+  for (const PeerId peer : killed_) port_->give_up_on(peer);
+  killed_.clear();
+  for (auto& [key, other] : connections_) {
+    if (!other.flush()) retry_later();
+    if (other.is_suspended) watch(other.socket.get(), key);
+    other.is_suspended = false;
+  }
+  join();
+}
+
+// False once the connection is to end.
+bool ShmLink::read_messages(Connection& other) {
+  for (unsigned count = 0; count < kMessagesPerTurn; ++count) {
+    std::optional<shm::Message> message = shm::peek(other.socket.get(), buffer_);
+    if (!message) return !other.has_ended;
+    if (message->bytes.empty() || !on_message(other, *message)) return false;
+    shm::consume(other.socket.get());
+  }
+  return true;
+}
+
+// If it throws for a shortage, the message is met again.
+bool ShmLink::on_message(Connection& other, shm::Message& message) {
+  using enum shm::Type;
+  other.has_said_farewell |= message.type() == farewell;
+  called_ |= message.type() == wake;  // it may overtake a Hello that waits for room
+  if (message.type() == farewell || message.type() == wake) return true;
+  if (other.state == State::accepted && message.type() == call) return on_call(other, message);
+  if (other.state == State::accepted || (other.state == State::joined) == (message.type() == hello))
+    refuse(fmt::format("a message of type {} is out of turn", raw(message.type())));
+  switch (message.type()) {
+    case hello: on_hello(other, message); break;
+    case ring: on_ring(other, message); break;
+    case wake_socket: {
+      const QueueIndex queue = message.as<shm::WakeSocket>(0).queue;
+      if (!message.files.empty())
+        port_->add_wake_socket(*other.peer, queue, std::move(message.files.front()));
+      break;
+    }
+    case sockets:
+      std::ignore = message.as<shm::Type>(1);
+      on_sockets(std::move(message.files.front()));
+      break;
+    case frame: port_->deliver(message.bytes.subspan(1)); break;
+    default: refuse(fmt::format("there is no message of type {}", raw(message.type())));
+  }
+  return true;
+}
+
+// If two call each other, the call of the higher number is kept.
+bool ShmLink::on_call(Connection& other, const shm::Message& message) {
+  if (message.bytes.size() > 1 && message.bytes[1] != std::byte{shm::kVersion})
+    refuse("it runs another version of manaq");
+  const auto caller = message.as<shm::Call>(0);
+  for (auto& [key, earlier] : connections_) {
+    if (earlier.incarnation == caller.incarnation) return false;
+    if (earlier.state == State::calling && earlier.number == caller.number &&
+        number_ > caller.number) {
+      earlier.calls_again = true;  // it may have gone to one that had the name before
+      return false;
+    }
+  }
+  send(other, hello_, {directory_file_.get(), process_.get()});
+  other.number = caller.number;
+  other.incarnation = caller.incarnation;
+  other.state = State::answered;
+  return true;
+}
+
+void ShmLink::on_hello(Connection& other, shm::Message& message) {
+  const auto hello = message.as<shm::Hello>(1);
+  if (hello.address_count > hello.addresses.size()) refuse("it has too many addresses");
+  other.directory = SharedFile::map(message.files[0], sizeof(Directory), SharedFile::Access::read);
+  other.addresses.assign(hello.addresses.begin(), hello.addresses.begin() + hello.address_count);
+  if (other.state == State::calling) send(other, hello_, {directory_file_.get(), process_.get()});
+  other.state = State::answered;
+  on_join(other);
+  other.incarnation = hello.incarnation;
+  other.socket.promise_farewell();
+  other.peer = &port_->add_peer(std::make_unique<Peer>(
+      hello.mac, *reinterpret_cast<const Directory*>(other.directory.bytes().data()),
+      other.socket.get(), hello.wants_icrc != 0));
+  other.state = State::joined;
+  ++peers_;
+  registry_.add(*other.peer, other.addresses);
+  if (message.files.size() > 1) {
+    other.process = std::move(message.files[1]);
+    watch(other.process.get(), connection_to(other.peer->id)->first + 1);
+  }
+  log::info("{} is on the local link {}", hello.mac.to_string(), names_->link());
+  if (hello.mtu >= mtu()) return;
+  complain(fmt::format(
+      "a peer on the local link {} has an MTU of {}, and ours is {}: datagrams, and queue pairs "
+      "that no connection manager connects, must keep to its adapter.mtu",
+      names_->link(), hello.mtu, mtu()));
+}
+
+void ShmLink::on_ring(Connection& other, const shm::Message& message) {
+  const auto ring = message.as<shm::Ring>(1);
+  const int wake_socket = port_->add_ring_from(
+      *other.peer, ring.from, ring.to,
+      SharedFile::map(message.files[0], ring::kMappedBytes, SharedFile::Access::read_write));
+  if (wake_socket < 0 || std::ranges::count(other.wake_sockets_given, ring.to) != 0) return;
+  other.wake_sockets_given.push_back(ring.to);
+  // It only spares the way through the adapter's thread, so it need not arrive.
+  std::ignore = shm::send(other.socket.get(), bytes_of(shm::WakeSocket{.queue = ring.to}),
+                          std::array{wake_socket});
+}
+
+void ShmLink::note_killed(PeerId peer) noexcept {
+  if (killed_.size() == killed_.capacity()) return port_->give_up_on(peer);
+  if (killed_.empty()) retry_.start(kManagersTurn);
+  will_retry_ = true;
+  killed_.push_back(peer);
+}
+
+void ShmLink::end(Connections::iterator entry) noexcept {
+  Connection& other = entry->second;
+  if (other.peer != nullptr) {
+    const PeerId id = other.peer->id;
+    log::info("{} has left the local link {}", other.peer->mac.to_string(), names_->link());
+    port_->remove_peer(*std::exchange(other.peer, nullptr));
+    --peers_;
+    registry_.remove(id);
+    if (!other.has_said_farewell) note_killed(id);
+  }
+  if (other.calls_again) {
+    to_call_.insert(other.number);
+    retry_.start(1ns);
+  }
+  unwatch(other);
+  connections_.erase(entry);
+}
+
 std::unique_ptr<Link> open_shm_link(const Config& config, std::uint32_t mtu, bool driver_is_here) {
-  require_room("join the local link " + config.port.socket, {.file_bytes = ring::kMappedBytes});
   auto names = std::make_unique<Names>(config.port);
   AddressClaim claim = config.device.addresses.empty()
                            ? AddressClaim::automatic(*names, config.device.reserved)
                            : AddressClaim(config.device.addresses);
+  const MacAddress mac = config.adapter.mac.value_or(mac_for(claim.addresses().front()));
   return std::make_unique<ShmLink>(
-      config, mtu, driver_is_here,
-      Start{std::move(names), std::move(claim),
-            SharedFile::create("manaq-directory", sizeof(Directory), SharedFile::Access::read)});
+      config, mtu,
+      ShmLink::Start{std::move(names), std::move(claim),
+                     driver_is_here ? ShmLink::Addressing::own : ShmLink::Addressing::drivers,
+                     mac});
 }
 
 }  // namespace manaq::softnic

@@ -2,14 +2,17 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "manaq/address.hpp"
 
 namespace manaq::softnic {
 
-// The Linux network interface behind a DPDK device such as af_packet.
+// A network interface of Linux.
 struct KernelInterface {
   static KernelInterface named(const std::string& name);
+  // IPv4 first, and link-local ones last.
+  [[nodiscard]] std::vector<IpAddress> addresses() const;
 
   std::string name;
   int index;

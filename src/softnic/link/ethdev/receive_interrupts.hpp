@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/descriptor.hpp"
+#include "base/immovable.hpp"
+#include "softnic/link/ethdev.hpp"
+
+namespace manaq::softnic {
+
+// The descriptors that a started port has for its receive queues. One thread at a time uses it.
+class ReceiveInterrupts : Immovable {
+ public:
+  // Null if the port has none.
+  [[nodiscard]] static std::unique_ptr<ReceiveInterrupts> of(EthdevId id, std::uint16_t queues);
+  ReceiveInterrupts(EthdevId id, std::uint16_t queues);
+  ~ReceiveInterrupts();
+
+  // Readable once a frame has come after `arm`, until `disarm`.
+  [[nodiscard]] int descriptor() const noexcept { return armed_.get(); }
+  void arm() noexcept;
+  void disarm() noexcept;
+  // Any thread may make it readable for another reason.
+  void raise() const noexcept { raised_.signal(); }
+
+ private:
+  EthdevId id_;
+  std::uint16_t queues_;
+  EventFd raised_;
+  Descriptor all_;    // an epoll of the queues' descriptors
+  Descriptor armed_;  // an epoll of that, which a busy port does not keep waking
+};
+
+}  // namespace manaq::softnic

@@ -1,0 +1,60 @@
+#include "softnic/link/kernel_interface.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/fail.hpp"
+#include "bus/udp_socket.hpp"
+
+namespace manaq::softnic {
+
+KernelInterface KernelInterface::named(const std::string& name) {
+  const Descriptor any_socket(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const auto ask = [&](unsigned long question) {
+    ifreq request{};
+    name.copy(request.ifr_name, sizeof request.ifr_name - 1);
+    if (ioctl(any_socket.get(), question, &request) != 0) {
+      fail_with_errno(fmt::format("use the network interface \"{}\"", name),
+                      "give port.device a name that `ip link` lists");
+    }
+    return request;
+  };
+  const sockaddr address = ask(SIOCGIFHWADDR).ifr_hwaddr;
+  return {.name = name,
+          .index = ask(SIOCGIFINDEX).ifr_ifindex,
+          .mac = load<MacAddress>(bytes_of(address.sa_data).data()),
+          .mtu = static_cast<std::uint32_t>(ask(SIOCGIFMTU).ifr_mtu)};
+}
+
+std::vector<IpAddress> KernelInterface::addresses() const {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) fail_with_errno("list the addresses of " + name);
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  std::vector<IpAddress> found;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
+    // An alias, such as eth0:1, has its interface's index.
+    if ((family != AF_INET && family != AF_INET6) ||
+        std::cmp_not_equal(if_nametoindex(each->ifa_name), index))
+      continue;
+    bus::SocketAddress address;
+    std::memcpy(address.get(), each->ifa_addr,
+                family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+    found.push_back(address.endpoint().address);
+  }
+  std::ranges::stable_sort(found, {}, [](const IpAddress& address) {
+    return std::pair(!address.is_ipv4(), address.bytes[0] == 0xFE);
+  });
+  return found;
+}
+
+}  // namespace manaq::softnic

@@ -1,0 +1,8 @@
+sources += [['softnic_udp', files(
+  'cm_addressee.cpp',
+  'inbox.cpp',
+  'sender.cpp',
+  'socket_group.cpp',
+  'udp_link.cpp',
+  'udp_queue.cpp',
+)]]

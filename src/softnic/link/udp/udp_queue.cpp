@@ -1,0 +1,168 @@
+#include "softnic/link/udp/udp_queue.hpp"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+
+#include "base/fail.hpp"
+#include "wire/packet.hpp"
+
+namespace manaq::softnic::udp {
+namespace {
+
+constexpr std::uint32_t kGroupsPerBlock = Directory::kQpNumbersPerBlock / hw::kIdsPerQp;
+
+Descriptor new_epoll() {
+  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll) fail_with_errno("watch the UDP sockets");
+  return epoll;
+}
+
+void add_to(int epoll, int descriptor, std::uint32_t events) {
+  epoll_event event{.events = events, .data = {.fd = descriptor}};
+  if (epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event) != 0)
+    fail_with_errno("watch the UDP sockets");
+}
+
+}  // namespace
+
+Queue::Queue(const Surroundings& surroundings)
+    : around_(surroundings),
+      sender_(around_.link, around_.interface, static_cast<int>(around_.buffer_bytes)),
+      inbox_(around_.link.mac()),
+      last_group_(std::random_device()() % kGroupsPerBlock),
+      sockets_(new_epoll()) {
+  const std::size_t slot_bytes =
+      round_up(frame_bytes(around_.link.mtu()) + kFrameSlackBytes, kCacheLineBytes);
+  slots_ = bus::Pages::anonymous(kCapacity * slot_bytes);
+  for (std::size_t i = kCapacity; i-- != 0;) free_slots_.push_back(&slots_.bytes()[i * slot_bytes]);
+  add_to(around_.adapters_epoll, sockets_.get(), 0);
+}
+
+void Queue::add(Block block) {
+  // What was sent to its last owner.
+  for (int left = 1 << 16; left != 0 && recv(block.socket.get(), nullptr, 0, MSG_DONTWAIT) >= 0;)
+    --left;
+  block.earlier_drops = SocketUse::of(block.socket.get()).drops;
+  blocks_.reserve(blocks_.size() + 1);
+  add_to(sockets_.get(), block.socket.get(), EPOLLIN);
+  around_.link.directory().blocks.set(block.number);
+  blocks_.push_back(std::move(block));
+}
+
+std::optional<std::uint32_t> Queue::free_qp_group(const Link::IsFree& is_free) noexcept {
+  const auto groups = static_cast<std::uint32_t>(blocks_.size()) * kGroupsPerBlock;
+  for (std::uint32_t tried = 0; tried != groups; ++tried) {
+    last_group_ = (last_group_ + 1) % groups;
+    const std::uint32_t group = blocks_[last_group_ / kGroupsPerBlock].number * kGroupsPerBlock +
+                                last_group_ % kGroupsPerBlock;
+    if (is_free(group)) return group;
+  }
+  return std::nullopt;
+}
+
+void Queue::shed(std::uint32_t number, const Link::IsFree& is_free) noexcept {
+  const auto block = std::ranges::find(blocks_, number, &Block::number);
+  if (block == blocks_.end() || blocks_.size() == 1) return;
+  for (std::uint32_t group = 0; group != kGroupsPerBlock; ++group) {
+    if (!is_free(number * kGroupsPerBlock + group)) return;
+  }
+  past_overruns_ += SocketUse::of(block->socket.get()).drops - block->earlier_drops;
+  around_.link.directory().blocks.clear(number);
+  epoll_ctl(sockets_.get(), EPOLL_CTL_DEL, block->socket.get(), nullptr);
+  blocks_.erase(block);
+}
+
+std::uint64_t Queue::overruns() const noexcept {
+  std::uint64_t sum = past_overruns_;
+  for (const Block& block : blocks_)
+    sum += SocketUse::of(block.socket.get()).drops - block.earlier_drops;
+  return sum;
+}
+
+// An epoll gives its ready descriptors in turn.
+int Queue::next_readable() const noexcept {
+  epoll_event event{};
+  return epoll_wait(sockets_.get(), &event, 1, 0) == 1 ? event.data.fd : -1;
+}
+
+std::span<const RxFrame> Queue::receive(bool /*from_link*/) noexcept {
+  if (inbox_.empty()) {
+    if (blocks_.empty()) return {};
+    const int socket = blocks_.size() == 1 ? blocks_.front().socket.get() : next_readable();
+    if (socket >= 0) inbox_.read(socket, around_.buffer_bytes);
+    if (inbox_.empty()) return {};
+    if (std::exchange(wakes_owner_, false)) watch(owners_epoll_.get(), 0);
+  }
+  std::size_t count = 0;
+  for (; count != kBurst && !inbox_.empty(); inbox_.pop()) {
+    if (const std::optional<RxFrame> frame = inbox_.frame(headers_[count])) {
+      frames_[count++] = *frame;
+    } else {
+      around_.link.count_damaged();
+    }
+  }
+  return std::span(frames_).first(count);
+}
+
+void Queue::watch(int epoll, std::uint32_t events) const noexcept {
+  epoll_event event{.events = events, .data = {.fd = sockets_.get()}};
+  epoll_ctl(epoll, EPOLL_CTL_MOD, sockets_.get(), &event);
+}
+
+int Queue::owners_descriptor(int wake_socket) {
+  if (owners_epoll_) return owners_epoll_.get();
+  Descriptor epoll = new_epoll();
+  add_to(epoll.get(), wake_socket, EPOLLIN);
+  add_to(epoll.get(), sockets_.get(), 0);
+  owners_epoll_ = std::move(epoll);
+  return owners_epoll_.get();
+}
+
+// The owner waits for an edge, which a datagram that is there already need not make.
+bool Queue::sleep(Sleeper sleeper) noexcept {
+  if (sleeper == Sleeper::adapter) {
+    watch(around_.adapters_epoll, EPOLLIN | EPOLLONESHOT);
+    return inbox_.empty();
+  }
+  if (!std::exchange(wakes_owner_, true)) watch(owners_epoll_.get(), EPOLLIN);
+  return inbox_.empty() && next_readable() < 0;
+}
+
+std::uint32_t Queue::stock(std::span<Buffer> empty) noexcept {
+  if (empty.empty()) return 0;
+  empty.front().data = free_slots_.back();
+  free_slots_.pop_back();
+  return 1;
+}
+
+bool Queue::leaves_host(const Buffer& frame) const noexcept {
+  return wire::roce_version(frame.frame()) &&
+         !(load<MacAddress>(frame.data) == around_.link.mac() &&
+           std::ranges::count(around_.addresses, Sender::destination_of(frame.frame())) != 0);
+}
+
+std::uint32_t Queue::send(std::span<const Buffer> frames, std::span<const Buffer> unused,
+                          bool /*insists*/) noexcept {
+  std::span<const Buffer> rest = frames;
+  for (std::size_t sent = 1; !rest.empty() && sent != 0; rest = rest.subspan(sent)) {
+    const std::span run(rest.begin(), std::ranges::find_if_not(rest, [this](const Buffer& frame) {
+                          return leaves_host(frame);
+                        }));
+    if (!run.empty()) {
+      sent = sender_.send(run);
+    } else {
+      const Buffer& frame = rest.front();
+      sent = ::send(around_.to_own_host, frame.data, frame.bytes, MSG_DONTWAIT) >= 0 ? 1 : 0;
+    }
+  }
+  const std::span<const Buffer> taken = frames.first(frames.size() - rest.size());
+  for (const std::span<const Buffer> buffers : {unused, taken}) {
+    for (const Buffer& buffer : buffers) free_slots_.push_back(buffer.data);
+  }
+  return static_cast<std::uint32_t>(taken.size());
+}
+
+}  // namespace manaq::softnic::udp
