@@ -72,7 +72,7 @@ struct OneSubsystem {
                       if (!config.hosts) config.hosts.emplace();
                       config.hosts->push_back(text);
                     });
-    line.flag("--allow-any-host", "Serve every host [only on the local link]",
+    line.flag("--allow-any-host", "Serve every host [the default on the local link]",
               config.allow_any_host);
     line.exclusive("--allow", "--allow-any-host");
   }

@@ -71,9 +71,10 @@ TEST_P(CostOfAMessage, HasNoSystemCall) {
   if (run({.words = {"/usr/bin/strace", "-c", "/bin/true"}, .unprivileged = false}).status != 0) {
     GTEST_SKIP() << "strace is missing, or may not trace here";
   }
-  // Set-up sleeps while it waits, as often as the machine is slow.
-  EXPECT_LT(growth({"/usr/bin/strace", "-cf", "-Ucalls", "-etrace=!clock_nanosleep"}, " total", 0),
-            kSlack);
+  // Set-up sleeps while it waits, and the adapter's thread looks at a program that has lost its
+  // CPU, as often as the machine is slow.
+  const char* calls = "-etrace=!clock_nanosleep,ppoll,epoll_wait,recvfrom,membarrier";
+  EXPECT_LT(growth({"/usr/bin/strace", "-cf", "-Ucalls", calls}, " total", 0), kSlack);
 }
 
 TEST_P(CostOfAMessage, HasNoHeapAllocation) {

@@ -12,8 +12,8 @@ namespace manaq::softnic {
 class QueuePair;
 
 // A packet that has passed the adapter's checks. In a stream, the next frame of the ring mostly has
-// the same headers up to its PSN, and so needs no parsing and no look-up of its own. That holds only
-// for a frame with no ICRC to check, and is tried only for IPv4.
+// the same headers up to its PSN, and so needs no parsing and no look-up of its own. That holds
+// only for a frame with no ICRC to check, and is tried only for IPv4.
 class PacketRun {
  public:
   // After `packet` and `qp` have been filled in from the frame.

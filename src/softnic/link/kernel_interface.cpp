@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -39,7 +39,7 @@ std::vector<IpAddress> KernelInterface::addresses() const {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail_with_errno("list the addresses of " + name);
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  std::vector<IpAddress> found;
+  std::multimap<std::pair<bool, bool>, IpAddress> ranked;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
     // An alias, such as eth0:1, has its interface's index.
@@ -49,11 +49,12 @@ std::vector<IpAddress> KernelInterface::addresses() const {
     bus::SocketAddress address;
     std::memcpy(address.get(), each->ifa_addr,
                 family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
-    found.push_back(address.endpoint().address);
+    const IpAddress own = address.endpoint().address;
+    ranked.emplace(std::pair(!own.is_ipv4(), own.bytes[0] == 0xFE), own);
   }
-  std::ranges::stable_sort(found, {}, [](const IpAddress& address) {
-    return std::pair(!address.is_ipv4(), address.bytes[0] == 0xFE);
-  });
+  std::vector<IpAddress> found;
+  found.reserve(ranked.size());
+  for (const auto& [rank, address] : ranked) found.push_back(address);
   return found;
 }
 

@@ -98,7 +98,8 @@ TEST(Ring, GivesJustWhatIsPublishedInOrder) {
     SCOPED_TRACE(seed);
     RingModel model(seed);
     for (int step = 0; step < 6000 && !HasFailure(); ++step) {
-      if (step % 2000 == 1000) model.resize(step == 3000 ? ring::kSmallBytes : ring::kSmallBytes << seed);
+      if (step % 2000 == 1000)
+        model.resize(step == 3000 ? ring::kSmallBytes : ring::kSmallBytes << seed);
       model.step();
     }
     model.finish();

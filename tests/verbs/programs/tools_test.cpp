@@ -56,7 +56,8 @@ TEST_F(Tools, AServerLearnsThatItsClientWasKilled) {
   Process server(under_manaq("--pair-end 0 --set log.level=info rping -s"));
   await_listener(server);
   std::ignore = Process(under_manaq("--pair-end 1 rping -c -v -a 192.0.2.1")).await_out();
-  EXPECT_THAT(server.finish().err, HasSubstr("DISCONNECT EVENT"));
+  // A request that was under way fails first, with IBV_WC_RETRY_EXC_ERR.
+  EXPECT_THAT(server.finish().err, testing::ContainsRegex("DISCONNECT EVENT|failed status 12"));
 }
 
 TEST_F(Tools, UcmatoseAndUdaddy) {
