@@ -41,7 +41,9 @@ void serve() {
   std::cout << "listening" << std::endl;  // NOLINT(performance-avoid-endl)
 
   std::size_t own_frames = 0;
-  for (std::array<rte_mbuf*, 32> burst{}; !done; worker.poll()) {
+  std::array<rte_mbuf*, 32> burst{};
+  while (!done) {
+    worker.poll();
     const std::size_t received = rte_eth_rx_burst(kPort, 0, burst.data(), burst.size());
     const std::size_t left = shared.take(std::span(burst).first(received));
     own_frames += left;  // the program's own work goes here

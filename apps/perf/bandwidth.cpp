@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 
 #include "perf/loops.hpp"
 
@@ -30,7 +31,13 @@ class BandwidthLoop {
 
   void serve() {
     while (!monitor_.peer_finished()) poll();
-    while (poll()) {
+    // A message's ACK leaves before its completion is written. One that never comes is reported
+    // later.
+    const bool each_completes =
+        !plan_.datagrams() && (plan_.operation == Operation::send || plan_.numbered);
+    const std::uint64_t due = each_completes ? monitor_.peer_requested() : 0;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+    while (poll() || (group_.received() < due && std::chrono::steady_clock::now() < deadline)) {
     }
   }
 
@@ -100,7 +107,7 @@ class BandwidthLoop {
 std::uint64_t run_bandwidth(QpGroup& group, const Phase& phase, Monitor& monitor) {
   BandwidthLoop loop(group, monitor);
   const std::uint64_t sent = phase.requests ? loop.send(phase.count) : 0;
-  monitor.finish();
+  monitor.finish(sent);
   loop.serve();
   return sent;
 }

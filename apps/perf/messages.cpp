@@ -23,6 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerInfo, address, mac, capacity, processor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConnectionInfo, qpns, psn, qkey, memory, rkey, salt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stats, requested, completed, received, duplicates, errors,
                                    first_error, doorbells, retransmits, nanoseconds, latency_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, requested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, text, bad_usage)
 
 namespace {

@@ -13,7 +13,7 @@
 // What the two ends tell each other, in the order in which they do.
 namespace manaq::perf {
 
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 struct Hello {
   static constexpr std::string_view kName = "hello";
@@ -52,6 +52,7 @@ struct Ready {
 // This end will request no more, but goes on answering.
 struct Finished {
   static constexpr std::string_view kName = "finished";
+  std::uint64_t requested = 0;  // in a bandwidth test
 };
 
 // What one end saw.

@@ -36,15 +36,15 @@ void Monitor::check_events() {
   app::signals::throw_if_pending("finish the test");
   // Until both have finished, anything else from the peer is a failure, which `receive` throws.
   while (!(finished_ && peer_finished_) && control_.has_input()) {
-    control_.receive<Finished>();
+    peer_requested_ = control_.receive<Finished>().requested;
     peer_finished_ = true;
   }
 }
 
-void Monitor::finish() {
+void Monitor::finish(std::uint64_t requested) {
   end_ = app::now();
   finished_ = true;
-  control_.send(Finished{});
+  control_.send(Finished{requested});
 }
 
 void Monitor::tick() {

@@ -47,8 +47,9 @@ class Monitor {
   [[nodiscard]] bool time_is_up() const noexcept { return time_is_up_; }
 
   // Stops the clock, and tells the peer that this end will request no more.
-  void finish();
+  void finish(std::uint64_t requested = 0);
   [[nodiscard]] bool peer_finished() const noexcept { return peer_finished_; }
+  [[nodiscard]] std::uint64_t peer_requested() const noexcept { return peer_requested_; }
   [[nodiscard]] app::Ticks elapsed() const noexcept { return end_ - start_; }
 
  private:
@@ -62,6 +63,7 @@ class Monitor {
   std::uint32_t turns_ = 0;
   std::uint64_t progress_ = 0;
   std::uint64_t progress_seen_ = 0;
+  std::uint64_t peer_requested_ = 0;
   bool time_is_up_ = false;
   bool finished_ = false;
   bool peer_finished_ = false;

@@ -38,6 +38,7 @@ class QpGroup {
 
   // Starts the counts afresh, and numbers messages from `first`.
   void begin(std::uint64_t first);
+  [[nodiscard]] std::uint64_t received() const noexcept { return received_; }
   // What the queues have counted since then.
   [[nodiscard]] Stats stats();
 

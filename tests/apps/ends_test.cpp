@@ -95,8 +95,8 @@ TEST(PerfEnds, EndsThatShareNoLinkSaySo) {
 TEST(PerfEnds, AListenerRefusesStrangers) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"GET / HTTP/1.0\n", "not manaq-perf's"},
-      {"{\"version\": 99}\n", "version 99 of the control protocol, and this end 1"},
-      {"{\"version\": 1, \"type\": \"hello\", \"terms\": 5}\n", "not manaq-perf's"},
+      {"{\"version\": 99}\n", "version 99 of the control protocol, and this end 2"},
+      {"{\"version\": 2, \"type\": \"hello\", \"terms\": 5}\n", "not manaq-perf's"},
       {std::string(100'000, '['), "a line of more than"},
       {"", "has not answered for 1 s"},
   };

@@ -79,25 +79,27 @@ void ProgressThread::take_over(hw::DoorbellPageId page) noexcept {
 }
 
 void ProgressThread::run(const EventFd& stop) noexcept {
-  enum Source : std::uint8_t { kStop, kWake, kFirstLook, kBell, kLink };
+  enum class Source : std::uint8_t { stopping, wake, first_look, bell, link };
   const Port& port = function_.port();
   std::array<pollfd, 5> watched{{{stop.get(), POLLIN, 0},
                                  {signals_.wake.get(), POLLIN, 0},
                                  {signals_.first_look.get(), POLLIN, 0},
                                  {port.event_fds()[0], POLLIN, 0},
                                  {port.event_fds()[1], POLLIN, 0}}};
-  const auto is_ready = [&](Source source) { return watched[source].revents != 0; };
+  const auto is_ready = [&](Source source) { return watched[raw(source)].revents != 0; };
   std::optional<LcoreId> lcore_id;
   if (port.link().needs_polling()) lcore_id.emplace();
   IdleCheck check;
   ServicePace pace(port.link());
-  for (bool looks = false; !is_ready(kStop);) {
-    const bool handed_over = is_ready(kWake) && signals_.wake.clear();
-    const bool called = (is_ready(kBell) || is_ready(kLink)) && function_.serve_port();
+  for (bool looks = false; !is_ready(Source::stopping);) {
+    const bool handed_over = is_ready(Source::wake) && signals_.wake.clear();
+    const bool called =
+        (is_ready(Source::bell) || is_ready(Source::link)) && function_.serve_port();
     const Instant now = Backoff::Clock::now();
-    if (is_ready(kFirstLook)) signals_.first_look.clear();
+    if (is_ready(Source::first_look)) signals_.first_look.clear();
     if (handed_over || called) check.hurry(now);
-    if (is_ready(kFirstLook) || handed_over || called || (looks && check.until_next(now) == 0ns)) {
+    if (is_ready(Source::first_look) || handed_over || called ||
+        (looks && check.until_next(now) == 0ns)) {
       looks = function_.borrow_idle_engines(check.least_polls(now));
       check.note_one(now);
     }

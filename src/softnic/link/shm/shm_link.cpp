@@ -34,7 +34,10 @@ constexpr unsigned kMessagesPerTurn = 64;
 constexpr std::size_t kMostConnections = std::size_t{3} * kMostLocalProcesses;
 
 // What an epoll event names. Each connection has two keys, for its socket and its process.
-enum Key : std::uint64_t { kListener, kHolder, kRetry, kFirstConnection = 4 };
+constexpr std::uint64_t kListener = 0;
+constexpr std::uint64_t kHolder = 1;
+constexpr std::uint64_t kRetry = 2;
+constexpr std::uint64_t kFirstConnection = 4;
 
 [[noreturn]] void refuse(const std::string& cause) {
   throw Error(std::errc::protocol_error, {.action = "follow it", .cause = cause});

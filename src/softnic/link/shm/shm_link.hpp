@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -61,10 +62,9 @@ class ShmLink : public Link {
   // Until `visit` returns true, which this then returns too.
   template <class Visit>
   bool any_peer(Visit visit) {
-    for (auto& [key, other] : connections_) {
-      if (other.peer != nullptr && visit(other)) return true;
-    }
-    return false;
+    return std::ranges::any_of(connections_, [&](auto& entry) {
+      return entry.second.peer != nullptr && visit(entry.second);
+    });
   }
   template <class Body>
   void send(shm::Connection& other, const Body& body, std::vector<int> files = {}) {

@@ -59,7 +59,7 @@ void Sender::on_full() noexcept {
 // hop limits differ, so those for different sockets get different ones.
 Sender::Flow Sender::Flow::of(std::span<const std::byte> frame) noexcept {
   const std::byte* ip = &frame[wire::kIpOffset];
-  const auto version = ip[0] >> 4 == std::byte{4} ? wire::IpVersion::v4 : wire::IpVersion::v6;
+  const auto version = (ip[0] >> 4) == std::byte{4} ? wire::IpVersion::v4 : wire::IpVersion::v6;
   const std::uint32_t block = Directory::block_of(wire::qp_number_of(frame, version));
   const auto hop_limit = static_cast<std::uint8_t>(64 + block % Directory::kBlocks);
   if (version == wire::IpVersion::v6) {
@@ -117,7 +117,8 @@ std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buff
   while (count < most && frames[count - 1].bytes == bytes && frames[count].bytes <= bytes &&
          Flow::of(frames[count].frame()) == flow)
     ++count;
-  for (std::uint16_t i = 0; i < count; ++i) parts[i] = datagram_of(frames[i], flow.version, i);
+  for (std::size_t i = 0; i < count; ++i)
+    parts[i] = datagram_of(frames[i], flow.version, static_cast<std::uint16_t>(i));
 
   auto& [to, controls] = sends_[message];
   to = bus::SocketAddress({flow.destination, hw::kRocePort}, interface_);

@@ -139,9 +139,9 @@ std::uint32_t Queue::stock(std::span<Buffer> empty) noexcept {
 }
 
 bool Queue::leaves_host(const Buffer& frame) const noexcept {
-  return wire::roce_version(frame.frame()) &&
-         !(load<MacAddress>(frame.data) == around_.link.mac() &&
-           std::ranges::count(around_.addresses, Sender::destination_of(frame.frame())) != 0);
+  if (!wire::roce_version(frame.frame())) return false;
+  return load<MacAddress>(frame.data) != around_.link.mac() ||
+         std::ranges::count(around_.addresses, Sender::destination_of(frame.frame())) == 0;
 }
 
 std::uint32_t Queue::send(std::span<const Buffer> frames, std::span<const Buffer> unused,
