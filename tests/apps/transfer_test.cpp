@@ -1,3 +1,6 @@
+#include <csignal>
+#include <thread>
+
 #include <fmt/core.h>
 
 #include "apps/perf.hpp"
@@ -112,6 +115,17 @@ TEST(Perf, DuplicatedDatagramsCountOnce) {
 
 TEST(Perf, ACleanLinkLosesNoDatagramOfALongStream) {
   EXPECT_EQ(measure("send-bw -c UD -s 64 -n 100000 -t 1024").at(0).messages, 100'000U);
+}
+
+// The responder's ring then stalls while READs wait for their turn.
+TEST(Perf, ReadsGoOnThoughTheRequesterKeepsStopping) {
+  Process perf(perf_with("read-bw -s 64KiB -D 0.5 --loss 0.01 --ooo -u 18"));
+  for (int i = 0; i < 400; ++i) {
+    kill(perf.pid(), i % 2 == 0 ? SIGSTOP : SIGCONT);
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  }
+  const Outcome outcome = perf.finish();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST(Perf, RingsOneDoorbellForEachMeasuredBatch) {

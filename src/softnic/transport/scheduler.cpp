@@ -35,7 +35,8 @@ bool Scheduler::fill_burst(unsigned& visits) noexcept {
     const std::uint32_t room_before = writer_.room();
     if (qp.transmit()) continue;
 
-    if (qp.has_stalled_route()) [[unlikely]] {
+    // Its turn may have scheduled it again, and it can be in only one list.
+    if (qp.has_stalled_route() && !qp.ready_) [[unlikely]] {
       qp.ready_ = true;
       qp.next_ready_ = std::exchange(first_parked_, &qp);
       continue;
