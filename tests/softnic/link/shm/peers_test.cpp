@@ -131,6 +131,8 @@ TEST_F(Peers, NoneCanWriteToOurDirectory) {
 }
 
 TEST_F(Peers, OneThatDamagesItsRingIsPutOffAndCounted) {
+  // An ARP request is dropped too, if the other device was slow to join.
+  const std::uint64_t dropped = device_.counters().at("drop_port");
   Puppet puppet(name_);
   puppet.join();
   const SharedFile memory = new_ring();
@@ -140,7 +142,7 @@ TEST_F(Peers, OneThatDamagesItsRingIsPutOffAndCounted) {
   store(&memory.pages.bytes()[kPageBytes + ring::kLinesOffset], std::uint16_t{0xFFFF});
   puppet.say(shm::Ring{}, {memory.file.get()});
   EXPECT_TRUE(puppet.is_put_off());
-  EXPECT_EQ(device_.counters().at("drop_port"), 1);
+  EXPECT_EQ(device_.counters().at("drop_port"), dropped + 1);
 }
 
 TEST_F(Peers, OneThatReadsNothingKeepsItsConnectionUntilItEnds) {
