@@ -56,7 +56,8 @@ class Ref {
 };
 
 struct Block : Counted {
-  std::uint32_t rkey = 0;
+  const Keys* keys = nullptr;
+  bool is_exposed = false;
 
  protected:
   ~Block() = default;
@@ -80,7 +81,7 @@ class Buffer {
   [[nodiscard]] Buffer part(std::size_t offset, std::size_t length) const {
     if (offset > size_ || length > size_ - offset) [[unlikely]]
       refuse_part(offset, length);
-    return {block_.get(), {data_ + offset, length}, lkey_};
+    return {block_.get(), {data_ + offset, length}};
   }
   [[nodiscard]] Buffer first(std::size_t length) const { return part(0, length); }
   /// Copies to the start, and returns that part.
@@ -90,11 +91,14 @@ class Buffer {
   }
 
   [[nodiscard]] ibv_sge sge() const noexcept {
-    return {.addr = reinterpret_cast<std::uintptr_t>(data_), .length = size_, .lkey = lkey_};
+    return {.addr = reinterpret_cast<std::uintptr_t>(data_),
+            .length = size_,
+            .lkey = block_.get() != nullptr ? block_->keys->lkey() : 0};
   }
   /// What a peer needs to reach these bytes. Only those of `Worker::expose` are open to peers.
   [[nodiscard]] RemoteMemory remote() const noexcept {
-    return {.address = sge().addr, .rkey = block_.get() != nullptr ? block_->rkey : 0};
+    const bool is_exposed = block_.get() != nullptr && block_->is_exposed;
+    return {.address = sge().addr, .rkey = is_exposed ? block_->keys->rkey() : 0};
   }
 
  private:
@@ -102,17 +106,13 @@ class Buffer {
   friend class async::AsyncQp;
   friend class Payload;
 
-  Buffer(detail::Block* block, std::span<std::byte> memory, std::uint32_t lkey) noexcept
-      : block_(block),
-        data_(memory.data()),
-        size_(static_cast<std::uint32_t>(memory.size())),
-        lkey_(lkey) {}
+  Buffer(detail::Block* block, std::span<std::byte> memory) noexcept
+      : block_(block), data_(memory.data()), size_(static_cast<std::uint32_t>(memory.size())) {}
   [[noreturn]] void refuse_part(std::size_t offset, std::size_t length) const;
 
   detail::Ref<detail::Block> block_;
   std::byte* data_ = nullptr;
   std::uint32_t size_ = 0;
-  std::uint32_t lkey_ = 0;
 };
 
 /// The memory that an operation sends from or receives into: nothing, one piece or a list. The

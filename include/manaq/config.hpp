@@ -43,7 +43,12 @@ struct DeviceConfig {
                                       IpAddress::parse("2001:db8::1")};
   /// What such a device leaves free, for servers that may start later.
   std::vector<IpAddress> reserved = {};
-  std::chrono::milliseconds command_timeout = std::chrono::seconds(10);
+  /// Which of the function's Ethernet ports to use. By default the first.
+  std::optional<MacAddress> mac = {};
+  /// The largest IP packet that the network carries. By default 1,500, or the software adapter's.
+  std::optional<std::uint32_t> mtu = {};
+  /// A device may ask for longer.
+  std::chrono::milliseconds command_timeout = std::chrono::seconds(30);
   /// How long a neighbour may take to answer ARP or NDP.
   std::chrono::milliseconds resolve_timeout = std::chrono::seconds(2);
 };
@@ -58,9 +63,10 @@ struct Route {
 /// [adapter]: the software adapter.
 struct AdapterConfig {
   Profile profile = Profile::full;
-  /// By default a DPDK port's own, or else one that follows from the first IP address.
+  /// By default a DPDK port's own, or else one that follows from the first IP address. No frame of
+  /// the UDP link shows it.
   std::optional<MacAddress> mac = {};
-  /// The largest IP packet. By default 4,200, or a DPDK port's own MTU.
+  /// The largest IP packet. By default 4,200, or the MTU of the interface or the DPDK port.
   std::optional<std::uint32_t> mtu = {};
   /// The packets that one RC queue pair keeps in flight.
   std::uint32_t window = 256;

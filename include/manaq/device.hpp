@@ -47,6 +47,7 @@ class Device : public detail::Handle<driver::Device> {
 
   /// Sends one ICMP echo request, and returns the round-trip time: zero for an address of the
   /// device's own. Returns nothing if `timeout` passes first, which includes finding the peer.
+  /// On the UDP link it is a probe that only manaq answers. On a kernel's device it throws Error.
   [[nodiscard]] std::optional<std::chrono::nanoseconds> ping(
       const IpAddress& peer, std::chrono::milliseconds timeout = std::chrono::seconds(2)) const;
 

@@ -32,6 +32,10 @@ struct Limits {
   bool memory_queue = false;
   bool fixed_wqes = false;
   bool out_of_order = false;
+  bool datagrams = true;           ///< UD and GSI queue pairs, and address handles.
+  bool connection_manager = true;  ///< Without it, peers must meet by other means.
+  std::uint8_t ack_delay = 13;     ///< The device acknowledges within 4.096 µs × 2^this.
+  std::uint32_t mbit_s = 100'000;  ///< The link's speed; this figure where the device gives none.
 };
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }

@@ -44,25 +44,28 @@ class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
   static MemoryRegion allocate(const ProtectionDomain& domain, std::size_t bytes, unsigned access);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
-  [[nodiscard]] std::uint32_t lkey() const noexcept { return lkey_; }
-  [[nodiscard]] std::uint32_t rkey() const noexcept { return rkey_; }
+  /// A Runtime that has found a lost device again registers its regions anew, with other keys.
+  [[nodiscard]] std::uint32_t lkey() const noexcept { return keys_->lkey(); }
+  [[nodiscard]] std::uint32_t rkey() const noexcept { return keys_->rkey(); }
 
   /// Names a part of the region in a request. The device checks the bounds.
   [[nodiscard]] ibv_sge sge(std::size_t offset, std::uint32_t length) const noexcept {
-    return {.addr = iova_ + offset, .length = length, .lkey = lkey_};
+    return {.addr = iova_ + offset, .length = length, .lkey = lkey()};
   }
   /// What a peer needs to READ or WRITE at `offset`.
   [[nodiscard]] RemoteMemory remote(std::size_t offset = 0) const noexcept {
-    return {.address = iova_ + offset, .rkey = rkey_};
+    return {.address = iova_ + offset, .rkey = rkey()};
   }
+
+  /// For manaq's own use.
+  friend const detail::Keys& keys_of(const MemoryRegion& region) noexcept { return *region.keys_; }
 
  private:
   explicit MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcept;
 
   std::span<std::byte> bytes_;
   std::uint64_t iova_;
-  std::uint32_t lkey_;
-  std::uint32_t rkey_;
+  const detail::Keys* keys_;
 };
 
 /// A DPDK mempool, registered so that its mbufs are sent and received in place. Peers get no

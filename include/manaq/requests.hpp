@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,6 +16,29 @@ struct RemoteMemory {
   std::uint64_t address = 0;
   std::uint32_t rkey = 0;
 };
+
+namespace detail {
+
+/// A region's keys. They change if its device is lost and found again, while any thread reads them.
+class Keys {
+ public:
+  [[nodiscard]] std::uint32_t lkey() const noexcept {
+    return lkey_.load(std::memory_order_relaxed);
+  }
+  [[nodiscard]] std::uint32_t rkey() const noexcept {
+    return rkey_.load(std::memory_order_relaxed);
+  }
+  void set(std::uint32_t local, std::uint32_t remote) noexcept {
+    lkey_ = local;
+    rkey_ = remote;
+  }
+
+ private:
+  std::atomic<std::uint32_t> lkey_ = 0;
+  std::atomic<std::uint32_t> rkey_ = 0;
+};
+
+}  // namespace detail
 
 /// Where the device finds an address handle.
 enum class AddressVector : std::uint64_t {};

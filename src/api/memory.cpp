@@ -49,8 +49,7 @@ MemoryRegion::MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcep
     : Handle(std::move(region)),
       bytes_(object().bytes()),
       iova_(object().iova()),
-      lkey_(object().lkey()),
-      rkey_(object().rkey()) {}
+      keys_(&object().keys()) {}
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory,
                            unsigned access)

@@ -52,8 +52,9 @@ void Pool::check_size(std::size_t bytes) {
 }
 
 Buffer Pool::whole(const MemoryRegion& region, detail::Block& owner) noexcept {
-  owner.rkey = region.rkey();
-  return {&owner, region.bytes(), region.lkey()};
+  owner.keys = &keys_of(region);
+  owner.is_exposed = true;
+  return {&owner, region.bytes()};
 }
 
 Buffer Pool::take(std::size_t bytes) {
@@ -65,7 +66,7 @@ Buffer Pool::take(std::size_t bytes) {
   Piece* piece = std::exchange(spare_[order], spare_[order]->next);
   ++users;
   ++piece->arena->takes;
-  return {piece, {piece->start, bytes}, piece->lkey};
+  return {piece, {piece->start, bytes}};
 }
 
 void Pool::Piece::recycle() noexcept {
@@ -90,7 +91,7 @@ void Pool::cut(std::uint32_t order) {
   piece.pool = this;
   piece.arena = &arena;
   piece.start = &arena.region.bytes()[offset];
-  piece.lkey = arena.region.lkey();
+  piece.keys = &keys_of(arena.region);
   piece.order = order;
   arena.cut_bytes = offset + bytes;
   spare_[order] = &piece;

@@ -50,7 +50,6 @@ class Pool final : public detail::Counted, Immovable {
     Arena* arena = nullptr;
     Piece* next = nullptr;
     std::byte* start = nullptr;
-    std::uint32_t lkey = 0;
     std::uint32_t order = 0;
   };
   struct Arena {

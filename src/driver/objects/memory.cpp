@@ -79,9 +79,11 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t
       iova_(address_of(bytes_.data())),
       access_(access) {}
 
-std::unique_ptr<ControlPlane::Key> MemoryRegion::create() const {
-  return domain_->device().control().register_memory(domain_->created(), memory_, bytes_, iova_,
-                                                     access_);
+std::unique_ptr<ControlPlane::Key> MemoryRegion::create() {
+  std::unique_ptr<ControlPlane::Key> key = domain_->device().control().register_memory(
+      domain_->created(), memory_, bytes_, iova_, access_);
+  keys_.set(key->lkey, key->rkey);
+  return key;
 }
 
 }  // namespace manaq::driver

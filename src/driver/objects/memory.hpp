@@ -42,11 +42,10 @@ class MemoryRegion : Immovable {
   [[nodiscard]] std::uint64_t iova() const noexcept { return iova_; }
   [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
   [[nodiscard]] unsigned access() const noexcept { return access_; }
-  [[nodiscard]] std::uint32_t lkey() const noexcept { return key_->lkey; }
-  [[nodiscard]] std::uint32_t rkey() const noexcept { return key_->rkey; }
+  [[nodiscard]] const detail::Keys& keys() const noexcept { return keys_; }
 
  private:
-  [[nodiscard]] std::unique_ptr<ControlPlane::Key> create() const;
+  [[nodiscard]] std::unique_ptr<ControlPlane::Key> create();
 
   std::shared_ptr<ProtectionDomain> domain_;
   Quota::Share share_{domain_->device().quotas().mrs};
@@ -54,6 +53,7 @@ class MemoryRegion : Immovable {
   std::span<std::byte> bytes_;
   std::uint64_t iova_;
   unsigned access_;
+  detail::Keys keys_;
   std::unique_ptr<ControlPlane::Key> key_ = create();
 };
 
