@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 #include <rte_version.h>
+#include <sys/klog.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <string_view>
 #include <thread>
 
@@ -19,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kVfio = "vfio:";
+constexpr std::string_view kKernel = "kernel:";
 
 // What follows `key` on the first line that starts with it, less any separator.
 std::string value_in(const fs::path& file, std::string_view key = {}) {
@@ -53,18 +57,46 @@ std::string pci_facts(const std::string& address) {
   return text;
 }
 
+std::string rdma_facts() {
+  std::string text;
+  std::error_code missing;
+  for (const auto& device : fs::directory_iterator("/sys/class/infiniband", missing)) {
+    text += fact("RDMA", device.path().filename().string());
+    for (const char* name : {"fw_ver", "node_guid", "ports/1/state", "ports/1/rate",
+                             "ports/1/cap_mask", "ports/1/gid_attrs/ndevs/0"})
+      text += fact("", fmt::format("{}: {}", name, value_in(device.path() / name)));
+  }
+  return text;
+}
+
 }  // namespace
+
+// Only there does mana_ib say why the device has refused a command.
+std::string kernel_messages() {
+  constexpr int kReadAll = 3;
+  std::string log(1 << 20, '\0');
+  log.resize(std::max(klogctl(kReadAll, log.data(), static_cast<int>(log.size())), 0));
+  std::string text;
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" mana ") != std::string::npos || line.find(" mana_") != std::string::npos)
+      text += "  " + line + '\n';
+  }
+  return text.empty() ? "" : "\nThe kernel's messages about MANA:\n" + text;
+}
 
 std::string describe_devices(std::span<const DeviceInfo> devices) {
   std::string text;
   bool hardware = false;
   for (const DeviceInfo& device : devices) {
-    const bool pci = device.name.starts_with(kVfio);
-    hardware |= pci;
-    const std::string driver = device.driver.empty() ? "no driver" : "driver " + device.driver;
+    std::string kind = "software adapter";
+    if (device.name.starts_with(kKernel)) kind = "MANA function, through mana_ib";
+    if (device.name.starts_with(kVfio)) {
+      hardware = true;
+      kind = "MANA function, " + (device.driver.empty() ? "no driver" : "driver " + device.driver);
+    }
     text += fmt::format("{:<19} {:<10} {}\n", device.name,
-                        device.obstacles.empty() ? "ready" : "not ready",
-                        pci ? "MANA function, " + driver : "software adapter");
+                        device.obstacles.empty() ? "ready" : "not ready", kind);
     for (const DeviceInfo::Obstacle& obstacle : device.obstacles) {
       text += fmt::format("  {}\n    remedy: {}\n", obstacle.cause, obstacle.remedy);
     }
@@ -92,7 +124,7 @@ std::string describe_machine(std::span<const DeviceInfo> devices) {
   for (const DeviceInfo& device : devices) {
     if (device.name.starts_with(kVfio)) text += pci_facts(device.name.substr(kVfio.size()));
   }
-  return text;
+  return text + rdma_facts();
 }
 
 }  // namespace manaq::cli

@@ -13,4 +13,7 @@ namespace manaq::cli {
 // Versions, kernel, CPU, memory, and the PCI facts of each MANA function.
 [[nodiscard]] std::string describe_machine(std::span<const DeviceInfo> devices);
 
+// The lines of `dmesg` that name MANA, if this user may read it.
+[[nodiscard]] std::string kernel_messages();
+
 }  // namespace manaq::cli

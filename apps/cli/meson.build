@@ -3,6 +3,7 @@ cli_parts = declare_dependency(
     'cli',
     files(
       'machine_info.cpp',
+      'self_test/connections.cpp',
       'self_test/loopback.cpp',
       'self_test/runner.cpp',
       'self_test/self_test.cpp',

@@ -17,7 +17,7 @@ namespace manaq::perf {
 namespace {
 
 std::uint64_t retransmits_of(const Device& device) {
-  return inspect::counters(device).at("retransmits");
+  return inspect::counters(device)["retransmits"];
 }
 
 // As in perftest: half a round trip, but a whole one for READ and atomics.

@@ -4,6 +4,7 @@ sources += [['base', files(
   'clock.cpp',
   'descriptor.cpp',
   'error.cpp',
+  'kernel_files.cpp',
   'log.cpp',
   'service_thread.cpp',
   'shortage.cpp',

@@ -16,6 +16,17 @@ inline void before_register_write() noexcept {
 #endif
 }
 
+// Stores to write-combining memory before this leave the CPU ahead of any after it.
+inline void flush_combined_writes() noexcept {
+#if defined(__aarch64__)
+  asm volatile("dsb st" ::: "memory");
+#elif defined(__x86_64__)
+  asm volatile("sfence" ::: "memory");
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
 // Loads from DMA memory after this see what the device wrote ahead of a load before it.
 inline void after_dma_flag_read() noexcept {
 #if defined(__aarch64__)

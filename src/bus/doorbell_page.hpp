@@ -21,11 +21,17 @@ class RelayedPage : Immovable {
   virtual void ring(std::uint32_t offset, std::uint64_t value) noexcept = 0;
 };
 
+// A mapped page that may be write-combining. There a store can linger, or merge with the next.
+struct CombiningPage {
+  std::byte* mapped;
+};
+
 // Where the driver rings. It is a view: the bus owns what it points at.
 class DoorbellPage {
  public:
   explicit DoorbellPage(std::byte* mapped) noexcept : mapped_(mapped) {}
   explicit DoorbellPage(EmbeddedPage& page) noexcept : embedded_(&page) {}
+  explicit DoorbellPage(CombiningPage page) noexcept : combining_(page.mapped) {}
   explicit DoorbellPage(RelayedPage& page) noexcept : relayed_(&page) {}
 
   // Holds the one barrier between the stores to a ring and the doorbell that announces them.
@@ -35,6 +41,10 @@ class DoorbellPage {
       *reinterpret_cast<volatile std::uint64_t*>(mapped_ + offset) = value;
     } else if (embedded_ != nullptr) {
       ring_embedded(*embedded_, offset, value);
+    } else if (combining_ != nullptr) {
+      before_register_write();
+      *reinterpret_cast<volatile std::uint64_t*>(combining_ + offset) = value;
+      flush_combined_writes();
     } else {
       relayed_->ring(offset, value);
     }
@@ -48,6 +58,7 @@ class DoorbellPage {
  private:
   std::byte* mapped_ = nullptr;
   EmbeddedPage* embedded_ = nullptr;
+  std::byte* combining_ = nullptr;
   RelayedPage* relayed_ = nullptr;
 };
 

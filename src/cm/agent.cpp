@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/addresses.hpp"
-#include "base/fail.hpp"
 #include "driver/objects/context.hpp"
 
 namespace manaq::cm {
@@ -14,22 +13,10 @@ namespace {
 constexpr unsigned kBatchesPerPoll = 48;
 constexpr unsigned kProcessShift = 24;
 
-Options checked(const Options& options) {
-  if (options.response_timeout > wire::TimeCode::kMax ||
-      options.retries > wire::Req::CmRetries::kMax) {
-    fail_invalid({.action = "start the connection manager",
-                  .cause = fmt::format("response_timeout is {} and retries is {}; the most are {} "
-                                       "and {}",
-                                       options.response_timeout, options.retries,
-                                       wire::TimeCode::kMax, wire::Req::CmRetries::kMax)});
-  }
-  return options;
-}
-
 }  // namespace
 
 Agent::Agent(const Device& device, const Context& context, const Options& options)
-    : device_(object_of(device)),
+    : device_(driver_of(device)),
       local_link_(device_->control().local_link()),
       options_(checked(options)),
       guid_(std::bit_cast<wire::Big<wire::Guid>>(guid_of(device.mac(), device.addresses().front()))
@@ -160,7 +147,7 @@ bool Agent::is_broken() const noexcept {
 }
 
 void Agent::fail() {
-  failure_ = device_->health().lost() ? "the device is lost" : mads_.failure();
+  failure_ = device_->health().lost() ? device_->health().why_lost() : mads_.failure();
   for (const auto& [id, listener] : ports_.listeners()) {
     events_.push_back(
         {.type = Event::Type::failed, .id = id, .local = listener.local, .cause = failure_});

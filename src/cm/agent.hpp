@@ -13,40 +13,41 @@
 #include <tuple>
 #include <vector>
 
-#include "base/immovable.hpp"
 #include "cm/connection.hpp"
 #include "cm/mad_queue.hpp"
 #include "cm/messages.hpp"
 #include "cm/path_finder.hpp"
 #include "cm/ports.hpp"
+#include "cm/provider.hpp"
+#include "cm/rules.hpp"
 #include "cm/timers.hpp"
 #include "manaq/connection_manager.hpp"
 
 namespace manaq::cm {
 
-// The state machine behind a Manager, whose header says what the public calls do.
-class Agent : Immovable {
+// The connection manager of a function whose QP 1 is ours.
+class Agent final : public Provider {
  public:
   Agent(const Device& device, const Context& context, const Options& options);
 
   // agent_calls.cpp
-  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog);
-  [[nodiscard]] Id connect(Path path, const Offer& offer);
+  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) override;
+  [[nodiscard]] Id connect(Path path, const Offer& offer) override;
   [[nodiscard]] std::optional<IpAddress> find_listener(const Endpoint& where,
-                                                       PortSpace space) const;
-  [[nodiscard]] ibv_qp_attr attributes(Id id);
-  [[nodiscard]] Endpoint local(Id id);
-  void accept(Id id, const Offer& offer);
-  void reject(Id id, PrivateData data, Reason reason);
-  void establish(Id id);
-  void disconnect(Id id);
-  void release(Id id);
+                                                       PortSpace space) const override;
+  [[nodiscard]] ibv_qp_attr attributes(Id id) override;
+  [[nodiscard]] Endpoint local(Id id) override;
+  void accept(Id id, const Offer& offer) override;
+  void reject(Id id, PrivateData data, Reason reason) override;
+  void establish(Id id) override;
+  void disconnect(Id id) override;
+  void release(Id id) override;
 
   // agent.cpp
-  [[nodiscard]] std::optional<Event> poll(Instant now);
-  [[nodiscard]] std::optional<Instant> arm() noexcept;
-  [[nodiscard]] bool busy() const noexcept;
-  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::optional<Event> poll(Instant now) override;
+  [[nodiscard]] std::optional<Instant> arm() noexcept override;
+  [[nodiscard]] bool busy() const noexcept override;
+  [[nodiscard]] Counters counters() const override;
 
  private:
   // What tells a request's duplicates, and what tells a stale connection. Adapters may share a

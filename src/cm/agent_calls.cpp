@@ -1,48 +1,14 @@
 // What the program asks for. Each call checks all before it changes anything.
 // Linux: cma.c, where `listen` is rdma_listen, `accept` is rdma_accept, and so on.
-#include <algorithm>
 #include <utility>
 
 #include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "cm/agent.hpp"
 #include "hw/transitions.hpp"
-#include "net/packets.hpp"
 
 namespace manaq::cm {
 namespace {
-
-constexpr std::uint32_t kMax24Bits = 0xFF'FFFF;
-
-// Throws for the arguments of one call.
-struct Check {
-  void that(bool holds, const std::string& cause) const {
-    if (!holds) fail_invalid({.action = action, .cause = cause});
-  }
-  void range(std::string_view name, std::uint32_t value, std::uint32_t low,
-             std::uint32_t high) const {
-    if (value < low || value > high)
-      that(false, fmt::format("{} is {}, and must be from {} to {}", name, value, low, high));
-  }
-  void space(PortSpace space) const {
-    that(space == PortSpace::tcp || space == PortSpace::udp, "the port space is not tcp or udp");
-  }
-  template <class Message, class LookupMessage>
-  void fits(PrivateData data, PortSpace space) const {
-    const std::size_t most = space == PortSpace::udp ? sizeof(LookupMessage::private_data)
-                                                     : sizeof(Message::private_data);
-    if (data.size() > most)
-      that(false, fmt::format("the private data has {} bytes, and {} fit", data.size(), most));
-  }
-  void queue_pair(const Offer& offer) const {
-    range("qpn", offer.qpn, kGsiQpn + 1, kMax24Bits);
-    range("retry_count", offer.retry_count, 0, hw::kMaxRetries);
-    range("rnr_retry_count", offer.rnr_retry_count, 0, hw::kMaxRetries);
-    range("ece.vendor_id", offer.ece.vendor_id, 0, kMax24Bits);
-  }
-
-  std::string action;
-};
 
 // As Linux's cma_get_roce_udp_flow_label, so that connections spread over the network's paths.
 std::uint32_t flow_label_of(const Connection& connection) noexcept {
@@ -69,21 +35,9 @@ Connection& Agent::held(Id id, std::string_view action) {
 Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
   const Check check{"listen on " + local.to_string()};
   require_working(check.action);
-  check.space(space);
-  check.that(backlog != 0, "the backlog is 0");
-  // Only this machine reaches a device whose link is local.
-  const bool is_everywhere = is_loopback(local.address) && device_->link_is_local();
-  if (!is_any(local.address) && !is_everywhere && !device_->routing().owns(local.address)) {
-    throw Error(std::errc::address_not_available,
-                {.action = check.action,
-                 .cause = "that is not one of the device's addresses",
-                 .remedy = "add it to device.addresses, or listen on 0.0.0.0"});
-  }
+  const Endpoint wanted = check.listener(*device_, local, space, backlog);
   const Id id = next_id();
-  ports_.listen({.id = id,
-                 .local = is_everywhere ? Endpoint{.port = local.port} : local,
-                 .space = space,
-                 .backlog = backlog});
+  ports_.listen({.id = id, .local = wanted, .space = space, .backlog = backlog});
   return id;
 }
 
@@ -103,23 +57,7 @@ Id Agent::connect(Path path, const Offer& offer) {
     peer = find_listener(path.peer, path.space).value_or(own);
   }
   require_working(check.action);
-  check.space(path.space);
-  check.that(net::is_unicast(peer), "it is not the address of one host");
-  check.fits<wire::Req, wire::SidrReq>(offer.private_data, path.space);
-  if (path.space == PortSpace::tcp) {
-    check.queue_pair(offer);
-    check.range("responder_resources", offer.responder_resources, 0, limits.max_qp_rd_atom);
-    check.range("initiator_depth", offer.initiator_depth, 0, limits.max_qp_init_rd_atom);
-    check.range("mtu", path.mtu.value_or(limits.active_mtu), IBV_MTU_256, limits.active_mtu);
-    check.range("ack_timeout", path.ack_timeout, 0, wire::TimeCode::kMax);
-  }
-  const std::uint16_t pkey = pkey_at(path.pkey_index);
-  if (pkey == 0) check.that(false, fmt::format("the device has no P_Key at {}", path.pkey_index));
-  const ibv_ah_attr mad_path = is_any(path.local.address)
-                                   ? routing.attributes_for(peer)
-                                   : routing.attributes_for(peer, path.local.address);
-  const IpAddress& source = routing.addresses()[mad_path.grh.sgid_index];
-  check.that(source.is_ipv4() == peer.is_ipv4(), "the local address is of the other IP version");
+  const IpAddress source = check.request(*device_, path, offer);
 
   Connection wanted;
   wanted.space = path.space;
@@ -131,10 +69,10 @@ Id Agent::connect(Path path, const Offer& offer) {
                               .destination = peer,
                               .destination_mac = {},
                               .flow_label = flow_label_of(wanted),
-                              .hop_limit = mad_path.grh.hop_limit,
+                              .hop_limit = driver::kDefaultHopLimit,
                               .traffic_class = path.traffic_class},
                      .pkey_index = path.pkey_index};
-  wanted.pkey = pkey;
+  wanted.pkey = pkey_at(path.pkey_index);
   wanted.mtu = path.mtu.value_or(limits.active_mtu);
   wanted.may_lower_mtu = !path.mtu && !wanted.is_lookup();
   wanted.ack_timeout = path.ack_timeout;
@@ -152,8 +90,6 @@ ibv_qp_attr Agent::attributes(Id id) {
   const Connection& connection = held(id, check.action);
   check.that(connection.peer_has_spoken, "the peer has not replied");
   const Offer& peer = connection.peer.offer;
-  const bool accepted = !connection.active && connection.own.offer.qpn != 0;
-  const Offer& depths = accepted ? connection.own.offer : peer;
 
   ibv_qp_attr attributes{};
   attributes.port_num = 1;
@@ -164,21 +100,11 @@ ibv_qp_attr Agent::attributes(Id id) {
     attributes.qkey = peer.qkey;
     return attributes;
   }
-  attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-  if (depths.responder_resources != 0)
-    attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   attributes.path_mtu = connection.mtu;
   attributes.rq_psn = connection.own.psn.value();
   attributes.sq_psn = connection.peer.psn.value();
-  attributes.max_rd_atomic = depths.initiator_depth;
-  attributes.max_dest_rd_atomic = depths.responder_resources;
   attributes.timeout = connection.ack_timeout;
-  attributes.retry_cnt = peer.retry_count;
-  attributes.rnr_retry = peer.rnr_retry_count;
-  // This timer paces the peer's sends, whose count is in our offer. The peer's own count matters
-  // too: ours is unknown before `accept`, and a peer may set its queue pair from its own.
-  attributes.min_rnr_timer =
-      min_rnr_timer_for(std::min(connection.own.offer.rnr_retry_count, peer.rnr_retry_count));
+  apply_offers(attributes, connection.own.offer, peer, connection.active);
   return attributes;
 }
 
@@ -195,12 +121,7 @@ void Agent::accept(Id id, const Offer& offer) {
   if (connection.overtaken) return;
   check.that(connection.state == State::request_received, "the id has no undecided request");
 
-  const Offer& asked = connection.peer.offer;
-  Offer& own = connection.own.offer = offer;
-  own.responder_resources = std::min(own.responder_resources, asked.responder_resources);
-  own.initiator_depth = std::min(own.initiator_depth, asked.initiator_depth);
-  // Options mean something only between equals, and librdmacm fails on another vendor's ID.
-  if (own.ece.vendor_id != asked.ece.vendor_id || own.ece.vendor_id == 0) own.ece = {};
+  connection.own.offer = reply_to(connection.peer.offer, offer);
   if (connection.is_lookup()) {
     finish(connection, reply_of(connection));
   } else {

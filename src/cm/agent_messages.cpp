@@ -120,7 +120,8 @@ void Agent::on_rej(const AddressedMad& received) {
     interrupt(*connection, Event::Type::disconnected);
   } else {
     connection->peer.offer.private_data.assign(rej.private_data.begin(), rej.private_data.end());
-    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, reason), reason);
+    interrupt(*connection, Event::Type::rejected,
+              describe_rejection(connection->peer.endpoint, connection->space, reason), reason);
   }
   finish(*connection);
 }
@@ -143,7 +144,8 @@ void Agent::on_dreq(const AddressedMad& received) {
   if (connection->state == State::reply_sent) become_established(*connection);
   if (connection->state == State::request_sent) {
     // The peer accepted and then thought better of it, and its REP was lost.
-    interrupt(*connection, Event::Type::rejected, describe_rejection(*connection, Reason::consumer),
+    interrupt(*connection, Event::Type::rejected,
+              describe_rejection(connection->peer.endpoint, connection->space, Reason::consumer),
               Reason::consumer);
   } else {
     interrupt(*connection, Event::Type::disconnected,

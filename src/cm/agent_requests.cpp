@@ -151,7 +151,8 @@ void Agent::on_sidr_rep(const AddressedMad& received) {
     tell(*lookup, Event::Type::established);
   } else {
     const Reason reason = reason_of(message.status);
-    interrupt(*lookup, Event::Type::rejected, describe_rejection(*lookup, reason), reason);
+    interrupt(*lookup, Event::Type::rejected,
+              describe_rejection(lookup->peer.endpoint, lookup->space, reason), reason);
   }
   end_exchange(*lookup);
   end_time_wait(*lookup);

@@ -22,7 +22,7 @@ GsiOptions sizes_for(const Limits& limits) noexcept {
 }  // namespace
 
 MadQueue::MadQueue(const Device& device, const Context& context, Stats& stats)
-    : device_(object_of(device)),
+    : device_(driver_of(device)),
       stats_(stats),
       sizes_(sizes_for(device.limits())),
       domain_(device),

@@ -3,12 +3,23 @@
 
 #include "base/log.hpp"
 #include "cm/agent.hpp"
+#include "cm/kernel/kernel_agent.hpp"
 #include "manaq/connection_manager.hpp"
 
 namespace manaq::cm {
+namespace {
+
+std::shared_ptr<Provider> provider_for(const Device& device, const Context& context,
+                                       const Options& options) {
+  if (auto* kernel = driver::uverbs::KernelControlPlane::of(object_of(context)->device()))
+    return std::make_shared<KernelAgent>(object_of(context), *kernel, options);
+  return std::make_shared<Agent>(device, context, options);
+}
+
+}  // namespace
 
 Manager::Manager(const Device& device, const Context& context, const Options& options)
-    : Handle(std::make_shared<Agent>(device, context, options)) {}
+    : Handle(provider_for(device, context, options)) {}
 
 Id Manager::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
   return object().listen(local, space, backlog);

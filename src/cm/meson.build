@@ -9,4 +9,5 @@ sources += [['cm', files(
   'messages.cpp',
   'path_finder.cpp',
   'ports.cpp',
+  'rules.cpp',
 )]]

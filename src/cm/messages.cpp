@@ -112,22 +112,6 @@ Reason fault_of(const Req& req, const queues::Path& path, const Limits& limits) 
   return Reason::none;
 }
 
-std::string_view words_for(Reason reason) noexcept {
-  switch (reason) {
-    case Reason::no_resources: return "it has no resources for it";
-    case Reason::timeout: return "it gave up waiting";
-    case Reason::bad_transport: return "the transport is not supported";
-    case Reason::stale_connection: return "an older connection has the same queue pair number";
-    case Reason::bad_gid: return "an address is not valid";
-    case Reason::bad_mtu: return "the path MTU is more than it supports";
-    case Reason::consumer: return "its program refused";
-    case Reason::option_unsupported: return "a vendor's option is not supported";
-    case Reason::none:
-    case Reason::no_listener: break;
-  }
-  return "see the InfiniBand specification's table of reasons";
-}
-
 }  // namespace
 
 wire::Mad request_of(const Connection& connection, const Options& options) noexcept {
@@ -284,14 +268,6 @@ void read_reply(const wire::Mad& mad, const Limits& limits, Connection& connecti
 Reason reason_of(wire::SidrStatus status) noexcept {
   if (status == wire::SidrStatus::unsupported) return Reason::no_listener;
   return status == wire::SidrStatus::no_qp ? Reason::no_resources : Reason::consumer;
-}
-
-std::string describe_rejection(const Connection& connection, Reason reason) {
-  const std::string peer = connection.peer.endpoint.to_string();
-  if (reason == Reason::no_listener) return "there is no listener on " + peer;
-  return fmt::format("{} rejected the {} with reason {}: {}", peer,
-                     connection.is_lookup() ? "look-up" : "connection", raw(reason),
-                     words_for(reason));
 }
 
 }  // namespace manaq::cm

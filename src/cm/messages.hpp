@@ -35,6 +35,4 @@ struct Request {
 void read_reply(const wire::Mad& mad, const Limits& limits, Connection& connection);
 [[nodiscard]] Reason reason_of(wire::SidrStatus status) noexcept;
 
-[[nodiscard]] std::string describe_rejection(const Connection& connection, Reason reason);
-
 }  // namespace manaq::cm

@@ -187,14 +187,16 @@ std::string DeviceName::read(const Value& value) {
   const std::string kind = fold(name.substr(0, colon));
   const std::string place = colon == std::string::npos ? "" : name.substr(colon + 1);
   if (kind == "soft" && colon == std::string::npos) return "soft";
+  if (kind == "kernel") return place.empty() ? "kernel" : "kernel:" + place;
   if (kind == "vfio" && !place.empty()) return "vfio:" + fold(place);
   if (kind == "vfio-user" && !place.empty()) return "vfio-user:" + place;
-  const std::string near = nearest(kind, std::vector<std::string>{"soft", "vfio", "vfio-user"});
+  const std::string near =
+      nearest(kind, std::vector<std::string>{"soft", "kernel", "vfio", "vfio-user"});
   const char* rest = near == "vfio" ? ":PCI-ADDRESS" : ":SOCKET";
   throw ValueError(
       value.shown() + " is no kind of device",
       fmt::format("the nearest valid value is \"{}{}\"; see `manaq-cli --list-devices`", near,
-                  near == "soft" ? "" : rest));
+                  near.starts_with("vfio") ? rest : ""));
 }
 
 std::string FilePrefix::read(const Value& value) {

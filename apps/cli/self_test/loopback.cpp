@@ -9,6 +9,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "cli/self_test/runner.hpp"
+
 namespace manaq::cli {
 namespace {
 
@@ -17,6 +19,8 @@ constexpr std::chrono::seconds kTimeout(10);
 constexpr std::uint8_t kAckTimeout = 16;  // 268 ms
 
 QueuePairOptions options_for(const Limits& limits, ibv_qp_type type) {
+  if (type == IBV_QPT_UD && !limits.datagrams)
+    throw Skipped("Linux's mana_ib gives a process no UD queue pair");
   return {.type = type,
           .max_send_wr = Loopback::kDepth,
           .max_recv_wr = Loopback::kDepth,
@@ -79,27 +83,31 @@ Loopback::Loopback(const Fixture& fixture, ibv_qp_type type, std::size_t bytes)
 
 ibv_wc Loopback::await(End& end, std::uint64_t wr_id,
                        std::initializer_list<ibv_wc_status> statuses) {
-  const std::string_view name = &end == &requester ? "requester" : "responder";
+  return end.await(&end == &requester ? "requester" : "responder", wr_id, statuses);
+}
+
+ibv_wc End::await(std::string_view name, std::uint64_t wr_id,
+                  std::initializer_list<ibv_wc_status> statuses) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeout;
-  while (end.completed.empty()) {
+  while (completed.empty()) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw std::runtime_error(fmt::format("the {}'s request {} did not complete within {} s", name,
                                            wr_id, kTimeout.count()));
     }
-    std::array<ibv_wc, kDepth> burst{};
-    const std::size_t count = end.cq.poll(burst);
-    end.completed.insert(end.completed.end(), burst.begin(), burst.begin() + count);
+    std::array<ibv_wc, Loopback::kDepth> burst{};
+    const std::size_t count = cq.poll(burst);
+    completed.insert(completed.end(), burst.begin(), burst.begin() + count);
     if (count == 0) std::this_thread::yield();  // an emulated device may need this core
   }
-  const ibv_wc completion = end.completed.front();
-  end.completed.pop_front();
+  const ibv_wc completion = completed.front();
+  completed.pop_front();
   if (std::ranges::count(statuses, completion.status) == 0) {
     throw std::runtime_error(
         fmt::format("the {}'s request {} should end with \"{}\", but: {}", name, completion.wr_id,
                     ibv_wc_status_str(*statuses.begin()), describe(completion)));
   }
   expect(fmt::format("the {}'s next wr_id", name), completion.wr_id, wr_id);
-  expect("qp_num", completion.qp_num, end.qp.number());
+  expect("qp_num", completion.qp_num, qp.number());
   return completion;
 }
 

@@ -27,6 +27,9 @@ void expect(std::string_view what, std::uint64_t got, std::uint64_t wanted);
 struct End {
   End(const Fixture& fixture, const QueuePairOptions& options, std::size_t bytes);
 
+  // As `Loopback::await`, for the end of that name.
+  ibv_wc await(std::string_view name, std::uint64_t wr_id,
+               std::initializer_list<ibv_wc_status> statuses = {IBV_WC_SUCCESS});
   void post(const SendRequest& request);
   void post(const RecvRequest& request);
   // Gives all of the memory bytes that follow from `seed`, and returns a copy.

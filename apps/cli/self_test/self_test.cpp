@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "cli/machine_info.hpp"
+#include "cli/self_test/connections.hpp"
 #include "cli/self_test/runner.hpp"
 #include "cli/self_test/traffic.hpp"
 #include "common/peer_config.hpp"
@@ -55,6 +56,7 @@ class SelfTest {
     act("UD queue pairs", [this] { const Loopback link(fixture(), IBV_QPT_UD, 1); });
     const std::vector<Traffic> traffic = all_traffic();
     for (const Traffic& each : traffic) act(each.name, [this, each] { each.run(fixture()); });
+    act("connection manager", [this] { connect_to_self(fixture()); });
     ask("counters", &SelfTest::counters);
     ask("events", &SelfTest::events);
     act("close", [this] { close(); });
@@ -103,8 +105,10 @@ class SelfTest {
   }
 
   std::string counters() {
+    const Counters all = device().counters();
+    if (all.empty()) throw Skipped("this kernel shows none; Linux 6.15 does");
     std::string text;
-    for (const auto& [name, value] : device().counters()) {
+    for (const auto& [name, value] : all) {
       if (value != 0) text += fmt::format("{} {}\n", name, value);
     }
     return text.empty() ? "all are zero" : text;
@@ -184,6 +188,7 @@ app::Exit self_test(Config config) {
     print_step(step, outcome);
   });
 
+  fmt::print("{}", kernel_messages());
   const unsigned failed = counts[Verdict::failed] + counts[Verdict::refused];
   fmt::print("\n{} passed, {} failed, {} skipped\n", counts[Verdict::passed], failed,
              counts[Verdict::skipped]);

@@ -225,7 +225,7 @@ void other_family(const Fixture& fixture) {
     if (address.is_ipv4() == fixture.address.is_ipv4()) continue;
     const Fixture other{fixture.device, fixture.domain, fixture.context, address};
     transfer_once(other, {IBV_WR_SEND, kLarge});
-    datagram(other, IBV_WR_SEND, kSmall);
+    if (fixture.device.limits().datagrams) datagram(other, IBV_WR_SEND, kSmall);
     return;
   }
   throw Skipped("device.addresses has only one family");

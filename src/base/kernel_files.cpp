@@ -1,0 +1,40 @@
+#include "base/kernel_files.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+
+namespace manaq {
+
+std::optional<std::string> first_line(const std::filesystem::path& file) {
+  std::ifstream in(file);
+  std::string line;
+  if (!std::getline(in, line)) return std::nullopt;
+  return line;
+}
+
+std::uint64_t status_field(const std::filesystem::path& file, std::string_view key, int base) {
+  const std::string label = std::string(key) + ':';
+  std::ifstream in(file);
+  for (std::string line; std::getline(in, line);) {
+    if (line.starts_with(label)) return std::strtoull(&line[label.size()], nullptr, base);
+  }
+  return 0;
+}
+
+std::vector<std::string> names_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, missing))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string link_target(const std::filesystem::path& link) {
+  std::error_code missing;
+  return std::filesystem::read_symlink(link, missing).filename();
+}
+
+}  // namespace manaq
