@@ -103,7 +103,8 @@ class Connection : public AsyncQueuePair {
   [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
 };
 
-/// Where a worker's datagrams go. Copies are cheap, and a send holds on to it.
+/// Where a worker's datagrams go. Copies are cheap, and a send holds on to it. After a loss of the
+/// device, sends to it are refused.
 class Recipient {
  public:
   Recipient(detail::Counted& handle, Destination destination) noexcept

@@ -17,7 +17,7 @@
 /// pairs. `Worker::connect` and `Worker::listen` do all this for theirs.
 namespace manaq::cm {
 
-class Agent;
+class Provider;
 
 /// A listener or a connection. No value is used twice.
 enum class Id : std::uint64_t {};
@@ -100,10 +100,11 @@ struct Options {
   std::uint8_t retries = 7;
 };
 
-/// It owns the device's GSI queue pair, and belongs to its context's thread. No call waits for the
+/// It owns the device's GSI queue pair, or speaks through the kernel's rdma_cm, and belongs to its
+/// context's thread. No call waits for the
 /// network. A bad argument, or an `Id` in the wrong state, throws Error and changes nothing; but a
 /// call that a peer's message has overtaken does nothing, and the event tells why.
-class Manager : public detail::Handle<Agent> {
+class Manager : public detail::Handle<Provider> {
  public:
   Manager(const Device& device, const Context& context, const Options& options = {});
   using Handle::Handle;

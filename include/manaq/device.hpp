@@ -17,6 +17,9 @@
 
 namespace manaq {
 
+namespace api {
+class RenewableDevice;
+}
 namespace driver {
 class Context;
 class Device;
@@ -24,7 +27,7 @@ class Device;
 
 /// An open MANA function. It stays open until the last object made from it is gone.
 /// Any thread may use it.
-class Device : public detail::Handle<driver::Device> {
+class Device : public detail::Handle<api::RenewableDevice> {
  public:
   /// Opens the device that `config` names, and starts the EAL first if nobody has. Throws Error.
   explicit Device(const Config& config);
@@ -67,6 +70,9 @@ class Device : public detail::Handle<driver::Device> {
 
   /// Asks the device, with a command.
   [[nodiscard]] Counters counters() const;
+
+  /// For manaq's own use: the driver's device. It is another once a Runtime has opened it again.
+  friend std::shared_ptr<driver::Device> driver_of(const Device& device) noexcept;
 };
 
 /// One lcore's way into a device: a doorbell page, and its share of the software adapter.
@@ -76,6 +82,7 @@ class Device : public detail::Handle<driver::Device> {
 class Context : public detail::Handle<driver::Context> {
  public:
   explicit Context(const Device& device);
+  using Handle::Handle;
 
   /// Sleeps until one of the context's armed completion queues may have something, or `limit` has
   /// passed, or a signal comes. Returns true for the first. Then poll each queue until it is empty,

@@ -13,14 +13,15 @@ struct DeviceInfo {
     std::string remedy;
   };
 
-  std::string name;    ///< For `DeviceConfig::name`: "soft", or as in "vfio:7870:00:00.0".
+  std::string name;    ///< For `DeviceConfig::name`: "soft", "kernel:eth0", "vfio:7870:00:00.0".
   std::string driver;  ///< The kernel driver that it is bound to, if any.
   /// In the order in which to remove them. Only opening the device shows whether it is in use, and
   /// whether it offers RDMA.
   std::vector<Obstacle> obstacles;
 };
 
-/// The software adapter, then each MANA function. It opens no device and does not start the EAL.
+/// The software adapter, then each MANA function as the kernel offers it, then each for VFIO. It
+/// opens no device and does not start the EAL.
 [[nodiscard]] std::vector<DeviceInfo> list_devices();
 
 }  // namespace manaq

@@ -16,20 +16,20 @@ struct rte_mempool;
 
 namespace manaq {
 
-namespace driver {
-class MemoryRegion;
-class ProtectionDomain;
-}  // namespace driver
+namespace api {
+class RenewableDomain;
+class RenewableRegion;
+}  // namespace api
 
 /// A queue pair can use only the memory that is registered in its own domain.
-class ProtectionDomain : public detail::Handle<driver::ProtectionDomain> {
+class ProtectionDomain : public detail::Handle<api::RenewableDomain> {
  public:
   explicit ProtectionDomain(const Device& device);
 };
 
 /// Memory that the device may use. Once the region is destroyed, the device no longer touches it,
 /// and a request that still names it fails.
-class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
+class MemoryRegion : public detail::Handle<api::RenewableRegion> {
  public:
   /// Registers the caller's memory, which must outlive the region. `access` is a set of
   /// `ibv_access_flags`; local reads are always allowed.
@@ -61,7 +61,7 @@ class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
   friend const detail::Keys& keys_of(const MemoryRegion& region) noexcept { return *region.keys_; }
 
  private:
-  explicit MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcept;
+  explicit MemoryRegion(std::shared_ptr<api::RenewableRegion> region) noexcept;
 
   std::span<std::byte> bytes_;
   std::uint64_t iova_;

@@ -19,6 +19,10 @@ class ReactorPool;
 
 /// A device and its workers. Destroying it stops them, and completes all that is still under way;
 /// no other thread may poll one by then.
+///
+/// If the device is lost, its queue pairs close, and the runtime looks for it until it is back.
+/// Then buffers, regions and listeners work again, and the device has the event
+/// IBV_EVENT_PORT_ACTIVE.
 class Runtime {
  public:
   /// These start the EAL if nobody has, and open the device. They throw Error.

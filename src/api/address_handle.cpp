@@ -4,14 +4,21 @@
 #include "driver/objects/address_handle.hpp"
 
 namespace manaq {
+namespace {
+
+std::shared_ptr<driver::AddressHandle> make_handle(const std::shared_ptr<driver::Device>& device,
+                                                   const ibv_ah_attr& attributes) {
+  device->require_datagrams("create an address handle");
+  return std::make_shared<driver::AddressHandle>(device, device->routing().resolve(attributes));
+}
+
+}  // namespace
 
 AddressHandle::AddressHandle(const Device& device, const ibv_ah_attr& attributes)
-    : Handle(std::make_shared<driver::AddressHandle>(
-          object_of(device), object_of(device)->routing().resolve(attributes))),
-      vector_(object().vector()) {}
+    : Handle(make_handle(driver_of(device), attributes)), vector_(object().vector()) {}
 
 AddressHandle::AddressHandle(const Device& device, const IpAddress& peer)
-    : AddressHandle(device, object_of(device)->routing().attributes_for(peer)) {}
+    : AddressHandle(device, driver_of(device)->routing().attributes_for(peer)) {}
 
 AddressHandle AddressHandle::to_sender(const Device& device,
                                        std::span<const std::byte, kGrhBytes> grh) {
@@ -25,7 +32,7 @@ ibv_ah_attr AddressHandle::way_to_sender(const Device& device,
     fail_invalid({.action = "find the sender of a datagram",
                   .cause = "the buffer starts with no IP header"});
   }
-  return object_of(device)->routing().attributes_for(*path);
+  return driver_of(device)->routing().attributes_for(*path);
 }
 
 }  // namespace manaq

@@ -2,54 +2,62 @@
 
 #include <algorithm>
 
+#include "api/renewable.hpp"
 #include "driver/objects/context.hpp"
 #include "driver/objects/device.hpp"
 
 namespace manaq {
 
-const Limits& Device::limits() const noexcept { return object().limits(); }
-
-MacAddress Device::mac() const noexcept { return object().routing().mac(); }
-
-const std::vector<IpAddress>& Device::addresses() const noexcept {
-  return object().routing().addresses();
+std::shared_ptr<driver::Device> driver_of(const Device& device) noexcept {
+  return object_of(device)->current();
 }
 
-std::vector<std::uint16_t> Device::pkeys() const { return object().pkeys().values(); }
+const Limits& Device::limits() const noexcept { return object().limits(); }
+
+MacAddress Device::mac() const noexcept { return driver_of(*this)->routing().mac(); }
+
+const std::vector<IpAddress>& Device::addresses() const noexcept { return object().addresses(); }
+
+std::vector<std::uint16_t> Device::pkeys() const { return driver_of(*this)->pkeys().values(); }
 
 void Device::set_pkey(std::uint16_t index, std::uint16_t value) {
-  object().pkeys().set(index, value);
+  driver_of(*this)->pkeys().set(index, value);
 }
 
 void Device::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
-  object().routing().add_neighbour(peer, mac);
+  driver_of(*this)->routing().add_neighbour(peer, mac);
 }
 
 std::optional<std::chrono::nanoseconds> Device::ping(const IpAddress& peer,
                                                      std::chrono::milliseconds timeout) const {
-  return object().routing().ping(peer, timeout);
+  return driver_of(*this)->routing().ping(peer, timeout);
 }
 
 bool Device::link_up() const noexcept {
-  object().monitor().catch_up();
-  return object().monitor().link_up();
+  const std::shared_ptr<driver::Device> device = driver_of(*this);
+  device->monitor().catch_up();
+  return device->monitor().link_up();
 }
 
-bool Device::link_is_local() const noexcept { return object().link_is_local(); }
+bool Device::link_is_local() const noexcept { return driver_of(*this)->link_is_local(); }
 
 bool Device::address_is_taken() const noexcept {
-  const bus::LocalLink* link = object().control().local_link();
+  const std::shared_ptr<driver::Device> device = driver_of(*this);
+  const bus::LocalLink* link = device->control().local_link();
   return link != nullptr && link->address_is_taken();
 }
 
-std::optional<Event> Device::next_event() { return object().monitor().next_event(); }
+std::optional<Event> Device::next_event() {
+  driver_of(*this)->monitor().catch_up();
+  return object().events().take();
+}
 
-int Device::event_fd() const noexcept { return object().monitor().event_fd(); }
+int Device::event_fd() const noexcept { return object().events().fd(); }
 
-Counters Device::counters() const { return object().control().counters(); }
+Counters Device::counters() const { return driver_of(*this)->control().counters(); }
 
 Context::Context(const Device& device)
-    : Handle(std::make_shared<driver::Context>(object_of(device))) {}
+    : Handle(std::make_shared<driver::Context>(driver_of(device))) {}
 
 bool Context::wait(std::chrono::milliseconds limit) noexcept {
   using std::chrono::milliseconds;

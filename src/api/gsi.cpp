@@ -1,5 +1,6 @@
 #include "manaq/gsi.hpp"
 
+#include "api/renewable.hpp"
 #include "driver/objects/gsi.hpp"
 
 namespace manaq {
@@ -8,8 +9,8 @@ static_assert(kGsiQpn == hw::kGsiQpn && kGsiQkey == hw::kGsiQkey);
 
 GsiQueuePair::GsiQueuePair(const ProtectionDomain& domain, const Context& context,
                            const GsiOptions& options)
-    : Handle(
-          std::make_shared<driver::GsiQueuePair>(object_of(domain), object_of(context), options)) {}
+    : Handle(std::make_shared<driver::GsiQueuePair>(object_of(domain)->current(),
+                                                    object_of(context), options)) {}
 
 Posted GsiQueuePair::post_send(std::span<const GsiSend> requests) noexcept {
   const driver::Context::Use use(object().context());

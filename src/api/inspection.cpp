@@ -23,7 +23,9 @@ void add_driver_counters(Counters& counters, const QueuePairCounters& driver) {
                    {"receive_doorbells", driver.receive_doorbells}});
 }
 
+// An old kernel shows none of the device's counters.
 void add_retransmits(Counters& counters) {
+  if (!counters.contains("requester_timeouts")) return;
   counters["retransmits"] = counters["requester_timeouts"] + counters["requester_sequence_naks"] +
                             counters["requester_rnr_naks"] + counters["requester_implicit_naks"];
 }
@@ -69,23 +71,23 @@ Ring dump(const CompletionQueue& cq, std::size_t limit) {
 }
 
 std::vector<std::uint32_t> queue_pairs(const Device& device) {
-  return object_of(device)->qp_registry().numbers();
+  return driver_of(device)->qp_registry().numbers();
 }
 
 Counters counters(const Device& device) {
   Counters all = device.counters();
   add_retransmits(all);
-  add_driver_counters(all, object_of(device)->qp_registry().total());
+  add_driver_counters(all, driver_of(device)->qp_registry().total());
   return all;
 }
 
 Counters counters(const Device& device, std::uint32_t qp_number) {
-  driver::Device& driver = *object_of(device);
-  const std::optional<QueuePairCounters> posted = driver.qp_registry().counters_of(qp_number);
+  const std::shared_ptr<driver::Device> driver = driver_of(device);
+  const std::optional<QueuePairCounters> posted = driver->qp_registry().counters_of(qp_number);
   Counters all;
   if (!posted) return all;
   add_driver_counters(all, *posted);
-  const driver::Registration* rnic = debug_commands(driver);
+  const driver::Registration* rnic = debug_commands(*driver);
   if (rnic == nullptr) return all;
   const auto kept = rnic->call(extension::QueryQpCounters{.qp_number = qp_number});
   if (kept.exists == 0) return {};
@@ -98,7 +100,8 @@ Counters counters(const Device& device, std::uint32_t qp_number) {
 }
 
 std::vector<Neighbour> neighbours(const Device& device) {
-  const driver::Routing& routing = object_of(device)->routing();
+  const std::shared_ptr<driver::Device> driver = driver_of(device);
+  const driver::Routing& routing = driver->routing();
   const std::map<IpAddress, MacAddress> given = routing.given_neighbours();
   std::vector<Neighbour> all;
   all.reserve(given.size());
@@ -114,7 +117,8 @@ std::vector<Neighbour> neighbours(const Device& device) {
 
 void set_faults(Device& device, const FaultConfig& faults) {
   const std::string action(extension::SetFaults::kCommand.action);
-  const driver::Registration& rnic = require_switches(*object_of(device), action);
+  const std::shared_ptr<driver::Device> driver = driver_of(device);
+  const driver::Registration& rnic = require_switches(*driver, action);
   const auto bits = [&](double probability) {
     if (probability >= 0 && probability <= 1) return std::bit_cast<std::uint64_t>(probability);
     fail_invalid({.action = action, .cause = fmt::format("{} is not from 0 to 1", probability)});
@@ -131,9 +135,9 @@ void start_capture(Device& device, const std::string& path) {
   constexpr std::size_t kRoom = sizeof extension::SetCapture::path - 1;
   if (path.empty() || path.size() > kRoom || path.find('\0') != std::string::npos)
     fail_invalid({.action = action, .cause = fmt::format("a path has 1 to {} characters", kRoom)});
-  switch_capture(*object_of(device), action, path);
+  switch_capture(*driver_of(device), action, path);
 }
 
-void stop_capture(Device& device) { switch_capture(*object_of(device), "stop the capture", {}); }
+void stop_capture(Device& device) { switch_capture(*driver_of(device), "stop the capture", {}); }
 
 }  // namespace manaq::inspect

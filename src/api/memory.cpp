@@ -6,19 +6,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/renewable.hpp"
 #include "base/fail.hpp"
-#include "driver/objects/memory.hpp"
 #include "manaq/relocation.hpp"
 
 namespace manaq {
 namespace {
 
-template <class... Arguments>
-std::shared_ptr<driver::MemoryRegion> make_region(const ProtectionDomain& domain, std::size_t bytes,
-                                                  unsigned access, Arguments... arguments) {
-  driver::check_registration(object_of(domain)->device().limits(), bytes, access);
-  return std::make_shared<driver::MemoryRegion>(object_of(domain), arguments..., access);
-}
+using Terms = driver::MemoryRegion::Terms;
 
 // The pool's memory, by address, with chunks that share or touch a page joined.
 std::vector<std::span<std::byte>> chunks_of(const rte_mempool& pool) {
@@ -43,12 +38,12 @@ std::vector<std::span<std::byte>> chunks_of(const rte_mempool& pool) {
 }  // namespace
 
 ProtectionDomain::ProtectionDomain(const Device& device)
-    : Handle(std::make_shared<driver::ProtectionDomain>(object_of(device))) {}
+    : Handle(std::make_shared<api::RenewableDomain>(object_of(device))) {}
 
-MemoryRegion::MemoryRegion(std::shared_ptr<driver::MemoryRegion> region) noexcept
+MemoryRegion::MemoryRegion(std::shared_ptr<api::RenewableRegion> region) noexcept
     : Handle(std::move(region)),
-      bytes_(object().bytes()),
-      iova_(object().iova()),
+      bytes_(object().terms().bytes),
+      iova_(object().terms().iova),
       keys_(&object().keys()) {}
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory,
@@ -57,7 +52,9 @@ MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> 
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory,
                            unsigned access, std::uint64_t iova)
-    : MemoryRegion(make_region(domain, memory.size(), access, memory, iova)) {}
+    : MemoryRegion(std::make_shared<api::RenewableRegion>(
+          object_of(domain),
+          Terms::of(object_of(domain)->device().limits(), memory, iova, access))) {}
 
 MemoryRegion MemoryRegion::read_only(const ProtectionDomain& domain,
                                      std::span<const std::byte> memory, unsigned access) {
@@ -69,12 +66,13 @@ MemoryRegion MemoryRegion::read_only(const ProtectionDomain& domain,
 
 MemoryRegion MemoryRegion::allocate(const ProtectionDomain& domain, std::size_t bytes,
                                     unsigned access) {
-  return MemoryRegion(make_region(domain, bytes, access, bytes));
+  return MemoryRegion(std::make_shared<api::RenewableRegion>(
+      object_of(domain), Terms::allocate(*object_of(domain)->device().current(), bytes, access)));
 }
 
 void relocate_pages(const Device& device, std::span<std::byte> pages,
                     const std::function<std::byte*()>& move) noexcept {
-  object_of(device)->control().dma().relocate(pages, move);
+  driver_of(device)->control().dma().relocate(pages, move);
 }
 
 MempoolRegion::MempoolRegion(const ProtectionDomain& domain, rte_mempool& pool) {

@@ -11,5 +11,6 @@ sources += [['api', files(
   'memory_keys.cpp',
   'open_device.cpp',
   'queue_pair.cpp',
+  'renewable.cpp',
   'shared_port.cpp',
 )]]

@@ -2,6 +2,7 @@
 #include <memory>
 #include <random>
 
+#include "api/renewable.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/shortage.hpp"
@@ -9,6 +10,7 @@
 #include "bus/vfio_user/vfio_user_bus.hpp"
 #include "config/config.hpp"
 #include "driver/gdma/control_plane.hpp"
+#include "driver/uverbs/control_plane.hpp"
 #include "eal/eal.hpp"
 #include "eal/telemetry.hpp"
 #include "hw/registers.hpp"
@@ -41,45 +43,69 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
                 .remedy = "see `manaq-cli --list-devices`"});
 }
 
+// A device that a program opens finds its own neighbours.
+std::shared_ptr<driver::Device> open_function(const Config& config) {
+  const auto device = std::make_shared<driver::Device>(
+      std::make_unique<driver::GdmaControlPlane>(open_bus(config), config.device.command_timeout),
+      config);
+  const bus::LocalLink* link = device->control().local_link();
+  if (const std::optional<int> interface =
+          link != nullptr ? link->host_interface() : std::nullopt) {
+    device->attach(std::make_unique<net::HostResolver>(*interface, device->limits().active_mtu));
+  } else {
+    device->attach(std::make_unique<net::Service>(*device));
+  }
+  return device;
+}
+
+// `lost` is the device to open again, with all that the program has told it.
+std::shared_ptr<driver::Device> open_driver(Config config, driver::Device* lost) {
+  const FileSizeSignalDropped dropped;
+  if (config.device.name.starts_with("kernel"))
+    return driver::uverbs::open_device(std::make_shared<driver::uverbs::System>(), config, lost);
+  if (lost == nullptr) return open_function(config);
+  config.neighbours = lost->routing().given_neighbours();
+  std::shared_ptr<driver::Device> device = open_function(config);
+  const std::vector<std::uint16_t> pkeys = lost->pkeys().values();
+  for (std::uint16_t index = 1; index < lost->pkeys().size(); ++index) {
+    if (pkeys[index] != 0) device->pkeys().set(index, pkeys[index]);
+  }
+  return device;
+}
+
+// No host takes away the adapter of this process.
+api::RenewableDevice::Reopen reopening(const Config& config) {
+  if (config.device.name == "soft") return {};
+  return [config](driver::Device& lost) { return open_driver(config, &lost); };
+}
+
 // Telemetry ends before the device does, and never keeps it open.
 struct WatchedDevice {
   explicit WatchedDevice(const Config& config)
-      : device(std::make_unique<driver::GdmaControlPlane>(open_bus(config),
-                                                          config.device.command_timeout),
-               config),
+      : device(open_driver(config, nullptr), reopening(config)),
         telemetry(
             {.name = config.device.name,
              .counters = [this] { return inspect::counters(view); },
              .queue_pairs = [this] { return inspect::queue_pairs(view); },
              .counters_of = [this](std::uint32_t qp) { return inspect::counters(view, qp); }}) {}
 
-  driver::Device device;
-  Device view{std::shared_ptr<driver::Device>(std::shared_ptr<void>(), &device)};
+  api::RenewableDevice device;
+  Device view{std::shared_ptr<api::RenewableDevice>(std::shared_ptr<void>(), &device)};
   eal::Telemetry telemetry;
 };
 
-std::shared_ptr<driver::Device> open_device(const Config& config) {
+std::shared_ptr<api::RenewableDevice> open_device(const Config& config) {
   settings::validate(config);
   log::set_level(config.log.level);
   eal::start_eal(config.eal);
   // With its link and a first worker. DPDK's drivers would blame something else for a lack.
   require_room("open the device", {.descriptors = 40});
-  const FileSizeSignalDropped dropped;
   const auto watched = std::make_shared<WatchedDevice>(config);
   return {watched, &watched->device};
 }
 
 }  // namespace
 
-// A device that a program opens finds its own neighbours.
-Device::Device(const Config& config) : Handle(open_device(config)) {
-  const bus::LocalLink* link = object().control().local_link();
-  if (const std::optional<int> interface =
-          link != nullptr ? link->host_interface() : std::nullopt) {
-    object().attach(std::make_unique<net::HostResolver>(*interface, limits().active_mtu));
-  } else {
-    object().attach(std::make_unique<net::Service>(object()));
-  }
-}
+Device::Device(const Config& config) : Handle(open_device(config)) {}
 
 }  // namespace manaq

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/renewable.hpp"
 #include "base/fail.hpp"
 #include "driver/objects/queue_pair.hpp"
 
@@ -20,7 +21,7 @@ void bring_up(driver::QueuePair& qp, ibv_qp_type type, const ibv_qp_attr& attrib
 
 QueuePair::QueuePair(const ProtectionDomain& domain, const CompletionQueue& send_cq,
                      const CompletionQueue& recv_cq, const QueuePairOptions& options)
-    : Handle(std::make_shared<driver::QueuePair>(object_of(domain), object_of(send_cq),
+    : Handle(std::make_shared<driver::QueuePair>(object_of(domain)->current(), object_of(send_cq),
                                                  object_of(recv_cq), options)) {}
 
 void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {

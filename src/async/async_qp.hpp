@@ -60,6 +60,9 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   [[nodiscard]] const std::string& why_closed() const noexcept { return why_closed_; }
   [[nodiscard]] Reactor& reactor() const;
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
+  [[nodiscard]] bool is_on(const driver::Device& device) const noexcept {
+    return device_ == &device;
+  }
   [[nodiscard]] std::uint32_t qkey() const noexcept { return qkey_; }
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
   [[nodiscard]] QueuePairCounters counters() const noexcept;
@@ -118,6 +121,7 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   OperationQueue<SendRequest> sends_;
   OperationQueue<RecvRequest> receives_;
   std::optional<QueuePair> qp_;
+  const driver::Device* device_;  // which `qp_` keeps
 
   Completions::Booking booking_;
   std::uint32_t number_;

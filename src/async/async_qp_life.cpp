@@ -49,6 +49,7 @@ AsyncQp::AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, s
       sends_(qp.options().max_send_wr),
       receives_(qp.options().max_recv_wr),
       qp_(std::move(qp)),
+      device_(&object_of(*qp_)->device()),
       booking_(booking),
       number_(qp_->number()),
       qkey_(qkey),

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "async/async_qp.hpp"
+#include "async/held_address.hpp"
 #include "base/fail.hpp"
 
 namespace manaq {
@@ -147,7 +148,9 @@ Operation DatagramSocket::send(const Payload& datagram, const Recipient& to,
                                const SendOptions& options) {
   return queues().send(datagram, blank<IBV_WR_SEND>(),
                        [&](SendRequest& posting, async::Request& request) {
-                         posting.to = to.destination_;
+                         // On a device that has come back, an old vector's address is another's.
+                         const auto& held = static_cast<async::HeldAddress&>(*to.handle_.get());
+                         if (queues().is_on(held.device())) posting.to = to.destination_;
                          request.address = to.handle_;
                          request.holds_more = true;
                          apply(options, IBV_WR_SEND_WITH_IMM, posting);

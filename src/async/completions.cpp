@@ -27,7 +27,17 @@ std::uint32_t entries_for(const QueuePairOptions& options) noexcept {
 
 Completions::Completions(Reactor& reactor)
     : reactor_(reactor), largest_(reactor.device().limits().max_cqe), grown_(reactor.worker()) {
-  queues_.push_back({CompletionQueue(reactor.context(), std::min(kFirstCqEntries, largest_))});
+  queues_.push_back({CompletionQueue(reactor.context(), first_entries())});
+}
+
+std::uint32_t Completions::first_entries() const noexcept {
+  return std::min(kFirstCqEntries, largest_);
+}
+
+void Completions::start_over(CompletionQueue cq) {
+  queues_.remove_if([](const Queue& queue) { return queue.booked == 0; });
+  for (Queue& queue : queues_) queue.is_retired = true;
+  queues_.push_front({std::move(cq)});
 }
 
 QueuePairOptions Completions::fitted(QueuePairOptions options) const noexcept {
@@ -42,16 +52,22 @@ QueuePairOptions Completions::fitted(QueuePairOptions options) const noexcept {
 Task<Completions::Booking> Completions::book(QueuePairOptions options) {
   const std::uint32_t entries = entries_for(options);
   const auto find_room = [&] {
-    return std::ranges::find_if(
-        queues_, [&](const Queue& queue) { return queue.cq.entries() - queue.booked >= entries; });
+    return std::ranges::find_if(queues_, [&](const Queue& queue) {
+      return !queue.is_retired && queue.cq.entries() - queue.booked >= entries;
+    });
   };
-  // One at a time, or a crowd of new connections would make one each.
-  while (find_room() == queues_.end() && growing_) co_await grown_.wait();
-  if (find_room() == queues_.end()) {
+  if (reactor_.lacks_device()) co_await reactor_.follow_device();
+  while (find_room() == queues_.end()) {
+    // One at a time, or a crowd of new connections would make one each.
+    if (growing_) {
+      co_await grown_.wait();
+      continue;
+    }
     const std::uint32_t size =
         std::min(std::max(entries, 4 * queues_.back().cq.entries()), largest_);
+    const Context context(object_of(reactor_.context()));
     std::optional<CompletionQueue> cq;
-    const std::function<void()> create = [&] { cq.emplace(reactor_.context(), size); };
+    const std::function<void()> create = [&] { cq.emplace(context, size); };
     growing_ = true;
     const ScopeExit let_others_on([this] {
       growing_ = false;
@@ -59,7 +75,7 @@ Task<Completions::Booking> Completions::book(QueuePairOptions options) {
     });
     if (const std::exception_ptr failure = co_await reactor_.try_command(create))
       std::rethrow_exception(failure);
-    queues_.push_back({std::move(*cq)});
+    if (object_of(context) == object_of(reactor_.context())) queues_.push_back({std::move(*cq)});
   }
   Queue& queue = *find_room();
   queue.booked += entries;

@@ -23,6 +23,7 @@ class Completions : Immovable {
   struct Queue {
     CompletionQueue cq;
     std::uint32_t booked = 0;
+    bool is_retired = false;  // its device is lost
   };
 
   struct Booking {
@@ -36,6 +37,9 @@ class Completions : Immovable {
   [[nodiscard]] QueuePairOptions fitted(QueuePairOptions options) const noexcept;
   Task<Booking> book(QueuePairOptions options);
   void release(Booking booking) noexcept;
+  [[nodiscard]] std::uint32_t first_entries() const noexcept;
+  // Takes the first queue of a new context, and lets each old one go once it is empty.
+  void start_over(CompletionQueue cq);
 
   // Completes a burst of operations from each queue. Returns whether there were any.
   bool reap() noexcept;

@@ -11,6 +11,7 @@ sources += [['async', files(
   'operation.cpp',
   'pool.cpp',
   'reactor.cpp',
+  'reactor_device.cpp',
   'reactor_pool.cpp',
   'reactor_tasks.cpp',
   'reactor_threads.cpp',

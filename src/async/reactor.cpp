@@ -33,17 +33,20 @@ Reactor::Reactor(ReactorPool& reactor_pool, std::size_t index)
       index_(index),
       clock_(reactor_pool.environment().clock()),
       context_(reactor_pool.device()),
+      wakeup_(object_of(context_)->shared_wakeup()),
       pool_(Pool::create(reactor_pool.shared_domain(), reactor_pool.config().buffer_memory)),
       pool_trimmer_(worker_, [this] { trim_pool(); }),
       commands_("manaq-commands", reactor_pool.spare_cpus()),
       offloads_("manaq-offload", reactor_pool.spare_cpus()) {
   request_pool_->reactor = pool_->reactor = this;
-  object_of(context_)->settle([this](const std::function<void()>& step) { run_at_home(step); });
+  settle(context_);
 }
 
 Reactor::~Reactor() {
   request_pool_->reactor = pool_->reactor = nullptr;
-  object_of(context_)->settle({});
+  for (const std::weak_ptr<driver::Context>& settled : settled_) {
+    if (const std::shared_ptr<driver::Context> context = settled.lock()) context->settle({});
+  }
   while (!closables_.alone()) {
     auto& closable = static_cast<Closable&>(closables_.next());
     closable.unlink();

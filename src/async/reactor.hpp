@@ -26,6 +26,10 @@
 #include "base/timer_queue.hpp"
 #include "manaq/worker.hpp"
 
+namespace manaq::driver {
+class Wakeup;
+}
+
 namespace manaq::async {
 
 class ReactorPool;
@@ -112,6 +116,12 @@ class Reactor : Immovable {
   void admit(Closable& closable) noexcept { closable.move_before(closables_); }
   [[nodiscard]] Counters counters() const;
 
+  // reactor_device.cpp: after a loss of the device.
+  // Once it is back, gives the worker a context and a completion queue on it. Throws Error.
+  Task<> follow_device();
+  // Whether its context is on a device that is lost.
+  [[nodiscard]] bool lacks_device() const noexcept;
+
   // reactor_threads.cpp: other threads.
   void hand(Job& job);
   void wake() const noexcept;
@@ -166,6 +176,7 @@ class Reactor : Immovable {
   [[nodiscard]] bool rest();
   static Root run_root(Reactor& reactor, Task<> task);
   void wind_down(Instant time) noexcept;
+  void settle(const Context& context);
   void run_at_home(const std::function<void()>& step);
   void check_thread() noexcept;
   [[nodiscard]] std::size_t queue_pairs() const noexcept;
@@ -206,6 +217,10 @@ class Reactor : Immovable {
   detail::ListNode closables_;
   TimerQueue timers_;
   Context context_;
+  std::shared_ptr<const driver::Wakeup> wakeup_;  // the same for each context
+  std::vector<std::weak_ptr<driver::Context>> settled_;
+  bool is_following_ = false;
+  Condition has_followed_{worker_};
   detail::Ref<RequestPool> request_pool_ = RequestPool::create();
   detail::Ref<Pool> pool_;
   Timer pool_trimmer_;

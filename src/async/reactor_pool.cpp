@@ -17,9 +17,25 @@ ReactorPool::ReactorPool(Device device, const WorkersConfig& config,
       lcores_(config) {
   for (std::size_t index = 0; index < lcores_.count(); ++index)
     reactors_.push_back(std::make_unique<Reactor>(*this, index));
+  if (object_of(device_)->can_return())
+    recovery_.emplace(object_of(device_), [this] { on_device_return(); });
+}
+
+// A worker that cannot follow now tries again with its next queue pair.
+void ReactorPool::on_device_return() {
+  for (const auto& reactor : reactors_) {
+    reactor->worker().submit([](Worker& worker) -> Task<> {
+      try {
+        if (!worker.stopping()) co_await reactor_of(worker).follow_device();
+      } catch (const Error& error) {
+        log::warning("{}", error.what());
+      }
+    });
+  }
 }
 
 ReactorPool::~ReactorPool() {
+  recovery_.reset();
   close();
   self_.reset();
   service_.reset();

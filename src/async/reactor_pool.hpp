@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "api/renewable.hpp"
 #include "async/environment.hpp"
 #include "async/lcores.hpp"
 #include "async/reactor.hpp"
@@ -67,6 +69,7 @@ class ReactorPool : Immovable {
   [[nodiscard]] const cpu_set_t& spare_cpus() const noexcept { return lcores_.spare(); }
 
  private:
+  void on_device_return();
   void close() noexcept;
 
   Device device_;
@@ -80,6 +83,7 @@ class ReactorPool : Immovable {
   alignas(64) std::vector<std::unique_ptr<Reactor>> reactors_;
   std::unique_ptr<Service> service_;
   std::shared_ptr<ReactorPool> self_{this, [](const ReactorPool*) {}};
+  std::optional<api::RenewableDevice::Recovery> recovery_;
 };
 
 }  // namespace manaq::async

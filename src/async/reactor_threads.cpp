@@ -7,7 +7,7 @@
 #include "async/reactor_pool.hpp"
 #include "async/watcher.hpp"
 #include "base/log.hpp"
-#include "driver/objects/context.hpp"
+#include "driver/objects/wakeup.hpp"
 
 namespace manaq::async {
 namespace {
@@ -49,7 +49,7 @@ void Reactor::hand(Job& job) {
   if (asleep_) wake();
 }
 
-void Reactor::wake() const noexcept { object_of(context_)->wakeup().signal(); }
+void Reactor::wake() const noexcept { wakeup_->signal(); }
 
 void Reactor::run_at_home(const std::function<void()>& step) {
   if (!BlockingThread::is_calling()) return step();

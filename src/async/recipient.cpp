@@ -5,32 +5,19 @@
 #include <utility>
 
 #include "async/async_qp.hpp"
+#include "async/held_address.hpp"
 #include "driver/objects/device.hpp"
 #include "manaq/worker.hpp"
 
 namespace manaq {
 namespace {
 
-class HeldAddress final : public detail::Counted {
- public:
-  explicit HeldAddress(AddressHandle handle) noexcept : handle_(std::move(handle)) {}
-
-  [[nodiscard]] static Recipient recipient(AddressHandle handle, std::uint32_t qpn,
-                                           std::uint32_t qkey) {
-    auto* held = new HeldAddress(std::move(handle));
-    return {*held, held->handle_.to(qpn, qkey)};
-  }
-  void recycle() noexcept override { delete this; }
-
- private:
-  AddressHandle handle_;
-};
-
 // The answer comes to another thread, so this looks for it: often at first, then less so.
 Task<> await_neighbour(Worker& worker, IpAddress peer, IpAddress source) {
   constexpr Duration kFirstLook = std::chrono::microseconds(50);
   constexpr Duration kLongestLook = std::chrono::milliseconds(10);
-  const driver::Routing& routing = object_of(worker.device())->routing();
+  const std::shared_ptr<driver::Device> device = driver_of(worker.device());
+  const driver::Routing& routing = device->routing();
   const Instant start = worker.now();
   Duration next_request{};
   for (unsigned requests = 0; !routing.known_mac_of(peer);) {
@@ -53,7 +40,7 @@ Task<Recipient> find_recipient(Worker& worker, ibv_ah_attr way, std::uint32_t qp
   const std::function<void()> create = [&] { handle.emplace(worker.device(), way); };
   if (const std::exception_ptr failure = co_await reactor_of(worker).try_command(create))
     std::rethrow_exception(failure);
-  co_return HeldAddress::recipient(std::move(*handle), qpn, qkey);
+  co_return async::HeldAddress::recipient(std::move(*handle), qpn, qkey);
 }
 
 Task<Recipient> find_sender(Worker& worker, Buffer buffer, Result received, std::uint32_t qkey) {
@@ -66,7 +53,7 @@ Task<Recipient> find_sender(Worker& worker, Buffer buffer, Result received, std:
 }  // namespace
 
 Task<Recipient> Worker::recipient(IpAddress peer, std::uint32_t qpn, std::uint32_t qkey) {
-  const ibv_ah_attr way = object_of(device())->routing().attributes_for(peer);
+  const ibv_ah_attr way = driver_of(device())->routing().attributes_for(peer);
   co_return co_await find_recipient(*this, way, qpn, qkey);
 }
 

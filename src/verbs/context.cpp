@@ -34,9 +34,6 @@ void Object::require_unused(const char* action) const {
 }
 
 Context::Context() : verbs_context{}, stack_(Stack::open()) {
-  if (stack_.is_lost())
-    refuse(std::errc::no_such_device, "open manaq0",
-           "it has been lost; only a new process can open it");
   sz = sizeof(verbs_context);
   context.device = &the_device();
   context.cmd_fd = no_commands_.get();
@@ -47,16 +44,16 @@ Context::Context() : verbs_context{}, stack_(Stack::open()) {
   install_windows(context.ops);
   install_completions(*this);
   install_queue_pairs(*this);
-  const std::scoped_lock lock(stack_.lock());
-  stack_.add(*this);
+  const std::scoped_lock lock(stack().lock());
+  stack().add(*this);
 }
 
 Context::~Context() {
   std::map<std::uint64_t, std::unique_ptr<Object>, std::greater<>> newest_first;
   for (auto& [key, owned] : objects_) newest_first.emplace(owned.serial, std::move(owned.object));
   for (auto& [serial, object] : newest_first) object.reset();
-  const std::scoped_lock lock(stack_.lock());
-  stack_.remove(*this);
+  const std::scoped_lock lock(stack().lock());
+  stack().remove(*this);
 }
 
 void Context::destroy(const Object& object, const char* action) {
@@ -75,7 +72,7 @@ void Context::hear(const Event& event) {
     return events_.push(told, found->second.unacked);
   }
   const bool of_link = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
-  if (of_link && stack_.link_is_local()) return;
+  if (of_link && stack().link_is_local()) return;
   told.element.port_num = kPort;
   events_.push(told, nullptr);
 }

@@ -41,8 +41,8 @@ class Context final : public verbs_context, BackgroundWork {
     return *static_cast<Context*>(verbs_get_ctx(context));
   }
 
-  [[nodiscard]] Stack& stack() const noexcept { return stack_; }
-  [[nodiscard]] Device& device() const noexcept { return stack_.device(); }
+  [[nodiscard]] Stack& stack() const noexcept { return *stack_; }
+  [[nodiscard]] Device& device() const noexcept { return stack_->device(); }
   [[nodiscard]] Channel<ibv_async_event>& events() noexcept { return events_; }
   // Of its latest address handle.
   [[nodiscard]] bool uses_ipv4() const noexcept {
@@ -75,7 +75,7 @@ class Context final : public verbs_context, BackgroundWork {
 
   void hear(const Event& event) override;
 
-  Stack& stack_;
+  std::shared_ptr<Stack> stack_;
   EventFd no_commands_;  // programs duplicate `cmd_fd` before they learn that it is of no use
   Channel<ibv_async_event> events_;
   std::map<std::uint32_t, EventTarget> qps_;

@@ -77,7 +77,7 @@ int access(const char* path, int mode) noexcept {
 // glibc's list is one block, so `freeifaddrs` leaves the entries alone that follow it.
 int getifaddrs(ifaddrs** list) noexcept {
   const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
-  Stack* stack = Stack::if_open();
+  const std::shared_ptr<Stack> stack = Stack::if_open();
   if (result != 0 || *list == nullptr || stack == nullptr || stack->has_hosts_addresses())
     return result;
   static const auto* const kInterface = new (std::nothrow) Interface(stack->device().addresses());

@@ -135,7 +135,7 @@ extern "C" {
 
 __be64 ibv_get_device_guid(ibv_device* /*device*/) {
   __be64 guid = 0;
-  number_on_error([&] { guid = guid_of(Stack::open().device()); });
+  number_on_error([&] { guid = guid_of(Stack::open()->device()); });
   return guid;
 }
 

@@ -18,7 +18,12 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-std::atomic<Stack*> the_stack = nullptr;
+// Never destroyed: the program's exit code may still use it.
+std::atomic<std::shared_ptr<Stack>>& the_stack() {
+  static auto* const kPlace = new std::atomic<std::shared_ptr<Stack>>;
+  return *kPlace;
+}
+
 thread_local bool opening = false;
 
 // DPDK moves the thread that starts it, and its own threads inherit that thread's signal mask.
@@ -65,26 +70,31 @@ Device open_device(const Settings& settings) {
 
 // Later than `atexit` would be: the program's own exit code may still use its connections.
 [[gnu::destructor]] void at_the_very_end() {
-  if (Stack* stack = Stack::if_open()) stack->leave();
+  if (const std::shared_ptr<Stack> stack = Stack::if_open()) stack->leave();
 }
 
 }  // namespace
 
-Stack& Stack::open() {
+std::shared_ptr<Stack> Stack::open() {
   static std::mutex mutex;
-  if (Stack* stack = the_stack) return *stack;
   if (opening) refuse(std::errc::no_such_device, "open manaq0", "it is being opened");
+  if (std::shared_ptr<Stack> stack = the_stack(); stack && (forked || !stack->is_lost()))
+    return stack;
   const std::scoped_lock lock(mutex);
-  if (the_stack == nullptr) {
-    const Opening guard;
-    the_stack = new Stack;
-    port_may_call_kernel = !the_stack.load()->link_is_local();
-    pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  }
-  return *the_stack;
+  const std::shared_ptr<Stack> earlier = the_stack();
+  if (earlier && !earlier->is_lost()) return earlier;
+  const Opening guard;
+  std::shared_ptr<Stack> stack(new Stack);
+  const std::string& name = stack->settings_.config.device.name;
+  if (!name.starts_with("vfio:") && !name.starts_with("kernel"))
+    stack->pins_ = &Pins::keep_for(stack->device_);
+  port_may_call_kernel = !stack->device().link_is_local();
+  if (!earlier) pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  the_stack() = stack;
+  return stack;
 }
 
-Stack* Stack::if_open() noexcept { return forked ? nullptr : the_stack.load(); }
+std::shared_ptr<Stack> Stack::if_open() noexcept { return forked ? nullptr : the_stack().load(); }
 
 bool Stack::is_opening_on_this_thread() noexcept { return opening; }
 
@@ -93,10 +103,6 @@ Stack::Stack()
       device_(open_device(settings_)),
       context_(device_),
       thread_("manaq-verbs", [this](const EventFd& stop) { run(stop); }) {}
-
-bool Stack::is_hardware() const noexcept {
-  return settings_.config.device.name.starts_with("vfio:");
-}
 
 std::uint16_t Stack::lid() const noexcept {
   const bool has_one =

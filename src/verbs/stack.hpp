@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -37,21 +38,22 @@ class BackgroundWork : Immovable {
 };
 
 // The process's one device. It opens on first use and stays open, so a program may end at any time.
+// Once it is lost, the next use opens it anew, and the old stack lasts while a context has it.
 //
 // A verbs program may join any two CQs with a QP, so all share one context, and so one lock.
 class Stack : Immovable {
  public:
   // Throws Error.
-  static Stack& open();
+  static std::shared_ptr<Stack> open();
   // Null until it is open, and in a forked child.
-  static Stack* if_open() noexcept;
+  static std::shared_ptr<Stack> if_open() noexcept;
   // DPDK's plug-ins for other adapters call verbs while the device opens.
   static bool is_opening_on_this_thread() noexcept;
 
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Device& device() noexcept { return device_; }
   // Null where the kernel pins memory.
-  [[nodiscard]] Pins* pins() noexcept { return is_hardware() ? nullptr : &pins_; }
+  [[nodiscard]] Pins* pins() const noexcept { return pins_; }
   // For programs that know no GIDs: the N of 192.0.2.N. With addresses of the user's own it is 0.
   [[nodiscard]] std::uint16_t lid() const noexcept;
   // The local link comes and goes with its other processes, which programs must not see as a fault.
@@ -75,13 +77,12 @@ class Stack : Immovable {
 
  private:
   Stack();
-  [[nodiscard]] bool is_hardware() const noexcept;
   void run(const EventFd& stop) noexcept;
   [[nodiscard]] std::optional<Time> attend();
 
   Settings settings_;
   Device device_;
-  Pins pins_{device_};
+  Pins* pins_ = nullptr;
   Lock lock_;
   manaq::Context context_;
   std::set<BackgroundWork*> background_work_;

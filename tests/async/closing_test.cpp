@@ -141,7 +141,7 @@ TEST(Closing, ALostDeviceCompletesAllAndFailsListeners) {
   burden(rig, ledger);
   Listener listener = rig.a().listen(1);
   rig.run(rig.a(), listener.local());
-  object_of(rig.a().device())->health().give_up("the test says so");
+  driver_of(rig.a().device())->health().give_up("the test says so");
   rig.run(rig.a(), rig.client.closed());
   EXPECT_TRUE(ledger.each_once());
   EXPECT_EQ(ledger.count(Status::ok), 0);

@@ -125,7 +125,7 @@ TEST(Connecting, AListenerOutOfQueuePairsRefusesOnePeerAndTakesTheNext) {
   rig.b().spawn(accept_for_ever(rig.b().listen(kServer.port), accepted));
   rig.pass(1ms);
   std::list<driver::Quota::Share> hoard;
-  EXPECT_THROW(for (;;) hoard.emplace_back(object_of(rig.b().device())->quotas().qps), Error);
+  EXPECT_THROW(for (;;) hoard.emplace_back(driver_of(rig.b().device())->quotas().qps), Error);
   try {
     rig.run(rig.a(), rig.a().connect(kServer));
     ADD_FAILURE() << "it has connected";

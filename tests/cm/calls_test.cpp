@@ -130,7 +130,7 @@ TEST(CmCalls, ALostDeviceFailsEachListenerAndConnectionOnce) {
   const Ids undecided = pair.request({.qpn = 101});
   const Ids closing = pair.establish(102, 202);
   server.release(closing.server);
-  object_of(pair.rig.b.device)->health().give_up("the test says so");
+  driver_of(pair.rig.b.device)->health().give_up("the test says so");
   pair.server.poll(pair.rig.now + 1h);
   for (const Id id : {pair.listener, established.server, undecided.server}) {
     const Event event = pair.server.take(Type::failed);

@@ -18,7 +18,7 @@ struct ManualResolver final : driver::Resolver {
   static ManualResolver& attach_to(const Device& device) {
     auto resolver = std::make_unique<ManualResolver>();
     ManualResolver& attached = *resolver;
-    object_of(device)->attach(std::move(resolver));
+    driver_of(device)->attach(std::move(resolver));
     return attached;
   }
 

@@ -169,7 +169,7 @@ TEST(Refusals, FailARuntimeClearlyAndLeakNothing) {
   Slot slot;
   const unsigned commands = refuse_each_command(slot, [&] {
     Device device = slot.open();
-    object_of(device)->attach(std::make_unique<net::Service>(*object_of(device)));
+    driver_of(device)->attach(std::make_unique<net::Service>(*driver_of(device)));
     const WorkersConfig workers{.count = 2, .buffer_memory = 4096};
     return make<Runtime>(std::make_unique<async::ReactorPool>(std::move(device), workers));
   });

@@ -48,7 +48,7 @@ struct Cable {
 };
 
 MacAddress mac_towards(const Device& device, const char* peer) {
-  const driver::Routing& routing = object_of(device)->routing();
+  const driver::Routing& routing = driver_of(device)->routing();
   return routing.resolve(routing.attributes_for(ip(peer))).destination_mac;
 }
 
@@ -262,7 +262,7 @@ TEST(Network, AnswersWithNoVectorOfItsOwn) {
   const Cable cable;
   const Device near(cable.near);
   const Device far(test::device_on(std::make_unique<BusOfTwoVectors>(cable.far), cable.far));
-  object_of(far)->attach(std::make_unique<net::Service>(*object_of(far)));
+  driver_of(far)->attach(std::make_unique<net::Service>(*driver_of(far)));
   Cable::await(near, far);
   EXPECT_TRUE(near.ping(ip("192.0.2.2"), kPatience));
 }
@@ -340,7 +340,7 @@ Config on_interface(const std::string& name, const char* addresses) {
 std::string why_refused(const Config& config) {
   try {
     const Device device(config);
-    const driver::Health& health = object_of(device)->health();
+    const driver::Health& health = driver_of(device)->health();
     eventually([&] { return health.lost(); });
     health.require_alive("go on");
   } catch (const Error& error) {
@@ -383,7 +383,7 @@ TEST(Network, MeasuresThePathMtuToTheKernel) {
           "ip link set ours mtu 4200 && ip link set kernel mtu " + std::to_string(theirs);
       ASSERT_TRUE(shell(sizes.c_str()));
       const Device device(on_interface("ours", "192.0.2.1,2001:db8::1"));
-      const driver::Routing& routing = object_of(device)->routing();
+      const driver::Routing& routing = driver_of(device)->routing();
       for (const char* peer : {"192.0.2.2", "2001:db8::2"}) {
         const queues::Path path = routing.resolve(routing.attributes_for(ip(peer)));
         EXPECT_TRUE(eventually([&] { return routing.resolver()->path_mtu(path) == mtu; }))

@@ -35,7 +35,7 @@ class CmDispatcher final : public async::Service {
   // From any thread: has the first worker take the step, and call `refused` with what that throws.
   static void ask(async::ReactorPool& reactor_pool, Step step, OnError refused = {});
 
-  explicit CmDispatcher(async::ReactorPool& reactor_pool);
+  explicit CmDispatcher(async::ReactorPool& reactor_pool) noexcept : reactor_pool_(reactor_pool) {}
 
   void connect(const std::shared_ptr<CmConnection>& cm_connection, const Path& path,
                const Offer& offer);
@@ -47,23 +47,31 @@ class CmDispatcher final : public async::Service {
   void close(const ListenQueue& listen_queue);
 
   bool poll(Instant now) override;
-  [[nodiscard]] Instant arm() override { return manager_.arm().value_or(Instant::max()); }
-  [[nodiscard]] bool busy() const noexcept override { return manager_.busy(); }
+  [[nodiscard]] Instant arm() override;
+  [[nodiscard]] bool busy() const noexcept override { return manager_ && manager_->busy(); }
   [[nodiscard]] Counters counters() const override;
 
  private:
   struct Port {
-    Id id;
+    std::optional<Id> id;  // none while the device is away
     Endpoint local;
     PortSpace space;
     std::list<std::shared_ptr<ListenQueue>> listen_queues;  // the first is next
   };
 
+  [[nodiscard]] Manager& manager();
+  [[nodiscard]] bool waits_for_device() const noexcept;
+  void listen(Port& port);
+  void listen_again(Instant now);
   void on_event(Event event);
+  void on_listener_failure(Port& port, const std::string& cause);
   void on_request(Port& port, CmEvent news);
 
   async::ReactorPool& reactor_pool_;
-  Manager manager_;
+  std::optional<Manager> manager_;
+  const driver::Context* context_ = nullptr;  // the manager's, which keeps it
+  Instant next_try_ = Instant::max();         // for the ports that have no id
+  bool has_complained_ = false;
   std::list<Port> ports_;
   std::unordered_map<Id, std::shared_ptr<CmConnection>> cm_connections_;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "driver/gdma/queue_id.hpp"
 #include "driver/gdma/region.hpp"
+#include "driver/objects/queue_id.hpp"
 #include "hw/ethernet_queues.hpp"
 
 namespace manaq::driver {

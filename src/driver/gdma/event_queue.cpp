@@ -1,8 +1,8 @@
 #include "driver/gdma/event_queue.hpp"
 
 #include "base/fail.hpp"
-#include "driver/gdma/queue_id.hpp"
 #include "driver/gdma/region.hpp"
+#include "driver/objects/queue_id.hpp"
 
 namespace manaq::driver {
 namespace {

@@ -68,18 +68,19 @@ GdmaPage::GdmaPage(const Registration& rnic)
       doorbells_(function_.bar().doorbell_page(id())),
       events_(rnic, id(), vector_for(id(), function_)) {}
 
-const EventFd& GdmaPage::interrupt() const {
-  return function_.bus().interrupt(vector_for(id(), function_));
+int GdmaPage::interrupt() const {
+  return function_.bus().interrupt(vector_for(id(), function_)).get();
 }
 
 int GdmaPage::poll_request() const { return function_.bar().poll_request(id()); }
 
-void GdmaPage::discard_events() noexcept {
+bool GdmaPage::discard_events() noexcept {
   // Bounded, since no lap fits a ring whose owners the device has got wrong.
   for (std::uint32_t lap = 0; lap < hw::kLaps; ++lap) {
-    if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) return;
+    if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) break;
     events_.reader().skip_lap();
   }
+  return false;
 }
 
 std::unique_ptr<ControlPlane::Page> GdmaControlPlane::create_page() {

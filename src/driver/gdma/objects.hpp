@@ -10,9 +10,9 @@ class GdmaPage final : public ControlPlane::Page {
   explicit GdmaPage(const Registration& rnic);
 
   [[nodiscard]] bus::DoorbellPage doorbells() const noexcept override { return doorbells_; }
-  [[nodiscard]] const EventFd& interrupt() const override;
+  [[nodiscard]] int interrupt() const override;
   [[nodiscard]] int poll_request() const override;
-  void discard_events() noexcept override;
+  [[nodiscard]] bool discard_events() noexcept override;
 
   [[nodiscard]] hw::DoorbellPageId id() const noexcept { return held_->first; }
   [[nodiscard]] hw::QueueId event_queue() const noexcept { return events_.id(); }

@@ -2,8 +2,8 @@
 #include <optional>
 
 #include "driver/gdma/objects.hpp"
-#include "driver/gdma/queue_id.hpp"
 #include "driver/gdma/region.hpp"
+#include "driver/objects/queue_id.hpp"
 #include "driver/objects/queue_pair_options.hpp"
 #include "hw/transitions.hpp"
 

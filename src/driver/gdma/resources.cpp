@@ -1,8 +1,8 @@
 // The commands for protection domains, keys and completion queues. Each object is allocated before
 // its command, so that a want of memory leaves nothing on the device.
 #include "driver/gdma/objects.hpp"
-#include "driver/gdma/queue_id.hpp"
 #include "driver/gdma/region.hpp"
+#include "driver/objects/queue_id.hpp"
 #include "driver/queues/rights.hpp"
 #include "hw/memory_queue.hpp"
 

@@ -16,6 +16,7 @@ class AddressHandle : Immovable {
   ~AddressHandle() { device_->vectors().give_back(slot_); }
 
   [[nodiscard]] AddressVector vector() const noexcept { return slot_.address; }
+  [[nodiscard]] const Device& device() const noexcept { return *device_; }
 
  private:
   std::shared_ptr<Device> device_;

@@ -33,7 +33,7 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Context> context, std::uint32_t
 }
 
 void CompletionQueue::arm() noexcept {
-  context_->discard_events();  // a program that never waits must not fill the EQ
+  context_->before_arming();
   queue_.arm();
 }
 

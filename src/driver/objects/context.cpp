@@ -1,6 +1,7 @@
 #include "driver/objects/context.hpp"
 
 #include <cstdlib>
+#include <tuple>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -9,9 +10,17 @@
 namespace manaq::driver {
 
 Context::Context(std::shared_ptr<Device> device)
+    : Context(std::move(device), std::make_shared<Wakeup>()) {
+  std::ignore = wakeup_->wait({});  // interrupts from before
+}
+
+Context::Context(std::shared_ptr<Device> device, std::shared_ptr<const Wakeup> wakeup)
     : device_(std::move(device)),
       page_(device_->control().create_page()),
-      wakeup_(page_->interrupt(), page_->poll_request()) {}
+      wakeup_(std::move(wakeup)) {
+  wakeup_->watch(page_->interrupt());
+  wakeup_->watch(page_->poll_request());
+}
 
 #ifndef NDEBUG
 // Relaxed, so that it hides no race from ThreadSanitizer.
@@ -26,9 +35,9 @@ Context::Use::Use(Context& context) noexcept
 #endif
 
 bool Context::wait(std::chrono::nanoseconds limit) noexcept {
-  const bool woken = wakeup_.wait(limit);
-  discard_events();
-  return woken;
+  const bool woken = wakeup_->wait(limit);
+  // The events only name the CQs that have entries, and the caller polls them all.
+  return page_->discard_events() || woken;
 }
 
 Context::Member::Member(Context& context, std::uint32_t qp_number, ControlPlane::Qp& qp)

@@ -19,6 +19,8 @@ namespace manaq::driver {
 class Context : Immovable {
  public:
   explicit Context(std::shared_ptr<Device> device);
+  // In place of one whose device was lost. Whoever sleeps on that one's `wakeup` need not know.
+  Context(std::shared_ptr<Device> device, std::shared_ptr<const Wakeup> wakeup);
 
   // Lists a queue pair for as long as this lives.
   class Member : Immovable {
@@ -64,9 +66,12 @@ class Context : Immovable {
   void stop(std::uint32_t qp_number) noexcept;
 
   [[nodiscard]] bool wait(std::chrono::nanoseconds limit) noexcept;
-  // The events only name the CQs that have entries, and the caller polls them all.
-  void discard_events() noexcept { page_->discard_events(); }
-  [[nodiscard]] const Wakeup& wakeup() const noexcept { return wakeup_; }
+  // A program that arms and never waits must not fill the page's event queue.
+  void before_arming() noexcept {
+    if (page_->trim_events()) wakeup_->signal();
+  }
+  [[nodiscard]] const Wakeup& wakeup() const noexcept { return *wakeup_; }
+  [[nodiscard]] const auto& shared_wakeup() const noexcept { return wakeup_; }
 
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] const ControlPlane::Page& page() const noexcept { return *page_; }
@@ -74,7 +79,7 @@ class Context : Immovable {
  private:
   std::shared_ptr<Device> device_;
   std::unique_ptr<ControlPlane::Page> page_;
-  Wakeup wakeup_;
+  std::shared_ptr<const Wakeup> wakeup_;
   std::unordered_map<std::uint32_t, ControlPlane::Qp*> qps_;
   Home home_;
   std::atomic<std::thread::id> user_;

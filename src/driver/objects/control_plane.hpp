@@ -9,7 +9,6 @@
 #include <optional>
 #include <span>
 
-#include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "bus/bus.hpp"
 #include "driver/objects/dma_memory.hpp"
@@ -42,10 +41,14 @@ class ControlPlane : Immovable {
   // A doorbell page, and the events of the completion queues that use it.
   struct Page : Object {
     [[nodiscard]] virtual bus::DoorbellPage doorbells() const noexcept = 0;
-    [[nodiscard]] virtual const EventFd& interrupt() const = 0;
+    // A descriptor that has an edge for each event.
+    [[nodiscard]] virtual int interrupt() const = 0;
     // As `Bus::poll_request`.
     [[nodiscard]] virtual int poll_request() const = 0;
-    virtual void discard_events() noexcept = 0;
+    // Returns whether that may have taken an edge back.
+    [[nodiscard]] virtual bool discard_events() noexcept = 0;
+    // The same, but only as often as keeps them few, and as a rule with no system call.
+    [[nodiscard]] virtual bool trim_events() noexcept { return discard_events(); }
   };
 
   struct Pd : Object {};
@@ -88,6 +91,7 @@ class ControlPlane : Immovable {
 
     std::array<hw::QueueId, hw::rc_queues> ids{};
     std::uint32_t ece_offer = 0;
+    std::optional<std::size_t> read_ring_bytes;  // if the device takes only so much of that ring
   };
 
   // Hears the device's events, on any thread.

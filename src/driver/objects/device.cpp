@@ -1,6 +1,9 @@
 #include "driver/objects/device.hpp"
 
+#include <string>
 #include <utility>
+
+#include "manaq/error.hpp"
 
 namespace manaq::driver {
 
@@ -17,6 +20,14 @@ Device::Device(std::unique_ptr<ControlPlane> control, const Config& config)
       pkeys_(*control_),
       monitor_(*control_, pkeys_) {
   control_->use_addresses(routing_.addresses());
+}
+
+void Device::require_datagrams(std::string_view action) const {
+  if (limits().datagrams) return;
+  throw Error(std::errc::operation_not_supported,
+              {.action = std::string(action),
+               .cause = "Linux's mana_ib gives a process no UD queue pair",
+               .remedy = "use RC, or a device whose Limits::datagrams is set"});
 }
 
 }  // namespace manaq::driver

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <string_view>
 
 #include "base/immovable.hpp"
 #include "driver/objects/control_plane.hpp"
@@ -37,6 +38,7 @@ class Device : Immovable {
   [[nodiscard]] ControlPlane& control() const noexcept { return *control_; }
   [[nodiscard]] Health& health() const noexcept { return control_->health(); }
   [[nodiscard]] const Limits& limits() const noexcept { return control_->facts().limits; }
+  void require_datagrams(std::string_view action) const;
   [[nodiscard]] bool link_is_local() const noexcept { return link_is_local_; }
   [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }
   [[nodiscard]] QpRegistry& qp_registry() noexcept { return registry_; }

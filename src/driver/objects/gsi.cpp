@@ -22,6 +22,7 @@ ibv_qp_attr gsi_attributes(std::uint16_t pkey_index) noexcept {
 }  // namespace
 
 GsiQueuePair::Claim::Claim(Device& device) : device_(device) {
+  device.require_datagrams("create the GSI queue pair");
   if (!device.gsi_is_open().exchange(true)) return;
   throw Error(std::errc::device_or_resource_busy,
               {.action = "create the GSI queue pair",

@@ -28,13 +28,17 @@ void Health::give_up(std::string_view reason) noexcept {
   }
 }
 
+std::string Health::why_lost() const {
+  const std::scoped_lock lock(mutex_);
+  return "the device is lost: " + reason_;
+}
+
 void Health::require_alive(std::string_view action) const {
   if (!lost_) return;
-  const std::scoped_lock lock(mutex_);
   throw Error(std::errc::no_such_device,
               {.action = std::string(action),
-               .cause = "the device is lost: " + reason_,
-               .remedy = "destroy all that was made from it, and open it again"});
+               .cause = why_lost(),
+               .remedy = "open it again; a Runtime does so by itself, once the device is back"});
 }
 
 }  // namespace manaq::driver

@@ -28,6 +28,8 @@ class Health : Immovable {
   void give_up(std::string_view reason) noexcept;
 
   [[nodiscard]] bool lost() const noexcept { return lost_; }
+  // "the device is lost: ...", once it is.
+  [[nodiscard]] std::string why_lost() const;
   void require_alive(std::string_view action) const;
 
  private:

@@ -21,21 +21,6 @@ std::uint64_t checked_iova(std::span<const std::byte> memory, std::uint64_t iova
                 .cause = "it must lie at the memory's offset in a page, and must not wrap around"});
 }
 
-}  // namespace
-
-ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
-    : device_(std::move(device)),
-      share_(device_->quotas().pds),
-      created_(device_->control().create_pd()) {}
-
-std::uint32_t ProtectionDomain::bus_address_key() {
-  const std::scoped_lock lock(mutex_);
-  if (!bus_addresses_)
-    bus_addresses_ =
-        device_->control().create_key(*created_, ControlPlane::KeyKind::bus_addresses, 0);
-  return bus_addresses_->lkey;
-}
-
 void check_registration(const Limits& limits, std::size_t bytes, unsigned access) {
   constexpr const char* kAction = "register memory";
   constexpr std::size_t kMaxBytes = std::size_t{1} << 43;  // 2^31 small pages
@@ -63,27 +48,40 @@ void check_registration(const Limits& limits, std::size_t bytes, unsigned access
   }
 }
 
-MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory,
-                           std::uint64_t iova, unsigned access)
-    : domain_(std::move(domain)),
-      memory_(domain_->device().control().dma(), memory, dma_access(access)),
-      bytes_(memory),
-      iova_(checked_iova(memory, iova)),
-      access_(access) {}
+}  // namespace
 
-MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes,
-                           unsigned access)
-    : domain_(std::move(domain)),
-      memory_(domain_->device().control().dma(), bytes, dma_access(access)),
-      bytes_(memory_.bytes().first(bytes)),
-      iova_(address_of(bytes_.data())),
-      access_(access) {}
+ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
+    : device_(std::move(device)),
+      share_(device_->quotas().pds),
+      created_(device_->control().create_pd()) {}
 
-std::unique_ptr<ControlPlane::Key> MemoryRegion::create() {
-  std::unique_ptr<ControlPlane::Key> key = domain_->device().control().register_memory(
-      domain_->created(), memory_, bytes_, iova_, access_);
-  keys_.set(key->lkey, key->rkey);
-  return key;
+std::uint32_t ProtectionDomain::bus_address_key() {
+  const std::scoped_lock lock(mutex_);
+  if (!bus_addresses_)
+    bus_addresses_ =
+        device_->control().create_key(*created_, ControlPlane::KeyKind::bus_addresses, 0);
+  return bus_addresses_->lkey;
 }
+
+MemoryRegion::Terms MemoryRegion::Terms::of(const Limits& limits, std::span<std::byte> memory,
+                                            std::uint64_t iova, unsigned access) {
+  check_registration(limits, memory.size(), access);
+  return {nullptr, memory, checked_iova(memory, iova), access};
+}
+
+MemoryRegion::Terms MemoryRegion::Terms::allocate(const Device& device, std::size_t bytes,
+                                                  unsigned access) {
+  check_registration(device.limits(), bytes, access);
+  const auto pages = std::make_shared<const bus::Pages>(device.control().dma().allocate(bytes));
+  return {pages, pages->bytes().first(bytes), address_of(pages->bytes().data()), access};
+}
+
+MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, Terms terms)
+    : domain_(std::move(domain)),
+      terms_(std::move(terms)),
+      memory_(domain_->device().control().dma(), terms_.owned ? terms_.owned->bytes() : bytes(),
+              dma_access(access())),
+      key_(domain_->device().control().register_memory(domain_->created(), memory_, bytes(), iova(),
+                                                       access())) {}
 
 }  // namespace manaq::driver

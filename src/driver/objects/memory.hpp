@@ -32,32 +32,34 @@ class ProtectionDomain : Immovable {
 
 class MemoryRegion : Immovable {
  public:
-  // `access` is a set of ibv_access_flags.
-  MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory,
-               std::uint64_t iova, unsigned access);
-  MemoryRegion(std::shared_ptr<ProtectionDomain> domain, std::size_t bytes, unsigned access);
+  struct Terms {
+    // The caller's memory. These two throw Error unless such a region can exist.
+    [[nodiscard]] static Terms of(const Limits& limits, std::span<std::byte> memory,
+                                  std::uint64_t iova, unsigned access);
+    [[nodiscard]] static Terms allocate(const Device& device, std::size_t bytes, unsigned access);
 
-  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+    std::shared_ptr<const bus::Pages> owned;
+    std::span<std::byte> bytes;
+    std::uint64_t iova;
+    unsigned access;  // a set of ibv_access_flags
+  };
+
+  MemoryRegion(std::shared_ptr<ProtectionDomain> domain, Terms terms);
+
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return terms_.bytes; }
   [[nodiscard]] const ProtectionDomain& domain() const noexcept { return *domain_; }
-  [[nodiscard]] std::uint64_t iova() const noexcept { return iova_; }
+  [[nodiscard]] std::uint64_t iova() const noexcept { return terms_.iova; }
   [[nodiscard]] const DmaMemory& memory() const noexcept { return memory_; }
-  [[nodiscard]] unsigned access() const noexcept { return access_; }
-  [[nodiscard]] const detail::Keys& keys() const noexcept { return keys_; }
+  [[nodiscard]] unsigned access() const noexcept { return terms_.access; }
+  [[nodiscard]] std::uint32_t lkey() const noexcept { return key_->lkey; }
+  [[nodiscard]] std::uint32_t rkey() const noexcept { return key_->rkey; }
 
  private:
-  [[nodiscard]] std::unique_ptr<ControlPlane::Key> create();
-
   std::shared_ptr<ProtectionDomain> domain_;
   Quota::Share share_{domain_->device().quotas().mrs};
+  Terms terms_;
   DmaMemory memory_;
-  std::span<std::byte> bytes_;
-  std::uint64_t iova_;
-  unsigned access_;
-  detail::Keys keys_;
-  std::unique_ptr<ControlPlane::Key> key_ = create();
+  std::unique_ptr<ControlPlane::Key> key_;
 };
-
-// Throws Error unless a region of this size and access can exist.
-void check_registration(const Limits& limits, std::size_t bytes, unsigned access);
 
 }  // namespace manaq::driver

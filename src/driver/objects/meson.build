@@ -3,6 +3,7 @@ sources += [['driver_objects', files(
   'completion_queue.cpp',
   'context.cpp',
   'device.cpp',
+  'event_log.cpp',
   'gsi.cpp',
   'health.cpp',
   'memory.cpp',

@@ -1,14 +1,10 @@
 #include "driver/objects/monitor.hpp"
 
+#include <utility>
+
 #include "base/log.hpp"
 
 namespace manaq::driver {
-namespace {
-
-// For a program that never reads them.
-constexpr std::size_t kMaxWaitingEvents = 4096;
-
-}  // namespace
 
 Monitor::Monitor(ControlPlane& control, PkeyTable& pkeys) : control_(control), pkeys_(pkeys) {
   listening_ = control.listen(*this);
@@ -44,12 +40,13 @@ void Monitor::on_qp_failure(std::uint32_t qp_number) noexcept {
   const auto found = qps_.find(qp_number);
   if (found == qps_.end()) return;
   found->second->report(&queues::QueuePair::report_failure);
-  publish({.type = IBV_EVENT_QP_FATAL, .qp_num = qp_number});
+  events_->publish({.type = IBV_EVENT_QP_FATAL, .qp_num = qp_number});
 }
 
 void Monitor::on_link(bool up) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (link_up_.exchange(up) != up) publish({up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
+  if (!has_told_loss_ && link_up_.exchange(up) != up)
+    events_->publish({up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
 }
 
 void Monitor::on_pkey_change() noexcept {
@@ -59,35 +56,22 @@ void Monitor::on_pkey_change() noexcept {
     log::warning("{}", error.what());
   }
   const std::scoped_lock lock(mutex_);
-  publish({IBV_EVENT_PKEY_CHANGE});
+  events_->publish({IBV_EVENT_PKEY_CHANGE});
 }
 
 void Monitor::on_loss() noexcept {
   const std::scoped_lock lock(mutex_);
   link_up_ = false;
+  has_told_loss_ = true;
   for (const auto& [number, watch] : qps_) watch->report(&queues::QueuePair::report_device_lost);
-  publish({IBV_EVENT_DEVICE_FATAL});
+  events_->publish({IBV_EVENT_DEVICE_FATAL});
 }
 
-// The caller holds `mutex_`.
-void Monitor::publish(const Event& event) noexcept {
-  if (events_.size() == kMaxWaitingEvents) events_.pop_front();
-  try {
-    events_.push_back(event);
-    waiting_.signal();
-  } catch (const std::bad_alloc&) {
-    log::warning("out of memory: dropped the event \"{}\"", ibv_event_type_str(event.type));
-  }
-}
-
-std::optional<Event> Monitor::next_event() {
-  catch_up();
+void Monitor::take_over(std::shared_ptr<EventLog> events) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (events_.empty()) return std::nullopt;
-  const Event event = events_.front();
-  events_.pop_front();
-  if (events_.empty()) waiting_.clear();
-  return event;
+  events_ = std::move(events);
+  if (link_up_) events_->publish({IBV_EVENT_PORT_ACTIVE});
+  if (has_told_loss_) events_->publish({IBV_EVENT_DEVICE_FATAL});
 }
 
 }  // namespace manaq::driver

@@ -2,15 +2,13 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <unordered_map>
 
-#include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "driver/objects/control_plane.hpp"
+#include "driver/objects/event_log.hpp"
 #include "driver/objects/pkey_table.hpp"
 #include "driver/objects/wakeup.hpp"
 #include "driver/queues/queue_pair.hpp"
@@ -42,8 +40,9 @@ class Monitor final : public ControlPlane::Listener {
   // Acts on all that the device has written so far.
   void catch_up() noexcept { control_.catch_up(*this); }
 
-  [[nodiscard]] std::optional<Event> next_event();
-  [[nodiscard]] int event_fd() const noexcept { return waiting_.get(); }
+  [[nodiscard]] const std::shared_ptr<EventLog>& events() const noexcept { return events_; }
+  // Goes on with the events of a device that was lost, and says there that this one is up.
+  void take_over(std::shared_ptr<EventLog> events) noexcept;
   [[nodiscard]] bool link_up() const noexcept { return link_up_; }
 
  private:
@@ -51,14 +50,13 @@ class Monitor final : public ControlPlane::Listener {
   void on_link(bool up) noexcept override;
   void on_pkey_change() noexcept override;
   void on_loss() noexcept;
-  void publish(const Event& event) noexcept;
 
   ControlPlane& control_;
   PkeyTable& pkeys_;
   std::mutex mutex_;
   std::unordered_map<std::uint32_t, const Watch*> qps_;
-  std::deque<Event> events_;
-  EventFd waiting_;
+  std::shared_ptr<EventLog> events_ = std::make_shared<EventLog>();
+  bool has_told_loss_ = false;
   std::atomic<bool> link_up_ = true;  // a device says so only when it is not
   std::unique_ptr<ControlPlane::Object> listening_;
 };

@@ -69,9 +69,12 @@ QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
         {.action = kCreateQp, .cause = "its completion queues belong to different contexts"});
   }
   if (&send_cq_->context().device() != &device()) {
+    for (const Device* either : {&context().device(), &device()})
+      either->health().require_alive(kCreateQp);
     fail_invalid({.action = kCreateQp,
                   .cause = "its domain and its completion queues belong to different devices"});
   }
+  if (options.type == IBV_QPT_UD) device().require_datagrams(kCreateQp);
   options = granted(options, device().limits());
   if (role_ == Role::gsi_receiver) options.max_send_wr = 0;
   return options;
@@ -101,6 +104,8 @@ queues::QueuePairLayout QueuePair::layout() const {
       .max_inline_bytes = options_.max_inline_data};
   if (is_rc()) {
     layout.read = ring(hw::rc_read);
+    if (const auto bytes = created_->read_ring_bytes)
+      layout.read.memory = layout.read.memory.first(*bytes);
     layout.max_read_sge = device().limits().max_recv_sge;
     layout.fixed_wqe_bytes = fixed_wqe_bytes(options_);
     if (layout.fixed_wqe_bytes == 0) {

@@ -24,7 +24,11 @@ std::size_t space_for(std::span<const std::size_t> regions) noexcept {
 
 QueuePairRings::QueuePairRings(bus::DmaAllocator& dma, const QueuePairOptions& options,
                                const Limits& limits)
-    : region_bytes_(sizes_for(options, limits)), memory_(dma, space_for(region_bytes_)) {}
+    : region_bytes_(sizes_for(options, limits)), memory_(dma, space_for(region_bytes_)) {
+  // The vendor's provider has it written before the device sees the ring.
+  if (options.type == IBV_QPT_RC && options.fixed_wqes == Want::no)
+    store(region(hw::rc_send).last(sizeof(hw::Rollback)).data(), hw::Rollback());
+}
 
 // Every ring holds a full queue of the largest WQEs, so only the queue's depth ever limits a post.
 QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,

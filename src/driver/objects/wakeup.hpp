@@ -13,7 +13,10 @@ namespace manaq::driver {
 // through an epoll instance of its own.
 class Wakeup {
  public:
-  Wakeup(const EventFd& interrupt, int poll_request);
+  Wakeup();
+
+  // Until the source is closed. A negative one is passed over.
+  void watch(int source) const;
 
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
   // Any thread may call it.

@@ -1,7 +1,11 @@
 #include "verbs/cm/ucma_bridge.hpp"
 
 #include <algorithm>
+#include <memory>
+#include <mutex>
 #include <random>
+#include <tuple>
+#include <vector>
 
 #include "base/addresses.hpp"
 #include "base/fail.hpp"
@@ -42,16 +46,19 @@ bool listens_for(const Id& listener, const IpAddress& address) noexcept {
 
 }  // namespace
 
+// One whose device is lost stays: a program may keep its context for ever, as with librdmacm.
 UcmaBridge& UcmaBridge::open() {
-  static UcmaBridge* const kBoard = [] {
-    Stack& stack = Stack::open();
-    Context& context = *new Context;
-    ibv_pd* domain = ibv_alloc_pd(&context.context);
-    if (domain == nullptr) fail_with_errno("start the connection manager");
-    const std::scoped_lock lock(stack.lock());
-    return new UcmaBridge(stack, &context.context, domain);
-  }();
-  return *kBoard;
+  static std::mutex mutex;
+  static auto* const kAll = new std::vector<UcmaBridge*>;
+  const std::scoped_lock opening(mutex);
+  if (!kAll->empty() && !kAll->back()->stack_.is_lost()) return *kAll->back();
+  auto context = std::make_unique<Context>();
+  ibv_pd* domain = ibv_alloc_pd(&context->context);
+  if (domain == nullptr) fail_with_errno("start the connection manager");
+  const std::scoped_lock lock(context->stack().lock());
+  kAll->push_back(new UcmaBridge(context->stack(), &context->context, domain));
+  std::ignore = context.release();
+  return *kAll->back();
 }
 
 UcmaBridge::UcmaBridge(Stack& stack, ibv_context* verbs, ibv_pd* default_pd)
@@ -109,6 +116,7 @@ void UcmaBridge::bind(Id& id, Endpoint local) {
 }
 
 IpAddress UcmaBridge::host_for(const Id& id, const Endpoint& peer) const {
+  if (stack_.device().shares_addresses()) return id.path.local.address;
   return manager_.find_listener(peer, id.path.space).value_or(id.path.local.address);
 }
 

@@ -37,6 +37,14 @@ std::byte* move_pages(Range pages) noexcept {
 
 }  // namespace
 
+Pins& Pins::keep_for(const Device& device) {
+  static auto* const kPins = new Pins(device);
+  Device other(object_of(device));  // the earlier one is closed with no lock held
+  const std::scoped_lock lock(kPins->pages_mutex_);
+  std::swap(kPins->device_, other);
+  return *kPins;
+}
+
 std::uint64_t Pins::add(Range bytes, bool writable) {
   const Range pages = bytes.pages();
   const std::scoped_lock lock(pages_mutex_, index_mutex_);

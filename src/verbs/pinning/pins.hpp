@@ -34,8 +34,9 @@ class Pins : Immovable {
     std::uint64_t region_;
   };
 
-  // There is one, and it lasts as long as the process.
-  explicit Pins(const Device& device) : device_(device) {}
+  // There is one, and it lasts as long as the process. From now on it serves this device: one that
+  // has been lost no longer reaches any page.
+  [[nodiscard]] static Pins& keep_for(const Device& device);
 
   // Null until memory has been registered, and in a forked child.
   [[nodiscard]] static Pins* active() noexcept {
@@ -64,6 +65,7 @@ class Pins : Immovable {
   [[nodiscard]] std::size_t free_later(Range block) noexcept;
 
  private:
+  explicit Pins(const Device& device) : device_(object_of(device)) {}
   static std::atomic<Pins*>& instance() noexcept {
     static constinit std::atomic<Pins*> pins = nullptr;
     return pins;
@@ -76,7 +78,7 @@ class Pins : Immovable {
   [[nodiscard]] Range set_front_aside(Range run, Transfer transfer) noexcept;
   void note_move(Range from, std::uintptr_t to, bool is_aside) noexcept;
 
-  const Device& device_;
+  Device device_;  // under `pages_mutex_`
   // Its holder may wait for the adapter, whose threads call `free`. So `free_later` needs only the
   // second lock, whose holder waits for nothing.
   std::mutex pages_mutex_;

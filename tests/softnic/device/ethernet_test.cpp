@@ -120,7 +120,7 @@ struct Queue {
 class EthernetTest : public testing::Test {
  protected:
   EthernetTest() { steer(hw::Switch::on); }
-  ~EthernetTest() override { object_of(host.device)->health().give_up("the test is over"); }
+  ~EthernetTest() override { driver_of(host.device)->health().give_up("the test is over"); }
 
   void steer(hw::Switch receive) {
     device.call(hw::ConfigureVportRx{

@@ -75,7 +75,7 @@ class Peers : public LocalLink {
   void TearDown() override { EXPECT_TRUE(passes_a_message(ours_, theirs_)) << "it harms no other"; }
 
   [[nodiscard]] bool meets_puppet() const {
-    const bus::LocalLink& link = *object_of(device_)->control().local_link();
+    const bus::LocalLink& link = *driver_of(device_)->control().local_link();
     return eventually([&] { return link.peer_at(mac_for(Puppet::address())) != PeerId::none; });
   }
   [[nodiscard]] static SharedFile new_ring(std::size_t bytes = ring::kMappedBytes) {
@@ -170,7 +170,7 @@ TEST_F(Peers, AnIdleQueuePairFailsIfItsPeerIsKilledAndNotIfItLeaves) {
     stations.back().receive();
     if (!is_killed) puppet.say(shm::Type::farewell);
     puppet.die();
-    const bus::LocalLink& link = *object_of(device_)->control().local_link();
+    const bus::LocalLink& link = *driver_of(device_)->control().local_link();
     ASSERT_TRUE(
         eventually([&] { return link.peer_at(mac_for(Puppet::address())) == PeerId::none; }));
   }

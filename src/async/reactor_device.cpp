@@ -1,0 +1,46 @@
+// How a worker moves to a device that has come back. Its old queues drain as they close.
+#include <optional>
+#include <utility>
+
+#include "async/reactor.hpp"
+#include "async/reactor_pool.hpp"
+#include "base/scope_exit.hpp"
+#include "driver/objects/context.hpp"
+
+namespace manaq::async {
+
+void Reactor::settle(const Context& context) {
+  std::erase_if(settled_, [](const auto& earlier) { return earlier.expired(); });
+  settled_.push_back(object_of(context));
+  object_of(context)->settle([this](const std::function<void()>& step) { run_at_home(step); });
+}
+
+bool Reactor::lacks_device() const noexcept {
+  return object_of(context_)->device().health().lost();
+}
+
+Task<> Reactor::follow_device() {
+  while (is_following_) co_await has_followed_.wait();
+  const std::shared_ptr<driver::Device> current = driver_of(device());
+  if (&object_of(context_)->device() == current.get()) co_return;
+  is_following_ = true;
+  const ScopeExit let_others_on([this] {
+    is_following_ = false;
+    has_followed_.notify_all();
+  });
+  // Where the program's own calls run, since they may be using `Worker::context`.
+  const std::function<void()> renew = [&] {
+    Context context(std::make_shared<driver::Context>(current, wakeup_));
+    CompletionQueue cq(context, completions_.first_entries());
+    run_at_home([&] {
+      settle(context);
+      std::swap(context_, context);
+      completions_.start_over(std::move(cq));
+      look_soon();
+    });
+  };
+  if (const std::exception_ptr failure = co_await try_offload(renew))
+    std::rethrow_exception(failure);
+}
+
+}  // namespace manaq::async
