@@ -9,6 +9,7 @@
 
 #include "base/backoff.hpp"
 #include "base/bytes.hpp"
+#include "base/log.hpp"
 #include "bus/local_link.hpp"
 #include "bus/udp_socket.hpp"
 #include "hw/addresses.hpp"
@@ -119,7 +120,11 @@ void HostResolver::Way::advance() {
   if (!socket_) return;
   const Deadline now = steady_clock::now();
   // Routers ration ICMP, so silence after an error proves nothing.
-  if (!trouble_ && now - started_ >= kLongestSilence) return settle();
+  if (!trouble_ && now - started_ >= kLongestSilence) {
+    if (!answered_)
+      log::info("{} answers no probe, so the way there is not checked", peer_.to_string());
+    return settle();
+  }
   if (now - asked_ >= kAskAgainAfter) ask(!trouble_);
 }
 

@@ -86,7 +86,8 @@ class HostsTest(unittest.TestCase):
         return self.start_any(host, [str(BUILD / f"manaq-{program}"), *words], script)
 
     def perf(self, arguments: str, server_has: str = "") -> dict[str, Any]:
-        line = f"perf {arguments} --verify --json"
+        # The ACK time-out is 0.27 s, so that an end may be without a CPU for two seconds.
+        line = f"perf {arguments} -u 16 --patience {PATIENCE_S} --verify --json"
         listener = self.start(self.server, f"{line} --listen {server_has}")
         listener.await_text("listening")
         caller = self.start(self.client, f"{line} --connect {self.server.ipv4}")
@@ -99,6 +100,15 @@ class HostsTest(unittest.TestCase):
         target = self.start(host, f"nvmf target --allow-any-host {more}")
         target.await_text("listening")
         return target
+
+    def with_probes_answered(self, line: str) -> Running:
+        """Runs it to its end. A peer that had no CPU in time was taken for another RoCE stack."""
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            running = self.start(self.client, f"{line} --set log.level=info")
+            running.process.wait(PATIENCE_S)
+            if "answers no probe" not in running.err.read_text() or time.monotonic() > deadline:
+                return running
 
     def identify(self, address: str, status: int = 0, host: Host | None = None) -> str:
         line = f"nvmf identify --json --connect {address} --set device.resolve_timeout=1s"
@@ -150,7 +160,7 @@ class Paths(HostsTest):
         self.start(self.client, load).finish()
         self.router.administer("ip link set to0 mtu 500")
         self.router.filter("output", "icmp type destination-unreachable drop")
-        self.start(self.client, load).finish()
+        self.with_probes_answered(load).finish()
 
     def test_a_stream_goes_by_smc_r(self) -> None:
         listener = self.start(
@@ -187,7 +197,8 @@ class Troubles(HostsTest):
             "add rule ip n c masquerade'"
         )
         self.target(self.server)
-        self.assertRegex(self.identify(self.server.ipv4, 1), "a NAT .* arrives from 10.0.0.1:")
+        client = self.with_probes_answered(f"nvmf identify --connect {self.server.ipv4}")
+        self.assertRegex(client.finish(1), "a NAT .* arrives from 10.0.0.1:")
 
     def test_the_paths_mtu_is_smaller_than_a_queue_pairs(self) -> None:
         self.router.administer("ip link set to0 mtu 1000")
@@ -222,6 +233,7 @@ class Sharing(HostsTest):
         second = self.start(self.server, "nvmf target --allow-any-host --ram 1M")
         self.assertIn("another process", second.finish(1))
         targets[0].process.kill()  # which made the sockets
+        targets[0].process.wait(PATIENCE_S)
         targets[1].process.send_signal(signal.SIGSTOP)
         self.assertEqual(self.capacity_at(f"{self.server.ipv4}:4422"), 3 << 20)
         targets[1].process.send_signal(signal.SIGCONT)
@@ -235,8 +247,8 @@ class Sharing(HostsTest):
         self.target(self.server)
         for address in (self.server.ipv4, "127.0.0.1", self.server.ipv6):
             self.assertEqual(self.capacity_at(address, self.server), 1 << 20)
-        shell = self.start(self.server, "cli", "listen 1\nwait closed\n")
-        shell.await_text("1")
+        shell = self.start(self.server, "cli", f"listen 1\nwait closed timeout={PATIENCE_S}s\n")
+        shell.await_text("Listening on port 1")
         peer = self.start(self.server, "cli", "connect 127.0.0.1 1\nsleep 600\n")
         shell.await_text("connected")
         peer.process.kill()

@@ -40,8 +40,8 @@ class Host:
         if done.returncode != 0:
             raise UnavailableError(f"`{script}` fails: {done.stderr.strip()}")
 
-    def await_carrier(self) -> None:
-        is_up = f"ip link show {INTERFACE} | grep -q 'state UP'"
+    def await_carrier(self, interface: str = INTERFACE) -> None:
+        is_up = f"ip link show {interface} | grep -q 'state UP'"
         self.administer(f'timeout 60 sh -c "until {is_up}; do sleep 0.02; done"')
 
     def filter(self, hook: str, rule: str) -> None:
@@ -121,4 +121,5 @@ def star(count: int) -> Iterator[tuple[Host, list[Host]]]:
                 f"ip route add default via fd00:{subnet}::1"
             )
             hosts[-1].await_carrier()
+            router.await_carrier(f"to{subnet}")
         yield router, hosts

@@ -155,7 +155,11 @@ TEST_F(NvmfProgram, AHostHasOneNameWhicheverAddressIsFree) {
   const Device other({.device = {.addresses = {}}, .port = {.socket = link}});
   EXPECT_EQ(other.addresses().front().to_string(), "192.0.2.2");
   EXPECT_EQ(ask("identify").status, 0);
-  EXPECT_EQ(run("identify --connect 127.0.0.1").status, 0);
+  // The host finds no listener if it opens before the target has answered.
+  Outcome by_loopback = run("identify --connect 127.0.0.1");
+  for (int left = 20; left != 0 && by_loopback.err.find("no listener") != std::string::npos; --left)
+    by_loopback = run("identify --connect 127.0.0.1");
+  EXPECT_EQ(by_loopback.status, 0) << by_loopback.err;
 }
 
 TEST_F(NvmfProgram, ATargetListensOnlyOnceItsAddressIsFree) {

@@ -43,7 +43,7 @@ TEST_F(RingPorts, CarryFramesAndCanBeOpenedAgain) {
   for (int round = 0; round < 3; ++round) {
     EthdevPort a(config(0), 4200);
     EthdevPort b(config(1), 4200);
-    EXPECT_TRUE(a.link_up());
+    ASSERT_TRUE(eventually([&] { return a.link_up() && b.link_up(); }));
     EXPECT_TRUE(crosses(a, b, numbered(1, 4214)));
     EXPECT_TRUE(crosses(b, a, numbered(2)));
   }

@@ -7,8 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <fstream>
+#include <string>
 
 #include "base/fail.hpp"
+#include "bus/unix_socket.hpp"
 #include "softnic/link/shm/messages.hpp"
 
 namespace manaq::softnic::shm {
@@ -50,6 +53,14 @@ bool Connection::send_frame(std::span<const std::byte> frame) const noexcept {
   return unsent.empty() && ioctl(socket.get(), SIOCOUTQ, &queued) == 0 &&
          queued < kMostBytesOfFrames &&
          shm::send(socket.get(), bytes_of(Type::frame), {}, frame) == 0;
+}
+
+bool Connection::is_stopped() const {
+  std::ifstream status(fmt::format("/proc/{}/status", bus::peer_of(socket.descriptor()).pid));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("State:\tT") || line.starts_with("State:\tt")) return true;
+  }
+  return false;
 }
 
 }  // namespace manaq::softnic::shm

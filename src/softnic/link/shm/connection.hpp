@@ -28,6 +28,8 @@ struct Connection {
   bool flush() noexcept;
   // Drops the frame, and returns false, unless that leaves room for all other messages.
   [[nodiscard]] bool send_frame(std::span<const std::byte> frame) const noexcept;
+  // By a signal or a debugger. False if that cannot be told, as from another PID namespace.
+  [[nodiscard]] bool is_stopped() const;
 
   struct Unsent {
     std::vector<std::byte> bytes;

@@ -24,8 +24,10 @@ using shm::Connection;
 using State = Connection::State;
 using Answer = Names::Call::Answer;
 
-// For the peers to answer, when the device opens. One that is slower, or stopped, joins later.
-constexpr auto kLongestJoin = 100ms;
+// For the peers to answer, when the device opens: on a busy machine they may long wait for a CPU.
+// One that is slower, or stopped, joins later.
+constexpr auto kLongestJoin = 2s;
+constexpr auto kLookForStoppedEvery = 50ms;
 // After a shortage, or towards a process that takes no more messages or calls.
 constexpr auto kRetryPeriod = 200ms;
 // For connection managers to end their own connections to a killed process, and to say why.
@@ -89,12 +91,16 @@ void ShmLink::send_bytes(Connection& other, std::span<const std::byte> message,
 void ShmLink::start(Port& port) {
   port_ = &port;
   join();
-  const auto is_calling = [](const auto& entry) { return entry.second.state != State::joined; };
   using Clock = std::chrono::steady_clock;
-  for (const auto end = Clock::now() + kLongestJoin;
-       std::ranges::any_of(connections_, is_calling) && Clock::now() < end; serve()) {
+  const auto start = Clock::now();
+  const auto is_awaited = [&](const auto& entry) {
+    return entry.second.state != State::joined &&
+           (Clock::now() - start < kLookForStoppedEvery || !entry.second.is_stopped());
+  };
+  for (; std::ranges::any_of(connections_, is_awaited) && Clock::now() - start < kLongestJoin;
+       serve()) {
     std::array<pollfd, 1> events{{{epoll_.get(), POLLIN, 0}}};
-    wait_for_any(events, std::max<Clock::duration>(end - Clock::now(), {}));
+    wait_for_any(events, kLookForStoppedEvery);
   }
 }
 

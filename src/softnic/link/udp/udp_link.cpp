@@ -28,7 +28,7 @@ constexpr std::uint32_t kLargestMtu = 9000;
 // At the default port.ring, that is all that Linux gives a socket by default.
 constexpr std::uint32_t kBufferBytesPerEntry = 832;
 // For a process that has the port to give us its sockets, and for one to say that it is there.
-constexpr auto kLongestWaitForSockets = 3s;
+constexpr auto kLongestWaitForSockets = 10s;
 constexpr auto kLongestWaitForPeer = 300ms;
 // Getting a block's socket takes as many descriptors as its number, for a moment.
 constexpr std::uint32_t kFirstBlocks = 32;
@@ -133,11 +133,13 @@ class UdpLink final : public ShmLink {
 
   void await_group() {
     using Clock = std::chrono::steady_clock;
-    for (const auto start = Clock::now(); !group_; ShmLink::serve()) {
+    for (const auto start = Clock::now(); !group_;) {
+      // Taken first, so that a pause of this thread's is not blamed on the others.
+      const auto waited = Clock::now() - start;
       group_ = udp::SocketGroup::create(interface_, static_cast<int>(buffer_bytes_));
+      ShmLink::serve();
       if (group_) return;
-      if (Clock::now() - start > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer))
-        fail_for_port();
+      if (waited > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer)) fail_for_port();
       std::array<pollfd, 1> events{{{ShmLink::event_fd(), POLLIN, 0}}};
       wait_for_any(events, 10ms);
     }

@@ -23,6 +23,7 @@ struct Program {
 
 // Polls the client too, which finds the way and asks.
 Event request_of(Program& client, Program& server, const char* address, std::uint16_t port) {
+  meet(client.device, server.device);
   std::ignore = client.manager.connect({.peer = {IpAddress::parse(address), port}}, {.qpn = 256});
   std::optional<Event> event;
   eventually([&] {
@@ -90,6 +91,7 @@ TEST_F(LocalLink, OfSeveralListenersALoopbackAddressLeadsToTheFirst) {
   Program middle(open("10.0.0.2"));
   Program high(open("10.0.0.3"));
   const Program client(open());
+  for (const Program* listener : {&low, &middle, &high}) meet(client.device, listener->device);
   const cm::Id first = high.manager.listen({.port = 7471});
   std::ignore = middle.manager.listen({.port = 7471});
   std::ignore = low.manager.listen({.port = 7471});

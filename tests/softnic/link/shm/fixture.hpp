@@ -7,11 +7,24 @@
 #include <optional>
 #include <string>
 
+#include "driver/objects/device.hpp"
 #include "manaq/manaq.hpp"
 #include "softnic/link/frames.hpp"
+#include "softnic/link/peer.hpp"
 #include "support/errors.hpp"
 
 namespace manaq::softnic {
+
+inline bool has_peer_at(const Device& device, const MacAddress& mac) {
+  return object_of(device)->control().local_link()->peer_at(mac) != PeerId::none;
+}
+
+// A device may open before a peer has answered, and the peer learns of it later still.
+inline void meet(const Device& one, const Device& other) {
+  if (object_of(one) == object_of(other)) return;
+  EXPECT_TRUE(eventually([&] { return has_peer_at(one, other.mac()); }));
+  EXPECT_TRUE(eventually([&] { return has_peer_at(other, one.mac()); }));
+}
 
 // An RC or UD queue pair on a context of its own unless it is given one.
 struct Station {
@@ -52,6 +65,7 @@ struct Station {
 };
 
 inline void connect(Station& one, Station& other, const ConnectOptions& options = {}) {
+  meet(one.device, other.device);
   one.connect(other, options);
   other.connect(one, options);
 }
@@ -65,7 +79,7 @@ inline bool passes_a_message(Station& from, Station& to, std::uint32_t bytes = 6
 class LocalLink : public testing::Test {
  protected:
   [[nodiscard]] Config config(const std::string& addresses = "auto") const {
-    Config made{.port = {.socket = name_}};
+    Config made{.device = {.resolve_timeout = std::chrono::minutes(1)}, .port = {.socket = name_}};
     made.set("device.addresses", addresses);
     return made;
   }

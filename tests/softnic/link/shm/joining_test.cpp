@@ -3,12 +3,16 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <csignal>
 #include <fstream>
 #include <future>
 
 #include "bus/unix_socket.hpp"
+#include "softnic/link/shm/connection.hpp"
 #include "softnic/link/shm/fixture.hpp"
 #include "softnic/link/shm/names.hpp"
+#include "support/paths.hpp"
+#include "support/process.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -26,7 +30,7 @@ TEST_F(LocalLink, DevicesTakeTheFirstFreeAddressesAndAllReachEachOther) {
   EXPECT_EQ(address_of(fourth), "192.0.2.4");
   EXPECT_EQ(fourth.addresses().back().to_string(), "2001:db8::4");
   EXPECT_TRUE(reaches(*first, second) && reaches(second, fourth) && reaches(fourth, *first));
-  EXPECT_TRUE(second.link_up());
+  EXPECT_TRUE(eventually([&] { return second.link_up(); }));
   first.reset();
   EXPECT_EQ(address_of(open()), "192.0.2.1");
 }
@@ -45,6 +49,29 @@ TEST_F(LocalLink, DevicesThatOpenAtOnceMeetOnce) {
       ASSERT_TRUE(passes_a_message(sender, receiver));
     }
   }
+}
+
+TEST_F(LocalLink, OpeningWaitsForAPeerThatRunsButIsSlowAndNotForEver) {
+  const Names names({.socket = name_});
+  const std::unique_ptr<Names::Held> never_answers = names.take("1");
+  const auto start = std::chrono::steady_clock::now();
+  const Device device = open();
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::seconds(2));
+  EXPECT_FALSE(device.link_up());
+}
+
+TEST_F(LocalLink, APeerThatIsStoppedIsToldFromOneThatRunsAndJoinsLater) {
+  test::Process peer({.words = {test::built("examples/echo_server"), "--set", "port.socket=" + name_},
+                      .unprivileged = false});
+  const Names names({.socket = name_});
+  shm::Connection probe{{}, shm::Connection::State::calling};
+  ASSERT_TRUE(eventually([&] { return static_cast<bool>(probe.socket = names.call("1").socket); }));
+  EXPECT_FALSE(probe.is_stopped());
+  kill(peer.pid(), SIGSTOP);
+  ASSERT_TRUE(eventually([&] { return probe.is_stopped(); }));
+  const Device device = open();
+  kill(peer.pid(), SIGCONT);
+  EXPECT_TRUE(eventually([&] { return device.link_up(); }));
 }
 
 TEST_F(LocalLink, ADeviceWhoseAddressIsTakenSaysSoAndJoinsWhenThatIsFree) {
@@ -155,8 +182,11 @@ TEST_F(LocalLink, ComingAndGoingLeaksNothing) {
   visit();
   ASSERT_TRUE(eventually(is_alone));
   const auto descriptors = open_descriptors();
-  for (int round = 0; round < 3; ++round) visit();
-  EXPECT_TRUE(eventually([&] { return is_alone() && open_descriptors() <= descriptors; }));
+  for (int round = 0; round < 3; ++round) {
+    visit();
+    ASSERT_TRUE(eventually(is_alone)) << "the next visitor has the same addresses";
+  }
+  EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; }));
 }
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include <list>
 
 #include "base/addresses.hpp"
-#include "driver/objects/device.hpp"
 #include "softnic/link/ring.hpp"
 #include "softnic/link/shm/fixture.hpp"
 #include "softnic/link/shm/messages.hpp"
@@ -74,9 +73,9 @@ class Peers : public LocalLink {
   }
   void TearDown() override { EXPECT_TRUE(passes_a_message(ours_, theirs_)) << "it harms no other"; }
 
+  [[nodiscard]] bool has_puppet() const { return has_peer_at(device_, mac_for(Puppet::address())); }
   [[nodiscard]] bool meets_puppet() const {
-    const bus::LocalLink& link = *object_of(device_)->control().local_link();
-    return eventually([&] { return link.peer_at(mac_for(Puppet::address())) != PeerId::none; });
+    return eventually([this] { return has_puppet(); });
   }
   [[nodiscard]] static SharedFile new_ring(std::size_t bytes = ring::kMappedBytes) {
     return SharedFile::create("puppet", bytes, SharedFile::Access::read_write);
@@ -131,7 +130,6 @@ TEST_F(Peers, NoneCanWriteToOurDirectory) {
 }
 
 TEST_F(Peers, OneThatDamagesItsRingIsPutOffAndCounted) {
-  // An ARP request is dropped too, if the other device was slow to join.
   const std::uint64_t dropped = device_.counters().at("drop_port");
   Puppet puppet(name_);
   puppet.join();
@@ -170,9 +168,7 @@ TEST_F(Peers, AnIdleQueuePairFailsIfItsPeerIsKilledAndNotIfItLeaves) {
     stations.back().receive();
     if (!is_killed) puppet.say(shm::Type::farewell);
     puppet.die();
-    const bus::LocalLink& link = *object_of(device_)->control().local_link();
-    ASSERT_TRUE(
-        eventually([&] { return link.peer_at(mac_for(Puppet::address())) == PeerId::none; }));
+    ASSERT_TRUE(eventually([this] { return !has_puppet(); }));
   }
   EXPECT_EQ(stations.back().next_status(), IBV_WC_WR_FLUSH_ERR);
   std::array<ibv_wc, 1> none{};
@@ -199,8 +195,11 @@ TEST_F(Peers, AQueuePairDoesNotFollowItsAddressToANewProcess) {
   std::optional<Station> other(open("192.0.2.7"));
   connect(station, *other, endless);
   const std::uint32_t number = other->qp.number();
+  const MacAddress mac = other->device.mac();
   other.reset();
+  ASSERT_TRUE(eventually([&] { return !has_peer_at(device_, mac); }));
   other.emplace(open("192.0.2.7"));
+  meet(device_, other->device);
   ASSERT_EQ(other->qp.number(), number);
   other->connect(station);
   other->receive();
@@ -295,7 +294,7 @@ TEST_F(LocalLink, EitherEndCanAskForTheIcrc) {
                                               ring::kMappedBytes, SharedFile::Access::read_write);
     RingReader::Headers headers{};
     RxFrame frame{};
-    ASSERT_TRUE(RingReader(memory.bytes().data()).peek(headers, frame));
+    ASSERT_TRUE(eventually([&] { return RingReader(memory.bytes().data()).peek(headers, frame); }));
     EXPECT_EQ(frame.icrc_omitted, icrc == Icrc::automatic);
     EXPECT_EQ(frame.bytes.size(), icrc == Icrc::always ? 122 : 118);
   }
