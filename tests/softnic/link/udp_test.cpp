@@ -1,4 +1,6 @@
 // What the UDP link makes of datagrams, from a socket on loopback.
+#include <netinet/udp.h>
+
 #include "softnic/link/frames.hpp"
 #include "softnic/link/udp/inbox.hpp"
 
@@ -18,7 +20,7 @@ class UdpInbox : public testing::Test {
 
   // From a port of the given kind, with an ICRC for that identification. `flip` is a bit to damage.
   void send_packet(bool is_foreign, std::uint16_t identification, int ecn = 0,
-                   std::optional<std::size_t> flip = {}) {
+                   std::optional<std::size_t> flip = {}, std::size_t copies = 1) {
     const Descriptor from(socket(AF_INET, SOCK_DGRAM, 0));
     auto port = static_cast<std::uint16_t>(is_foreign ? kFirstForeignPort : 0x8000);
     for (bus::SocketAddress own({loopback_, port});
@@ -38,15 +40,22 @@ class UdpInbox : public testing::Test {
     socklen_t bytes = bus::SocketAddress::size();
     getsockname(socket_.get(), to.get(), &bytes);
     bus::set_option(from.get(), IPPROTO_IP, IP_TOS, ecn);
-    ASSERT_EQ(sendto(from.get(), datagram.data(), datagram.size(), 0, to.get(), bytes), 64);
+    bus::set_option(from.get(), IPPROTO_UDP, UDP_SEGMENT, 64);
+    std::vector<std::byte> all;
+    while (copies-- != 0) all.insert(all.end(), datagram.begin(), datagram.end());
+    ASSERT_EQ(sendto(from.get(), all.data(), all.size(), 0, to.get(), bytes), all.size());
   }
 
-  // The ECN bits of the next frame, if it is whole.
-  std::optional<int> next(std::uint32_t buffer_bytes = kBufferBytes) {
+  void await_datagram(std::uint32_t buffer_bytes = kBufferBytes) {
     EXPECT_TRUE(eventually([&] {
       inbox_.read(socket_.get(), buffer_bytes);
       return !inbox_.empty();
     }));
+  }
+
+  // The ECN bits of the next frame, if it is whole.
+  std::optional<int> next(std::uint32_t buffer_bytes = kBufferBytes) {
+    await_datagram(buffer_bytes);
     Inbox::Headers headers{};
     const std::optional<RxFrame> frame = inbox_.frame(headers);
     inbox_.pop();
@@ -66,6 +75,19 @@ TEST_F(UdpInbox, FindsAnyIdentificationOfAnotherStackAndOnlyASegmentsOfOurs) {
       send_packet(is_foreign, identification);
       EXPECT_EQ(next().has_value(), is_foreign || identification < 64) << identification;
     }
+  }
+}
+
+TEST_F(UdpInbox, ACopyHasTheIcrcOfItsOwnHeadersWhateverTheIdentificationWas) {
+  bus::set_option(socket_.get(), IPPROTO_UDP, UDP_GRO, 1);
+  send_packet(true, 7, 0, {}, 2);  // the second's is then guessed to be 8
+  std::array<std::byte, 128> room{};
+  for (int count = 0; count < 2; ++count, inbox_.pop()) {
+    if (inbox_.empty()) await_datagram();
+    const std::span<std::byte> copy = inbox_.copy_to(room).value();
+    ASSERT_EQ(copy.size(), 42 + 64);
+    EXPECT_EQ(load<std::uint32_t>(&copy[102]),
+              wire::kIcrc.of(copy.first(102).subspan(wire::kIpOffset), wire::IpVersion::v4));
   }
 }
 

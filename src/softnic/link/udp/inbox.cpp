@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "bus/local_link.hpp"
 #include "wire/icrc_changes.hpp"
@@ -115,15 +116,29 @@ std::optional<RxFrame> Inbox::frame(Headers& headers) noexcept {
   std::memcpy(start, headers.data(), path_.bytes());
   const bool is_ipv4 = path_.version() == wire::IpVersion::v4;
   if (is_ipv4) store(start + wire::kIpOffset + kIdentificationOffset, swap16(identification_));
-  const std::uint32_t difference =
-      wire::kIcrc.of({start + wire::kIpOffset, covered}, path_.version()) ^
-      load<std::uint32_t>(datagram.last<wire::kIcrcBytes>().data());
+  icrc_of_guess_ = wire::kIcrc.of({start + wire::kIpOffset, covered}, path_.version());
+  const std::uint32_t difference = icrc_of_guess_ ^ load<std::uint32_t>(datagram.last<wire::kIcrcBytes>().data());
   store(datagram.data() - kHeadroom, displaced);
 
   if (difference != 0 && !(is_ipv4 && is_explained_by_identification(difference, covered)))
     return std::nullopt;
   return RxFrame{
       .bytes = {start, wire::kIpOffset + covered}, .headers = headers.data(), .icrc_omitted = true};
+}
+
+// The rebuilt headers have the identification 0.
+std::optional<std::span<std::byte>> Inbox::copy_to(std::span<std::byte> room) noexcept {
+  const std::uint16_t guess = path_.version() == wire::IpVersion::v4 ? identification_ : 0;
+  Headers headers{};
+  const std::optional<RxFrame> checked = frame(headers);
+  if (!checked) return std::nullopt;
+  const auto bytes = static_cast<std::uint32_t>(checked->bytes.size());
+  if (bytes + wire::kIcrcBytes > room.size()) return room.first(0);
+  std::ignore = checked->copy_to(room);
+  const std::uint32_t change =
+      wire::icrc_change(swap16(guess), bytes - wire::kIpOffset - kIdentificationOffset);
+  store(&room[bytes], icrc_of_guess_ ^ change);
+  return room.first(bytes + wire::kIcrcBytes);
 }
 
 }  // namespace manaq::softnic::udp

@@ -40,6 +40,9 @@ class Inbox : Immovable {
   // It lasts until the next `read`, and its ICRC has been checked and taken off. None if that is
   // wrong.
   [[nodiscard]] std::optional<RxFrame> frame(Headers& headers) noexcept;
+  // The same in one piece, at the start of `room`, with the ICRC for its rebuilt headers. Empty if
+  // it does not fit.
+  [[nodiscard]] std::optional<std::span<std::byte>> copy_to(std::span<std::byte> room) noexcept;
   void pop() noexcept;
 
  private:
@@ -72,6 +75,7 @@ class Inbox : Immovable {
   IpAddress destination_;
   wire::HeaderTemplate path_;
   std::uint16_t identification_ = 0;  // a guess, since a socket never shows it
+  std::uint32_t icrc_of_guess_ = 0;
 };
 
 // What the kernel has counted for a socket.

@@ -57,9 +57,8 @@ void Sender::on_full() noexcept {
 
 // The receiving host steers what GRO has joined by its first datagram alone. GRO joins none whose
 // hop limits differ, so those for different sockets get different ones.
-Sender::Flow Sender::Flow::of(std::span<const std::byte> frame) noexcept {
+Flow Flow::of(std::span<const std::byte> frame, wire::IpVersion version) noexcept {
   const std::byte* ip = &frame[wire::kIpOffset];
-  const auto version = (ip[0] >> 4) == std::byte{4} ? wire::IpVersion::v4 : wire::IpVersion::v6;
   const std::uint32_t block = Directory::block_of(wire::qp_number_of(frame, version));
   const auto hop_limit = static_cast<std::uint8_t>(64 + block % Directory::kBlocks);
   if (version == wire::IpVersion::v6) {
@@ -107,15 +106,15 @@ iovec Sender::datagram_of(const LinkQueue::Buffer& frame, wire::IpVersion versio
 }
 
 std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buffer> frames,
-                            std::span<iovec> parts, std::size_t most) noexcept {
-  const Flow flow = Flow::of(frames.front().frame());
+                            std::span<const Flow> flows, std::span<iovec> parts, std::size_t most) noexcept {
+  const Flow& flow = flows.front();
   const std::uint32_t bytes = frames.front().bytes;
   most = std::min({most, frames.size(),
                    kMostBytesPerSend /
                        (bytes - wire::kIpOffset - wire::ip_bytes(flow.version) - wire::kUdpBytes)});
   std::size_t count = 1;
   while (count < most && frames[count - 1].bytes == bytes && frames[count].bytes <= bytes &&
-         Flow::of(frames[count].frame()) == flow)
+         flows[count] == flow)
     ++count;
   for (std::size_t i = 0; i < count; ++i)
     parts[i] = datagram_of(frames[i], flow.version, static_cast<std::uint16_t>(i));
@@ -134,13 +133,13 @@ std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buff
   return count;
 }
 
-std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
+std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames, std::span<const Flow> flows) noexcept {
   const int before = errno;
   std::size_t done = 0;
   for (bool segments = can_segment_; done != frames.size();) {
     unsigned count = 0;
     for (std::size_t at = done; at != frames.size(); ++count) {
-      at += prepare(count, frames.subspan(at), std::span(parts_).subspan(at),
+      at += prepare(count, frames.subspan(at), flows.subspan(at), std::span(parts_).subspan(at),
                     segments ? kMostSegments : 1);
     }
     const int sent = sendmmsg(socket_.get(), messages_.data(), count, MSG_DONTWAIT);
@@ -159,7 +158,7 @@ std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
       segments = false;
       continue;
     }
-    complain(errno, frames[done].frame());
+    complain(errno, flows[done], frames[done].bytes);
     link_.count_dropped(refused);
     done += refused;
   }
@@ -167,9 +166,8 @@ std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
   return done;
 }
 
-void Sender::complain(int error, std::span<const std::byte> frame) noexcept {
+void Sender::complain(int error, const Flow& flow, std::uint32_t bytes) noexcept {
   if (std::exchange(last_error_, error) == error) return;
-  const Flow flow = Flow::of(frame);
   if (error != EMSGSIZE) {
     return log::warning("packets for {} are dropped, because the host says: {}",
                         flow.destination.to_string(), std::generic_category().message(error));
@@ -182,7 +180,7 @@ void Sender::complain(int error, std::span<const std::byte> frame) noexcept {
   log::warning(
       "packets of {} bytes for {} are dropped, because the path's MTU is {}; set adapter.mtu to "
       "that at both ends",
-      frame.size() - wire::kIpOffset, flow.destination.to_string(), mtu);
+      bytes - wire::kIpOffset, flow.destination.to_string(), mtu);
 }
 
 }  // namespace manaq::softnic::udp

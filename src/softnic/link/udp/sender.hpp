@@ -14,30 +14,29 @@
 
 namespace manaq::softnic::udp {
 
+// What the datagrams of one send have in common.
+struct Flow {
+  friend bool operator==(const Flow&, const Flow&) = default;
+  [[nodiscard]] static Flow of(std::span<const std::byte> frame, wire::IpVersion version) noexcept;
+
+  IpAddress source;
+  IpAddress destination;
+  std::uint8_t traffic_class;
+  std::uint8_t hop_limit;
+  wire::IpVersion version;
+};
+
 // Sends an engine's frames through a socket of its own, a run of like ones in one piece. The kernel
 // writes the headers anew, so the ICRC is adjusted to those.
 class Sender : Immovable {
  public:
   Sender(Link& link, int interface, int buffer_bytes);
 
-  // Returns how many have gone or been dropped. All are RoCEv2.
-  [[nodiscard]] std::size_t send(std::span<const LinkQueue::Buffer> frames) noexcept;
-  [[nodiscard]] static IpAddress destination_of(std::span<const std::byte> frame) noexcept {
-    return Flow::of(frame).destination;
-  }
+  // Returns how many have gone or been dropped. All are RoCEv2, and `flows` has one for each.
+  [[nodiscard]] std::size_t send(std::span<const LinkQueue::Buffer> frames,
+                                 std::span<const Flow> flows) noexcept;
 
  private:
-  // What the datagrams of one send have in common.
-  struct Flow {
-    friend bool operator==(const Flow&, const Flow&) = default;
-    [[nodiscard]] static Flow of(std::span<const std::byte> frame) noexcept;
-
-    IpAddress source;
-    IpAddress destination;
-    std::uint8_t traffic_class;
-    std::uint8_t hop_limit;
-    wire::IpVersion version;
-  };
   struct Send {
     bus::SocketAddress to;
     DatagramControls controls;
@@ -54,10 +53,10 @@ class Sender : Immovable {
   [[gnu::cold]] void on_full() noexcept;
   // Fills in one message, and returns how many frames it has.
   [[nodiscard]] std::size_t prepare(std::size_t message, std::span<const LinkQueue::Buffer> frames,
-                                    std::span<iovec> parts, std::size_t most) noexcept;
+                                    std::span<const Flow> flows, std::span<iovec> parts, std::size_t most) noexcept;
   [[nodiscard]] iovec datagram_of(const LinkQueue::Buffer& frame, wire::IpVersion version,
                                   std::uint16_t identification) noexcept;
-  [[gnu::cold]] void complain(int error, std::span<const std::byte> frame) noexcept;
+  [[gnu::cold]] void complain(int error, const Flow& flow, std::uint32_t bytes) noexcept;
 
   Link& link_;
   int interface_;

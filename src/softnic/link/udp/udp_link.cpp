@@ -34,13 +34,30 @@ constexpr auto kLongestWaitForPeer = 300ms;
 constexpr std::uint32_t kFirstBlocks = 32;
 constexpr unsigned kFramesPerTurn = 64;
 
+std::vector<IpAddress> own_addresses(const KernelInterface& interface, const std::vector<IpAddress>& all, const DeviceConfig& config) {
+  const std::string action = "open the UDP link on " + interface.name;
+  if (all.empty()) {
+    fail_invalid({action, "it has no IP address",
+                  "set port.device to one that `ip address` shows with one"});
+  }
+  if (config.addresses.empty() || config.addresses == DeviceConfig{}.addresses)
+    return {all.begin(),
+            all.begin() + std::min<std::ptrdiff_t>(std::ssize(all), shm::kMostAddresses)};
+  for (const IpAddress& address : config.addresses) {
+    if (std::ranges::count(all, address) != 0) continue;
+    fail_invalid({action, address.to_string() + " is not one of its addresses",
+                  "leave device.addresses out, to get the host's own"});
+  }
+  return config.addresses;
+}
+
 class UdpLink final : public ShmLink {
  public:
   UdpLink(const Config& config, KernelInterface interface, std::uint32_t mtu,
-          std::vector<IpAddress> addresses)
-      : ShmLink(config, mtu, start_for(config, interface, std::move(addresses))),
+          std::vector<IpAddress> hosts_addresses)
+      : ShmLink(config, mtu, start_for(config, interface, hosts_addresses)),
         interface_(std::move(interface)),
-        hosts_addresses_(interface_.addresses()),
+        hosts_addresses_(std::move(hosts_addresses)),
         buffer_bytes_(config.port.ring * kBufferBytesPerEntry),
         epoll_(epoll_create1(EPOLL_CLOEXEC)),
         frame_(frame_bytes(mtu) + wire::kIcrcBytes) {
@@ -115,11 +132,12 @@ class UdpLink final : public ShmLink {
  private:
   // Every process of the interface must meet, whatever its port.socket.
   static Start start_for(const Config& config, const KernelInterface& interface,
-                         std::vector<IpAddress> addresses) {
+                         const std::vector<IpAddress>& hosts_addresses) {
+    AddressClaim claim(own_addresses(interface, hosts_addresses, config.device));
     const MacAddress mac =
-        interface.mac != MacAddress{} ? interface.mac : mac_for(interface.addresses().front());
+        interface.mac != MacAddress{} ? interface.mac : mac_for(hosts_addresses.front());
     return {.names = std::make_unique<Names>(PortConfig{.socket = "udp:" + config.port.device}),
-            .claim = AddressClaim(std::move(addresses)),
+            .claim = std::move(claim),
             .addressing = Addressing::hosts,
             .mac = mac,
             .interface = interface.index};
@@ -189,20 +207,14 @@ class UdpLink final : public ShmLink {
   }
 
   void read_shared_socket() noexcept {
-    udp::Inbox::Headers headers{};
     for (inbox_.read(shared_.get(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
       if (answer_probe()) continue;
-      const std::optional<RxFrame> frame = inbox_.frame(headers);
-      if (!frame || frame->bytes.size() + wire::kIcrcBytes > frame_.size()) {
-        frame ? count_dropped(1) : count_damaged();
-        continue;
+      const std::optional<std::span<std::byte>> frame = inbox_.copy_to(frame_);
+      if (!frame) {
+        count_damaged();
+      } else {
+        frame->empty() ? count_dropped(1) : pass_on(*frame);
       }
-      const std::span<std::byte> copy = frame->copy_to(frame_);
-      store(copy.data() + copy.size(),
-            wire::kIcrc.of(copy.subspan(wire::kIpOffset), inbox_.destination().is_ipv4()
-                                                              ? wire::IpVersion::v4
-                                                              : wire::IpVersion::v6));
-      pass_on({copy.data(), copy.size() + wire::kIcrcBytes});
     }
   }
 
@@ -261,24 +273,6 @@ class UdpLink final : public ShmLink {
   std::map<QueueIndex, udp::Queue*> queues_;
 };
 
-std::vector<IpAddress> addresses_on(const KernelInterface& interface, const DeviceConfig& config) {
-  const std::vector<IpAddress> all = interface.addresses();
-  const std::string action = "open the UDP link on " + interface.name;
-  if (all.empty()) {
-    fail_invalid({action, "it has no IP address",
-                  "set port.device to one that `ip address` shows with one"});
-  }
-  if (config.addresses.empty() || config.addresses == DeviceConfig{}.addresses)
-    return {all.begin(),
-            all.begin() + std::min<std::ptrdiff_t>(std::ssize(all), shm::kMostAddresses)};
-  for (const IpAddress& address : config.addresses) {
-    if (std::ranges::count(all, address) != 0) continue;
-    fail_invalid({action, address.to_string() + " is not one of its addresses",
-                  "leave device.addresses out, to get the host's own"});
-  }
-  return config.addresses;
-}
-
 }  // namespace
 
 std::unique_ptr<Link> open_udp_link(const Config& config) {
@@ -291,7 +285,7 @@ std::unique_ptr<Link> open_udp_link(const Config& config) {
             "set port.device to the VLAN's interface instead");
   KernelInterface interface = KernelInterface::named(config.port.device);
   const std::uint32_t mtu = std::min(interface.mtu, config.adapter.mtu.value_or(kLargestMtu));
-  std::vector<IpAddress> addresses = addresses_on(interface, config.device);
+  std::vector<IpAddress> addresses = interface.addresses();
   return std::make_unique<UdpLink>(config, std::move(interface), mtu, std::move(addresses));
 }
 

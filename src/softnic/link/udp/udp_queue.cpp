@@ -138,21 +138,27 @@ std::uint32_t Queue::stock(std::span<Buffer> empty) noexcept {
   return 1;
 }
 
-bool Queue::leaves_host(const Buffer& frame) const noexcept {
-  if (!wire::roce_version(frame.frame())) return false;
-  return load<MacAddress>(frame.data) != around_.link.mac() ||
-         std::ranges::count(around_.addresses, Sender::destination_of(frame.frame())) == 0;
+// Of the leading frames that leave the host. Returns how many those are.
+std::size_t Queue::find_flows(std::span<const Buffer> frames) noexcept {
+  std::size_t count = 0;
+  for (const Buffer& frame : frames) {
+    const std::optional<wire::IpVersion> version = wire::roce_version(frame.frame());
+    if (!version) break;
+    const Flow& flow = flows_[count] = Flow::of(frame.frame(), *version);
+    if (load<MacAddress>(frame.data) == around_.link.mac() &&
+        std::ranges::count(around_.addresses, flow.destination) != 0)
+      break;
+    ++count;
+  }
+  return count;
 }
 
 std::uint32_t Queue::send(std::span<const Buffer> frames, std::span<const Buffer> unused,
                           bool /*insists*/) noexcept {
   std::span<const Buffer> rest = frames;
   for (std::size_t sent = 1; !rest.empty() && sent != 0; rest = rest.subspan(sent)) {
-    const std::span run(rest.begin(), std::ranges::find_if_not(rest, [this](const Buffer& frame) {
-                          return leaves_host(frame);
-                        }));
-    if (!run.empty()) {
-      sent = sender_.send(run);
+    if (const std::size_t leaving = find_flows(rest); leaving != 0) {
+      sent = sender_.send(rest.first(leaving), flows_);
     } else {
       const Buffer& frame = rest.front();
       sent = ::send(around_.to_own_host, frame.data, frame.bytes, MSG_DONTWAIT) >= 0 ? 1 : 0;

@@ -52,7 +52,7 @@ class Queue final : public LinkQueue {
   std::uint32_t stock(std::span<Buffer> empty) noexcept override;
   std::uint32_t send(std::span<const Buffer> frames, std::span<const Buffer> unused,
                      bool insists) noexcept override;
-  [[nodiscard]] bool leaves_host(const Buffer& frame) const noexcept;
+  [[nodiscard]] std::size_t find_flows(std::span<const Buffer> frames) noexcept;
   [[nodiscard]] int next_readable() const noexcept;
   void watch(int epoll, std::uint32_t events) const noexcept;
 
@@ -67,6 +67,7 @@ class Queue final : public LinkQueue {
   Descriptor sockets_;  // an epoll of the blocks'
   Descriptor owners_epoll_;
   bool wakes_owner_ = false;
+  std::array<Flow, kCapacity> flows_{};
   std::array<RxFrame, kBurst> frames_;
   std::array<Inbox::Headers, kBurst> headers_{};
 };
