@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import signal
 import subprocess
 import sys
@@ -254,11 +255,18 @@ class Sharing(HostsTest):
         peer.process.kill()
         shell.await_text("has ended")
 
-    def test_six_hosts_under_the_usual_limit_of_descriptors(self) -> None:
+    def test_six_hosts_leave_the_user_and_each_program_their_descriptors(self) -> None:
+        limited = ["prlimit", "--nofile=1024:"]
         with network.star(6) as (_, hosts):
-            limited = ["prlimit", "--nofile=1024:", str(BUILD / "manaq-cli"), *UDP]
-            for host in hosts:
-                self.start_any(host, limited, "create pair\nsleep 600\n").await_text("QP")
+            for host in [*hosts, hosts[0]]:
+                words = [*limited, str(BUILD / "manaq-cli"), *UDP]
+                shell = self.start_any(host, words, "create pair\nsleep 600\n")
+                shell.await_text("QP")
+                numbers = [int(fd.name) for fd in Path(f"/proc/{shell.process.pid}/fd").iterdir()]
+                if resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 2048:
+                    self.assertLess(sum(number < 1024 for number in numbers), 192)
+            program = "import socket; ends = socket.socketpair(); socket.send_fds(ends[0], [b'x'], [0])"
+            self.start_any(hosts[0], [*limited, sys.executable, "-c", program]).finish()
 
     def test_three_hosts_on_a_target_through_loss_and_a_bottleneck(self) -> None:
         self.router.filter("forward", "numgen random mod 200 0 drop")

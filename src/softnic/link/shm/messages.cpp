@@ -1,6 +1,5 @@
 #include "softnic/link/shm/messages.hpp"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/file_limit.hpp"
 
 namespace manaq::softnic::shm {
 namespace {
@@ -35,14 +35,9 @@ int send(int socket, const msghdr& message) noexcept {
   const auto attempt = [&] {
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
   };
-  int error = attempt();
-  if (rlimit usual{}; error == ETOOMANYREFS && getrlimit(RLIMIT_NOFILE, &usual) == 0) {
-    const rlimit raised{usual.rlim_max, usual.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &raised);
-    error = attempt();
-    setrlimit(RLIMIT_NOFILE, &usual);
-  }
-  return error;
+  if (const int error = attempt(); error != ETOOMANYREFS) return error;
+  const FileLimitRaised raised;
+  return attempt();
 }
 
 int send(int socket, std::span<const std::byte> head, std::span<const int> files,

@@ -29,7 +29,7 @@ enum class Type : std::uint8_t {
   hello,
   ring,
   wake_socket,
-  sockets,   // alone, with the holder of the UDP link's sockets
+  sockets,   // alone, with a socket on which it wants the UDP link's sockets
   farewell,  // alone: it ends in order, and is not killed
   frame,     // and one that is for no queue pair
 };

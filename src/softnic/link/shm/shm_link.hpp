@@ -51,7 +51,7 @@ class ShmLink : public Link {
  protected:
   // These may throw Error for a shortage, and are then called again.
   virtual void on_join(shm::Connection& /*other*/) {}
-  virtual void on_sockets(Descriptor /*holder*/) {}
+  virtual void on_sockets(Descriptor /*asker*/) {}
 
   [[nodiscard]] Port& port() const noexcept { return *port_; }
   [[nodiscard]] const Names& names() const noexcept { return *names_; }

@@ -1,18 +1,23 @@
 #include "softnic/link/udp/socket_group.hpp"
 
+#include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/sockios.h>
 #include <netinet/udp.h>
+#include <sys/ioctl.h>
+#include <sys/select.h>
 
+#include <algorithm>
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/file_limit.hpp"
 #include "base/shortage.hpp"
 #include "bus/udp_socket.hpp"
+#include "softnic/link/directory.hpp"
 #include "softnic/link/shm/messages.hpp"
-#include "softnic/link/socket_pair.hpp"
 #include "softnic/link/udp/controls.hpp"
 #include "wire/packet.hpp"
 
@@ -54,52 +59,71 @@ void steer_by_qp_number(const Descriptor& socket) {
 
 }  // namespace
 
-std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface, int buffer_bytes) {
-  std::vector<Descriptor> sockets;
-  Files files{};
-  for (int& file : files) {
-    // The first is bound alone, so that of two processes only one gets further.
-    const bool is_first = sockets.empty();
-    const Descriptor& socket = sockets.emplace_back(new_socket(interface, buffer_bytes));
-    file = socket.get();
-    bus::set_option(file, SOL_SOCKET, SO_REUSEPORT, is_first ? 0 : 1);
-    errno = bus::bind_to_port(socket, hw::kRocePort);
-    if (errno == EADDRINUSE && is_first) return std::nullopt;
-    if (errno != 0) fail_with_errno(kOpening);
-    if (!is_first) continue;
-    bus::set_option(file, SOL_SOCKET, SO_REUSEPORT, 1);
-    require_room(kOpening, {.descriptors = Directory::kBlocks + 2});
+// Their numbers lie above the usual `ulimit -n` if the hard limit allows, so that they take none of
+// the program's own, nor of those that `select` can watch.
+SocketGroup::SocketGroup(std::vector<Descriptor> sockets, std::uint64_t usual_limit) {
+  const int lowest = static_cast<int>(std::min<std::uint64_t>(usual_limit, FD_SETSIZE));
+  for (Descriptor& socket : sockets) {
+    if (Descriptor moved(fcntl(socket.get(), F_DUPFD_CLOEXEC, lowest)); moved)
+      socket = std::move(moved);
+    sockets_.push_back(ProcessSocket::adopt(std::move(socket)));
   }
-  steer_by_qp_number(sockets.front());
-
-  std::array<Descriptor, 2> ends = socket_pair();
-  std::byte byte{};
-  iovec part{&byte, 1};
-  FileControls controls;
-  controls.add(SOL_SOCKET, SCM_RIGHTS, files);
-  const msghdr message = controls.to_send({&part, 1});
-  errno = shm::send(ends[1].get(), message);
-  if (errno != 0) fail_with_errno(kOpening, "raise the limit with `ulimit -n`");
-  return SocketGroup(std::move(ends[0]));
 }
 
-ProcessSocket SocketGroup::socket_of(std::uint32_t block) const {
+std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface, int buffer_bytes) {
+  // The first is bound alone, so that of two processes only one gets further.
+  std::vector<Descriptor> sockets;
+  errno = bus::bind_to_port(sockets.emplace_back(new_socket(interface, buffer_bytes)), hw::kRocePort);
+  if (errno == EADDRINUSE) return std::nullopt;
+  if (errno != 0) fail_with_errno(kOpening);
+  bus::set_option(sockets.front().get(), SOL_SOCKET, SO_REUSEPORT, 1);
+
+  const FileLimitRaised limit;
+  require_room(kOpening, {.descriptors = Directory::kBlocks});
+  while (sockets.size() != Directory::kBlocks) {
+    const Descriptor& socket = sockets.emplace_back(new_socket(interface, buffer_bytes));
+    bus::set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1);
+    errno = bus::bind_to_port(socket, hw::kRocePort);
+    if (errno != 0) fail_with_errno(kOpening);
+  }
+  steer_by_qp_number(sockets.front());
+  return SocketGroup(std::move(sockets), limit.usual());
+}
+
+std::optional<SocketGroup> SocketGroup::receive(const Descriptor& asking) {
   std::byte byte{};
+  if (recv(asking.get(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) != 1) return std::nullopt;
   iovec part{&byte, 1};
   FileControls controls;
   msghdr message = controls.to_receive({&part, 1});
-  message.msg_controllen = CMSG_LEN((block + 1) * sizeof(int));
   std::vector<Descriptor> sockets;
-  sockets.reserve(block + 1);
-  if (recvmsg(holder(), &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1)
+  sockets.reserve(Directory::kBlocks);
+  const FileLimitRaised limit;
+  require_room(kOpening, {.descriptors = Directory::kBlocks});
+  if (recvmsg(asking.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1)
     fail_with_errno(kOpening);
   for_each_control(message, [&](int /*level*/, int /*type*/, std::span<const std::byte> data) {
     for (std::size_t at = 0; at < data.size(); at += sizeof(int))
       sockets.emplace_back(load<int>(&data[at]));
   });
   errno = EMFILE;
-  if (sockets.size() <= block) fail_with_errno(kOpening);
-  return ProcessSocket::adopt(std::move(sockets[block]));
+  if (sockets.size() != Directory::kBlocks) fail_with_errno(kOpening);
+  return SocketGroup(std::move(sockets), limit.usual());
+}
+
+// All the asker's peers have the same socket. What is in flight counts against the whole user, so
+// one answer is enough.
+void SocketGroup::give_to(const Descriptor& asker) const {
+  if (int unread = 0; ioctl(asker.get(), SIOCOUTQ, &unread) != 0 || unread != 0) return;
+  Files files{};
+  std::ranges::transform(sockets_, files.begin(), &ProcessSocket::get);
+  std::byte byte{};
+  iovec part{&byte, 1};
+  FileControls controls;
+  controls.add(SOL_SOCKET, SCM_RIGHTS, files);
+  errno = shm::send(asker.get(), controls.to_send({&part, 1}));
+  if (errno == ETOOMANYREFS || errno == ENOMEM || errno == ENOBUFS)
+    fail_with_errno("give the UDP sockets to another process", "raise the limit with `ulimit -n`");
 }
 
 }  // namespace manaq::softnic::udp

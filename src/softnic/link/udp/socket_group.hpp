@@ -2,8 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
-#include "softnic/link/directory.hpp"
+#include "base/descriptor.hpp"
 #include "softnic/link/kernel_interface.hpp"
 #include "softnic/link/shm/process_socket.hpp"
 
@@ -11,22 +12,24 @@ namespace manaq::softnic::udp {
 
 // The sockets on an interface's RoCEv2 port: one for each block of QP numbers, to which the kernel
 // steers by a filter. The filter names a socket by its place in the group, and places change when
-// one closes. So none does: they all lie in one unread message, on a Unix socket that each process
-// of the link holds, and the port is free once the last of those has ended.
+// one closes. So none does: each process of the link holds them all, and the port is free once the
+// last of those has ended.
 class SocketGroup {
  public:
   // None if something has the port. Throws Error.
   [[nodiscard]] static std::optional<SocketGroup> create(const KernelInterface& interface,
                                                          int buffer_bytes);
-  // From another process's `holder`.
-  explicit SocketGroup(Descriptor holder) : holder_(ProcessSocket::adopt(std::move(holder))) {}
+  // None unless another process has answered there. Throws Error.
+  [[nodiscard]] static std::optional<SocketGroup> receive(const Descriptor& asking);
 
-  [[nodiscard]] int holder() const noexcept { return holder_.get(); }
-  // Throws Error.
-  [[nodiscard]] ProcessSocket socket_of(std::uint32_t block) const;
+  // To the other end of such a socket, unless another process has answered already. Throws Error.
+  void give_to(const Descriptor& asker) const;
+  [[nodiscard]] int socket_of(std::uint32_t block) const noexcept { return sockets_[block].get(); }
 
  private:
-  ProcessSocket holder_;
+  SocketGroup(std::vector<Descriptor> sockets, std::uint64_t usual_limit);
+
+  std::vector<ProcessSocket> sockets_;
 };
 
 }  // namespace manaq::softnic::udp

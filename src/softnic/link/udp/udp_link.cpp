@@ -30,8 +30,6 @@ constexpr std::uint32_t kBufferBytesPerEntry = 832;
 // For a process that has the port to give us its sockets, and for one to say that it is there.
 constexpr auto kLongestWaitForSockets = 10s;
 constexpr auto kLongestWaitForPeer = 300ms;
-// Getting a block's socket takes as many descriptors as its number, for a moment.
-constexpr std::uint32_t kFirstBlocks = 32;
 constexpr unsigned kFramesPerTurn = 64;
 
 std::vector<IpAddress> own_addresses(const KernelInterface& interface, const std::vector<IpAddress>& all, const DeviceConfig& config) {
@@ -84,12 +82,9 @@ class UdpLink final : public ShmLink {
   void start(Port& port) override {
     ShmLink::start(port);
     await_group();
-    shared_ = group_->socket_of(0);
-    watch(shared_.get());
-    any_peer([this](shm::Connection& other) {
-      on_join(other);
-      return false;
-    });
+    asking_ = {};
+    watch(shared_socket());
+    for (const Descriptor& asker : std::exchange(askers_, {})) group_->give_to(asker);
   }
 
   [[nodiscard]] std::unique_ptr<LinkQueue> make_queue(QueueIndex index) override {
@@ -120,7 +115,7 @@ class UdpLink final : public ShmLink {
         called |= ShmLink::serve();
       } else if (event.data.fd == own_host_[0].get()) {
         read_own_host();
-      } else if (event.data.fd == shared_.get()) {
+      } else if (event.data.fd == shared_socket()) {
         read_shared_socket();
       } else {
         called = true;  // an engine's sockets
@@ -151,14 +146,15 @@ class UdpLink final : public ShmLink {
 
   void await_group() {
     using Clock = std::chrono::steady_clock;
-    for (const auto start = Clock::now(); !group_;) {
+    for (const auto start = Clock::now();;) {
       // Taken first, so that a pause of this thread's is not blamed on the others.
       const auto waited = Clock::now() - start;
-      group_ = udp::SocketGroup::create(interface_, static_cast<int>(buffer_bytes_));
-      ShmLink::serve();
+      group_ = udp::SocketGroup::receive(asking_[0]);
+      if (!group_) group_ = udp::SocketGroup::create(interface_, static_cast<int>(buffer_bytes_));
       if (group_) return;
+      ShmLink::serve();
       if (waited > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer)) fail_for_port();
-      std::array<pollfd, 1> events{{{ShmLink::event_fd(), POLLIN, 0}}};
+      std::array<pollfd, 2> events{{{ShmLink::event_fd(), POLLIN, 0}, {asking_[0].get(), POLLIN, 0}}};
       wait_for_any(events, 10ms);
     }
   }
@@ -177,15 +173,18 @@ class UdpLink final : public ShmLink {
   }
 
   void on_join(shm::Connection& other) override {
-    if (group_) send(other, shm::Type::sockets, {group_->holder()});
+    if (!group_) send(other, shm::Type::sockets, {asking_[1].get()});
   }
-  void on_sockets(Descriptor holder) override {
-    if (!group_) group_.emplace(std::move(holder));
+  void on_sockets(Descriptor asker) override {
+    group_ ? group_->give_to(asker) : askers_.push_back(std::move(asker));
   }
+
+  // Of QP 1, which every process reads.
+  [[nodiscard]] int shared_socket() const noexcept { return group_->socket_of(0); }
 
   // From a random place, so that a restarted program is unlikely to get its last numbers.
   void add_block(udp::Queue& queue) {
-    const std::uint32_t first = std::random_device()() % kFirstBlocks;
+    const std::uint32_t first = std::random_device()() % Directory::kBlocks;
     for (std::uint32_t tried = 0; tried != Directory::kBlocks - 1; ++tried) {
       const std::uint32_t number = 1 + (first + tried) % (Directory::kBlocks - 1);
       if (directory().blocks.has(number)) continue;
@@ -207,7 +206,7 @@ class UdpLink final : public ShmLink {
   }
 
   void read_shared_socket() noexcept {
-    for (inbox_.read(shared_.get(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
+    for (inbox_.read(shared_socket(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
       if (answer_probe()) continue;
       const std::optional<std::span<std::byte>> frame = inbox_.copy_to(frame_);
       if (!frame) {
@@ -234,7 +233,7 @@ class UdpLink final : public ShmLink {
     udp::DatagramControls controls;
     controls.add_source(inbox_.destination());
     const msghdr message = controls.to_send({&part, 1}, &to);
-    sendmsg(shared_.get(), &message, MSG_DONTWAIT);
+    sendmsg(shared_socket(), &message, MSG_DONTWAIT);
     return true;
   }
 
@@ -267,7 +266,9 @@ class UdpLink final : public ShmLink {
   Descriptor epoll_;
   std::array<Descriptor, 2> own_host_ = socket_pair(SOCK_SEQPACKET);
   std::optional<udp::SocketGroup> group_;
-  ProcessSocket shared_;  // of QP 1, which every process reads
+  // Until there is a group: where a peer is to put it, and where others want it from us.
+  std::array<Descriptor, 2> asking_ = socket_pair(SOCK_SEQPACKET);
+  std::vector<Descriptor> askers_;
   udp::Inbox inbox_{mac()};
   std::vector<std::byte> frame_;
   std::map<QueueIndex, udp::Queue*> queues_;

@@ -43,11 +43,11 @@ Queue::Queue(const Surroundings& surroundings)
 
 void Queue::add(Block block) {
   // What was sent to its last owner.
-  for (int left = 1 << 16; left != 0 && recv(block.socket.get(), nullptr, 0, MSG_DONTWAIT) >= 0;)
+  for (int left = 1 << 16; left != 0 && recv(block.socket, nullptr, 0, MSG_DONTWAIT) >= 0;)
     --left;
-  block.earlier_drops = SocketUse::of(block.socket.get()).drops;
+  block.earlier_drops = SocketUse::of(block.socket).drops;
   blocks_.reserve(blocks_.size() + 1);
-  add_to(sockets_.get(), block.socket.get(), EPOLLIN);
+  add_to(sockets_.get(), block.socket, EPOLLIN);
   around_.link.directory().blocks.set(block.number);
   blocks_.push_back(std::move(block));
 }
@@ -69,16 +69,16 @@ void Queue::shed(std::uint32_t number, const Link::IsFree& is_free) noexcept {
   for (std::uint32_t group = 0; group != kGroupsPerBlock; ++group) {
     if (!is_free(number * kGroupsPerBlock + group)) return;
   }
-  past_overruns_ += SocketUse::of(block->socket.get()).drops - block->earlier_drops;
+  past_overruns_ += SocketUse::of(block->socket).drops - block->earlier_drops;
   around_.link.directory().blocks.clear(number);
-  epoll_ctl(sockets_.get(), EPOLL_CTL_DEL, block->socket.get(), nullptr);
+  epoll_ctl(sockets_.get(), EPOLL_CTL_DEL, block->socket, nullptr);
   blocks_.erase(block);
 }
 
 std::uint64_t Queue::overruns() const noexcept {
   std::uint64_t sum = past_overruns_;
   for (const Block& block : blocks_)
-    sum += SocketUse::of(block.socket.get()).drops - block.earlier_drops;
+    sum += SocketUse::of(block.socket).drops - block.earlier_drops;
   return sum;
 }
 
@@ -91,7 +91,7 @@ int Queue::next_readable() const noexcept {
 std::span<const RxFrame> Queue::receive(bool /*from_link*/) noexcept {
   if (inbox_.empty()) {
     if (blocks_.empty()) return {};
-    const int socket = blocks_.size() == 1 ? blocks_.front().socket.get() : next_readable();
+    const int socket = blocks_.size() == 1 ? blocks_.front().socket : next_readable();
     if (socket >= 0) inbox_.read(socket, around_.buffer_bytes);
     if (inbox_.empty()) return {};
     if (std::exchange(wakes_owner_, false)) watch(owners_epoll_.get(), 0);

@@ -28,7 +28,7 @@ class Queue final : public LinkQueue {
   struct Block {
     std::uint32_t number;
     std::unique_ptr<Names::Held> name;
-    ProcessSocket socket;
+    int socket;  // the group's
     std::uint32_t earlier_drops = 0;
   };
 
