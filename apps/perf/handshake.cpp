@@ -89,7 +89,7 @@ Peers exchange_peer_info(Control& control, Device& device, const Options& option
                       .capacity = capacity_of(device, options.config.faults),
                       .processor = app::this_processor()};
   const PeerInfo theirs = control.exchange(mine);
-  const bool is_on_host = app::shares_addresses(options.config);
+  const bool is_on_host = device.shares_addresses();
   if (theirs.address == mine.address && !is_on_host) {
     app::refuse({.action = "reach the peer's adapter",
                  .cause = fmt::format("both ends have the address {}", mine.address.to_string()),

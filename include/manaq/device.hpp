@@ -56,6 +56,8 @@ class Device : public detail::Handle<driver::Device> {
   [[nodiscard]] bool link_up() const noexcept;
   /// Whether only this machine can reach it: the embedded adapter, on the local link or on none.
   [[nodiscard]] bool link_is_local() const noexcept;
+  /// Whether it has its host's addresses, as the host's other processes do: on the UDP link.
+  [[nodiscard]] bool shares_addresses() const noexcept;
   /// Whether another process of the local link has one of its addresses. The device stays off the
   /// link until that has left.
   [[nodiscard]] bool address_is_taken() const noexcept;

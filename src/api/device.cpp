@@ -37,6 +37,11 @@ bool Device::link_up() const noexcept {
 
 bool Device::link_is_local() const noexcept { return object().link_is_local(); }
 
+bool Device::shares_addresses() const noexcept {
+  const bus::LocalLink* link = object().control().local_link();
+  return link != nullptr && link->host_interface();
+}
+
 bool Device::address_is_taken() const noexcept {
   const bus::LocalLink* link = object().control().local_link();
   return link != nullptr && link->address_is_taken();

@@ -28,6 +28,8 @@ class LocalLink : Immovable {
   };
   // What lasts until the last copy is gone, which is before the link closes.
   using Lease = std::shared_ptr<void>;
+  // For `host_interface`, if that is in another network namespace than the driver.
+  static constexpr int kInterfaceElsewhere = 0;
 
   [[nodiscard]] virtual const std::vector<IpAddress>& addresses() const noexcept = 0;
   [[nodiscard]] virtual bool address_is_taken() const noexcept = 0;

@@ -1,5 +1,6 @@
 sources += [['bus', files(
   'address_allocator.cpp',
+  'link_proxy.cpp',
   'pages.cpp',
   'udp_socket.cpp',
   'unix_socket.cpp',

@@ -39,6 +39,7 @@ Version Version::decode(std::span<const std::byte> payload) {
     version.max_descriptors = number(capabilities, "max_msg_fds");
     version.max_data_bytes = number(capabilities, "max_data_xfer_size");
     version.write_multi = capabilities.value("write_multiple", false);
+    version.host_link = capabilities.value("manaq_host_link", false);
   } catch (const nlohmann::json::exception& error) {
     fail_malformed(error.what());
   }
@@ -50,6 +51,7 @@ std::vector<std::byte> Version::encode() const {
   if (max_descriptors) capabilities["max_msg_fds"] = *max_descriptors;
   if (max_data_bytes) capabilities["max_data_xfer_size"] = *max_data_bytes;
   if (write_multi) capabilities["write_multiple"] = true;
+  if (host_link) capabilities["manaq_host_link"] = true;
   const std::string text = nlohmann::json{{"capabilities", capabilities}}.dump();
 
   std::vector<std::byte> payload(sizeof(Numbers) + text.size() + 1);

@@ -137,6 +137,8 @@ struct Version {
   std::optional<std::uint64_t> max_descriptors = {};
   std::optional<std::uint64_t> max_data_bytes = {};
   bool write_multi = false;
+  // manaq's own. In the reply, the sockets of link_messages.hpp come with it.
+  bool host_link = false;
 };
 
 }  // namespace manaq::bus::vfio_user

@@ -143,7 +143,8 @@ void HostResolver::solicit(const IpAddress& peer, const IpAddress& source) {
   std::erase_if(ways_, [](const auto& entry) { return entry.second.has_expired(); });
   if (ways_.size() == kMostWays) ways_.erase(ways_.begin());
   const auto is_being_tried = [](const auto& entry) { return entry.second.is_being_tried(); };
-  if (std::ranges::count_if(ways_, is_being_tried) >= kMostBeingTried)
+  if (interface_ == bus::LocalLink::kInterfaceElsewhere ||
+      std::ranges::count_if(ways_, is_being_tried) >= kMostBeingTried)
     return ways_.try_emplace(peer, peer, Descriptor(), largest_).first->second.settle();
   Descriptor socket = bus::udp_socket_to({peer, hw::kRocePort}, source, interface_);
   const int error = socket ? 0 : errno;

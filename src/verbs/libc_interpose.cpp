@@ -78,7 +78,7 @@ int access(const char* path, int mode) noexcept {
 int getifaddrs(ifaddrs** list) noexcept {
   const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
   Stack* stack = Stack::if_open();
-  if (result != 0 || *list == nullptr || stack == nullptr || stack->has_hosts_addresses())
+  if (result != 0 || *list == nullptr || stack == nullptr || stack->device().shares_addresses())
     return result;
   static const auto* const kInterface = new (std::nothrow) Interface(stack->device().addresses());
   if (kInterface == nullptr) return 0;

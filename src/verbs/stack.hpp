@@ -56,9 +56,6 @@ class Stack : Immovable {
   [[nodiscard]] std::uint16_t lid() const noexcept;
   // The local link comes and goes with its other processes, which programs must not see as a fault.
   [[nodiscard]] bool link_is_local() const noexcept;
-  [[nodiscard]] bool has_hosts_addresses() const noexcept {
-    return settings_.config.port.kind == PortKind::udp;
-  }
   // Has the attendants called soon.
   void wake() const noexcept { wake_.signal(); }
   [[nodiscard]] Lock& lock() noexcept { return lock_; }

@@ -1,10 +1,13 @@
 """Programs in namespaces behind a router: the UDP link with no capability, and DPDK's ports."""
 
+import errno
 import json
 import os
 import random
 import resource
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -280,6 +283,69 @@ class Sharing(HostsTest):
         for result in (json.loads(load.finish()) for load in loads):
             self.assertEqual((result["verified"], result["errors"]), (True, 0))
             self.assertGreater(result["iops"], 0)
+
+
+class Served(HostsTest):
+    """The first host's programs use the adapter of its manaq-softnic, with no setting."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.adapter = self.start(self.server, "softnic --socket adapter --set log.level=info")
+        self.adapter.await_text("listening")
+
+    def served(self, line: str, script: str = "", within: Sequence[str] = ()) -> Running:
+        program, *words = line.split()
+        words = [*within, str(BUILD / f"manaq-{program}"), *words, "--device", "vfio-user:adapter"]
+        return self.start_any(self.server, words, script)
+
+    def test_a_client_accepts_beside_the_hosts_other_processes_until_it_ends(self) -> None:
+        self.target(self.server, "--ram 2M --port 4421")
+        line = "nvmf target --allow-any-host --ram 1M"
+        self.assertIn("another process", self.served(f"{line} --port 4421").finish(1))
+        target = self.served(line)
+        target.await_text("listening")
+        for address in (self.server.ipv4, self.server.ipv6):
+            self.assertEqual(self.capacity_at(address), 1 << 20)
+        self.assertEqual(self.capacity_at(f"{self.server.ipv4}:4421"), 2 << 20)
+        self.assertEqual(self.capacity_at("127.0.0.1", self.server), 1 << 20)
+        self.assertIn("another process", self.start(self.server, line).finish(1))
+        target.process.kill()
+        eventually(lambda: self.adapter.err.read_text().rstrip().endswith("a client has left"))
+        self.assertIn("no listener", self.identify(self.server.ipv4, 1))
+        self.target(self.server, "--ram 4M")
+        self.assertEqual(self.capacity_at(self.server.ipv4), 4 << 20)
+
+    def test_a_client_connects_even_from_a_namespace_with_no_network(self) -> None:
+        self.assertIn(
+            "nothing answers on its UDP port 4791",
+            self.served(f"nvmf identify --connect {self.client.ipv4}").finish(1),
+        )
+        self.target(self.client)
+        load = "nvmf perf --rw randrw --force --verify --json -D 0.1 --bs 16k --connect"
+        for address, within in (
+            (self.client.ipv4, []),
+            (self.client.ipv6, []),
+            (self.client.ipv4, ["unshare", "--map-current-user", "--net"]),
+        ):
+            result = json.loads(self.served(f"{load} {address}", within=within).finish())
+            self.assertEqual((result["verified"], result["errors"]), (True, 0))
+
+    def test_a_client_learns_that_a_process_of_its_host_has_ended(self) -> None:
+        shell = self.served("cli", f"listen 1\nwait closed timeout={PATIENCE_S}s\n")
+        shell.await_text("Listening on port 1")
+        peer = self.start(self.server, "cli", "connect 127.0.0.1 1\nsleep 600\n")
+        shell.await_text("connected")
+        peer.process.kill()
+        shell.await_text("has ended")
+
+    def test_a_client_that_is_not_manaq_is_refused_with_the_cause(self) -> None:
+        version = struct.pack("<HHIIIHH", 0, 1, 20, 0, 0, 0, 1)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(PATIENCE_S)
+            client.connect(str(self.folder / "adapter"))
+            client.sendall(version)
+            self.assertEqual(struct.unpack("<12xI", client.recv(16)), (errno.ENOTSUP,))
+        self.adapter.await_text("only manaq's driver can share the host's addresses")
 
 
 class DpdkPorts(HostsTest):

@@ -41,23 +41,23 @@ Error::Text explain(int number, const std::string& path) {
 }
 
 // Returns the server's refusal, or 0.
-int greet(Connection& connection) {
+int greet(Connection& connection, Message& reply) {
   const Header request{.command = Command::version};
-  const Version ours{.max_descriptors = kMaxDescriptors, .max_data_bytes = kMaxDataBytes};
+  const Version ours{.max_descriptors = kMaxDescriptors, .max_data_bytes = kMaxDataBytes, .host_link = true};
   connection.send(request, {ours.encode()});
-  const Message reply = connection.receive();
+  reply = connection.receive();
   if (!reply.header.answers(request)) fail_protocol("its first message is not its version");
   if (reply.header.failed()) return reply.header.error == EBUSY ? EBUSY : EPROTONOSUPPORT;
   return Version::decode(reply.payload).major == ours.major ? 0 : EPROTONOSUPPORT;
 }
 
-Connection connect(const std::string& path, std::chrono::milliseconds timeout) {
+Connection connect(const std::string& path, std::chrono::milliseconds timeout, Message& greeting) {
   Connection connection(unix_socket(SOCK_STREAM), timeout);
   int refusal = connect_to(connection.socket(), path);
   // The server gets to read and write our memory.
   if (refusal == 0 && peer_of(connection.socket()).uid != geteuid()) refusal = EACCES;
   try {
-    if (refusal == 0) refusal = greet(connection);
+    if (refusal == 0) refusal = greet(connection, greeting);
   } catch (const Error& error) {
     fail_to_open(path, error.code(),
                  {{}, error.what(), "see that it is a vfio-user server, and is not stopped"});
@@ -73,7 +73,7 @@ Client::Client(const std::string& path, std::chrono::milliseconds timeout, Priva
     : timeout_(timeout),
       memory_(memory),
       on_loss_(std::move(on_loss)),
-      connection_(connect(path, timeout)),
+      connection_(connect(path, timeout, greeting_)),
       thread_("manaq-vfio-user", [this](const EventFd& stop) { run(stop); }) {}
 
 Message Client::call(const char* action, Command command, const Payload& payload) {

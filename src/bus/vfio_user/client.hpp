@@ -31,6 +31,9 @@ class Client : Immovable {
   Client(const std::string& path, std::chrono::milliseconds timeout, PrivateMemory& memory,
          OnLoss on_loss);
 
+  // The server's version, whose descriptors are there to be taken.
+  [[nodiscard]] Message& greeting() noexcept { return greeting_; }
+
   // Waits for the reply. Throws Error with `action` if the server refuses, or the link is lost.
   Message call(const char* action, Command command, const Payload& payload = {});
   void post(Command command, const Payload& payload) noexcept {
@@ -48,6 +51,7 @@ class Client : Immovable {
   std::chrono::milliseconds timeout_;
   PrivateMemory& memory_;
   OnLoss on_loss_;
+  Message greeting_;
   Connection connection_;
 
   std::mutex sending_;

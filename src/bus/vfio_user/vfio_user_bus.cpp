@@ -10,6 +10,7 @@
 
 #include "base/fail.hpp"
 #include "bus/address_allocator.hpp"
+#include "bus/link_proxy.hpp"
 #include "bus/vfio_user/client.hpp"
 #include "bus/vfio_user/shared_memory.hpp"
 
@@ -64,6 +65,7 @@ class VfioUserBus final : public Bus {
     return interrupts_.at(vector);
   }
   void reset() noexcept override;
+  [[nodiscard]] LocalLink* local_link() noexcept override { return link_ ? &*link_ : nullptr; }
 
  private:
   class Mapping;
@@ -85,6 +87,7 @@ class VfioUserBus final : public Bus {
   SharedMemory shared_;
   PrivateMemory private_;
   Client client_;
+  std::optional<LinkProxy> link_;
   std::uint64_t bar_bytes_ = 0;
   std::uint32_t vectors_ = 0;
   std::mutex mutex_;
@@ -126,6 +129,8 @@ class VfioUserBus::Mapping final : public DmaMapping {
 VfioUserBus::VfioUserBus(const Target& target)
     : client_(target.socket, target.timeout, private_, [this](bool closed) { on_loss(closed); }) {
   require_identity(target);
+  if (Message& greeting = client_.greeting(); Version::decode(greeting.payload).host_link)
+    link_.emplace(std::move(greeting.descriptors), target.timeout);
   bar_bytes_ = ask(Command::region_info, RegionInfo{.index = kBar0}).bytes;
   VfioUserBus::reset();
   route_interrupts();

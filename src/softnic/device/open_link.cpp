@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "base/addresses.hpp"
-#include "base/fail.hpp"
 #include "config/config.hpp"
 #include "softnic/link/ethdev/ethdev_link.hpp"
 #include "softnic/link/shm/shm_link.hpp"
@@ -15,12 +14,7 @@ std::unique_ptr<Link> open_link(const Config& config, bool driver_is_here) {
   constexpr std::uint32_t kDefaultMtu = 4200;  // a path MTU of 4,096, and the headers
   const std::uint32_t mtu = config.adapter.mtu.value_or(kDefaultMtu);
   if (config.port.kind == PortKind::shm) return open_shm_link(config, mtu, driver_is_here);
-  if (config.port.kind == PortKind::udp) {
-    if (driver_is_here) return open_udp_link(config);
-    fail_invalid({.action = "serve an adapter on the UDP link",
-                  .cause = "its client could not know the host's addresses, or share its ports",
-                  .remedy = "give the client itself port.kind=udp, or use a DPDK port here"});
-  }
+  if (config.port.kind == PortKind::udp) return open_udp_link(config);
   const std::vector<IpAddress> addresses = settings::fixed_addresses(config);
   if (config.port.kind == PortKind::dpdk)
     return open_ethdev_link(config, driver_is_here ? addresses : std::vector<IpAddress>());

@@ -57,7 +57,21 @@ Session::Session(PciFunction& pci, Connection connection, const vfio_user::Messa
     ours.max_data_bytes = std::min<std::uint64_t>(*theirs.max_data_bytes, kMaxDataBytes);
     client_.limit_transfers(*ours.max_data_bytes);
   }
-  reply(greeting, {ours.encode()});
+  Link& link = pci.function().port().link();
+  if (!link.uses_host_sockets()) {
+    reply(greeting, {ours.encode()});
+    return;
+  }
+  if (!theirs.host_link) {
+    client_.connection().refuse(greeting.header, std::errc::not_supported);
+    throw Error(std::errc::not_supported,
+                {.action = "serve it on the UDP link",
+                 .cause = "only manaq's driver can share the host's addresses and ports",
+                 .remedy = "give QEMU an adapter with port.kind=dpdk"});
+  }
+  ours.host_link = true;
+  reply(greeting, {.body = ours.encode(),
+                   .descriptors = link_.emplace(*link.local_link()).drivers_sockets()});
 }
 
 Session::~Session() {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "base/immovable.hpp"
+#include "softnic/link/link_service.hpp"
 #include "softnic/server/client.hpp"
 #include "softnic/server/client_memory.hpp"
 #include "softnic/server/pci_function.hpp"
@@ -33,6 +36,7 @@ class Session : Immovable {
   PciFunction& pci_;
   Client client_;
   ClientMemory memory_;
+  std::optional<LinkService> link_;  // on the UDP link
 };
 
 }  // namespace manaq::softnic
