@@ -258,6 +258,24 @@ class Sharing(HostsTest):
         peer.process.kill()
         shell.await_text("has ended")
 
+    def test_a_listening_shell_sleeps_until_a_peer_calls(self) -> None:
+        shell = self.start(self.server, "cli", "listen 1\nsleep 600\n")
+        shell.await_text("Listening on port 1")
+
+        def wake_ups() -> list[str]:
+            threads = sorted(Path(f"/proc/{shell.process.pid}/task").glob("*/status"))
+            lines = [line for thread in threads for line in thread.read_text().splitlines()]
+            return [line for line in lines if line.startswith("voluntary_ctxt_switches")]
+
+        def sleeps() -> bool:
+            before = wake_ups()
+            time.sleep(0.5)
+            return wake_ups() == before
+
+        eventually(sleeps)
+        self.start(self.client, "cli", f"connect {self.server.ipv4} 1\n").finish()
+        shell.await_text("is connected from")
+
     def test_six_hosts_leave_the_user_and_each_program_their_descriptors(self) -> None:
         limited = ["prlimit", "--nofile=1024:"]
         with network.star(6) as (_, hosts):

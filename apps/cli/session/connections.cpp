@@ -79,8 +79,9 @@ Connections::~Connections() {
 // With a context of its own, its messages wake the prompt. But a DPDK port wakes nobody, and a
 // second engine would take frames from under the worker's.
 void Connections::start_manager() {
-  if (workers_.device().link_is_local()) context_.emplace(workers_.device());
-  manager_.emplace(workers_.device(), context_ ? *context_ : workers_[0].context());
+  const Device& device = workers_.device();
+  if (device.link_is_local() || device.shares_addresses()) context_.emplace(device);
+  manager_.emplace(device, context_ ? *context_ : workers_[0].context());
 }
 
 Connections::NextPoll Connections::arm() {
