@@ -75,7 +75,7 @@ void Context::hear(const Event& event) {
     return events_.push(told, found->second.unacked);
   }
   const bool of_link = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
-  if (of_link && stack_.link_is_local()) return;
+  if (of_link && stack_.port_is_always_up()) return;
   told.element.port_num = kPort;
   events_.push(told, nullptr);
 }

@@ -58,7 +58,7 @@ ibv_port_attr port_attributes_of(const Context& context) {
   constexpr std::uint8_t kDisabled = 3;
   constexpr std::uint8_t kLinkUp = 5;
   const Device& device = context.device();
-  const bool up = context.stack().link_is_local() || device.link_up();
+  const bool up = context.stack().port_is_always_up() || device.link_up();
   ibv_port_attr out{};
   out.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   out.phys_state = up ? kLinkUp : kDisabled;

@@ -78,7 +78,7 @@ Stack& Stack::open() {
   if (the_stack == nullptr) {
     const Opening guard;
     the_stack = new Stack;
-    port_may_call_kernel = !the_stack.load()->link_is_local();
+    port_may_call_kernel = !the_stack.load()->device().link_is_local();
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
   }
   return *the_stack;
@@ -100,11 +100,16 @@ bool Stack::is_hardware() const noexcept {
 
 std::uint16_t Stack::lid() const noexcept {
   const bool has_one =
-      settings_.has_pair_end || (settings_.config.device.addresses.empty() && link_is_local());
+      settings_.has_pair_end || (settings_.config.device.addresses.empty() && device_.link_is_local());
   return has_one ? device_.addresses().front().bytes.back() : 0;
 }
 
-bool Stack::link_is_local() const noexcept { return device_.link_is_local(); }
+// A served adapter is taken to be on the local link, unless this process too has port.kind=dpdk.
+bool Stack::port_is_always_up() const noexcept {
+  const Config& config = settings_.config;
+  return device_.link_is_local() ||
+         (config.device.name.starts_with("vfio-user:") && config.port.kind != PortKind::dpdk);
+}
 
 void Stack::run(const EventFd& stop) noexcept {
   std::array<pollfd, 4> watched{{{stop.get(), POLLIN, 0},

@@ -55,7 +55,7 @@ class Stack : Immovable {
   // For programs that know no GIDs: the N of 192.0.2.N. With addresses of the user's own it is 0.
   [[nodiscard]] std::uint16_t lid() const noexcept;
   // The local link comes and goes with its other processes, which programs must not see as a fault.
-  [[nodiscard]] bool link_is_local() const noexcept;
+  [[nodiscard]] bool port_is_always_up() const noexcept;
   // Has the attendants called soon.
   void wake() const noexcept { wake_.signal(); }
   [[nodiscard]] Lock& lock() noexcept { return lock_; }

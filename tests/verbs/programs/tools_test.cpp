@@ -67,14 +67,17 @@ TEST_F(Tools, UcmatoseAndUdaddy) {
 }
 
 TEST_F(Tools, RpingThroughAServedAdapter) {
-  MANAQ_NEEDS("rping");
+  MANAQ_NEEDS("rping ibv_devinfo");
   const std::string socket = folder_ / "function";
   Process adapter({.words = {built("manaq-softnic"), "--socket", socket, "--set", "log.level=info",
                              "--set", "port.socket=" + (folder_ / "link").string()},
                    .unprivileged = false});
   while (!std::filesystem::exists(socket)) std::ignore = adapter.await_err();
+  const std::string device = "--device vfio-user:" + socket;
+  EXPECT_THAT(run(device + " ibv_devinfo"), HasSubstr("PORT_ACTIVE")) << "with no peer yet";
+  EXPECT_THAT(run(device + " --set port.kind=dpdk ibv_devinfo"), HasSubstr("PORT_DOWN"));
   const std::string line = "rping -V -v -C 5 -S 9000 -a 192.0.2.1";
-  EXPECT_THAT(meet(fmt::format("--device vfio-user:{} {} -s", socket, line),
+  EXPECT_THAT(meet(fmt::format("{} {} -s", device, line),
                    "--pair-end 1 " + line + " -c"),
               HasSubstr("rdma-ping-4"));
 }
