@@ -16,8 +16,8 @@ namespace {
 int run_target(const Config& config, const nvmf::TargetConfig& exports, int socket) {
   std::signal(SIGTERM, SIG_DFL);
   return app::run_program(kProgram, [&] {
-    serve(config, exports, [&](const nvmf::TargetConfig&, const Endpoint&) {
-      if (::write(socket, "", 1) != 1) app::fail_system_call("report to the host");
+    serve(config, exports, [&](const nvmf::TargetConfig&, const Endpoint& local) {
+      if (::write(socket, &local, sizeof local) < 0) app::fail_system_call("report to the host");
     });
     return app::Exit::success;
   });
@@ -25,7 +25,7 @@ int run_target(const Config& config, const nvmf::TargetConfig& exports, int sock
 
 }  // namespace
 
-LocalTarget::LocalTarget(Client& client, const nvmf::TargetConfig& exports) {
+LocalTarget::LocalTarget(Client& client, nvmf::TargetConfig exports) {
   Config& host = client.config;
   app::require_local_link(host, "start a target",
                           "run `manaq-nvmf target`, and name it with --connect");
@@ -37,14 +37,20 @@ LocalTarget::LocalTarget(Client& client, const nvmf::TargetConfig& exports) {
   Config target = host;
   target.eal.cpu = cpus.second;
   target.adapter.pcap.clear();
-  client.target = {target.device.addresses.front(), exports.local.port};
+  // Other hosts reach it then, and this one may have a target already.
+  if (app::shares_addresses(host)) {
+    if (client.options.host_nqn.empty())
+      client.options.host_nqn = "nqn.2026-01.invalid.manaq:" + host.port.socket;
+    exports.subsystems.front().hosts = {{client.options.host_nqn}};
+    exports.local.port = 0;
+  }
   client.nqn = exports.subsystems.front().nqn;
   host.eal.cpu = cpus.first;
   app::make_other_end(host);
 
   process_.emplace("start a target",
                    [&](int socket) { return run_target(target, exports, socket); });
-  if (char ready = 0; ::read(process_->socket(), &ready, 1) == 1) return;
+  if (::read(process_->socket(), &client.target.emplace(), sizeof(Endpoint)) > 0) return;
   const int status = *process_->terminate();
   const bool bad_usage = WIFEXITED(status) && WEXITSTATUS(status) == int(app::Exit::bad_usage);
   throw Error(bad_usage ? std::errc::invalid_argument : std::errc::no_child_process,

@@ -12,7 +12,7 @@ namespace manaq::storage {
 class LocalTarget {
  public:
   // Points `client` at it, and returns once it listens. No device may be open yet.
-  LocalTarget(Client& client, const nvmf::TargetConfig& exports);
+  LocalTarget(Client& client, nvmf::TargetConfig exports);
   ~LocalTarget() { process_->terminate(); }
 
   // Throws Error unless it ends well.

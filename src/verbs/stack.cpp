@@ -99,8 +99,8 @@ bool Stack::is_hardware() const noexcept {
 }
 
 std::uint16_t Stack::lid() const noexcept {
-  const bool has_one =
-      settings_.has_pair_end || (settings_.config.device.addresses.empty() && device_.link_is_local());
+  const bool has_one = settings_.has_pair_end ||
+                       (settings_.config.device.addresses.empty() && device_.link_is_local());
   return has_one ? device_.addresses().front().bytes.back() : 0;
 }
 

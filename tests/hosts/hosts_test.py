@@ -258,6 +258,14 @@ class Sharing(HostsTest):
         peer.process.kill()
         shell.await_text("has ended")
 
+    def test_programs_that_start_both_ends_do_so_beside_a_target(self) -> None:
+        self.server.filter("output", "meta l4proto udp drop")
+        self.target(self.server)
+        for line in ("nvmf perf -D 0.1", "smc perf -D 0.1", "perf write-bw -n 99"):
+            result = json.loads(self.start(self.server, f"{line} --verify --json").finish())
+            self.assertEqual((result["verified"], result["errors"]), (True, 0), line)
+        self.assertIn(" 0 failed", self.start(self.server, "cli --self-test").finish())
+
     def test_a_listening_shell_sleeps_until_a_peer_calls(self) -> None:
         shell = self.start(self.server, "cli", "listen 1\nsleep 600\n")
         shell.await_text("Listening on port 1")

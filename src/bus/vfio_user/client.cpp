@@ -43,7 +43,8 @@ Error::Text explain(int number, const std::string& path) {
 // Returns the server's refusal, or 0.
 int greet(Connection& connection, Message& reply) {
   const Header request{.command = Command::version};
-  const Version ours{.max_descriptors = kMaxDescriptors, .max_data_bytes = kMaxDataBytes, .host_link = true};
+  const Version ours{
+      .max_descriptors = kMaxDescriptors, .max_data_bytes = kMaxDataBytes, .host_link = true};
   connection.send(request, {ours.encode()});
   reply = connection.receive();
   if (!reply.header.answers(request)) fail_protocol("its first message is not its version");

@@ -77,8 +77,7 @@ TEST_F(Tools, RpingThroughAServedAdapter) {
   EXPECT_THAT(run(device + " ibv_devinfo"), HasSubstr("PORT_ACTIVE")) << "with no peer yet";
   EXPECT_THAT(run(device + " --set port.kind=dpdk ibv_devinfo"), HasSubstr("PORT_DOWN"));
   const std::string line = "rping -V -v -C 5 -S 9000 -a 192.0.2.1";
-  EXPECT_THAT(meet(fmt::format("{} {} -s", device, line),
-                   "--pair-end 1 " + line + " -c"),
+  EXPECT_THAT(meet(fmt::format("{} {} -s", device, line), "--pair-end 1 " + line + " -c"),
               HasSubstr("rdma-ping-4"));
 }
 

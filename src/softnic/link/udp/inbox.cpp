@@ -117,7 +117,8 @@ std::optional<RxFrame> Inbox::frame(Headers& headers) noexcept {
   const bool is_ipv4 = path_.version() == wire::IpVersion::v4;
   if (is_ipv4) store(start + wire::kIpOffset + kIdentificationOffset, swap16(identification_));
   icrc_of_guess_ = wire::kIcrc.of({start + wire::kIpOffset, covered}, path_.version());
-  const std::uint32_t difference = icrc_of_guess_ ^ load<std::uint32_t>(datagram.last<wire::kIcrcBytes>().data());
+  const std::uint32_t difference =
+      icrc_of_guess_ ^ load<std::uint32_t>(datagram.last<wire::kIcrcBytes>().data());
   store(datagram.data() - kHeadroom, displaced);
 
   if (difference != 0 && !(is_ipv4 && is_explained_by_identification(difference, covered)))

@@ -106,7 +106,8 @@ iovec Sender::datagram_of(const LinkQueue::Buffer& frame, wire::IpVersion versio
 }
 
 std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buffer> frames,
-                            std::span<const Flow> flows, std::span<iovec> parts, std::size_t most) noexcept {
+                            std::span<const Flow> flows, std::span<iovec> parts,
+                            std::size_t most) noexcept {
   const Flow& flow = flows.front();
   const std::uint32_t bytes = frames.front().bytes;
   most = std::min({most, frames.size(),
@@ -133,7 +134,8 @@ std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buff
   return count;
 }
 
-std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames, std::span<const Flow> flows) noexcept {
+std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames,
+                         std::span<const Flow> flows) noexcept {
   const int before = errno;
   std::size_t done = 0;
   for (bool segments = can_segment_; done != frames.size();) {

@@ -53,7 +53,8 @@ class Sender : Immovable {
   [[gnu::cold]] void on_full() noexcept;
   // Fills in one message, and returns how many frames it has.
   [[nodiscard]] std::size_t prepare(std::size_t message, std::span<const LinkQueue::Buffer> frames,
-                                    std::span<const Flow> flows, std::span<iovec> parts, std::size_t most) noexcept;
+                                    std::span<const Flow> flows, std::span<iovec> parts,
+                                    std::size_t most) noexcept;
   [[nodiscard]] iovec datagram_of(const LinkQueue::Buffer& frame, wire::IpVersion version,
                                   std::uint16_t identification) noexcept;
   [[gnu::cold]] void complain(int error, const Flow& flow, std::uint32_t bytes) noexcept;

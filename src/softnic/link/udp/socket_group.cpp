@@ -73,7 +73,8 @@ SocketGroup::SocketGroup(std::vector<Descriptor> sockets, std::uint64_t usual_li
 std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface, int buffer_bytes) {
   // The first is bound alone, so that of two processes only one gets further.
   std::vector<Descriptor> sockets;
-  errno = bus::bind_to_port(sockets.emplace_back(new_socket(interface, buffer_bytes)), hw::kRocePort);
+  errno =
+      bus::bind_to_port(sockets.emplace_back(new_socket(interface, buffer_bytes)), hw::kRocePort);
   if (errno == EADDRINUSE) return std::nullopt;
   if (errno != 0) fail_with_errno(kOpening);
   bus::set_option(sockets.front().get(), SOL_SOCKET, SO_REUSEPORT, 1);

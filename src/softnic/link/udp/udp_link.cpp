@@ -32,7 +32,9 @@ constexpr auto kLongestWaitForSockets = 10s;
 constexpr auto kLongestWaitForPeer = 300ms;
 constexpr unsigned kFramesPerTurn = 64;
 
-std::vector<IpAddress> own_addresses(const KernelInterface& interface, const std::vector<IpAddress>& all, const DeviceConfig& config) {
+std::vector<IpAddress> own_addresses(const KernelInterface& interface,
+                                     const std::vector<IpAddress>& all,
+                                     const DeviceConfig& config) {
   const std::string action = "open the UDP link on " + interface.name;
   if (all.empty()) {
     fail_invalid({action, "it has no IP address",
@@ -154,7 +156,8 @@ class UdpLink final : public ShmLink {
       if (group_) return;
       ShmLink::serve();
       if (waited > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer)) fail_for_port();
-      std::array<pollfd, 2> events{{{ShmLink::event_fd(), POLLIN, 0}, {asking_[0].get(), POLLIN, 0}}};
+      std::array<pollfd, 2> events{
+          {{ShmLink::event_fd(), POLLIN, 0}, {asking_[0].get(), POLLIN, 0}}};
       wait_for_any(events, 10ms);
     }
   }

@@ -43,8 +43,7 @@ Queue::Queue(const Surroundings& surroundings)
 
 void Queue::add(Block block) {
   // What was sent to its last owner.
-  for (int left = 1 << 16; left != 0 && recv(block.socket, nullptr, 0, MSG_DONTWAIT) >= 0;)
-    --left;
+  for (int left = 1 << 16; left != 0 && recv(block.socket, nullptr, 0, MSG_DONTWAIT) >= 0;) --left;
   block.earlier_drops = SocketUse::of(block.socket).drops;
   blocks_.reserve(blocks_.size() + 1);
   add_to(sockets_.get(), block.socket, EPOLLIN);
@@ -77,8 +76,7 @@ void Queue::shed(std::uint32_t number, const Link::IsFree& is_free) noexcept {
 
 std::uint64_t Queue::overruns() const noexcept {
   std::uint64_t sum = past_overruns_;
-  for (const Block& block : blocks_)
-    sum += SocketUse::of(block.socket).drops - block.earlier_drops;
+  for (const Block& block : blocks_) sum += SocketUse::of(block.socket).drops - block.earlier_drops;
   return sum;
 }
 

@@ -61,8 +61,9 @@ TEST_F(LocalLink, OpeningWaitsForAPeerThatRunsButIsSlowAndNotForEver) {
 }
 
 TEST_F(LocalLink, APeerThatIsStoppedIsToldFromOneThatRunsAndJoinsLater) {
-  test::Process peer({.words = {test::built("examples/echo_server"), "--set", "port.socket=" + name_},
-                      .unprivileged = false});
+  test::Process peer(
+      {.words = {test::built("examples/echo_server"), "--set", "port.socket=" + name_},
+       .unprivileged = false});
   const Names names({.socket = name_});
   shm::Connection probe{{}, shm::Connection::State::calling};
   ASSERT_TRUE(eventually([&] { return static_cast<bool>(probe.socket = names.call("1").socket); }));
