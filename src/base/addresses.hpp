@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -9,6 +10,12 @@
 #include "manaq/address.hpp"
 
 namespace manaq {
+
+// From the four bytes of a header's field, whatever their type.
+template <class Field>
+[[nodiscard]] IpAddress ipv4_from(Field field) noexcept {
+  return IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(field));
+}
 
 // 0.0.0.0 or ::.
 [[nodiscard]] inline bool is_any(const IpAddress& address) noexcept {

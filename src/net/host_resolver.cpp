@@ -38,13 +38,6 @@ bool send_probe(const Descriptor& socket, std::size_t bytes) noexcept {
   return send(socket.get(), padded.data(), bytes, 0) >= 0;
 }
 
-Endpoint local_end(const Descriptor& socket) noexcept {
-  bus::SocketAddress address;
-  socklen_t bytes = bus::SocketAddress::size();
-  getsockname(socket.get(), address.get(), &bytes);
-  return address.endpoint();
-}
-
 }  // namespace
 
 HostResolver::Way::Way(const IpAddress& peer, Descriptor socket, ibv_mtu largest)
@@ -94,7 +87,7 @@ void HostResolver::Way::read_answers() {
     if (got < 0) return note_error(errno);
     if (got != sizeof answer || answer.mark != PathProbe::kAnswer) continue;
     const Endpoint seen{answer.source, swap16(answer.source_port)};
-    if (const Endpoint own = local_end(socket_); seen != own || answer.destination != peer_) {
+    if (const Endpoint own = local_end(socket_.get()); seen != own || answer.destination != peer_) {
       trouble_ = {"reach " + peer_.to_string(),
                   fmt::format("there is a NAT on the way: what {} sends arrives from {}, for {}",
                               own.to_string(), seen.to_string(), answer.destination.to_string()),

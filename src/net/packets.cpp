@@ -124,11 +124,10 @@ std::optional<Icmp> read_ipv4(const EthernetHeader& link, Bytes packet) noexcept
       finish_checksum(sum(packet.first(header_bytes))) != 0) {
     return std::nullopt;
   }
-  return Icmp{
-      .from = {link.source, IpAddress::from_ipv4(std::bit_cast<Ipv4>(rte_be32_t{ip->src_addr}))},
-      .to = {link.destination, IpAddress::from_ipv4(std::bit_cast<Ipv4>(rte_be32_t{ip->dst_addr}))},
-      .hop_limit = ip->time_to_live,
-      .body = packet.first(bytes).subspan(header_bytes)};
+  return Icmp{.from = {link.source, ipv4_from(ip->src_addr)},
+              .to = {link.destination, ipv4_from(ip->dst_addr)},
+              .hop_limit = ip->time_to_live,
+              .body = packet.first(bytes).subspan(header_bytes)};
 }
 
 std::optional<Icmp> read_ipv6(const EthernetHeader& link, Bytes packet) noexcept {

@@ -1,77 +1,30 @@
 #include "smcr/socket.hpp"
 
 #include <linux/sockios.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 
-#include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::smcr {
 namespace {
 
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-struct SocketAddress {
-  SocketAddress() = default;
-  explicit SocketAddress(const Endpoint& endpoint) noexcept {
-    auto* bytes = reinterpret_cast<std::byte*>(&storage);
-    const std::uint16_t port = swap16(endpoint.port);
-    if (endpoint.address.is_ipv4()) {
-      const auto address = load<in_addr>(&bytes_of(endpoint.address)[12]);
-      store(bytes, sockaddr_in{AF_INET, port, address, {}});
-    } else {
-      store(bytes, sockaddr_in6{AF_INET6, port, 0, std::bit_cast<in6_addr>(endpoint.address), 0});
-    }
-  }
-  sockaddr* get() noexcept { return reinterpret_cast<sockaddr*>(&storage); }
-
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-};
-
-template <class Value>
-void set_option(const Descriptor& socket, int level, int name, Value value) noexcept {
-  setsockopt(socket.get(), level, name, &value, sizeof value);
-}
-
-int pending_error(const Descriptor& socket) noexcept {
-  int error = 0;
-  socklen_t length = sizeof error;
-  getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
-  return error;
-}
-
 }  // namespace
 
-Endpoint endpoint_of(const sockaddr& address) noexcept {
-  const auto* bytes = reinterpret_cast<const std::byte*>(&address);
-  if (address.sa_family == AF_INET) {
-    const auto v4 = load<sockaddr_in>(bytes);
-    return {IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(v4.sin_addr)),
-            swap16(v4.sin_port)};
-  }
-  const auto v6 = load<sockaddr_in6>(bytes);
-  return {std::bit_cast<IpAddress>(v6.sin6_addr), swap16(v6.sin6_port)};
-}
-
 Socket::Socket(Worker& worker, Descriptor descriptor, const Endpoint& peer)
-    : worker_(&worker), descriptor_(std::move(descriptor)), peer_(peer) {
-  set_option(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(descriptor_, SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
-  read_local_name();
-}
-
-void Socket::read_local_name() {
-  SocketAddress name;
-  if (getsockname(descriptor_.get(), name.get(), &name.length) != 0) fail("name a socket to");
-  local_ = endpoint_of(*name.get());
+    : worker_(&worker),
+      descriptor_(std::move(descriptor)),
+      local_(local_end(descriptor_.get())),
+      peer_(peer) {
+  set_option(descriptor_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(descriptor_.get(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
 }
 
 void Socket::fail(const char* verb) const {
@@ -87,9 +40,9 @@ Socket Socket::bound(Worker& worker, Endpoint local) {
   if (!descriptor && errno == EAFNOSUPPORT && local.address == IpAddress{})
     return bound(worker, {IpAddress::from_ipv4({}), local.port});
   if (!descriptor) fail_with_errno("open a TCP socket");
-  if (family == AF_INET6) set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (local.port != 0) set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (SocketAddress name(local); bind(descriptor.get(), name.get(), name.length) != 0)
+  if (family == AF_INET6) set_option(descriptor.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (local.port != 0) set_option(descriptor.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (SocketAddress name(local); bind(descriptor.get(), name.get(), SocketAddress::size()) != 0)
     fail_with_errno("use the TCP address " + local.to_string());
   return {worker, std::move(descriptor)};
 }
@@ -101,8 +54,9 @@ void Socket::listen() const {
 
 std::optional<Socket> Socket::accept() const {
   SocketAddress peer;
-  Descriptor accepted(accept4(descriptor_.get(), peer.get(), &peer.length, kSocketFlags));
-  if (accepted) return Socket(*worker_, std::move(accepted), endpoint_of(*peer.get()));
+  socklen_t bytes = SocketAddress::size();
+  Descriptor accepted(accept4(descriptor_.get(), peer.get(), &bytes, kSocketFlags));
+  if (accepted) return Socket(*worker_, std::move(accepted), peer.endpoint());
   if (errno == EAGAIN || errno == ECONNABORTED) return std::nullopt;
   fail_with_errno("accept on " + local_.to_string());
 }
@@ -110,13 +64,13 @@ std::optional<Socket> Socket::accept() const {
 Task<> Socket::connect(Endpoint peer, Instant deadline) {
   peer_ = peer;
   SocketAddress name(peer);
-  if (::connect(descriptor_.get(), name.get(), name.length) != 0) {
+  if (::connect(descriptor_.get(), name.get(), SocketAddress::size()) != 0) {
     if (errno != EINPROGRESS) fail("connect to");
     co_await ready(POLLOUT, deadline);
-    errno = pending_error(descriptor_);
+    errno = get_option(descriptor_.get(), SOL_SOCKET, SO_ERROR);
     if (errno != 0) fail("connect to");
   }
-  read_local_name();
+  local_ = local_end(descriptor_.get());
 }
 
 std::optional<std::size_t> Socket::send(std::span<const std::byte> data) const {
@@ -177,7 +131,7 @@ bool Socket::all_acknowledged() const {
   int bytes = 0;
   if (ioctl(descriptor_.get(), SIOCOUTQ, &bytes) != 0) fail("send to");
   if (bytes == 0) return true;
-  errno = pending_error(descriptor_);
+  errno = get_option(descriptor_.get(), SOL_SOCKET, SO_ERROR);
   if (errno != 0) fail("send to");
   return false;
 }
@@ -192,20 +146,20 @@ void Socket::keep_alive(Duration period) const noexcept {
   constexpr int kLongestSeconds = 32'767;
   const auto whole = std::chrono::ceil<std::chrono::seconds>(period).count();
   const int seconds = std::min(static_cast<int>(whole), kLongestSeconds);
-  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / kProbes, 1));
-  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPCNT, kProbes);
-  set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(descriptor_.get(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set_option(descriptor_.get(), IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / kProbes, 1));
+  set_option(descriptor_.get(), IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  set_option(descriptor_.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 void Socket::acknowledge_now() const noexcept {
-  set_option(descriptor_, IPPROTO_TCP, TCP_QUICKACK, 1);
+  set_option(descriptor_.get(), IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
 void Socket::shutdown_writing() const noexcept { shutdown(descriptor_.get(), SHUT_WR); }
 
 void Socket::finish() const noexcept {
-  set_option(descriptor_, SOL_SOCKET, SO_LINGER, linger{});
+  set_option(descriptor_.get(), SOL_SOCKET, SO_LINGER, linger{});
   shutdown(descriptor_.get(), SHUT_RDWR);
 }
 

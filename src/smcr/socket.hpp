@@ -12,9 +12,6 @@
 
 namespace manaq::smcr {
 
-// Of an AF_INET or AF_INET6 address.
-[[nodiscard]] Endpoint endpoint_of(const sockaddr& address) noexcept;
-
 // A kernel TCP socket that never blocks its worker. Unless `finish` is called, the peer gets a
 // reset when it closes, also if the process dies. Failures throw Error.
 class Socket {
@@ -55,7 +52,6 @@ class Socket {
 
  private:
   Socket(Worker& worker, Descriptor descriptor, const Endpoint& peer = {});
-  void read_local_name();
   [[noreturn]] void fail(const char* verb) const;
 
   Worker* worker_;

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "base/fail.hpp"
-#include "smcr/socket.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::smcr {
 namespace {

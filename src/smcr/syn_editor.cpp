@@ -5,9 +5,9 @@
 #include <netinet/tcp.h>
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 
+#include "base/addresses.hpp"
 #include "base/checksum.hpp"
 
 namespace manaq::smcr {
@@ -26,12 +26,11 @@ struct Syn {
   [[nodiscard]] std::size_t options_offset() const noexcept { return tcp_offset() + sizeof tcp; }
   [[nodiscard]] std::size_t data_offset() const noexcept { return tcp_offset() + 4U * tcp.doff; }
   [[nodiscard]] std::size_t end() const noexcept { return kIpOffset + swap16(ip.tot_len); }
-  [[nodiscard]] Endpoint source() const noexcept { return endpoint(ip.saddr, tcp.source); }
-  [[nodiscard]] Endpoint destination() const noexcept { return endpoint(ip.daddr, tcp.dest); }
-
-  static Endpoint endpoint(std::uint32_t address, std::uint16_t port) noexcept {
-    return {IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(address)),
-            swap16(port)};
+  [[nodiscard]] Endpoint source() const noexcept {
+    return {ipv4_from(ip.saddr), swap16(tcp.source)};
+  }
+  [[nodiscard]] Endpoint destination() const noexcept {
+    return {ipv4_from(ip.daddr), swap16(tcp.dest)};
   }
 
   iphdr ip;

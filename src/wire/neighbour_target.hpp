@@ -3,12 +3,11 @@
 #include <netinet/icmp6.h>
 #include <rte_arp.h>
 
-#include <array>
 #include <optional>
 #include <span>
 
+#include "base/addresses.hpp"
 #include "base/bytes.hpp"
-#include "manaq/address.hpp"
 #include "wire/headers.hpp"
 
 namespace manaq::wire {
@@ -25,8 +24,7 @@ namespace manaq::wire {
     if (arp.arp_opcode != swap16(RTE_ARP_OP_REQUEST) ||
         arp.arp_data.arp_tip == arp.arp_data.arp_sip)
       return std::nullopt;
-    return IpAddress::from_ipv4(
-        std::bit_cast<std::array<std::uint8_t, 4>>(rte_be32_t{arp.arp_data.arp_tip}));
+    return ipv4_from(arp.arp_data.arp_tip);
   }
   if (type != RTE_ETHER_TYPE_IPV6 || packet.size() < kIpv6Bytes + sizeof(nd_neighbor_solicit) ||
       packet[offsetof(rte_ipv6_hdr, proto)] != std::byte{IPPROTO_ICMPV6} ||

@@ -1,6 +1,7 @@
 // Fallbacks, and handshakes that go wrong.
 #include <linux/filter.h>
 
+#include "base/socket.hpp"
 #include "smcr/clc_layout.hpp"
 #include "smcr/everywhere.hpp"
 #include "smcr/puppet.hpp"
@@ -250,7 +251,7 @@ std::vector<int> sockets_at(const Endpoint& local) {
     socklen_t length = sizeof storage;
     auto* name = reinterpret_cast<sockaddr*>(&storage);
     if (getsockname(descriptor, name, &length) == 0 && name->sa_family == AF_INET &&
-        smcr::endpoint_of(*name) == local) {
+        endpoint_of(*name) == local) {
       found.push_back(descriptor);
     }
   }

@@ -5,7 +5,6 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <cstring>
 #include <map>
 #include <memory>
 #include <utility>
@@ -13,7 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
-#include "bus/udp_socket.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::softnic {
 
@@ -46,10 +45,7 @@ std::vector<IpAddress> KernelInterface::addresses() const {
     if ((family != AF_INET && family != AF_INET6) ||
         std::cmp_not_equal(if_nametoindex(each->ifa_name), index))
       continue;
-    bus::SocketAddress address;
-    std::memcpy(address.get(), each->ifa_addr,
-                family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
-    const IpAddress own = address.endpoint().address;
+    const IpAddress own = endpoint_of(*each->ifa_addr).address;
     ranked.emplace(std::pair(!own.is_ipv4(), own.bytes[0] == 0xFE), own);
   }
   std::vector<IpAddress> found;

@@ -5,12 +5,11 @@
 #include <rdma/rdma_cma.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <memory>
 #include <utility>
 
-#include "base/bytes.hpp"
+#include "base/socket.hpp"
 #include "verbs/calls.hpp"
 
 namespace manaq::verbs {
@@ -60,34 +59,14 @@ int look_up(const char* node, const char* service, const rdma_addrinfo& hints, A
 }  // namespace
 
 Endpoint endpoint_of(const sockaddr& address) {
-  const auto* bytes = reinterpret_cast<const std::byte*>(&address);
-  if (address.sa_family == AF_INET) {
-    const auto ipv4 = load<sockaddr_in>(bytes);
-    return {IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(ipv4.sin_addr)),
-            ntohs(ipv4.sin_port)};
-  }
-  if (address.sa_family != AF_INET6)
+  if (address.sa_family != AF_INET && address.sa_family != AF_INET6)
     refuse(std::errc::address_family_not_supported, "use an address", "it is not IPv4 or IPv6");
-  const auto ipv6 = load<sockaddr_in6>(bytes);
-  return {std::bit_cast<IpAddress>(ipv6.sin6_addr), ntohs(ipv6.sin6_port)};
+  return manaq::endpoint_of(address);
 }
 
 sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
   sockaddr_storage storage{};
-  if (endpoint.address.is_ipv4()) {
-    const sockaddr_in ipv4{.sin_family = AF_INET,
-                           .sin_port = htons(endpoint.port),
-                           .sin_addr = std::bit_cast<std::array<in_addr, 4>>(endpoint.address)[3],
-                           .sin_zero = {}};
-    std::memcpy(&storage, &ipv4, sizeof ipv4);
-  } else {
-    const sockaddr_in6 ipv6{.sin6_family = AF_INET6,
-                            .sin6_port = htons(endpoint.port),
-                            .sin6_flowinfo = 0,
-                            .sin6_addr = std::bit_cast<in6_addr>(endpoint.address),
-                            .sin6_scope_id = 0};
-    std::memcpy(&storage, &ipv6, sizeof ipv6);
-  }
+  std::memcpy(&storage, SocketAddress(endpoint).get(), SocketAddress::size());
   return storage;
 }
 

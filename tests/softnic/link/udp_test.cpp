@@ -12,10 +12,10 @@ class UdpInbox : public testing::Test {
   static constexpr std::uint32_t kBufferBytes = 1 << 20;
 
   UdpInbox() {
-    bus::set_option(socket_.get(), IPPROTO_IP, IP_RECVTOS, 1);
-    bus::set_option(socket_.get(), IPPROTO_IP, IP_PKTINFO, 1);
-    bus::SocketAddress address({loopback_, 0});
-    EXPECT_EQ(bind(socket_.get(), address.get(), bus::SocketAddress::size()), 0);
+    set_option(socket_.get(), IPPROTO_IP, IP_RECVTOS, 1);
+    set_option(socket_.get(), IPPROTO_IP, IP_PKTINFO, 1);
+    SocketAddress address({loopback_, 0});
+    EXPECT_EQ(bind(socket_.get(), address.get(), SocketAddress::size()), 0);
   }
 
   // From a port of the given kind, with an ICRC for that identification. `flip` is a bit to damage.
@@ -23,9 +23,9 @@ class UdpInbox : public testing::Test {
                    std::optional<std::size_t> flip = {}, std::size_t copies = 1) {
     const Descriptor from(socket(AF_INET, SOCK_DGRAM, 0));
     auto port = static_cast<std::uint16_t>(is_foreign ? kFirstForeignPort : 0x8000);
-    for (bus::SocketAddress own({loopback_, port});
-         bind(from.get(), own.get(), bus::SocketAddress::size()) != 0;)
-      own = bus::SocketAddress({loopback_, ++port});
+    for (SocketAddress own({loopback_, port});
+         bind(from.get(), own.get(), SocketAddress::size()) != 0;)
+      own = SocketAddress({loopback_, ++port});
     const wire::HeaderTemplate path({{}, {}, loopback_, loopback_, port, 64, 0, 0, false});
     std::array<std::byte, 42 + 64> frame{};
     const std::span<std::byte> datagram = std::span(frame).last(64);
@@ -36,14 +36,13 @@ class UdpInbox : public testing::Test {
           wire::kIcrc.of({&frame[wire::kIpOffset], &datagram[60]}, wire::IpVersion::v4));
     if (flip) datagram[*flip / 8] ^= std::byte{1} << *flip % 8;
 
-    bus::SocketAddress to;
-    socklen_t bytes = bus::SocketAddress::size();
-    getsockname(socket_.get(), to.get(), &bytes);
-    bus::set_option(from.get(), IPPROTO_IP, IP_TOS, ecn);
-    bus::set_option(from.get(), IPPROTO_UDP, UDP_SEGMENT, 64);
+    SocketAddress to(local_end(socket_.get()));
+    set_option(from.get(), IPPROTO_IP, IP_TOS, ecn);
+    set_option(from.get(), IPPROTO_UDP, UDP_SEGMENT, 64);
     std::vector<std::byte> all;
     while (copies-- != 0) all.insert(all.end(), datagram.begin(), datagram.end());
-    ASSERT_EQ(sendto(from.get(), all.data(), all.size(), 0, to.get(), bytes), all.size());
+    ASSERT_EQ(sendto(from.get(), all.data(), all.size(), 0, to.get(), SocketAddress::size()),
+              all.size());
   }
 
   void await_datagram(std::uint32_t buffer_bytes = kBufferBytes) {
@@ -79,7 +78,7 @@ TEST_F(UdpInbox, FindsAnyIdentificationOfAnotherStackAndOnlyASegmentsOfOurs) {
 }
 
 TEST_F(UdpInbox, ACopyHasTheIcrcOfItsOwnHeadersWhateverTheIdentificationWas) {
-  bus::set_option(socket_.get(), IPPROTO_UDP, UDP_GRO, 1);
+  set_option(socket_.get(), IPPROTO_UDP, UDP_GRO, 1);
   send_packet(true, 7, 0, {}, 2);  // the second's is then guessed to be 8
   std::array<std::byte, 128> room{};
   for (int count = 0; count < 2; ++count, inbox_.pop()) {

@@ -7,17 +7,15 @@
 #include <csignal>
 
 #include "base/fail.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::softnic {
 namespace {
 
 // 0 if it cannot be told, as from another PID namespace.
 pid_t listener_at(const Descriptor& caller, const sockaddr_un& name) noexcept {
-  ucred listener{};
-  socklen_t bytes = sizeof listener;
-  if (connect(caller.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0)
-    getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &listener, &bytes);
-  return listener.pid;
+  if (connect(caller.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) return 0;
+  return get_option<ucred>(caller.get(), SOL_SOCKET, SO_PEERCRED).pid;
 }
 
 bool has_ended(pid_t process) noexcept {

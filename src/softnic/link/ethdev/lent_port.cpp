@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "wire/headers.hpp"
 #include "wire/neighbour_target.hpp"
@@ -88,8 +89,7 @@ bool LentPort::is_ours(const rte_mbuf& frame) const noexcept {
            swap16(load<rte_be16_t>(&bytes[offsetof(rte_ether_hdr, ether_type)])) == type;
   };
   const auto ipv4_at = [&](std::size_t offset) {
-    return IpAddress::from_ipv4(
-        load<std::array<std::uint8_t, 4>>(&bytes[wire::kIpOffset + offset]));
+    return ipv4_from(load<rte_be32_t>(&bytes[wire::kIpOffset + offset]));
   };
   if (is(RTE_ETHER_TYPE_VLAN, sizeof(rte_vlan_hdr))) bytes = bytes.subspan(sizeof(rte_vlan_hdr));
   std::optional<IpAddress> wanted;

@@ -10,7 +10,7 @@
 #include <span>
 
 #include "base/bytes.hpp"
-#include "bus/udp_socket.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::softnic::udp {
 
@@ -31,15 +31,14 @@ class Controls {
   }
   void clear() noexcept { used_ = 0; }
 
-  [[nodiscard]] msghdr to_send(std::span<iovec> parts, bus::SocketAddress* to = nullptr) noexcept {
+  [[nodiscard]] msghdr to_send(std::span<iovec> parts, SocketAddress* to = nullptr) noexcept {
     msghdr message = to_receive(parts, to);
     message.msg_controllen = used_;
     return message;
   }
-  [[nodiscard]] msghdr to_receive(std::span<iovec> parts,
-                                  bus::SocketAddress* from = nullptr) noexcept {
+  [[nodiscard]] msghdr to_receive(std::span<iovec> parts, SocketAddress* from = nullptr) noexcept {
     return {.msg_name = from != nullptr ? from->get() : nullptr,
-            .msg_namelen = from != nullptr ? bus::SocketAddress::size() : 0,
+            .msg_namelen = from != nullptr ? SocketAddress::size() : 0,
             .msg_iov = parts.data(),
             .msg_iovlen = parts.size(),
             .msg_control = bytes_.data(),

@@ -19,9 +19,8 @@ constexpr std::uint32_t kIdentificationOffset = offsetof(rte_ipv4_hdr, packet_id
 }  // namespace
 
 SocketUse SocketUse::of(int socket) noexcept {
-  std::array<std::uint32_t, SK_MEMINFO_VARS> counts{};
-  socklen_t bytes = sizeof counts;
-  getsockopt(socket, SOL_SOCKET, SO_MEMINFO, counts.data(), &bytes);
+  const auto counts =
+      get_option<std::array<std::uint32_t, SK_MEMINFO_VARS>>(socket, SOL_SOCKET, SO_MEMINFO);
   return {counts[SK_MEMINFO_RMEM_ALLOC], counts[SK_MEMINFO_DROPS]};
 }
 
@@ -62,10 +61,8 @@ void Inbox::open_next_slot() noexcept {
     if (is(IPPROTO_IP, IP_TOS)) traffic_class = load<std::uint8_t>(data.data());
     if (is(IPPROTO_IPV6, IPV6_TCLASS)) traffic_class = load<int>(data.data());
     if (is(IPPROTO_IPV6, IPV6_PKTINFO)) destination_ = load<IpAddress>(data.data());
-    if (is(IPPROTO_IP, IP_PKTINFO)) {
-      destination_ = IpAddress::from_ipv4(
-          load<std::array<std::uint8_t, 4>>(&data[offsetof(in_pktinfo, ipi_addr)]));
-    }
+    if (is(IPPROTO_IP, IP_PKTINFO))
+      destination_ = ipv4_from(load<in_pktinfo>(data.data()).ipi_addr);
   });
   auto ecn = static_cast<std::uint8_t>(traffic_class & wire::kCongestionExperienced);
   if (ecn != 0 && is_congested_) ecn = wire::kCongestionExperienced;

@@ -52,7 +52,7 @@ class Inbox : Immovable {
 
   // Holds what GRO has joined: datagrams of one size, and perhaps a shorter last.
   struct Slot {
-    bus::SocketAddress from;
+    SocketAddress from;
     DatagramControls controls;
     iovec part{};
   };

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "bus/udp_socket.hpp"
 #include "wire/icrc_changes.hpp"
 #include "wire/packet.hpp"
 
@@ -27,8 +28,8 @@ Sender::Sender(Link& link, int interface, int buffer_bytes)
 
 void Sender::open() {
   Descriptor socket = bus::udp_socket();
-  bus::set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, buffer_bytes_ / 2);
-  bus::set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
+  set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, buffer_bytes_ / 2);
+  set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
   constexpr unsigned kPorts = kFirstForeignPort - kFirstOwnPort;
   const unsigned first = std::random_device()();
   std::uint16_t port = 0;
@@ -66,12 +67,9 @@ Flow Flow::of(std::span<const std::byte> frame, wire::IpVersion version) noexcep
             load<IpAddress>(ip + offsetof(rte_ipv6_hdr, dst_addr)),
             static_cast<std::uint8_t>(swap16(load<std::uint16_t>(ip)) >> 4), hop_limit, version};
   }
-  const auto address_at = [&](std::size_t offset) {
-    return IpAddress::from_ipv4(load<std::array<std::uint8_t, 4>>(ip + offset));
-  };
-  return {address_at(offsetof(rte_ipv4_hdr, src_addr)),
-          address_at(offsetof(rte_ipv4_hdr, dst_addr)),
-          load<std::uint8_t>(ip + offsetof(rte_ipv4_hdr, type_of_service)), hop_limit, version};
+  const auto header = load<rte_ipv4_hdr>(ip);
+  return {ipv4_from(header.src_addr), ipv4_from(header.dst_addr), header.type_of_service, hop_limit,
+          version};
 }
 
 // The frame keeps the new fields, since it may have to be sent again.
@@ -121,7 +119,7 @@ std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buff
     parts[i] = datagram_of(frames[i], flow.version, static_cast<std::uint16_t>(i));
 
   auto& [to, controls] = sends_[message];
-  to = bus::SocketAddress({flow.destination, hw::kRocePort}, interface_);
+  to = SocketAddress({flow.destination, hw::kRocePort}, interface_);
   const bool is_ipv4 = flow.version == wire::IpVersion::v4;
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
   controls.clear();
@@ -178,7 +176,7 @@ void Sender::complain(int error, const Flow& flow, std::uint32_t bytes) noexcept
   const Descriptor way =
       bus::udp_socket_to({flow.destination, hw::kRocePort}, flow.source, interface_);
   const int mtu =
-      bus::get_option(way.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU);
+      get_option(way.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU);
   log::warning(
       "packets of {} bytes for {} are dropped, because the path's MTU is {}; set adapter.mtu to "
       "that at both ends",

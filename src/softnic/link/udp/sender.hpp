@@ -38,7 +38,7 @@ class Sender : Immovable {
 
  private:
   struct Send {
-    bus::SocketAddress to;
+    SocketAddress to;
     DatagramControls controls;
   };
   // What the ICRC of a packet of one length changes by. Zero is not known yet.

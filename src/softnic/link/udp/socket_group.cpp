@@ -32,7 +32,7 @@ constexpr const char* kOpening = "open UDP port 4791";
 Descriptor new_socket(const KernelInterface& interface, int buffer_bytes) {
   Descriptor socket = bus::udp_socket();
   const auto set = [&](int level, int name, int value = 1) {
-    return bus::set_option(socket.get(), level, name, value);
+    return set_option(socket.get(), level, name, value);
   };
   if (!set(SOL_SOCKET, SO_BINDTOIFINDEX, interface.index) || !set(IPPROTO_UDP, UDP_GRO))
     fail_with_errno(kOpening, "the UDP link needs Linux 5.7 or later");
@@ -52,8 +52,8 @@ void steer_by_qp_number(const Descriptor& socket) {
        BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, Directory::kQpNumbersPerBlock),
        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, Directory::kBlocks, 1, 0), BPF_STMT(BPF_RET | BPF_A, 0),
        BPF_STMT(BPF_RET | BPF_K, 0)}};
-  const sock_fprog program{code.size(), code.data()};
-  if (setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) != 0)
+  if (!set_option(socket.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,
+                  sock_fprog{code.size(), code.data()}))
     fail_with_errno(kOpening);
 }
 
@@ -77,13 +77,13 @@ std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface,
       bus::bind_to_port(sockets.emplace_back(new_socket(interface, buffer_bytes)), hw::kRocePort);
   if (errno == EADDRINUSE) return std::nullopt;
   if (errno != 0) fail_with_errno(kOpening);
-  bus::set_option(sockets.front().get(), SOL_SOCKET, SO_REUSEPORT, 1);
+  set_option(sockets.front().get(), SOL_SOCKET, SO_REUSEPORT, 1);
 
   const FileLimitRaised limit;
   require_room(kOpening, {.descriptors = Directory::kBlocks});
   while (sockets.size() != Directory::kBlocks) {
     const Descriptor& socket = sockets.emplace_back(new_socket(interface, buffer_bytes));
-    bus::set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1);
+    set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1);
     errno = bus::bind_to_port(socket, hw::kRocePort);
     if (errno != 0) fail_with_errno(kOpening);
   }

@@ -9,6 +9,7 @@
 
 #include "base/addresses.hpp"
 #include "base/fail.hpp"
+#include "bus/udp_socket.hpp"
 #include "hw/transitions.hpp"
 #include "softnic/link/port.hpp"
 #include "softnic/link/shm/shm_link.hpp"
@@ -62,8 +63,8 @@ class UdpLink final : public ShmLink {
         epoll_(epoll_create1(EPOLL_CLOEXEC)),
         frame_(frame_bytes(mtu) + wire::kIcrcBytes) {
     const Descriptor sample = bus::udp_socket();
-    bus::set_option(sample.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffer_bytes_ / 2));
-    buffer_bytes_ = bus::get_option(sample.get(), SOL_SOCKET, SO_RCVBUF);
+    set_option(sample.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffer_bytes_ / 2));
+    buffer_bytes_ = get_option(sample.get(), SOL_SOCKET, SO_RCVBUF);
     watch(ShmLink::event_fd());
     watch(own_host_[0].get());
   }
@@ -232,7 +233,7 @@ class UdpLink final : public ShmLink {
                            .source = inbox_.source().address,
                            .destination = inbox_.destination()};
     iovec part{&answer, sizeof answer};
-    bus::SocketAddress to(inbox_.source(), interface_.index);
+    SocketAddress to(inbox_.source(), interface_.index);
     udp::DatagramControls controls;
     controls.add_source(inbox_.destination());
     const msghdr message = controls.to_send({&part, 1}, &to);
