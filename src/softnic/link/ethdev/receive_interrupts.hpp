@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/descriptor.hpp"
+#include "base/epoll.hpp"
 #include "base/immovable.hpp"
 #include "softnic/link/ethdev.hpp"
 
@@ -28,8 +29,8 @@ class ReceiveInterrupts : Immovable {
   EthdevId id_;
   std::uint16_t queues_;
   EventFd raised_;
-  Descriptor all_;    // an epoll of the queues' descriptors
-  Descriptor armed_;  // an epoll of that, which a busy port does not keep waking
+  Epoll all_;    // the queues' descriptors
+  Epoll armed_;  // that, which a busy port does not keep waking
 };
 
 }  // namespace manaq::softnic

@@ -1,6 +1,5 @@
 #include "softnic/link/shm/shm_link.hpp"
 
-#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -65,9 +64,7 @@ ShmLink::ShmLink(const Config& config, std::uint32_t mtu, Start& start, SharedFi
                 start.interface),
       directory_file_(std::move(shared.file)),
       process_(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))),
-      epoll_(epoll_create1(EPOLL_CLOEXEC)),
       buffer_(std::max<std::size_t>(sizeof(shm::Hello), 1 + frame_bytes(mtu)) + 1) {
-  if (!epoll_) fail_with_errno(joining());
   std::random_device random;
   hello_ = {.wants_icrc = config.port.icrc == Icrc::always,
             .mac = mac(),
@@ -78,7 +75,7 @@ ShmLink::ShmLink(const Config& config, std::uint32_t mtu, Start& start, SharedFi
     std::ranges::copy(claim_.addresses(), hello_.addresses.begin());
   }
   killed_.reserve(kMostLocalProcesses);
-  watch(retry_.get(), kRetry);
+  epoll_.add(retry_.get(), EPOLLIN, kRetry);
 }
 
 void ShmLink::send_bytes(Connection& other, std::span<const std::byte> message,
@@ -106,9 +103,8 @@ void ShmLink::start(Port& port) {
 
 bool ShmLink::serve() noexcept {
   std::array<epoll_event, 64> events{};
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   called_ = false;
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+  for (const epoll_event& event : epoll_.ready(events)) {
     try {
       on_event(event.data.u64);
     } catch (const std::exception& error) {
@@ -154,22 +150,6 @@ ShmLink::Connections::iterator ShmLink::connection_to(PeerId peer) noexcept {
   });
 }
 
-void ShmLink::watch(int descriptor, std::uint64_t key) const {
-  epoll_event event{.events = EPOLLIN, .data = {.u64 = key}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST)
-    fail_with_errno(joining());
-}
-
-// Closing is not enough, since another process may have the same file.
-void ShmLink::unwatch(int descriptor) const noexcept {
-  if (descriptor >= 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
-}
-
-void ShmLink::unwatch(const Connection& other) const noexcept {
-  unwatch(other.socket.get());
-  unwatch(other.process.get());
-}
-
 void ShmLink::retry_later() noexcept {
   if (!std::exchange(will_retry_, true)) retry_.start(kRetryPeriod);
 }
@@ -186,14 +166,14 @@ void ShmLink::warn_of_peer(std::string_view cause) noexcept {
 void ShmLink::join() {
   if (listener_ == nullptr && take_addresses()) listen();
   if (listener_ == nullptr) return;
-  watch(listener_->socket().get(), kListener);
+  epoll_.add(listener_->socket().get(), EPOLLIN, kListener);
   for (auto number = to_call_.begin(); number != to_call_.end();)
     number = call(*number) ? to_call_.erase(number) : std::next(number);
   if (!to_call_.empty()) retry_later();
 }
 
 bool ShmLink::take_addresses() {
-  unwatch(holder_.get());
+  epoll_.remove(holder_.get());
   holder_ = {};
   if (addressing_ == Addressing::drivers) claim_.keep_from_automatic(*names_);
   std::optional<AddressClaim::Conflict> conflict =
@@ -209,7 +189,7 @@ bool ShmLink::take_addresses() {
   registry_.set_address_is_taken(conflict.has_value());
   if (!conflict) return true;
   holder_ = std::move(conflict->holder.socket);
-  holder_ ? watch(holder_.get(), kHolder) : retry_later();
+  holder_ ? epoll_.add(holder_.get(), EPOLLIN, kHolder) : retry_later();
   return false;
 }
 
@@ -217,7 +197,7 @@ void ShmLink::listen() {
   for (number_ = 1; !(listener_ = names_->take(std::to_string(number_))); ++number_) {
     if (number_ < kMostLocalProcesses) continue;
     throw Error(std::errc::too_many_links,
-                {.action = joining(),
+                {.action = "join the local link " + names_->link(),
                  .cause = fmt::format("it has {} processes already", kMostLocalProcesses),
                  .remedy = "give some a link of their own, with port.socket"});
   }
@@ -242,7 +222,7 @@ bool ShmLink::call(std::uint8_t number) {
 
 Connection& ShmLink::add(ProcessSocket socket, State state) {
   const std::uint64_t key = kFirstConnection + (next_key_ += 2);
-  watch(socket.get(), key);
+  epoll_.add(socket.get(), EPOLLIN, key);
   return connections_.emplace(key, Connection{std::move(socket), state}).first->second;
 }
 
@@ -277,11 +257,11 @@ void ShmLink::on_event(std::uint64_t key) {
 // What is readable would be met again at once, so it is left alone until the retry.
 void ShmLink::on_shortage(std::uint64_t key, const std::exception& error) noexcept {
   complain(error.what());
-  if (key == kListener) unwatch(listener_->socket().get());
+  if (key == kListener) epoll_.remove(listener_->socket().get());
   if (const auto entry = connections_.find(round_down(key, 2)); entry != connections_.end()) {
     if (entry->second.has_ended) return end(entry);
     entry->second.is_suspended = true;
-    unwatch(entry->second.socket.get());
+    epoll_.remove(entry->second.socket.get());
   }
   retry_later();
 }
@@ -293,7 +273,7 @@ void ShmLink::retry() {
   killed_.clear();
   for (auto& [key, other] : connections_) {
     if (!other.flush()) retry_later();
-    if (other.is_suspended) watch(other.socket.get(), key);
+    if (other.is_suspended) epoll_.add(other.socket.get(), EPOLLIN, key);
     other.is_suspended = false;
   }
   join();
@@ -376,7 +356,7 @@ void ShmLink::on_hello(Connection& other, shm::Message& message) {
   registry_.add(*other.peer, other.addresses);
   if (message.files.size() > 1) {
     other.process = std::move(message.files[1]);
-    watch(other.process.get(), connection_to(other.peer->id)->first + 1);
+    epoll_.add(other.process.get(), EPOLLIN, connection_to(other.peer->id)->first + 1);
   }
   log::info("{} is on the local link {}", hello.mac.to_string(), names_->link());
   if (hello.mtu >= mtu()) return;
@@ -419,7 +399,8 @@ void ShmLink::end(Connections::iterator entry) noexcept {
     to_call_.insert(other.number);
     retry_.start(1ns);
   }
-  unwatch(other);
+  epoll_.remove(other.socket.get());
+  epoll_.remove(other.process.get());
   connections_.erase(entry);
 }
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/epoll.hpp"
 #include "manaq/config.hpp"
 #include "softnic/link/link.hpp"
 #include "softnic/link/shm/addresses.hpp"
@@ -76,11 +77,7 @@ class ShmLink : public Link {
 
   ShmLink(const Config& config, std::uint32_t mtu, Start& start, SharedFile shared);
 
-  [[nodiscard]] std::string joining() const { return "join the local link " + names_->link(); }
   [[nodiscard]] Connections::iterator connection_to(PeerId peer) noexcept;
-  void watch(int descriptor, std::uint64_t key) const;
-  void unwatch(int descriptor) const noexcept;
-  void unwatch(const shm::Connection& other) const noexcept;
   void retry_later() noexcept;
   void complain(std::string text) noexcept;
   void warn_of_peer(std::string_view cause) noexcept;
@@ -111,7 +108,7 @@ class ShmLink : public Link {
   Registry registry_;
   Descriptor directory_file_;
   Descriptor process_;
-  Descriptor epoll_;
+  Epoll epoll_;
   TimerFd retry_;
   bool will_retry_ = false;
   std::vector<std::byte> buffer_;

@@ -1,13 +1,13 @@
 #include "softnic/link/udp/udp_link.hpp"
 
 #include <fmt/format.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 #include <map>
 #include <random>
 
 #include "base/addresses.hpp"
+#include "base/epoll.hpp"
 #include "base/fail.hpp"
 #include "bus/udp_socket.hpp"
 #include "hw/transitions.hpp"
@@ -60,13 +60,12 @@ class UdpLink final : public ShmLink {
         interface_(std::move(interface)),
         hosts_addresses_(std::move(hosts_addresses)),
         buffer_bytes_(config.port.ring * kBufferBytesPerEntry),
-        epoll_(epoll_create1(EPOLL_CLOEXEC)),
         frame_(frame_bytes(mtu) + wire::kIcrcBytes) {
     const Descriptor sample = bus::udp_socket();
     set_option(sample.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffer_bytes_ / 2));
     buffer_bytes_ = get_option(sample.get(), SOL_SOCKET, SO_RCVBUF);
-    watch(ShmLink::event_fd());
-    watch(own_host_[0].get());
+    epoll_.add(ShmLink::event_fd());
+    epoll_.add(own_host_[0].get());
   }
 
   [[nodiscard]] bool uses_host_sockets() const noexcept override { return true; }
@@ -86,14 +85,13 @@ class UdpLink final : public ShmLink {
     ShmLink::start(port);
     await_group();
     asking_ = {};
-    watch(shared_socket());
+    epoll_.add(shared_socket());
     for (const Descriptor& asker : std::exchange(askers_, {})) group_->give_to(asker);
   }
 
   [[nodiscard]] std::unique_ptr<LinkQueue> make_queue(QueueIndex index) override {
-    auto queue = std::make_unique<udp::Queue>(
-        udp::Queue::Surroundings{*this, hosts_addresses_, interface_.index, buffer_bytes_,
-                                 own_host_[1].get(), epoll_.get()});
+    auto queue = std::make_unique<udp::Queue>(udp::Queue::Surroundings{
+        *this, hosts_addresses_, interface_.index, buffer_bytes_, own_host_[1].get(), epoll_});
     queues_[index] = queue.get();
     return queue;
   }
@@ -111,9 +109,8 @@ class UdpLink final : public ShmLink {
 
   bool serve() noexcept override {
     std::array<epoll_event, 16> events{};
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
     bool called = false;
-    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    for (const epoll_event& event : epoll_.ready(events)) {
       if (event.data.fd == ShmLink::event_fd()) {
         called |= ShmLink::serve();
       } else if (event.data.fd == own_host_[0].get()) {
@@ -139,12 +136,6 @@ class UdpLink final : public ShmLink {
             .addressing = Addressing::hosts,
             .mac = mac,
             .interface = interface.index};
-  }
-
-  void watch(int descriptor) const {
-    epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
-    if (!epoll_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0)
-      fail_with_errno("watch the UDP sockets");
   }
 
   void await_group() {
@@ -267,7 +258,7 @@ class UdpLink final : public ShmLink {
   KernelInterface interface_;
   std::vector<IpAddress> hosts_addresses_;
   std::uint32_t buffer_bytes_;
-  Descriptor epoll_;
+  Epoll epoll_;
   std::array<Descriptor, 2> own_host_ = socket_pair(SOCK_SEQPACKET);
   std::optional<udp::SocketGroup> group_;
   // Until there is a group: where a peer is to put it, and where others want it from us.

@@ -1,12 +1,8 @@
 #include "softnic/link/udp/udp_queue.hpp"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <random>
 
-#include "base/fail.hpp"
 #include "wire/packet.hpp"
 
 namespace manaq::softnic::udp {
@@ -14,31 +10,18 @@ namespace {
 
 constexpr std::uint32_t kGroupsPerBlock = Directory::kQpNumbersPerBlock / hw::kIdsPerQp;
 
-Descriptor new_epoll() {
-  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
-  if (!epoll) fail_with_errno("watch the UDP sockets");
-  return epoll;
-}
-
-void add_to(int epoll, int descriptor, std::uint32_t events) {
-  epoll_event event{.events = events, .data = {.fd = descriptor}};
-  if (epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event) != 0)
-    fail_with_errno("watch the UDP sockets");
-}
-
 }  // namespace
 
 Queue::Queue(const Surroundings& surroundings)
     : around_(surroundings),
       sender_(around_.link, around_.interface, static_cast<int>(around_.buffer_bytes)),
       inbox_(around_.link.mac()),
-      last_group_(std::random_device()() % kGroupsPerBlock),
-      sockets_(new_epoll()) {
+      last_group_(std::random_device()() % kGroupsPerBlock) {
   const std::size_t slot_bytes =
       round_up(frame_bytes(around_.link.mtu()) + kFrameSlackBytes, kCacheLineBytes);
   slots_ = bus::Pages::anonymous(kCapacity * slot_bytes);
   for (std::size_t i = kCapacity; i-- != 0;) free_slots_.push_back(&slots_.bytes()[i * slot_bytes]);
-  add_to(around_.adapters_epoll, sockets_.get(), 0);
+  around_.adapters_epoll.add(sockets_.get(), 0);
 }
 
 void Queue::add(Block block) {
@@ -46,7 +29,7 @@ void Queue::add(Block block) {
   for (int left = 1 << 16; left != 0 && recv(block.socket, nullptr, 0, MSG_DONTWAIT) >= 0;) --left;
   block.earlier_drops = SocketUse::of(block.socket).drops;
   blocks_.reserve(blocks_.size() + 1);
-  add_to(sockets_.get(), block.socket, EPOLLIN);
+  sockets_.add(block.socket);
   around_.link.directory().blocks.set(block.number);
   blocks_.push_back(std::move(block));
 }
@@ -70,7 +53,7 @@ void Queue::shed(std::uint32_t number, const Link::IsFree& is_free) noexcept {
   }
   past_overruns_ += SocketUse::of(block->socket).drops - block->earlier_drops;
   around_.link.directory().blocks.clear(number);
-  epoll_ctl(sockets_.get(), EPOLL_CTL_DEL, block->socket, nullptr);
+  sockets_.remove(block->socket);
   blocks_.erase(block);
 }
 
@@ -80,10 +63,9 @@ std::uint64_t Queue::overruns() const noexcept {
   return sum;
 }
 
-// An epoll gives its ready descriptors in turn.
 int Queue::next_readable() const noexcept {
   epoll_event event{};
-  return epoll_wait(sockets_.get(), &event, 1, 0) == 1 ? event.data.fd : -1;
+  return sockets_.ready({&event, 1}).empty() ? -1 : event.data.fd;
 }
 
 std::span<const RxFrame> Queue::receive(bool /*from_link*/) noexcept {
@@ -92,7 +74,7 @@ std::span<const RxFrame> Queue::receive(bool /*from_link*/) noexcept {
     const int socket = blocks_.size() == 1 ? blocks_.front().socket : next_readable();
     if (socket >= 0) inbox_.read(socket, around_.buffer_bytes);
     if (inbox_.empty()) return {};
-    if (std::exchange(wakes_owner_, false)) watch(owners_epoll_.get(), 0);
+    wake_owner_for(0);
   }
   std::size_t count = 0;
   for (; count != kBurst && !inbox_.empty(); inbox_.pop()) {
@@ -105,27 +87,25 @@ std::span<const RxFrame> Queue::receive(bool /*from_link*/) noexcept {
   return std::span(frames_).first(count);
 }
 
-void Queue::watch(int epoll, std::uint32_t events) const noexcept {
-  epoll_event event{.events = events, .data = {.fd = sockets_.get()}};
-  epoll_ctl(epoll, EPOLL_CTL_MOD, sockets_.get(), &event);
+int Queue::owners_descriptor(int wake_socket) {
+  if (!owners_epoll_) owners_epoll_.emplace();
+  owners_epoll_->add(wake_socket);
+  owners_epoll_->add(sockets_.get(), 0);
+  return owners_epoll_->get();
 }
 
-int Queue::owners_descriptor(int wake_socket) {
-  if (owners_epoll_) return owners_epoll_.get();
-  Descriptor epoll = new_epoll();
-  add_to(epoll.get(), wake_socket, EPOLLIN);
-  add_to(epoll.get(), sockets_.get(), 0);
-  owners_epoll_ = std::move(epoll);
-  return owners_epoll_.get();
+void Queue::wake_owner_for(std::uint32_t events) noexcept {
+  if (owners_epoll_ && std::exchange(owners_events_, events) != events)
+    owners_epoll_->change(sockets_.get(), events);
 }
 
 // The owner waits for an edge, which a datagram that is there already need not make.
 bool Queue::sleep(Sleeper sleeper) noexcept {
   if (sleeper == Sleeper::adapter) {
-    watch(around_.adapters_epoll, EPOLLIN | EPOLLONESHOT);
+    around_.adapters_epoll.change(sockets_.get(), EPOLLIN | EPOLLONESHOT);
     return inbox_.empty();
   }
-  if (!std::exchange(wakes_owner_, true)) watch(owners_epoll_.get(), EPOLLIN);
+  wake_owner_for(EPOLLIN);
   return inbox_.empty() && next_readable() < 0;
 }
 

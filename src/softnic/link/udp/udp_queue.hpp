@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/epoll.hpp"
 #include "softnic/link/link.hpp"
 #include "softnic/link/shm/names.hpp"
 #include "softnic/link/udp/inbox.hpp"
@@ -23,7 +24,7 @@ class Queue final : public LinkQueue {
     int interface;
     std::uint32_t buffer_bytes;
     int to_own_host;  // takes the frames that stay on it, and have no ring
-    int adapters_epoll;
+    const Epoll& adapters_epoll;
   };
   struct Block {
     std::uint32_t number;
@@ -54,7 +55,7 @@ class Queue final : public LinkQueue {
                      bool insists) noexcept override;
   [[nodiscard]] std::size_t find_flows(std::span<const Buffer> frames) noexcept;
   [[nodiscard]] int next_readable() const noexcept;
-  void watch(int epoll, std::uint32_t events) const noexcept;
+  void wake_owner_for(std::uint32_t events) noexcept;
 
   Surroundings around_;
   Sender sender_;
@@ -64,9 +65,9 @@ class Queue final : public LinkQueue {
   std::vector<Block> blocks_;
   std::uint32_t last_group_;
   std::uint64_t past_overruns_ = 0;
-  Descriptor sockets_;  // an epoll of the blocks'
-  Descriptor owners_epoll_;
-  bool wakes_owner_ = false;
+  Epoll sockets_;  // the blocks'
+  std::optional<Epoll> owners_epoll_;
+  std::uint32_t owners_events_ = 0;
   std::array<Flow, kCapacity> flows_{};
   std::array<RxFrame, kBurst> frames_;
   std::array<Inbox::Headers, kBurst> headers_{};
