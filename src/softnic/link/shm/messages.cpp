@@ -12,9 +12,8 @@
 namespace manaq::softnic::shm {
 namespace {
 
-constexpr std::size_t kMostFiles = 2;
-
-struct alignas(cmsghdr) Control : std::array<std::byte, CMSG_SPACE(kMostFiles * sizeof(int))> {};
+struct alignas(cmsghdr) Control
+    : std::array<std::byte, CMSG_SPACE(Directory::kBlocks * sizeof(int))> {};
 
 iovec part_of(std::span<const std::byte> bytes) noexcept {
   return {const_cast<std::byte*>(bytes.data()), bytes.size()};  // NOLINT(*-const-cast): C's type
@@ -30,16 +29,6 @@ void Message::require(std::size_t size, std::size_t least_files) const {
                                     bytes.size(), files.size())});
 }
 
-// All the descriptors that a user has in flight count against the sender's limit.
-int send(int socket, const msghdr& message) noexcept {
-  const auto attempt = [&] {
-    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
-  };
-  if (const int error = attempt(); error != ETOOMANYREFS) return error;
-  const FileLimitRaised raised;
-  return attempt();
-}
-
 int send(int socket, std::span<const std::byte> head, std::span<const int> files,
          std::span<const std::byte> rest) noexcept {
   std::array parts{part_of(head), part_of(rest)};
@@ -53,17 +42,23 @@ int send(int socket, std::span<const std::byte> head, std::span<const int> files
     message.msg_control = control.data();
     message.msg_controllen = CMSG_SPACE(files.size_bytes());
   }
-  return send(socket, message);
+  const auto attempt = [&] {
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ? 0 : errno;
+  };
+  // All the descriptors that a user has in flight count against the sender's limit.
+  if (const int error = attempt(); error != ETOOMANYREFS) return error;
+  const FileLimitRaised raised;
+  return attempt();
 }
 
-std::optional<Message> peek(int socket, std::span<std::byte> buffer) {
+std::optional<Message> peek(int socket, std::span<std::byte> buffer, std::size_t most_files) {
   iovec part = part_of(buffer);
   Control control{};
   msghdr header{};
   header.msg_iov = &part;
   header.msg_iovlen = 1;
   header.msg_control = control.data();
-  header.msg_controllen = control.size();
+  header.msg_controllen = CMSG_SPACE(most_files * sizeof(int));
   const auto look = [&] {
     return recvmsg(socket, &header, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   };
@@ -80,7 +75,7 @@ std::optional<Message> peek(int socket, std::span<std::byte> buffer) {
       message.files.emplace_back(load<int>(&control[at]));
   }
   const bool needs_files = size != 0 && message.type() != Type::wake_socket;
-  if ((header.msg_flags & MSG_CTRUNC) != 0 && message.files.size() < kMostFiles && needs_files) {
+  if ((header.msg_flags & MSG_CTRUNC) != 0 && message.files.size() < most_files && needs_files) {
     errno = EMFILE;
     fail_with_errno("take a descriptor from a process of the local link");
   }

@@ -3,8 +3,6 @@
 // before it has spoken: those that wait for a stopped one would count against all of its user's.
 #pragma once
 
-#include <sys/socket.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,7 +27,7 @@ enum class Type : std::uint8_t {
   hello,
   ring,
   wake_socket,
-  sockets,   // alone, with a socket on which it wants the UDP link's sockets
+  sockets,   // with a socket on which it wants the UDP link's; and there, with those
   farewell,  // alone: it ends in order, and is not killed
   frame,     // and one that is for no queue pair
 };
@@ -82,13 +80,13 @@ struct Message {
   void require(std::size_t size, std::size_t least_files) const;
 };
 
-// These return 0 or an errno. The second's message is `head` and then `rest`.
-[[nodiscard]] int send(int socket, const msghdr& message) noexcept;
+// Returns 0 or an errno. The message is `head` and then `rest`, with at most a file for each block.
 [[nodiscard]] int send(int socket, std::span<const std::byte> head, std::span<const int> files = {},
                        std::span<const std::byte> rest = {}) noexcept;
 // The oldest message, if any waits. It stays there until `consume`, so nothing is lost if this
 // process is short of descriptors or memory. Throws Error.
-[[nodiscard]] std::optional<Message> peek(int socket, std::span<std::byte> buffer);
+[[nodiscard]] std::optional<Message> peek(int socket, std::span<std::byte> buffer,
+                                          std::size_t most_files = 2);
 void consume(int socket) noexcept;
 
 }  // namespace manaq::softnic::shm

@@ -14,8 +14,8 @@
 
 namespace manaq::softnic::udp {
 
-template <std::size_t Bytes>
-class Controls {
+// Room for an address, and three numbers.
+class DatagramControls {
  public:
   template <class Value>
   void add(int level, int type, const Value& value) noexcept {
@@ -27,32 +27,30 @@ class Controls {
     if (!address.is_ipv4())
       return add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{std::bit_cast<in6_addr>(address), 0});
     add(IPPROTO_IP, IP_PKTINFO,
-        in_pktinfo{0, load<in_addr>(bytes_of(address).template last<4>().data()), {}});
+        in_pktinfo{0, load<in_addr>(bytes_of(address).last<4>().data()), {}});
   }
   void clear() noexcept { used_ = 0; }
 
-  [[nodiscard]] msghdr to_send(std::span<iovec> parts, SocketAddress* to = nullptr) noexcept {
+  [[nodiscard]] msghdr to_send(std::span<iovec> parts, SocketAddress* to) noexcept {
     msghdr message = to_receive(parts, to);
     message.msg_controllen = used_;
     return message;
   }
-  [[nodiscard]] msghdr to_receive(std::span<iovec> parts, SocketAddress* from = nullptr) noexcept {
-    return {.msg_name = from != nullptr ? from->get() : nullptr,
-            .msg_namelen = from != nullptr ? SocketAddress::size() : 0,
+  [[nodiscard]] msghdr to_receive(std::span<iovec> parts, SocketAddress* from) noexcept {
+    return {.msg_name = from->get(),
+            .msg_namelen = SocketAddress::size(),
             .msg_iov = parts.data(),
             .msg_iovlen = parts.size(),
             .msg_control = bytes_.data(),
-            .msg_controllen = Bytes,
+            .msg_controllen = bytes_.size(),
             .msg_flags = 0};
   }
 
  private:
-  alignas(cmsghdr) std::array<std::byte, Bytes> bytes_{};
+  alignas(cmsghdr)
+      std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo)) + 3 * CMSG_SPACE(sizeof(int))> bytes_{};
   std::size_t used_ = 0;
 };
-
-// An address, and three numbers.
-using DatagramControls = Controls<CMSG_SPACE(sizeof(in6_pktinfo)) + 3 * CMSG_SPACE(sizeof(int))>;
 
 template <class Visit>
 void for_each_control(msghdr& message, Visit visit) {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <tuple>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -18,14 +19,10 @@
 #include "bus/udp_socket.hpp"
 #include "softnic/link/directory.hpp"
 #include "softnic/link/shm/messages.hpp"
-#include "softnic/link/udp/controls.hpp"
 #include "wire/packet.hpp"
 
 namespace manaq::softnic::udp {
 namespace {
-
-using Files = std::array<int, Directory::kBlocks>;
-using FileControls = Controls<CMSG_SPACE(sizeof(Files))>;
 
 constexpr const char* kOpening = "open UDP port 4791";
 
@@ -92,37 +89,22 @@ std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface,
 }
 
 std::optional<SocketGroup> SocketGroup::receive(const Descriptor& asking) {
-  std::byte byte{};
-  if (recv(asking.get(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) != 1) return std::nullopt;
-  iovec part{&byte, 1};
-  FileControls controls;
-  msghdr message = controls.to_receive({&part, 1});
-  std::vector<Descriptor> sockets;
-  sockets.reserve(Directory::kBlocks);
+  std::array<std::byte, 1> type{};
+  if (recv(asking.get(), type.data(), 1, MSG_PEEK | MSG_DONTWAIT) != 1) return std::nullopt;
   const FileLimitRaised limit;
   require_room(kOpening, {.descriptors = Directory::kBlocks});
-  if (recvmsg(asking.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1)
-    fail_with_errno(kOpening);
-  for_each_control(message, [&](int /*level*/, int /*type*/, std::span<const std::byte> data) {
-    for (std::size_t at = 0; at < data.size(); at += sizeof(int))
-      sockets.emplace_back(load<int>(&data[at]));
-  });
-  errno = EMFILE;
-  if (sockets.size() != Directory::kBlocks) fail_with_errno(kOpening);
-  return SocketGroup(std::move(sockets), limit.usual());
+  shm::Message answer = shm::peek(asking.get(), type, Directory::kBlocks).value_or(shm::Message{});
+  std::ignore = answer.as<shm::Type>(Directory::kBlocks);
+  return SocketGroup(std::move(answer.files), limit.usual());
 }
 
 // All the asker's peers have the same socket. What is in flight counts against the whole user, so
 // one answer is enough.
 void SocketGroup::give_to(const Descriptor& asker) const {
   if (int unread = 0; ioctl(asker.get(), SIOCOUTQ, &unread) != 0 || unread != 0) return;
-  Files files{};
+  std::array<int, Directory::kBlocks> files{};
   std::ranges::transform(sockets_, files.begin(), &ProcessSocket::get);
-  std::byte byte{};
-  iovec part{&byte, 1};
-  FileControls controls;
-  controls.add(SOL_SOCKET, SCM_RIGHTS, files);
-  errno = shm::send(asker.get(), controls.to_send({&part, 1}));
+  errno = shm::send(asker.get(), bytes_of(shm::Type::sockets), files);
   if (errno == ETOOMANYREFS || errno == ENOMEM || errno == ENOBUFS)
     fail_with_errno("give the UDP sockets to another process", "raise the limit with `ulimit -n`");
 }
