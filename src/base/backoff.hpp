@@ -25,7 +25,6 @@ class Backoff {
       : schedule_(schedule), start_(now) {}
 
   void restart(Instant now) noexcept { start_ = now; }
-  void spin_for(Duration spin) noexcept { schedule_.spin = spin; }
 
   [[nodiscard]] Duration pause(Instant now) const noexcept {
     const Duration waited = now - start_;

@@ -44,20 +44,6 @@ std::string device_of(const PortConfig& config, std::optional<std::uint32_t> mtu
 
 }  // namespace
 
-// Makes a device take frames for any MAC address, while this lives.
-class EthdevPort::Promiscuous : Immovable {
- public:
-  explicit Promiscuous(EthdevId device) : device_(device) {
-    const int result = rte_eth_promiscuous_enable(device);
-    if (result == 0 || result == -ENOTSUP) return;
-    log::warning("the port cannot be made promiscuous, so adapter.mac must be the device's own");
-  }
-  ~Promiscuous() { rte_eth_promiscuous_disable(device_); }
-
- private:
-  EthdevId device_;
-};
-
 EthdevPort::EthdevPort(const PortConfig& config, std::optional<std::uint32_t> mtu,
                        std::uint16_t wanted_queues)
     : lent_(LentPort::borrow(config.device)), vlan_(config.vlan) {
@@ -99,11 +85,11 @@ void EthdevPort::start_own(const PortConfig& config, std::optional<std::uint32_t
     socket_.emplace(*traits_.interface);
     longest_sent_ = 0;
   } else if (rte_eth_promiscuous_get(id_) != 1) {
-    promiscuous_ = std::make_unique<Promiscuous>(id_);
+    if (const int result = rte_eth_promiscuous_enable(id_); result != 0 && result != -ENOTSUP)
+      log::warning("the port cannot be made promiscuous, so adapter.mac must be the device's own");
+    promiscuous_.emplace([this] { rte_eth_promiscuous_disable(id_); });
   }
 }
-
-EthdevPort::~EthdevPort() = default;
 
 void EthdevPort::claim(const IpAddress& address) {
   if (traits_.interface) claims_.push_back(claim_address(*traits_.interface, vlan_, address));

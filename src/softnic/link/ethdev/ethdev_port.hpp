@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "base/scope_exit.hpp"
 #include "base/service_thread.hpp"
 #include "manaq/config.hpp"
 #include "softnic/link/ethdev/device_traits.hpp"
@@ -29,7 +31,6 @@ class EthdevPort : Immovable {
   // Does not wait for the link to come up.
   EthdevPort(const PortConfig& config, std::optional<std::uint32_t> mtu,
              std::uint16_t wanted_queues = 1);
-  ~EthdevPort();
 
   // Enough frames for the rings, and 4,096 more. All must be back before the port closes.
   [[nodiscard]] const FramePool& pool() const noexcept { return lent_ ? lent_->pool() : *pool_; }
@@ -56,7 +57,6 @@ class EthdevPort : Immovable {
   }
 
  private:
-  class Promiscuous;
   static constexpr std::uint32_t kAnyLength = std::numeric_limits<std::uint32_t>::max();
 
   void start_own(const PortConfig& config, std::optional<std::uint32_t> mtu,
@@ -85,7 +85,7 @@ class EthdevPort : Immovable {
   std::optional<PacketSocket> socket_;
   std::uint32_t longest_sent_ = kAnyLength;  // with af_packet, the longest that has gone through
   std::vector<Descriptor> claims_;
-  std::unique_ptr<Promiscuous> promiscuous_;
+  std::optional<ScopeExit<std::function<void()>>> promiscuous_;
   std::atomic<bool> up_ = false;
   std::atomic<std::uint64_t> dropped_ = 0;
   std::optional<ServiceThread> watcher_;
