@@ -13,18 +13,14 @@ import sys
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import network
 from network import INTERFACE, UDP, Host
-
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("MANAQ_BUILD_DIR", ROOT / "build")).resolve()
-PATIENCE_S = 120
-SKIPPED = 77
+from shells import BUILD, PATIENCE_S, ROOT, eventually, main
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Running:
         def said() -> bool:
             return text in self.out.read_text() + self.err.read_text()
 
-        eventually(lambda: said() or self.process.poll() is not None)
+        eventually(lambda: said() or self.process.poll() is not None, f"nobody says {text}")
         assert said(), self.err.read_text()
 
     def finish(self, status: int = 0) -> str:
@@ -45,13 +41,6 @@ class Running:
         actual = self.process.wait(PATIENCE_S)
         assert actual == status, f"{actual}: {self.out.read_text()}{self.err.read_text()}"
         return (self.err if status else self.out).read_text()
-
-
-def eventually(holds: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 class HostsTest(unittest.TestCase):
@@ -280,7 +269,7 @@ class Sharing(HostsTest):
             time.sleep(0.5)
             return wake_ups() == before
 
-        eventually(sleeps)
+        eventually(sleeps, "the shell keeps waking")
         self.start(self.client, "cli", f"connect {self.server.ipv4} 1\n").finish()
         shell.await_text("is connected from")
 
@@ -336,7 +325,8 @@ class Served(HostsTest):
         self.assertEqual(self.capacity_at("127.0.0.1", self.server), 1 << 20)
         self.assertIn("another process", self.start(self.server, line).finish(1))
         target.process.kill()
-        eventually(lambda: self.adapter.err.read_text().rstrip().endswith("a client has left"))
+        log = self.adapter.err
+        eventually(lambda: log.read_text().endswith("a client has left\n"), "the client stays")
         self.assertIn("no listener", self.identify(self.server.ipv4, 1))
         self.target(self.server, "--ram 4M")
         self.assertEqual(self.capacity_at(self.server.ipv4), 4 << 20)
@@ -452,5 +442,4 @@ class Verbs(HostsTest):
 
 
 if __name__ == "__main__":
-    outcome = unittest.main(exit=False, verbosity=2).result
-    sys.exit(1 if not outcome.wasSuccessful() else SKIPPED if outcome.skipped else 0)
+    main()
