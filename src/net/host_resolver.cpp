@@ -9,6 +9,7 @@
 
 #include "base/backoff.hpp"
 #include "base/bytes.hpp"
+#include "base/log.hpp"
 #include "bus/local_link.hpp"
 #include "bus/udp_socket.hpp"
 #include "hw/addresses.hpp"
@@ -35,13 +36,6 @@ bool send_probe(const Descriptor& socket, std::size_t bytes) noexcept {
   std::array<std::byte, probe_bytes(IBV_MTU_4096)> padded{};
   store(padded.data(), PathProbe{});
   return send(socket.get(), padded.data(), bytes, 0) >= 0;
-}
-
-Endpoint local_end(const Descriptor& socket) noexcept {
-  bus::SocketAddress address;
-  socklen_t bytes = bus::SocketAddress::size();
-  getsockname(socket.get(), address.get(), &bytes);
-  return address.endpoint();
 }
 
 }  // namespace
@@ -93,7 +87,7 @@ void HostResolver::Way::read_answers() {
     if (got < 0) return note_error(errno);
     if (got != sizeof answer || answer.mark != PathProbe::kAnswer) continue;
     const Endpoint seen{answer.source, swap16(answer.source_port)};
-    if (const Endpoint own = local_end(socket_); seen != own || answer.destination != peer_) {
+    if (const Endpoint own = local_end(socket_.get()); seen != own || answer.destination != peer_) {
       trouble_ = {"reach " + peer_.to_string(),
                   fmt::format("there is a NAT on the way: what {} sends arrives from {}, for {}",
                               own.to_string(), seen.to_string(), answer.destination.to_string()),
@@ -119,7 +113,11 @@ void HostResolver::Way::advance() {
   if (!socket_) return;
   const Deadline now = steady_clock::now();
   // Routers ration ICMP, so silence after an error proves nothing.
-  if (!trouble_ && now - started_ >= kLongestSilence) return settle();
+  if (!trouble_ && now - started_ >= kLongestSilence) {
+    if (!answered_)
+      log::info("{} answers no probe, so the way there is not checked", peer_.to_string());
+    return settle();
+  }
   if (now - asked_ >= kAskAgainAfter) ask(!trouble_);
 }
 
@@ -138,7 +136,8 @@ void HostResolver::solicit(const IpAddress& peer, const IpAddress& source) {
   std::erase_if(ways_, [](const auto& entry) { return entry.second.has_expired(); });
   if (ways_.size() == kMostWays) ways_.erase(ways_.begin());
   const auto is_being_tried = [](const auto& entry) { return entry.second.is_being_tried(); };
-  if (std::ranges::count_if(ways_, is_being_tried) >= kMostBeingTried)
+  if (interface_ == bus::LocalLink::kInterfaceElsewhere ||
+      std::ranges::count_if(ways_, is_being_tried) >= kMostBeingTried)
     return ways_.try_emplace(peer, peer, Descriptor(), largest_).first->second.settle();
   Descriptor socket = bus::udp_socket_to({peer, hw::kRocePort}, source, interface_);
   const int error = socket ? 0 : errno;

@@ -105,12 +105,17 @@ Stack::Stack()
       thread_("manaq-verbs", [this](const EventFd& stop) { run(stop); }) {}
 
 std::uint16_t Stack::lid() const noexcept {
-  const bool has_one =
-      settings_.has_pair_end || (settings_.config.device.addresses.empty() && link_is_local());
+  const bool has_one = settings_.has_pair_end ||
+                       (settings_.config.device.addresses.empty() && device_.link_is_local());
   return has_one ? device_.addresses().front().bytes.back() : 0;
 }
 
-bool Stack::link_is_local() const noexcept { return device_.link_is_local(); }
+// A served adapter is taken to be on the local link, unless this process too has port.kind=dpdk.
+bool Stack::port_is_always_up() const noexcept {
+  const Config& config = settings_.config;
+  return device_.link_is_local() ||
+         (config.device.name.starts_with("vfio-user:") && config.port.kind != PortKind::dpdk);
+}
 
 void Stack::run(const EventFd& stop) noexcept {
   std::array<pollfd, 4> watched{{{stop.get(), POLLIN, 0},

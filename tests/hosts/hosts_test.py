@@ -1,26 +1,26 @@
 """Programs in namespaces behind a router: the UDP link with no capability, and DPDK's ports."""
 
+import errno
 import json
 import os
 import random
+import resource
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import network
 from network import INTERFACE, UDP, Host
-
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("MANAQ_BUILD_DIR", ROOT / "build")).resolve()
-PATIENCE_S = 120
-SKIPPED = 77
+from shells import BUILD, PATIENCE_S, ROOT, eventually, main
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Running:
         def said() -> bool:
             return text in self.out.read_text() + self.err.read_text()
 
-        eventually(lambda: said() or self.process.poll() is not None)
+        eventually(lambda: said() or self.process.poll() is not None, f"nobody says {text}")
         assert said(), self.err.read_text()
 
     def finish(self, status: int = 0) -> str:
@@ -41,13 +41,6 @@ class Running:
         actual = self.process.wait(PATIENCE_S)
         assert actual == status, f"{actual}: {self.out.read_text()}{self.err.read_text()}"
         return (self.err if status else self.out).read_text()
-
-
-def eventually(holds: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 class HostsTest(unittest.TestCase):
@@ -86,7 +79,8 @@ class HostsTest(unittest.TestCase):
         return self.start_any(host, [str(BUILD / f"manaq-{program}"), *words], script)
 
     def perf(self, arguments: str, server_has: str = "") -> dict[str, Any]:
-        line = f"perf {arguments} --verify --json"
+        # The ACK time-out is 0.27 s, so that an end may be without a CPU for two seconds.
+        line = f"perf {arguments} -u 16 --patience {PATIENCE_S} --verify --json"
         listener = self.start(self.server, f"{line} --listen {server_has}")
         listener.await_text("listening")
         caller = self.start(self.client, f"{line} --connect {self.server.ipv4}")
@@ -99,6 +93,15 @@ class HostsTest(unittest.TestCase):
         target = self.start(host, f"nvmf target --allow-any-host {more}")
         target.await_text("listening")
         return target
+
+    def with_probes_answered(self, line: str) -> Running:
+        """Runs it to its end. A peer that had no CPU in time was taken for another RoCE stack."""
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            running = self.start(self.client, f"{line} --set log.level=info")
+            running.process.wait(PATIENCE_S)
+            if "answers no probe" not in running.err.read_text() or time.monotonic() > deadline:
+                return running
 
     def identify(self, address: str, status: int = 0, host: Host | None = None) -> str:
         line = f"nvmf identify --json --connect {address} --set device.resolve_timeout=1s"
@@ -150,7 +153,7 @@ class Paths(HostsTest):
         self.start(self.client, load).finish()
         self.router.administer("ip link set to0 mtu 500")
         self.router.filter("output", "icmp type destination-unreachable drop")
-        self.start(self.client, load).finish()
+        self.with_probes_answered(load).finish()
 
     def test_a_stream_goes_by_smc_r(self) -> None:
         listener = self.start(
@@ -187,7 +190,8 @@ class Troubles(HostsTest):
             "add rule ip n c masquerade'"
         )
         self.target(self.server)
-        self.assertRegex(self.identify(self.server.ipv4, 1), "a NAT .* arrives from 10.0.0.1:")
+        client = self.with_probes_answered(f"nvmf identify --connect {self.server.ipv4}")
+        self.assertRegex(client.finish(1), "a NAT .* arrives from 10.0.0.1:")
 
     def test_the_paths_mtu_is_smaller_than_a_queue_pairs(self) -> None:
         self.router.administer("ip link set to0 mtu 1000")
@@ -222,6 +226,7 @@ class Sharing(HostsTest):
         second = self.start(self.server, "nvmf target --allow-any-host --ram 1M")
         self.assertIn("another process", second.finish(1))
         targets[0].process.kill()  # which made the sockets
+        targets[0].process.wait(PATIENCE_S)
         targets[1].process.send_signal(signal.SIGSTOP)
         self.assertEqual(self.capacity_at(f"{self.server.ipv4}:4422"), 3 << 20)
         targets[1].process.send_signal(signal.SIGCONT)
@@ -235,18 +240,51 @@ class Sharing(HostsTest):
         self.target(self.server)
         for address in (self.server.ipv4, "127.0.0.1", self.server.ipv6):
             self.assertEqual(self.capacity_at(address, self.server), 1 << 20)
-        shell = self.start(self.server, "cli", "listen 1\nwait closed\n")
-        shell.await_text("1")
+        shell = self.start(self.server, "cli", f"listen 1\nwait closed timeout={PATIENCE_S}s\n")
+        shell.await_text("Listening on port 1")
         peer = self.start(self.server, "cli", "connect 127.0.0.1 1\nsleep 600\n")
         shell.await_text("connected")
         peer.process.kill()
         shell.await_text("has ended")
 
-    def test_six_hosts_under_the_usual_limit_of_descriptors(self) -> None:
+    def test_programs_that_start_both_ends_do_so_beside_a_target(self) -> None:
+        self.server.filter("output", "meta l4proto udp drop")
+        self.target(self.server)
+        for line in ("nvmf perf -D 0.1", "smc perf -D 0.1", "perf write-bw -n 99"):
+            result = json.loads(self.start(self.server, f"{line} --verify --json").finish())
+            self.assertEqual((result["verified"], result["errors"]), (True, 0), line)
+        self.assertIn(" 0 failed", self.start(self.server, "cli --self-test").finish())
+
+    def test_a_listening_shell_sleeps_until_a_peer_calls(self) -> None:
+        shell = self.start(self.server, "cli", "listen 1\nsleep 600\n")
+        shell.await_text("Listening on port 1")
+
+        def wake_ups() -> list[str]:
+            threads = sorted(Path(f"/proc/{shell.process.pid}/task").glob("*/status"))
+            lines = [line for thread in threads for line in thread.read_text().splitlines()]
+            return [line for line in lines if line.startswith("voluntary_ctxt_switches")]
+
+        def sleeps() -> bool:
+            before = wake_ups()
+            time.sleep(0.5)
+            return wake_ups() == before
+
+        eventually(sleeps, "the shell keeps waking")
+        self.start(self.client, "cli", f"connect {self.server.ipv4} 1\n").finish()
+        shell.await_text("is connected from")
+
+    def test_six_hosts_leave_the_user_and_each_program_their_descriptors(self) -> None:
+        limited = ["prlimit", "--nofile=1024:"]
         with network.star(6) as (_, hosts):
-            limited = ["prlimit", "--nofile=1024:", str(BUILD / "manaq-cli"), *UDP]
-            for host in hosts:
-                self.start_any(host, limited, "create pair\nsleep 600\n").await_text("QP")
+            for host in [*hosts, hosts[0]]:
+                words = [*limited, str(BUILD / "manaq-cli"), *UDP]
+                shell = self.start_any(host, words, "create pair\nsleep 600\n")
+                shell.await_text("QP")
+                numbers = [int(fd.name) for fd in Path(f"/proc/{shell.process.pid}/fd").iterdir()]
+                if resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 2048:
+                    self.assertLess(sum(number < 1024 for number in numbers), 192)
+            program = "import socket; ends = socket.socketpair(); socket.send_fds(ends[0], [b'x'], [0])"
+            self.start_any(hosts[0], [*limited, sys.executable, "-c", program]).finish()
 
     def test_three_hosts_on_a_target_through_loss_and_a_bottleneck(self) -> None:
         self.router.filter("forward", "numgen random mod 200 0 drop")
@@ -260,6 +298,70 @@ class Sharing(HostsTest):
         for result in (json.loads(load.finish()) for load in loads):
             self.assertEqual((result["verified"], result["errors"]), (True, 0))
             self.assertGreater(result["iops"], 0)
+
+
+class Served(HostsTest):
+    """The first host's programs use the adapter of its manaq-softnic, with no setting."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.adapter = self.start(self.server, "softnic --socket adapter --set log.level=info")
+        self.adapter.await_text("listening")
+
+    def served(self, line: str, script: str = "", within: Sequence[str] = ()) -> Running:
+        program, *words = line.split()
+        words = [*within, str(BUILD / f"manaq-{program}"), *words, "--device", "vfio-user:adapter"]
+        return self.start_any(self.server, words, script)
+
+    def test_a_client_accepts_beside_the_hosts_other_processes_until_it_ends(self) -> None:
+        self.target(self.server, "--ram 2M --port 4421")
+        line = "nvmf target --allow-any-host --ram 1M"
+        self.assertIn("another process", self.served(f"{line} --port 4421").finish(1))
+        target = self.served(line)
+        target.await_text("listening")
+        for address in (self.server.ipv4, self.server.ipv6):
+            self.assertEqual(self.capacity_at(address), 1 << 20)
+        self.assertEqual(self.capacity_at(f"{self.server.ipv4}:4421"), 2 << 20)
+        self.assertEqual(self.capacity_at("127.0.0.1", self.server), 1 << 20)
+        self.assertIn("another process", self.start(self.server, line).finish(1))
+        target.process.kill()
+        log = self.adapter.err
+        eventually(lambda: log.read_text().endswith("a client has left\n"), "the client stays")
+        self.assertIn("no listener", self.identify(self.server.ipv4, 1))
+        self.target(self.server, "--ram 4M")
+        self.assertEqual(self.capacity_at(self.server.ipv4), 4 << 20)
+
+    def test_a_client_connects_even_from_a_namespace_with_no_network(self) -> None:
+        self.assertIn(
+            "nothing answers on its UDP port 4791",
+            self.served(f"nvmf identify --connect {self.client.ipv4}").finish(1),
+        )
+        self.target(self.client)
+        load = "nvmf perf --rw randrw --force --verify --json -D 0.1 --bs 16k --connect"
+        for address, within in (
+            (self.client.ipv4, []),
+            (self.client.ipv6, []),
+            (self.client.ipv4, ["unshare", "--map-current-user", "--net"]),
+        ):
+            result = json.loads(self.served(f"{load} {address}", within=within).finish())
+            self.assertEqual((result["verified"], result["errors"]), (True, 0))
+
+    def test_a_client_learns_that_a_process_of_its_host_has_ended(self) -> None:
+        shell = self.served("cli", f"listen 1\nwait closed timeout={PATIENCE_S}s\n")
+        shell.await_text("Listening on port 1")
+        peer = self.start(self.server, "cli", "connect 127.0.0.1 1\nsleep 600\n")
+        shell.await_text("connected")
+        peer.process.kill()
+        shell.await_text("has ended")
+
+    def test_a_client_that_is_not_manaq_is_refused_with_the_cause(self) -> None:
+        version = struct.pack("<HHIIIHH", 0, 1, 20, 0, 0, 0, 1)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(PATIENCE_S)
+            client.connect(str(self.folder / "adapter"))
+            client.sendall(version)
+            self.assertEqual(struct.unpack("<12xI", client.recv(16)), (errno.ENOTSUP,))
+        self.adapter.await_text("only manaq's driver can share the host's addresses")
 
 
 class DpdkPorts(HostsTest):
@@ -340,5 +442,4 @@ class Verbs(HostsTest):
 
 
 if __name__ == "__main__":
-    outcome = unittest.main(exit=False, verbosity=2).result
-    sys.exit(1 if not outcome.wasSuccessful() else SKIPPED if outcome.skipped else 0)
+    main()

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "bus/udp_socket.hpp"
 #include "wire/icrc_changes.hpp"
 #include "wire/packet.hpp"
 
@@ -27,8 +28,8 @@ Sender::Sender(Link& link, int interface, int buffer_bytes)
 
 void Sender::open() {
   Descriptor socket = bus::udp_socket();
-  bus::set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, buffer_bytes_ / 2);
-  bus::set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
+  set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, buffer_bytes_ / 2);
+  set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
   constexpr unsigned kPorts = kFirstForeignPort - kFirstOwnPort;
   const unsigned first = std::random_device()();
   std::uint16_t port = 0;
@@ -57,9 +58,8 @@ void Sender::on_full() noexcept {
 
 // The receiving host steers what GRO has joined by its first datagram alone. GRO joins none whose
 // hop limits differ, so those for different sockets get different ones.
-Sender::Flow Sender::Flow::of(std::span<const std::byte> frame) noexcept {
+Flow Flow::of(std::span<const std::byte> frame, wire::IpVersion version) noexcept {
   const std::byte* ip = &frame[wire::kIpOffset];
-  const auto version = (ip[0] >> 4) == std::byte{4} ? wire::IpVersion::v4 : wire::IpVersion::v6;
   const std::uint32_t block = Directory::block_of(wire::qp_number_of(frame, version));
   const auto hop_limit = static_cast<std::uint8_t>(64 + block % Directory::kBlocks);
   if (version == wire::IpVersion::v6) {
@@ -67,12 +67,9 @@ Sender::Flow Sender::Flow::of(std::span<const std::byte> frame) noexcept {
             load<IpAddress>(ip + offsetof(rte_ipv6_hdr, dst_addr)),
             static_cast<std::uint8_t>(swap16(load<std::uint16_t>(ip)) >> 4), hop_limit, version};
   }
-  const auto address_at = [&](std::size_t offset) {
-    return IpAddress::from_ipv4(load<std::array<std::uint8_t, 4>>(ip + offset));
-  };
-  return {address_at(offsetof(rte_ipv4_hdr, src_addr)),
-          address_at(offsetof(rte_ipv4_hdr, dst_addr)),
-          load<std::uint8_t>(ip + offsetof(rte_ipv4_hdr, type_of_service)), hop_limit, version};
+  const auto header = load<rte_ipv4_hdr>(ip);
+  return {ipv4_from(header.src_addr), ipv4_from(header.dst_addr), header.type_of_service, hop_limit,
+          version};
 }
 
 // The frame keeps the new fields, since it may have to be sent again.
@@ -107,21 +104,22 @@ iovec Sender::datagram_of(const LinkQueue::Buffer& frame, wire::IpVersion versio
 }
 
 std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buffer> frames,
-                            std::span<iovec> parts, std::size_t most) noexcept {
-  const Flow flow = Flow::of(frames.front().frame());
+                            std::span<const Flow> flows, std::span<iovec> parts,
+                            std::size_t most) noexcept {
+  const Flow& flow = flows.front();
   const std::uint32_t bytes = frames.front().bytes;
   most = std::min({most, frames.size(),
                    kMostBytesPerSend /
                        (bytes - wire::kIpOffset - wire::ip_bytes(flow.version) - wire::kUdpBytes)});
   std::size_t count = 1;
   while (count < most && frames[count - 1].bytes == bytes && frames[count].bytes <= bytes &&
-         Flow::of(frames[count].frame()) == flow)
+         flows[count] == flow)
     ++count;
   for (std::size_t i = 0; i < count; ++i)
     parts[i] = datagram_of(frames[i], flow.version, static_cast<std::uint16_t>(i));
 
   auto& [to, controls] = sends_[message];
-  to = bus::SocketAddress({flow.destination, hw::kRocePort}, interface_);
+  to = SocketAddress({flow.destination, hw::kRocePort}, interface_);
   const bool is_ipv4 = flow.version == wire::IpVersion::v4;
   const int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
   controls.clear();
@@ -134,13 +132,14 @@ std::size_t Sender::prepare(std::size_t message, std::span<const LinkQueue::Buff
   return count;
 }
 
-std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
+std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames,
+                         std::span<const Flow> flows) noexcept {
   const int before = errno;
   std::size_t done = 0;
   for (bool segments = can_segment_; done != frames.size();) {
     unsigned count = 0;
     for (std::size_t at = done; at != frames.size(); ++count) {
-      at += prepare(count, frames.subspan(at), std::span(parts_).subspan(at),
+      at += prepare(count, frames.subspan(at), flows.subspan(at), std::span(parts_).subspan(at),
                     segments ? kMostSegments : 1);
     }
     const int sent = sendmmsg(socket_.get(), messages_.data(), count, MSG_DONTWAIT);
@@ -159,7 +158,7 @@ std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
       segments = false;
       continue;
     }
-    complain(errno, frames[done].frame());
+    complain(errno, flows[done], frames[done].bytes);
     link_.count_dropped(refused);
     done += refused;
   }
@@ -167,9 +166,8 @@ std::size_t Sender::send(std::span<const LinkQueue::Buffer> frames) noexcept {
   return done;
 }
 
-void Sender::complain(int error, std::span<const std::byte> frame) noexcept {
+void Sender::complain(int error, const Flow& flow, std::uint32_t bytes) noexcept {
   if (std::exchange(last_error_, error) == error) return;
-  const Flow flow = Flow::of(frame);
   if (error != EMSGSIZE) {
     return log::warning("packets for {} are dropped, because the host says: {}",
                         flow.destination.to_string(), std::generic_category().message(error));
@@ -178,11 +176,11 @@ void Sender::complain(int error, std::span<const std::byte> frame) noexcept {
   const Descriptor way =
       bus::udp_socket_to({flow.destination, hw::kRocePort}, flow.source, interface_);
   const int mtu =
-      bus::get_option(way.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU);
+      get_option(way.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU);
   log::warning(
       "packets of {} bytes for {} are dropped, because the path's MTU is {}; set adapter.mtu to "
       "that at both ends",
-      frame.size() - wire::kIpOffset, flow.destination.to_string(), mtu);
+      bytes - wire::kIpOffset, flow.destination.to_string(), mtu);
 }
 
 }  // namespace manaq::softnic::udp

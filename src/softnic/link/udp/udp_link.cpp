@@ -1,14 +1,15 @@
 #include "softnic/link/udp/udp_link.hpp"
 
 #include <fmt/format.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 #include <map>
 #include <random>
 
 #include "base/addresses.hpp"
+#include "base/epoll.hpp"
 #include "base/fail.hpp"
+#include "bus/udp_socket.hpp"
 #include "hw/transitions.hpp"
 #include "softnic/link/port.hpp"
 #include "softnic/link/shm/shm_link.hpp"
@@ -28,27 +29,43 @@ constexpr std::uint32_t kLargestMtu = 9000;
 // At the default port.ring, that is all that Linux gives a socket by default.
 constexpr std::uint32_t kBufferBytesPerEntry = 832;
 // For a process that has the port to give us its sockets, and for one to say that it is there.
-constexpr auto kLongestWaitForSockets = 3s;
+constexpr auto kLongestWaitForSockets = 10s;
 constexpr auto kLongestWaitForPeer = 300ms;
-// Getting a block's socket takes as many descriptors as its number, for a moment.
-constexpr std::uint32_t kFirstBlocks = 32;
 constexpr unsigned kFramesPerTurn = 64;
+
+std::vector<IpAddress> own_addresses(const KernelInterface& interface,
+                                     const std::vector<IpAddress>& all,
+                                     const DeviceConfig& config) {
+  const std::string action = "open the UDP link on " + interface.name;
+  if (all.empty()) {
+    fail_invalid({action, "it has no IP address",
+                  "set port.device to one that `ip address` shows with one"});
+  }
+  if (config.addresses.empty() || config.addresses == DeviceConfig{}.addresses)
+    return {all.begin(),
+            all.begin() + std::min<std::ptrdiff_t>(std::ssize(all), shm::kMostAddresses)};
+  for (const IpAddress& address : config.addresses) {
+    if (std::ranges::count(all, address) != 0) continue;
+    fail_invalid({action, address.to_string() + " is not one of its addresses",
+                  "leave device.addresses out, to get the host's own"});
+  }
+  return config.addresses;
+}
 
 class UdpLink final : public ShmLink {
  public:
   UdpLink(const Config& config, KernelInterface interface, std::uint32_t mtu,
-          std::vector<IpAddress> addresses)
-      : ShmLink(config, mtu, start_for(config, interface, std::move(addresses))),
+          std::vector<IpAddress> hosts_addresses)
+      : ShmLink(config, mtu, start_for(config, interface, hosts_addresses)),
         interface_(std::move(interface)),
-        hosts_addresses_(interface_.addresses()),
+        hosts_addresses_(std::move(hosts_addresses)),
         buffer_bytes_(config.port.ring * kBufferBytesPerEntry),
-        epoll_(epoll_create1(EPOLL_CLOEXEC)),
         frame_(frame_bytes(mtu) + wire::kIcrcBytes) {
     const Descriptor sample = bus::udp_socket();
-    bus::set_option(sample.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffer_bytes_ / 2));
-    buffer_bytes_ = bus::get_option(sample.get(), SOL_SOCKET, SO_RCVBUF);
-    watch(ShmLink::event_fd());
-    watch(own_host_[0].get());
+    set_option(sample.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffer_bytes_ / 2));
+    buffer_bytes_ = get_option(sample.get(), SOL_SOCKET, SO_RCVBUF);
+    epoll_.add(ShmLink::event_fd());
+    epoll_.add(own_host_[0].get());
   }
 
   [[nodiscard]] bool uses_host_sockets() const noexcept override { return true; }
@@ -67,18 +84,14 @@ class UdpLink final : public ShmLink {
   void start(Port& port) override {
     ShmLink::start(port);
     await_group();
-    shared_ = group_->socket_of(0);
-    watch(shared_.get());
-    any_peer([this](shm::Connection& other) {
-      on_join(other);
-      return false;
-    });
+    asking_ = {};
+    epoll_.add(shared_socket());
+    for (const Descriptor& asker : std::exchange(askers_, {})) group_->give_to(asker);
   }
 
   [[nodiscard]] std::unique_ptr<LinkQueue> make_queue(QueueIndex index) override {
-    auto queue = std::make_unique<udp::Queue>(
-        udp::Queue::Surroundings{*this, hosts_addresses_, interface_.index, buffer_bytes_,
-                                 own_host_[1].get(), epoll_.get()});
+    auto queue = std::make_unique<udp::Queue>(udp::Queue::Surroundings{
+        *this, hosts_addresses_, interface_.index, buffer_bytes_, own_host_[1].get(), epoll_});
     queues_[index] = queue.get();
     return queue;
   }
@@ -96,14 +109,13 @@ class UdpLink final : public ShmLink {
 
   bool serve() noexcept override {
     std::array<epoll_event, 16> events{};
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
     bool called = false;
-    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    for (const epoll_event& event : epoll_.ready(events)) {
       if (event.data.fd == ShmLink::event_fd()) {
         called |= ShmLink::serve();
       } else if (event.data.fd == own_host_[0].get()) {
         read_own_host();
-      } else if (event.data.fd == shared_.get()) {
+      } else if (event.data.fd == shared_socket()) {
         read_shared_socket();
       } else {
         called = true;  // an engine's sockets
@@ -115,30 +127,29 @@ class UdpLink final : public ShmLink {
  private:
   // Every process of the interface must meet, whatever its port.socket.
   static Start start_for(const Config& config, const KernelInterface& interface,
-                         std::vector<IpAddress> addresses) {
+                         const std::vector<IpAddress>& hosts_addresses) {
+    AddressClaim claim(own_addresses(interface, hosts_addresses, config.device));
     const MacAddress mac =
-        interface.mac != MacAddress{} ? interface.mac : mac_for(interface.addresses().front());
+        interface.mac != MacAddress{} ? interface.mac : mac_for(hosts_addresses.front());
     return {.names = std::make_unique<Names>(PortConfig{.socket = "udp:" + config.port.device}),
-            .claim = AddressClaim(std::move(addresses)),
+            .claim = std::move(claim),
             .addressing = Addressing::hosts,
             .mac = mac,
             .interface = interface.index};
   }
 
-  void watch(int descriptor) const {
-    epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
-    if (!epoll_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0)
-      fail_with_errno("watch the UDP sockets");
-  }
-
   void await_group() {
     using Clock = std::chrono::steady_clock;
-    for (const auto start = Clock::now(); !group_; ShmLink::serve()) {
-      group_ = udp::SocketGroup::create(interface_, static_cast<int>(buffer_bytes_));
+    for (const auto start = Clock::now();;) {
+      // Taken first, so that a pause of this thread's is not blamed on the others.
+      const auto waited = Clock::now() - start;
+      group_ = udp::SocketGroup::receive(asking_[0]);
+      if (!group_) group_ = udp::SocketGroup::create(interface_, static_cast<int>(buffer_bytes_));
       if (group_) return;
-      if (Clock::now() - start > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer))
-        fail_for_port();
-      std::array<pollfd, 1> events{{{ShmLink::event_fd(), POLLIN, 0}}};
+      ShmLink::serve();
+      if (waited > (has_callers() ? kLongestWaitForSockets : kLongestWaitForPeer)) fail_for_port();
+      std::array<pollfd, 2> events{
+          {{ShmLink::event_fd(), POLLIN, 0}, {asking_[0].get(), POLLIN, 0}}};
       wait_for_any(events, 10ms);
     }
   }
@@ -157,15 +168,18 @@ class UdpLink final : public ShmLink {
   }
 
   void on_join(shm::Connection& other) override {
-    if (group_) send(other, shm::Type::sockets, {group_->holder()});
+    if (!group_) send(other, shm::Type::sockets, {asking_[1].get()});
   }
-  void on_sockets(Descriptor holder) override {
-    if (!group_) group_.emplace(std::move(holder));
+  void on_sockets(Descriptor asker) override {
+    group_ ? group_->give_to(asker) : askers_.push_back(std::move(asker));
   }
+
+  // Of QP 1, which every process reads.
+  [[nodiscard]] int shared_socket() const noexcept { return group_->socket_of(0); }
 
   // From a random place, so that a restarted program is unlikely to get its last numbers.
   void add_block(udp::Queue& queue) {
-    const std::uint32_t first = std::random_device()() % kFirstBlocks;
+    const std::uint32_t first = std::random_device()() % Directory::kBlocks;
     for (std::uint32_t tried = 0; tried != Directory::kBlocks - 1; ++tried) {
       const std::uint32_t number = 1 + (first + tried) % (Directory::kBlocks - 1);
       if (directory().blocks.has(number)) continue;
@@ -187,20 +201,14 @@ class UdpLink final : public ShmLink {
   }
 
   void read_shared_socket() noexcept {
-    udp::Inbox::Headers headers{};
-    for (inbox_.read(shared_.get(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
+    for (inbox_.read(shared_socket(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
       if (answer_probe()) continue;
-      const std::optional<RxFrame> frame = inbox_.frame(headers);
-      if (!frame || frame->bytes.size() + wire::kIcrcBytes > frame_.size()) {
-        frame ? count_dropped(1) : count_damaged();
-        continue;
+      const std::optional<std::span<std::byte>> frame = inbox_.copy_to(frame_);
+      if (!frame) {
+        count_damaged();
+      } else {
+        frame->empty() ? count_dropped(1) : pass_on(*frame);
       }
-      const std::span<std::byte> copy = frame->copy_to(frame_);
-      store(copy.data() + copy.size(),
-            wire::kIcrc.of(copy.subspan(wire::kIpOffset), inbox_.destination().is_ipv4()
-                                                              ? wire::IpVersion::v4
-                                                              : wire::IpVersion::v6));
-      pass_on({copy.data(), copy.size() + wire::kIcrcBytes});
     }
   }
 
@@ -216,11 +224,11 @@ class UdpLink final : public ShmLink {
                            .source = inbox_.source().address,
                            .destination = inbox_.destination()};
     iovec part{&answer, sizeof answer};
-    bus::SocketAddress to(inbox_.source(), interface_.index);
+    SocketAddress to(inbox_.source(), interface_.index);
     udp::DatagramControls controls;
     controls.add_source(inbox_.destination());
     const msghdr message = controls.to_send({&part, 1}, &to);
-    sendmsg(shared_.get(), &message, MSG_DONTWAIT);
+    sendmsg(shared_socket(), &message, MSG_DONTWAIT);
     return true;
   }
 
@@ -250,32 +258,16 @@ class UdpLink final : public ShmLink {
   KernelInterface interface_;
   std::vector<IpAddress> hosts_addresses_;
   std::uint32_t buffer_bytes_;
-  Descriptor epoll_;
+  Epoll epoll_;
   std::array<Descriptor, 2> own_host_ = socket_pair(SOCK_SEQPACKET);
   std::optional<udp::SocketGroup> group_;
-  ProcessSocket shared_;  // of QP 1, which every process reads
+  // Until there is a group: where a peer is to put it, and where others want it from us.
+  std::array<Descriptor, 2> asking_ = socket_pair(SOCK_SEQPACKET);
+  std::vector<Descriptor> askers_;
   udp::Inbox inbox_{mac()};
   std::vector<std::byte> frame_;
   std::map<QueueIndex, udp::Queue*> queues_;
 };
-
-std::vector<IpAddress> addresses_on(const KernelInterface& interface, const DeviceConfig& config) {
-  const std::vector<IpAddress> all = interface.addresses();
-  const std::string action = "open the UDP link on " + interface.name;
-  if (all.empty()) {
-    fail_invalid({action, "it has no IP address",
-                  "set port.device to one that `ip address` shows with one"});
-  }
-  if (config.addresses.empty() || config.addresses == DeviceConfig{}.addresses)
-    return {all.begin(),
-            all.begin() + std::min<std::ptrdiff_t>(std::ssize(all), shm::kMostAddresses)};
-  for (const IpAddress& address : config.addresses) {
-    if (std::ranges::count(all, address) != 0) continue;
-    fail_invalid({action, address.to_string() + " is not one of its addresses",
-                  "leave device.addresses out, to get the host's own"});
-  }
-  return config.addresses;
-}
 
 }  // namespace
 
@@ -289,7 +281,7 @@ std::unique_ptr<Link> open_udp_link(const Config& config) {
             "set port.device to the VLAN's interface instead");
   KernelInterface interface = KernelInterface::named(config.port.device);
   const std::uint32_t mtu = std::min(interface.mtu, config.adapter.mtu.value_or(kLargestMtu));
-  std::vector<IpAddress> addresses = addresses_on(interface, config.device);
+  std::vector<IpAddress> addresses = interface.addresses();
   return std::make_unique<UdpLink>(config, std::move(interface), mtu, std::move(addresses));
 }
 
