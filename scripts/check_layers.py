@@ -53,6 +53,7 @@ HEADERS = {
     "base": "address await_safe device_types error log_level shortage time timer_entry version",
     "config": "config options",
     "driver/queues": "queue_pair_options requests ring_dump",
+    "softnic/server": "host_action",
     "api": "adapter_server address_handle completion_queue device discovery gsi handle inspection "
     "memory memory_keys queue_pair relocation shared_port",
     "cm": "connection_manager",

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -26,10 +27,12 @@ void mask_stop_signals(int how) noexcept {
 }
 
 // The signals are held back, in DPDK's threads too, while there is no server for them to stop.
-void serve(const Config& config, const std::string& socket) {
+void serve(const Config& config, const std::string& socket,
+           const std::optional<std::string>& control) {
   mask_stop_signals(SIG_BLOCK);
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
   AdapterServer server(config, socket);
+  if (control) server.open_control(*control);
   running = &server;
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { running->stop(); });
   fmt::print(stderr, "{}: listening on {}\n", kProgram, socket);
@@ -41,16 +44,19 @@ void serve(const Config& config, const std::string& socket) {
 app::Exit run(std::span<const char* const> argv) {
   Config config;
   std::string socket;
+  std::optional<std::string> control;
   app::CommandLine line(
       kProgram, "Serves the software MANA adapter over vfio-user, to manaq or to QEMU.", config);
   line.section("Server");
   line.option({"--socket", "PATH", "The socket to create (required)"},
               [&](const std::string& text) { socket = text; });
+  line.option({"--control", "PATH", "A FIFO to create, for suspend, resume, reset, remove and add"},
+              [&](const std::string& text) { control = text; });
   if (!line.parse(argv)) return app::Exit::success;
   if (socket.empty()) {
     app::refuse({.action = "start", .cause = "there is no socket", .remedy = "give --socket PATH"});
   }
-  serve(config, socket);
+  serve(config, socket, control);
   return app::Exit::success;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "manaq/config.hpp"
+#include "manaq/host_action.hpp"
 
 namespace manaq {
 
@@ -26,8 +27,15 @@ class AdapterServer {
   AdapterServer(const Config& config, const std::string& socket_path);
   AdapterServer(const AdapterServer&) = delete;
   AdapterServer& operator=(const AdapterServer&) = delete;
-  /// Removes the socket file. `run` must have returned.
+  /// Removes its files. `run` must have returned.
   ~AdapterServer();
+
+  /// Creates a FIFO, which only this user can use. `run` reads the name of a `HostAction` from each
+  /// line of it, and causes that. Call it before `run`. Throws Error.
+  void open_control(const std::string& fifo_path);
+  /// Has `run` carry this out: in order, and before it answers a client that connects later. Any
+  /// thread may call it.
+  void cause(HostAction action);
 
   /// Runs the adapter and serves clients on the calling thread, until `stop`.
   void run();

@@ -41,6 +41,10 @@ AdapterServer::AdapterServer(const Config& config, const std::string& socket_pat
 
 AdapterServer::~AdapterServer() = default;
 
+void AdapterServer::open_control(const std::string& fifo_path) { server_->open_control(fifo_path); }
+
+void AdapterServer::cause(HostAction action) { server_->cause(action); }
+
 void AdapterServer::run() { server_->run(); }
 
 void AdapterServer::stop() noexcept { server_->stop(); }

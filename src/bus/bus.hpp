@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,7 +37,8 @@ class DmaAllocator : Immovable {
  public:
   virtual ~DmaAllocator() = default;
 
-  // Memory of the kind that this bus maps best.
+  // Memory of the kind that this bus maps best. It may outlive the bus, and a later one then maps
+  // it as well.
   [[nodiscard]] virtual Pages allocate(std::size_t bytes) = 0;
   // `pages` starts and ends on page boundaries. Mappings may overlap.
   [[nodiscard]] virtual std::unique_ptr<DmaMapping> map(std::span<std::byte> pages,
@@ -49,8 +51,8 @@ class DmaAllocator : Immovable {
   }
 };
 
-// The way to one PCI function. Any thread may use it. It outlives all that it hands out, and when
-// it is destroyed the function stops all DMA.
+// The way to one PCI function. Any thread may use it. It outlives its mappings and doorbell pages,
+// and when it is destroyed the function stops all DMA.
 class Bus : public DmaAllocator {
  public:
   // BAR0. The caller keeps within it.
@@ -63,7 +65,12 @@ class Bus : public DmaAllocator {
   [[nodiscard]] virtual const EventFd& interrupt(std::uint32_t vector) = 0;
 
   // A function-level reset: when it returns, the function has dropped every object and does no DMA.
+  // A bus that has the function for itself also lets go of it, so that another can open it at once.
+  // Its registers then read as all ones, and its doorbells and mappings reach nothing.
   virtual void reset() noexcept = 0;
+  // Signalled, for good, once the function has been taken away or is wanted back. Null if it never
+  // is.
+  [[nodiscard]] virtual const EventFd* removal() const noexcept { return nullptr; }
 
   // Whether the function can neither vanish nor lose an interrupt, so that nobody need look for
   // that.
@@ -71,6 +78,8 @@ class Bus : public DmaAllocator {
   // For a function that runs on lent lcores: a descriptor that has an edge when, after a CQ has
   // been armed, it wants that doorbell page's thread to poll. Otherwise -1.
   [[nodiscard]] virtual int poll_request(std::uint64_t /*page_offset*/) { return -1; }
+  // The MTU of the function's link, if this process has set that link up.
+  [[nodiscard]] virtual std::optional<std::uint32_t> link_mtu() const noexcept { return {}; }
   // Null unless the function is on the local link.
   [[nodiscard]] virtual LocalLink* local_link() noexcept { return nullptr; }
 };

@@ -83,6 +83,7 @@ enum class EqeType : std::uint8_t {
   channel_ready = 131,
   reconfigure = 132,
   setting = 133,
+  service = 134,
   reset_request = 135,
   qp_fatal = 176,
 };
@@ -104,6 +105,8 @@ using DoorbellPage = Bits32<31, 16>;
 // In `value`, of `channel_item` and `setting`. Linux: union hwc_init_type_data.
 using ItemValue = Bits32<23, 0>;
 using Item = Bits32<31, 24>;
+// In `value`, of `service`.
+using Service = Bits32<31, 28>;
 }  // namespace eqe
 
 // Linux: HWC_INIT_DATA_*.
@@ -121,5 +124,8 @@ enum class ChannelItem : std::uint8_t {
 
 // Linux: HWC_DATA_*.
 enum class Setting : std::uint8_t { command_timeout_ms = 1, link_up = 2, link_down = 3 };
+
+// The host services the RDMA device between the two. Linux: GDMA_SERVICE_TYPE_*.
+enum class Service : std::uint8_t { rdma_suspend = 1, rdma_resume = 2 };
 
 }  // namespace manaq::hw

@@ -19,6 +19,7 @@ struct VerifyVersion {
   static constexpr std::uint64_t kTimeoutCanChange = 1U << 3;
   static constexpr std::uint64_t kTakesLinkEvents = 1U << 6;
   static constexpr std::uint64_t kSkipsDeviceListGaps = 1U << 11;
+  static constexpr std::uint64_t kResetsOnRequest = 1U << 14;
   static constexpr std::uint64_t kScatteredRings = 1U << 30;
 
   RequestHeader header = {};

@@ -16,6 +16,8 @@ class Dma : Immovable {
   virtual ~Dma() = default;
   [[nodiscard]] virtual std::unique_ptr<DmaMapping> map(std::span<std::byte> pages,
                                                         DmaAccess access) = 0;
+  // The group is about to leave its container, and the kernel then unmaps all by itself.
+  virtual void detach() noexcept {}
 };
 
 // The action of an Error.

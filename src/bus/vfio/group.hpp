@@ -8,11 +8,8 @@
 
 namespace manaq::bus::vfio {
 
-// An IOMMU group, held in a container of its own. The EAL has been started.
-//
-// DPDK owns the two descriptors. The steps that join them call the kernel, because
-// rte_vfio_setup_device does not say which failed or why, and picks the first version of the type 1
-// IOMMU, which does not unmap exactly what was mapped.
+// An IOMMU group, held in a container of its own. It calls the kernel itself, because DPDK takes
+// its VFIO functions out of its public API in 26.11.
 class Group : Immovable {
  public:
   explicit Group(const IommuGroup& group);
@@ -20,22 +17,12 @@ class Group : Immovable {
   [[nodiscard]] int container() const noexcept { return container_.get(); }
   // Close it before this group.
   [[nodiscard]] Descriptor open_device(const std::string& address) const;
+  // Leaves the group to others. The container stays open, and loses all of its mappings.
+  void close() noexcept { group_ = {}; }
 
  private:
-  class Container : Immovable {
-   public:
-    Container();
-    ~Container();
-    [[nodiscard]] int get() const noexcept { return fd_; }
-    // Returns the group's descriptor, which closes with the container.
-    [[nodiscard]] int bind(const IommuGroup& group) const;
-
-   private:
-    int fd_;
-  };
-
-  Container container_;
-  int group_;
+  Descriptor container_;
+  Descriptor group_;
 };
 
 }  // namespace manaq::bus::vfio

@@ -70,7 +70,7 @@ Extent usable_addresses(std::span<const std::byte> iommu_info) {
 class IommuDma::Mapping final : public DmaMapping {
  public:
   Mapping(IommuDma& dma, std::span<std::byte> pages, DmaAccess access)
-      : container_(dma.container_), range_(dma.addresses_, pages) {
+      : dma_(dma), range_(dma.addresses_, pages) {
     const std::uint32_t write = access == DmaAccess::read_write ? VFIO_DMA_MAP_FLAG_WRITE : 0;
     vfio_iommu_type1_dma_map request{.argsz = sizeof request,
                                      .flags = VFIO_DMA_MAP_FLAG_READ | write,
@@ -78,7 +78,7 @@ class IommuDma::Mapping final : public DmaMapping {
                                      .iova = range_.extent().address,
                                      .size = pages.size()};
     const std::string action = mapping_of(pages);
-    if (ioctl(container_, VFIO_IOMMU_MAP_DMA, &request) == 0) return;
+    if (ioctl(dma.container_, VFIO_IOMMU_MAP_DMA, &request) == 0) return;
     switch (errno) {
       case ENOMEM: fail_to_lock(action, pages.size());
       case ENOSPC:
@@ -95,7 +95,7 @@ class IommuDma::Mapping final : public DmaMapping {
     request.argsz = sizeof request;
     request.iova = range_.extent().address;
     request.size = range_.extent().bytes;
-    if (ioctl(container_, VFIO_IOMMU_UNMAP_DMA, &request) == 0) return;
+    if (ioctl(dma_.container_, VFIO_IOMMU_UNMAP_DMA, &request) == 0 || dma_.is_detached_) return;
     log::warning("the IOMMU keeps the mapping at {:#x}: errno {}", range_.extent().address, errno);
   }
 
@@ -104,7 +104,7 @@ class IommuDma::Mapping final : public DmaMapping {
   }
 
  private:
-  int container_;
+  const IommuDma& dma_;
   AddressAllocator::Range range_;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "bus/address_allocator.hpp"
 #include "bus/vfio/dma.hpp"
 
@@ -10,21 +12,20 @@ namespace manaq::bus::vfio {
 
 // DMA through an IOMMU. Each mapping has addresses of its own, so mappings may overlap in memory
 // and differ in their rights. The kernel pins the pages.
-//
-// It calls the kernel itself: rte_vfio_container_dma_map holds 256 mappings at most, and makes them
-// all writable.
 class IommuDma final : public Dma {
  public:
   explicit IommuDma(int container);
 
   [[nodiscard]] std::unique_ptr<DmaMapping> map(std::span<std::byte> pages,
                                                 DmaAccess access) override;
+  void detach() noexcept override { is_detached_ = true; }
 
  private:
   class Mapping;
 
   int container_;
   AddressAllocator addresses_;
+  std::atomic<bool> is_detached_ = false;
 };
 
 }  // namespace manaq::bus::vfio

@@ -60,13 +60,19 @@ std::unique_ptr<Dma> make_dma(const IommuGroup& group, int container) {
   return std::make_unique<PhysicalDma>();
 }
 
+bool map_blank(std::span<std::byte> pages) noexcept {
+  return mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE,
+              MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
+}
+
 // Returns 0, or -1 with errno, or how many vectors the kernel could give instead.
-int set_interrupts(const Descriptor& device, std::span<const EventFd> interrupts) {
+int set_interrupts(const Descriptor& device, std::uint32_t kind,
+                   std::span<const EventFd> interrupts) {
   std::vector<std::byte> request(sizeof(vfio_irq_set) + interrupts.size() * sizeof(int));
   vfio_irq_set head{};
   head.argsz = static_cast<std::uint32_t>(request.size());
   head.flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER;
-  head.index = VFIO_PCI_MSIX_IRQ_INDEX;
+  head.index = kind;
   head.count = static_cast<std::uint32_t>(interrupts.size());
   store(request.data(), head);
   for (std::size_t i = 0; i < interrupts.size(); ++i) {
@@ -91,7 +97,6 @@ VfioBus::VfioBus(const Survey::Ready& function)
       command_(read_command()) {
   log::debug("vfio: {} through {}: BAR0 of {} bytes, command register {:#06x}", address_,
              function.group.node(), bar_.bytes, command_);
-  reset();
   if (!set_bus_master(true)) {
     throw Error(std::errc::no_such_device,
                 {.action = "turn on bus mastering for " + address_,
@@ -99,6 +104,7 @@ VfioBus::VfioBus(const Survey::Ready& function)
                  .remedy = "see whether `dmesg` says that the device is gone"});
   }
   route_interrupts();
+  route_removal();
 }
 
 // The kernel would do this too, but only once a forked child has also closed the device.
@@ -117,10 +123,12 @@ VfioBus::Region VfioBus::query_region(std::uint32_t index) const {
 // Registers are off the hot path, and go through the kernel: it orders them against DMA memory, and
 // answers with an error where a load would fault.
 std::uint32_t VfioBus::read32(std::uint64_t offset) noexcept {
+  const std::scoped_lock lock(mutex_);
   return read_word<std::uint32_t>(device_, bar_.start + offset);
 }
 
 void VfioBus::write32(std::uint64_t offset, std::uint32_t value) noexcept {
+  const std::scoped_lock lock(mutex_);
   write_word(device_, bar_.start + offset, value);
 }
 
@@ -130,6 +138,7 @@ DoorbellPage VfioBus::doorbell_page(std::uint64_t offset) {
   Pages& page = doorbells_[offset];
   if (page.bytes().empty()) {
     const std::string action = fmt::format("map the doorbells at {:#x} in BAR0", offset);
+    require_open(action);
     void* start = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, device_.get(),
                        static_cast<off_t>(bar_.start + offset));
     if (start == MAP_FAILED) fail_in_kernel(action);
@@ -150,6 +159,23 @@ Pages VfioBus::allocate(std::size_t bytes) {
   return Pages({static_cast<std::byte*>(start), bytes});
 }
 
+std::unique_ptr<DmaMapping> VfioBus::map(std::span<std::byte> pages, DmaAccess access) {
+  {
+    const std::scoped_lock lock(mutex_);
+    require_open(mapping_of(pages));
+  }
+  return dma_->map(pages, access);
+}
+
+// The caller holds `mutex_`.
+void VfioBus::require_open(const std::string& action) const {
+  if (device_) return;
+  throw Error(std::errc::no_such_device,
+              {.action = action,
+               .cause = "the device is lost",
+               .remedy = "destroy all that was made from it, and open it again"});
+}
+
 std::uint16_t VfioBus::read_command() const noexcept {
   return read_word<std::uint16_t>(device_, config_.start + PCI_COMMAND);
 }
@@ -166,9 +192,9 @@ bool VfioBus::set_bus_master(bool on) const noexcept {
 
 void VfioBus::reset_function() const noexcept {
   using namespace std::chrono_literals;
-  // EAGAIN means that someone holds the kernel's lock on the device.
+  // EAGAIN means that someone holds the kernel's lock on the device. A removal does so to its end.
   for (int attempts_left = 100; ioctl(device_.get(), VFIO_DEVICE_RESET) != 0; --attempts_left) {
-    if (errno != EAGAIN || attempts_left == 0) {
+    if (errno != EAGAIN || attempts_left == 0 || removal_.wait(0ms)) {
       log::info("vfio: the kernel cannot reset {}: errno {}", address_, errno);
       return;
     }
@@ -179,11 +205,20 @@ void VfioBus::reset_function() const noexcept {
 
 void VfioBus::reset() noexcept {
   const std::scoped_lock lock(mutex_);
+  if (!device_) return;
+  // Their mappings hold the device's file open, and other threads may still ring.
+  for (const auto& [offset, page] : doorbells_) {
+    if (!page.bytes().empty() && !map_blank(page.bytes()))
+      log::warning("{} stays in use until it is closed: errno {}", address_, errno);
+  }
   // First, since a reset may fail, and the kernel restores the command register after one.
   const bool stopped = set_bus_master(false);
   reset_function();
-  if (stopped || set_bus_master(false)) return;
-  log::warning("{} refuses to turn bus mastering off, and may still write to memory", address_);
+  if (!stopped && !set_bus_master(false))
+    log::warning("{} refuses to turn bus mastering off, and may still write to memory", address_);
+  dma_->detach();
+  device_ = {};
+  group_.close();
 }
 
 void VfioBus::route_interrupts() {
@@ -197,11 +232,16 @@ void VfioBus::route_interrupts() {
   }
   // One for each lcore and one for the device; older kernels cannot add any later.
   interrupts_.resize(std::min(info.count, std::thread::hardware_concurrency() + 1));
-  while (const int offered = set_interrupts(device_, interrupts_)) {
+  while (const int offered = set_interrupts(device_, VFIO_PCI_MSIX_IRQ_INDEX, interrupts_)) {
     if (offered < 0 || std::cmp_greater_equal(offered, interrupts_.size())) fail_in_kernel(action);
     interrupts_.resize(offered);
   }
   log::debug("vfio: {} of {} MSI-X vectors are routed", interrupts_.size(), info.count);
+}
+
+void VfioBus::route_removal() {
+  if (set_interrupts(device_, VFIO_PCI_REQ_IRQ_INDEX, {&removal_, 1}) != 0)
+    fail_in_kernel("hear of the removal of " + address_);
 }
 
 }  // namespace manaq::bus::vfio

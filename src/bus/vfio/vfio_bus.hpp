@@ -16,12 +16,10 @@ namespace manaq::bus::vfio {
 
 // A PCI function that is bound to the kernel's vfio-pci.
 //
-// Other threads may use it during and after a reset. The kernel unmaps the doorbells for a reset,
-// holds a thread that touches one until that is over, and sends SIGBUS only if the function's
-// memory is then disabled: so this never disables it.
+// Other threads may use it during and after a reset, when blank memory stands in for the doorbells.
 class VfioBus final : public Bus {
  public:
-  // Resets the function, which must have these ids. The EAL has been started. Throws Error.
+  // The function must have these ids. The kernel resets it when it is opened. Throws Error.
   VfioBus(std::string_view address, PciIds ids);
   ~VfioBus() override;
 
@@ -32,9 +30,7 @@ class VfioBus final : public Bus {
 
   [[nodiscard]] Pages allocate(std::size_t bytes) override;
   [[nodiscard]] std::unique_ptr<DmaMapping> map(std::span<std::byte> pages,
-                                                DmaAccess access) override {
-    return dma_->map(pages, access);
-  }
+                                                DmaAccess access) override;
 
   [[nodiscard]] std::uint32_t vectors() const noexcept override {
     return static_cast<std::uint32_t>(interrupts_.size());
@@ -43,8 +39,9 @@ class VfioBus final : public Bus {
     return interrupts_.at(vector);
   }
 
-  // Bus mastering stays off from then on.
   void reset() noexcept override;
+  // The kernel asks for the function when it is unbound or unplugged, and waits until it has it.
+  [[nodiscard]] const EventFd* removal() const noexcept override { return &removal_; }
 
  private:
   // A part of the device's file.
@@ -61,16 +58,19 @@ class VfioBus final : public Bus {
   [[nodiscard]] bool set_bus_master(bool on) const noexcept;
   void reset_function() const noexcept;
   void route_interrupts();
+  void route_removal();
+  void require_open(const std::string& action) const;
 
   std::string address_;
   Group group_;
   std::unique_ptr<Dma> dma_;
   std::vector<EventFd> interrupts_;
-  Descriptor device_;
+  EventFd removal_;
+  Descriptor device_;  // closed by a reset
   Region config_;
   Region bar_;
-  std::uint16_t command_;  // as it was at first
-  std::mutex mutex_;
+  std::uint16_t command_;                     // as it was at first
+  std::mutex mutex_;                          // for `device_` and `doorbells_`
   std::map<std::uint64_t, Pages> doorbells_;  // by offset
 };
 

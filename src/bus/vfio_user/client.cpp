@@ -29,6 +29,8 @@ Error::Text explain(int number, const std::string& path) {
     case ENOENT: return {{}, "there is no such socket", start};
     case ECONNREFUSED: return {{}, "nobody listens on it", start};
     case EACCES: return {{}, "this user has no permission", kSameUser};
+    case ENODEV:
+      return {{}, "the host has removed the function", "open it again once it has been added"};
     case EBUSY:
       return {{}, "another client has the adapter", "end that client, or start another server"};
     default: return {{}, std::generic_category().message(number), "see that it serves vfio-user"};
@@ -47,7 +49,10 @@ int greet(Connection& connection) {
   connection.send(request, {ours.encode()});
   const Message reply = connection.receive();
   if (!reply.header.answers(request)) fail_protocol("its first message is not its version");
-  if (reply.header.failed()) return reply.header.error == EBUSY ? EBUSY : EPROTONOSUPPORT;
+  if (reply.header.failed()) {
+    const auto number = static_cast<int>(reply.header.error);
+    return number == EBUSY || number == ENODEV ? number : EPROTONOSUPPORT;
+  }
   return Version::decode(reply.payload).major == ours.major ? 0 : EPROTONOSUPPORT;
 }
 
@@ -124,13 +129,22 @@ void Client::send(const Header& header, const Payload& payload) noexcept {
 void Client::give_up(std::string_view reason) noexcept {
   const std::scoped_lock lock(mutex_);
   if (lost_) return;
-  const bool closed = connection_.peer_has_closed();
+  end(connection_.peer_has_closed());
+  log::warning("{}", reason);
+}
+
+void Client::close() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (!lost_) end(true);
+}
+
+// The caller holds `mutex_`.
+void Client::end(bool server_has_stopped) noexcept {
   shutdown(connection_.socket().get(), SHUT_RDWR);  // ends every wait for the socket
   memory_.clear();
-  on_loss_(closed);
+  on_loss_(server_has_stopped);
   lost_ = true;
   changed_.notify_all();
-  log::warning("{}", reason);
 }
 
 void Client::run(const EventFd& stop) noexcept {

@@ -20,12 +20,12 @@ namespace manaq::bus::vfio_user {
 // The connection to a server, for any thread. A thread of its own reads it, and answers the
 // server's requests for private memory.
 //
-// It is lost, for good, once the server closes it, breaks the protocol, or takes longer than
-// `timeout` to read or to answer.
+// It is lost, for good, once either end closes it, or the server breaks the protocol or takes
+// longer than `timeout` to read or to answer.
 class Client : Immovable {
  public:
-  // Called once, before any call fails. A server that has not closed may still do DMA.
-  using OnLoss = std::function<void(bool server_has_closed)>;
+  // Called once, before any call fails. Unless the server has stopped, it may still do DMA.
+  using OnLoss = std::function<void(bool server_has_stopped)>;
 
   // Connects and agrees on the version. Throws Error.
   Client(const std::string& path, std::chrono::milliseconds timeout, PrivateMemory& memory,
@@ -37,10 +37,13 @@ class Client : Immovable {
     send({.command = command, .flags = Header::kNoReply}, payload);
   }
   void give_up(std::string_view reason) noexcept;
+  // For a server that has stopped all DMA. It can then take another client.
+  void close() noexcept;
 
  private:
   [[nodiscard]] std::optional<Message> exchange(Command command, const Payload& payload);
   void send(const Header& header, const Payload& payload) noexcept;
+  void end(bool server_has_stopped) noexcept;
   void run(const EventFd& stop) noexcept;
   void take_reply(Message reply);
   void serve(const Message& request);

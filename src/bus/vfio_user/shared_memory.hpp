@@ -2,43 +2,40 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
-#include <mutex>
+#include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
-#include "base/descriptor.hpp"
 #include "base/immovable.hpp"
-#include "bus/address_allocator.hpp"
-#include "bus/pages.hpp"
+#include "bus/vfio_user/shared_file.hpp"
 
 namespace manaq::bus::vfio_user {
 
-// Memory that the server can map: parts of one file, which grows and is sealed against shrinking.
-// Any thread may use it. It outlives its pages.
+// The files that one connection shares with its server: its own, and those of earlier connections
+// whose pages it maps. A file is with one server at a time, since withdrawing it from one would cut
+// another off from its pages. Any thread may use it.
 class SharedMemory : Immovable {
  public:
-  SharedMemory();
+  struct Place {
+    std::shared_ptr<SharedFile> file;
+    std::uint64_t offset;
+  };
 
-  [[nodiscard]] Pages allocate(std::size_t bytes);
-  // Where the pages lie in the file, if they are all of one allocation.
-  [[nodiscard]] std::optional<std::uint64_t> offset_of(std::span<const std::byte> pages);
-  [[nodiscard]] const Descriptor& file() const noexcept { return file_; }
+  ~SharedMemory() { pass_on(); }
 
-  // Puts all allocations out of the server's reach. They keep their addresses and their contents.
+  [[nodiscard]] Pages allocate(std::size_t bytes) { return own_->allocate(bytes); }
+  // None unless the pages are all of one allocation, in a file that this has or can take over.
+  [[nodiscard]] std::optional<Place> find(std::span<const std::byte> pages);
+
+  // One of these ends the sharing. If the server does no more DMA, the files are left to later
+  // connections. If it may, their pages become private memory.
+  void pass_on() noexcept;
   void withdraw() noexcept;
 
  private:
-  class Part;
-
-  void grow_to(std::uint64_t bytes);
-
-  Descriptor file_;
-  AddressAllocator offsets_;
-  std::mutex mutex_;
-  std::uint64_t file_bytes_ = 0;
-  std::map<std::byte*, Extent, std::greater<>> parts_;
+  std::shared_ptr<SharedFile> own_ = std::make_shared<SharedFile>();
+  std::vector<std::shared_ptr<SharedFile>> files_{own_};  // empty once the sharing has ended
 };
 
 }  // namespace manaq::bus::vfio_user

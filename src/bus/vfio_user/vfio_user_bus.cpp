@@ -44,7 +44,7 @@ class Doorbells final : public RelayedPage {
 class VfioUserBus final : public Bus {
  public:
   explicit VfioUserBus(const Target& target);
-  ~VfioUserBus() override { stop_dma(); }
+  ~VfioUserBus() override { reset(); }
 
   [[nodiscard]] std::uint64_t bar_bytes() const noexcept override { return bar_bytes_; }
   [[nodiscard]] std::uint32_t read32(std::uint64_t offset) noexcept override;
@@ -64,6 +64,7 @@ class VfioUserBus final : public Bus {
     return interrupts_.at(vector);
   }
   void reset() noexcept override;
+  [[nodiscard]] const EventFd* removal() const noexcept override { return &removal_; }
 
  private:
   class Mapping;
@@ -78,9 +79,10 @@ class VfioUserBus final : public Bus {
   void route_interrupts();
   void insist(const char* action, Command command, const Payload& payload = {}) noexcept;
   void stop_dma() noexcept { insist("reset the device", Command::reset); }
-  void on_loss(bool server_has_closed) noexcept;
+  void on_loss(bool server_has_stopped) noexcept;
 
   std::array<EventFd, kMaxVectors> interrupts_;
+  EventFd removal_;
   AddressAllocator addresses_{kAddresses};
   SharedMemory shared_;
   PrivateMemory private_;
@@ -95,17 +97,17 @@ class VfioUserBus::Mapping final : public DmaMapping {
  public:
   Mapping(VfioUserBus& bus, std::span<std::byte> pages, DmaAccess access)
       : bus_(bus), range_(bus.addresses_, pages) {
-    const std::optional<std::uint64_t> offset = bus.shared_.offset_of(pages);
+    const std::optional<SharedMemory::Place> shared = bus.shared_.find(pages);
     const DmaMap request{
         .flags = VFIO_DMA_MAP_FLAG_READ |
                  (access == DmaAccess::read_write ? std::uint32_t{VFIO_DMA_MAP_FLAG_WRITE} : 0),
-        .file_offset = offset.value_or(0),
+        .file_offset = shared ? shared->offset : 0,
         .address = range_.extent().address,
         .bytes = pages.size()};
-    const int file = bus.shared_.file().get();
+    const int file = shared ? shared->file->descriptor().get() : -1;
     bus.client_.call("map memory for DMA", Command::dma_map,
-                     {.body = bytes_of(request), .descriptors = {&file, offset ? 1U : 0U}});
-    if (!offset) bus.private_.add(request.address, pages, access);
+                     {.body = bytes_of(request), .descriptors = {&file, shared ? 1U : 0U}});
+    if (!shared) bus.private_.add(request.address, pages, access);
   }
 
   ~Mapping() override {
@@ -124,10 +126,11 @@ class VfioUserBus::Mapping final : public DmaMapping {
 };
 
 VfioUserBus::VfioUserBus(const Target& target)
-    : client_(target.socket, target.timeout, private_, [this](bool closed) { on_loss(closed); }) {
+    : client_(target.socket, target.timeout, private_, [this](bool stopped) { on_loss(stopped); }) {
   require_identity(target);
   bar_bytes_ = ask(Command::region_info, RegionInfo{.index = kBar0}).bytes;
-  VfioUserBus::reset();
+  stop_dma();
+  post_write<std::uint16_t>(client_, kConfig, PCI_COMMAND, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
   route_interrupts();
 }
 
@@ -184,7 +187,7 @@ std::unique_ptr<DmaMapping> VfioUserBus::map(std::span<std::byte> pages, DmaAcce
 
 void VfioUserBus::reset() noexcept {
   stop_dma();
-  post_write<std::uint16_t>(client_, kConfig, PCI_COMMAND, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
+  client_.close();
 }
 
 // For what takes memory away from the device: a server that does not comply loses all of it.
@@ -196,8 +199,9 @@ void VfioUserBus::insist(const char* action, Command command, const Payload& pay
   }
 }
 
-void VfioUserBus::on_loss(bool server_has_closed) noexcept {
-  if (!server_has_closed) shared_.withdraw();
+void VfioUserBus::on_loss(bool server_has_stopped) noexcept {
+  server_has_stopped ? shared_.pass_on() : shared_.withdraw();
+  removal_.signal();
   for (const EventFd& interrupt : interrupts_) interrupt.signal();
 }
 

@@ -17,10 +17,11 @@ struct Target {
 };
 
 // The bus to a function that another process serves. Registers and doorbells are messages. The
-// server maps what the bus has allocated, and reaches all other memory by messages.
+// server maps what this bus or an earlier one has allocated, and reaches all other memory by
+// messages.
 //
-// Once the server is gone or has stalled, registers read as all ones, every vector is signalled,
-// and no memory is touched again. Throws Error.
+// After a reset, or once the server is gone or has stalled, registers read as all ones, every
+// vector is signalled, and no memory is touched again. Throws Error.
 [[nodiscard]] std::unique_ptr<Bus> open_bus(const Target& target);
 
 }  // namespace manaq::bus::vfio_user

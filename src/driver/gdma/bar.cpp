@@ -24,8 +24,11 @@ namespace {
 
 }  // namespace
 
-Bar::Bar(bus::Bus& bus) : bus_(bus) {
+Bar::Bar(bus::Bus& bus, std::chrono::milliseconds limit) : bus_(bus) {
   require_inside("the registers", 0, sizeof registers_);
+  for (const Backoff backoff(kWaitForDevice); device_gone();) {
+    if (is_being_removed() || !backoff.sleep_within(limit)) break;
+  }
   std::array<std::uint32_t, sizeof registers_ / sizeof(std::uint32_t)> words{};
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = bus.read32(sizeof words[i] * i);
   if (words[0] == hw::kAllOnes) fail_gone();
@@ -71,11 +74,16 @@ int Bar::poll_request(hw::DoorbellPageId id) const { return bus_.poll_request(of
 
 bool Bar::device_gone() const noexcept { return bus_.read32(0) == hw::kAllOnes; }
 
+bool Bar::is_being_removed() const noexcept {
+  const EventFd* removal = bus_.removal();
+  return removal != nullptr && removal->wait({});
+}
+
 std::uint32_t Bar::await_window(std::string_view otherwise, std::chrono::milliseconds limit) const {
   for (const Backoff backoff(kWaitForDevice);;) {
     const bool last_look = !backoff.sleep_within(limit);
     const std::uint32_t control = bus_.read32(window_word(hw::kControlWord));
-    if (control == hw::kAllOnes) fail_gone();
+    if (control == hw::kAllOnes && (last_look || is_being_removed())) fail_gone();
     if (hw::control::DeviceOwns::of(control) == 0) return control;
     if (last_look) break;
   }

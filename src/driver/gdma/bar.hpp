@@ -18,11 +18,14 @@ inline constexpr Backoff::Schedule kWaitForDevice{.spin = std::chrono::microseco
 // device gives is checked against the BAR's size before it is used.
 class Bar {
  public:
-  explicit Bar(bus::Bus& bus);
+  // A function that is being reset reads as all ones. This waits for it, up to `limit`.
+  Bar(bus::Bus& bus, std::chrono::milliseconds limit);
 
   [[nodiscard]] bus::DoorbellPage doorbell_page(hw::DoorbellPageId id) const;
   [[nodiscard]] int poll_request(hw::DoorbellPageId id) const;
   [[nodiscard]] bool device_gone() const noexcept;
+  // Then no wait for it is of any use.
+  [[nodiscard]] bool is_being_removed() const noexcept;
 
   // One exchange on the shared-memory channel. Returns the device's status, and throws if there is
   // none. Only a message that has a body sends the words before the control word.

@@ -16,6 +16,8 @@ constexpr std::size_t kRequestPage = hw::channel_rings;
 constexpr std::size_t kResponsePage = kRequestPage + 1;
 constexpr std::size_t kPages = kResponsePage + 1;
 
+constexpr std::chrono::seconds kWaitBeforeRemoval{1};
+
 [[noreturn]] void fail_start(std::errc code, const std::string& cause) {
   throw Error(code, {.action = "start the hardware channel", .cause = cause});
 }
@@ -61,6 +63,7 @@ hw::Eqe Channel::await_event(const queues::EqReader& reader) const {
   for (const Backoff backoff(kWaitForDevice);;) {
     const bool last_look = !backoff.sleep_within(timeout());
     if (const hw::Eqe* event = reader.peek()) return *event;
+    if (bar_.is_being_removed()) fail_start(std::errc::no_such_device, "the device is gone");
     if (last_look) {
       fail_start(std::errc::timed_out,
                  fmt::format("the device did not describe it within {} ms", timeout().count()));
@@ -106,12 +109,27 @@ void Channel::read_bootstrap_events() {
 
 void Channel::destroy() noexcept {
   if (health_.lost()) return;
+  if (bar_.device_gone()) return health_.give_up("it is gone");
   try {
     if (bar_.exchange(hw::WindowMessage::destroy, nullptr, timeout()) == 0) return;
     health_.give_up("it refuses to stop the hardware channel");
   } catch (const std::exception& error) {
     health_.give_up(error.what());
   }
+}
+
+void Channel::heed_removal() noexcept {
+  if (!bar_.is_being_removed()) return;
+  std::call_once(removed_, [this] {
+    if (health_.lost() || bar_.device_gone()) return health_.give_up("it is gone");
+    // The kernel resets no function that it is removing, and its next driver needs the channel.
+    try {
+      std::ignore = bar_.exchange(hw::WindowMessage::destroy, nullptr, kWaitBeforeRemoval);
+    } catch (const std::exception& error) {
+      log::info("{}", error.what());
+    }
+    health_.give_up("it is being unplugged, or unbound from its driver");
+  });
 }
 
 void Channel::post_receive() noexcept {
@@ -143,6 +161,7 @@ std::uint32_t Channel::await_response(const hw::Command& command) {
       completions.pop();
       if (hw::cqe::IsSendQueue::of(cqe.tag) == 0) return cqe.response_bytes;
     }
+    heed_removal();
     health_.require_alive(command.action);
     if (!last_look) continue;
     if (bar_.device_gone()) give_up(std::errc::no_such_device, command, "the device is gone");

@@ -46,6 +46,9 @@ class Channel : Immovable {
   [[nodiscard]] std::chrono::milliseconds timeout() const noexcept { return timeout_; }
   void set_timeout(std::chrono::milliseconds timeout) noexcept { timeout_ = timeout; }
 
+  // Gives the device up if its bus is taking it away. Any thread may call it.
+  void heed_removal() noexcept;
+
   // Where the function's own events come, on vector 0.
   [[nodiscard]] queues::EqReader& events() noexcept { return readers_->events; }
 
@@ -80,6 +83,7 @@ class Channel : Immovable {
   DmaMemory memory_;  // a page for each ring, then the request and the response
   Items items_;
   std::optional<Readers> readers_;
+  std::once_flag removed_;
   std::mutex mutex_;
   std::uint32_t send_tail_ = 0;
   std::uint32_t receive_tail_ = 0;

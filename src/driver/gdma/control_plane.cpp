@@ -99,11 +99,20 @@ Limits GdmaControlPlane::find_limits() const noexcept {
   return limits;
 }
 
-hw::AdapterHandle GdmaControlPlane::create_adapter() const {
+hw::AdapterHandle GdmaControlPlane::create_adapter() {
   hw::CreateAdapter request{.error_eq = errors_.id()};
   if (facts_.error_cqes) request.wanted |= hw::CreateAdapter::kWantErrorCqes;
   if (has_extension(hw::extension::kPkeys)) request.wanted |= hw::extension::kPkeys;
-  return rnic_.call(request).adapter;
+  try {
+    return rnic_.call(request).adapter;
+  } catch (const Error& error) {
+    if (error.code() != std::errc::protocol_error || function_.health().lost()) throw;
+    // No command asks for that, and its event may have come before this channel.
+    throw Error(std::errc::resource_unavailable_try_again,
+                {.action = "open the device",
+                 .cause = fmt::format("the host seems to have suspended RDMA ({})", error.what()),
+                 .remedy = "open it again once the host has resumed it"});
+  }
 }
 
 void GdmaControlPlane::use_addresses(std::span<const IpAddress> addresses) {

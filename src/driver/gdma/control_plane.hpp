@@ -74,7 +74,7 @@ class GdmaControlPlane final : public ControlPlane {
 
   [[nodiscard]] EthernetLink query_link() const;
   [[nodiscard]] Limits find_limits() const noexcept;
-  [[nodiscard]] hw::AdapterHandle create_adapter() const;
+  [[nodiscard]] hw::AdapterHandle create_adapter();
   void on_event(Listener& listener, hw::EqeType type, std::uint32_t value) noexcept;
 
   Function function_;

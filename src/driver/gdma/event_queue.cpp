@@ -34,13 +34,17 @@ hw::QueueId EventQueue::create(hw::DoorbellPageId page, std::uint32_t vector) {
 // Shows that the device's DMA reaches the ring.
 void EventQueue::test() {
   device_.call(hw::GenerateTestEvent{.eq = id()});
-  const auto limit = device_.function().channel().timeout();
+  Function& function = device_.function();
+  const auto limit = function.channel().timeout();
   bool came = false;
-  for (const Backoff backoff(kWaitForDevice); !came;) {
+  for (const Backoff backoff(kWaitForDevice);;) {
     const bool last_look = !backoff.sleep_within(limit);
     read_events(reader_,
                 [&](hw::EqeType type, std::uint32_t) { came |= type == hw::EqeType::test; });
-    if (!came && last_look) {
+    if (came) return;
+    function.channel().heed_removal();
+    function.health().require_alive(hw::GenerateTestEvent::kCommand.action);
+    if (last_look) {
       throw Error(
           std::errc::timed_out,
           {.action = std::string(hw::GenerateTestEvent::kCommand.action),

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/service_thread.hpp"
 #include "driver/gdma/objects.hpp"
 
@@ -44,12 +45,16 @@ class EventThread final : public ControlPlane::Object {
   void run(const EventFd& stop) noexcept {
     // How soon a lost interrupt or a vanished device is noticed.
     const int look_every_ms = control_.function().bus().is_reliable() ? -1 : 250;
-    std::array<pollfd, 2> watched{{{interrupt_.get(), POLLIN, 0}, {stop.get(), POLLIN, 0}}};
+    const EventFd* removal = control_.function().bus().removal();
+    std::array<pollfd, 3> watched{{{interrupt_.get(), POLLIN, 0},
+                                   {stop.get(), POLLIN, 0},
+                                   {removal != nullptr ? removal->get() : -1, POLLIN, 0}}};
     while (!control_.health().lost()) {
       poll(watched.data(), watched.size(), look_every_ms);
       if (watched[1].revents != 0) return;
       interrupt_.clear();
       control_.catch_up(listener_);
+      control_.function().channel().heed_removal();
       if (control_.function().bar().device_gone()) control_.health().give_up("it is gone");
     }
   }
@@ -102,19 +107,29 @@ void GdmaControlPlane::catch_up(Listener& listener) noexcept {
 
 void GdmaControlPlane::on_event(Listener& listener, hw::EqeType type,
                                 std::uint32_t value) noexcept {
+  const auto is_service = [&](hw::Service service) {
+    return type == hw::EqeType::service && hw::eqe::Service::of(value) == raw(service);
+  };
+  const auto is_setting = [&](hw::Setting setting) {
+    return type == hw::EqeType::setting && hw::eqe::Item::of(value) == raw(setting);
+  };
   if (type == hw::EqeType::reset_request || type == hw::EqeType::reconfigure) {
     health().give_up("it asked to be reset");
+  } else if (is_service(hw::Service::rdma_suspend)) {
+    health().give_up("the host has suspended RDMA");
+  } else if (is_service(hw::Service::rdma_resume)) {
+    log::info("the host has resumed RDMA");
   } else if (type == hw::EqeType::qp_fatal) {
     listener.on_qp_failure(value == hw::kGsiQpn ? value : round_down(value, hw::kIdsPerQp));
   } else if (type == hw::extension::kPkeyChange && facts_.limits.max_pkeys > 1) {
     listener.on_pkey_change();
-  } else if (type == hw::EqeType::setting) {
-    const auto setting = static_cast<hw::Setting>(hw::eqe::Item::of(value));
+  } else if (is_setting(hw::Setting::command_timeout_ms)) {
     const std::uint32_t amount = hw::eqe::ItemValue::of(value);
-    if (setting == hw::Setting::command_timeout_ms && amount != 0)
-      function_.channel().set_timeout(std::chrono::milliseconds(amount));
-    if (setting == hw::Setting::link_up || setting == hw::Setting::link_down)
-      listener.on_link(setting == hw::Setting::link_up);
+    if (amount != 0) function_.channel().set_timeout(std::chrono::milliseconds(amount));
+  } else if (is_setting(hw::Setting::link_up) || is_setting(hw::Setting::link_down)) {
+    listener.on_link(is_setting(hw::Setting::link_up));
+  } else {
+    log::info("ignored an unknown event of the device: type {}, value {:#010x}", raw(type), value);
   }
 }
 

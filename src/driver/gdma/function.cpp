@@ -12,7 +12,7 @@ namespace manaq::driver {
 
 Function::Function(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds command_timeout)
     : bus_(std::move(bus)),
-      bar_(*bus_),
+      bar_(*bus_, command_timeout),
       health_([this] { bus_->reset(); }),
       channel_(*bus_, bar_, health_, command_timeout) {
   agree_on_version();
@@ -31,7 +31,8 @@ Function::Function(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds comm
 void Function::agree_on_version() {
   using Request = hw::VerifyVersion;
   Request request{.driver_flags = {Request::kTimeoutCanChange | Request::kTakesLinkEvents |
-                                   Request::kSkipsDeviceListGaps | Request::kScatteredRings}};
+                                   Request::kSkipsDeviceListGaps | Request::kResetsOnRequest |
+                                   Request::kScatteredRings}};
   // Not format_to_n: it needs a template of libfmt that clang and g++ name differently.
   fmt::format("manaq {}", version()).copy(request.strings[0].data(), request.strings[0].size() - 1);
   const Request::Response response = channel_.call(request);

@@ -73,7 +73,9 @@ void Channel::announce() const noexcept {
 
 void Channel::report_link() noexcept {
   const bool up = adapter_.port.link().is_up();
-  if (!gdma_.takes_link_events() || std::exchange(link_reported_up_, up) == up) return;
+  if (!driver_has(hw::VerifyVersion::kTakesLinkEvents) ||
+      std::exchange(link_reported_up_, up) == up)
+    return;
   raise(hw::EqeType::setting,
         hw::eqe::Item::with(raw(up ? hw::Setting::link_up : hw::Setting::link_down)));
 }

@@ -22,6 +22,9 @@ class Channel : Immovable {
   // A doorbell of any EQ, or of a page that has no engine.
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
   void raise(hw::EqeType type, std::uint32_t value) const noexcept { events_->push(type, value); }
+  [[nodiscard]] bool driver_has(std::uint64_t flag) const noexcept {
+    return gdma_.driver_has(flag);
+  }
   // Tells a driver that listens, if it does not know already.
   void report_link() noexcept;
 

@@ -161,7 +161,17 @@ void Function::reset() noexcept {
 
 void Function::request_reset() noexcept {
   const std::scoped_lock lock(mutex_);
-  if (channel_) channel_->raise(hw::EqeType::reset_request, 0);
+  if (channel_ && !pages_.is_halted() && channel_->driver_has(hw::VerifyVersion::kResetsOnRequest))
+    return channel_->raise(hw::EqeType::reset_request, 0);
+  log::info("no driver takes a request to reset the function");
+}
+
+void Function::set_rdma_suspended(bool suspended) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(adapter_.rdma_is_suspended, suspended) == suspended) return;
+  const hw::Service service = suspended ? hw::Service::rdma_suspend : hw::Service::rdma_resume;
+  if (channel_ && !pages_.is_halted())
+    channel_->raise(hw::EqeType::service, hw::eqe::Service::with(raw(service)));
 }
 
 void Function::add_stats_to(Stats& total) {

@@ -90,6 +90,8 @@ class Function : Immovable {
   void reset() noexcept;
   // Asks the driver to reset the function, as a host does before servicing it.
   void request_reset() noexcept;
+  // Tells the driver of a change. While RDMA is suspended, no RDMA adapter can be created.
+  void set_rdma_suspended(bool suspended) noexcept;
 
   // How much the driver holds, to find leaks by.
   struct Usage {

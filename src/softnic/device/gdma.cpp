@@ -38,10 +38,6 @@ hw::VerifyVersion::Response Gdma::run(const hw::VerifyVersion& request) {
   return response;
 }
 
-bool Gdma::takes_link_events() const noexcept {
-  return (driver_flags_ & hw::VerifyVersion::kTakesLinkEvents) != 0;
-}
-
 hw::QueryResources::Response Gdma::run(const hw::QueryResources& /*request*/) {
   return {.sqs = kMaxQps + kEthernetQueues,
           .rqs = kMaxQps + kEthernetQueues,

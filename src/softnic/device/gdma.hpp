@@ -40,7 +40,10 @@ class Gdma : Immovable {
   void take_over(hw::RegionHandle handle) noexcept { regions_.forget(handle); }
 
   void ring_event_queue(hw::DoorbellPageId page, std::uint64_t value) const noexcept;
-  [[nodiscard]] bool takes_link_events() const noexcept;
+  // `flag` is one of VerifyVersion's driver flags.
+  [[nodiscard]] bool driver_has(std::uint64_t flag) const noexcept {
+    return (driver_flags_ & flag) != 0;
+  }
   [[nodiscard]] std::size_t objects() const noexcept;
 
   hw::VerifyVersion::Response run(const hw::VerifyVersion& request);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
+
 namespace manaq::softnic {
 namespace {
 
@@ -53,6 +55,11 @@ hw::GetCapabilities::Response Rnic::run(const hw::GetCapabilities& /*request*/) 
 
 hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
   require(!opened_, "the adapter exists");
+  if (adapter_.rdma_is_suspended) {
+    // No fault of the driver's, which cannot know of a suspend from before its channel.
+    log::info("the software adapter creates no RDMA adapter while RDMA is suspended");
+    return {.header = {.status = hw::Status::failed}};
+  }
   const bool wanted = (request.wanted & hw::CreateAdapter::kWantErrorCqes) != 0;
   opened_ = {kAdapter, gdma_.event_queue(request.error_eq),
              wanted && adapter_.traits.has(hw::kFeatureErrorCqes),

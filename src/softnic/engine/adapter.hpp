@@ -47,7 +47,8 @@ struct Adapter : SharedState {
 
   std::uint32_t seed;  // of its QP numbers
   std::string capture_folder;
-  LineRate line_rate;  // 0 for no limit
+  LineRate line_rate;              // 0 for no limit
+  bool rdma_is_suspended = false;  // by the host, so no reset ends it
 
   // The Ethernet device, for which the engines receive too.
   std::atomic<HostFrames*> to_host = nullptr;

@@ -2,6 +2,7 @@ sources += [['softnic_server', files(
   'client.cpp',
   'client_memory.cpp',
   'config_space.cpp',
+  'control_fifo.cpp',
   'interrupts.cpp',
   'listener.cpp',
   'pci_function.cpp',

@@ -6,6 +6,7 @@
 #include <random>
 #include <utility>
 
+#include "base/log.hpp"
 #include "softnic/server/request_error.hpp"
 
 namespace manaq::softnic {
@@ -84,6 +85,7 @@ void PciFunction::write_bar0(std::uint64_t offset, std::span<const std::byte> fr
 }
 
 void PciFunction::reset() noexcept {
+  log::debug("the function is reset");
   interrupts_.allow(false);
   function_.reset();
   interrupts_.forget_pending();

@@ -2,12 +2,15 @@
 
 #include <chrono>
 #include <list>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "manaq/config.hpp"
+#include "softnic/server/control_fifo.hpp"
 #include "softnic/server/listener.hpp"
 #include "softnic/server/pci_function.hpp"
 #include "softnic/server/session.hpp"
@@ -20,6 +23,11 @@ class Server : Immovable {
  public:
   Server(const Config& config, const std::string& path);
 
+  // Before `run`. Throws Error.
+  void open_control(const std::string& path) { control_.emplace(path); }
+  // Any thread may call it.
+  void cause(HostAction action);
+
   void run();
   // Safe in a signal handler.
   void stop() const noexcept { stop_.signal(); }
@@ -31,10 +39,13 @@ class Server : Immovable {
   struct Ready {
     bool stop = false;
     bool port = false;
+    bool actions = false;
     bool callers = false;
   };
 
   [[nodiscard]] Ready wait(std::chrono::nanoseconds limit) noexcept;
+  void carry_out_actions();
+  void carry_out(HostAction action) noexcept;
   void serve_session() noexcept;
   void serve_callers() noexcept;
   [[nodiscard]] bool answer(vfio_user::Connection& caller) noexcept;
@@ -46,6 +57,12 @@ class Server : Immovable {
   PciFunction pci_;
   std::list<vfio_user::Connection> callers_;  // they have not said a word, and so hold nothing
   std::optional<Session> session_;
+  bool is_removed_ = false;
+
+  std::optional<ControlFifo> control_;
+  std::mutex mutex_;  // for `caused_`
+  std::vector<HostAction> caused_;
+  EventFd has_caused_;
 };
 
 }  // namespace manaq::softnic

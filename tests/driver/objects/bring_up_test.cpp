@@ -59,7 +59,13 @@ TEST_F(BringUp, NeedsNoInterrupt) {
 }
 
 TEST_F(BringUp, NamesEachCommandThatIsRefusedAndUndoesTheOthers) {
+  std::vector<std::uint32_t> codes;
+  slot.on_response = [&](std::uint32_t code, std::byte*) { codes.push_back(code); };
   const unsigned opening = count_commands().first;
+  const auto code_for = [&](unsigned nth) {
+    return codes[nth] == hw::CreateAdapter::kCommand.code ? errc::resource_unavailable_try_again
+                                                          : errc::protocol_error;
+  };
   for (unsigned nth = 0; nth < opening; ++nth) {
     SCOPED_TRACE(nth);
     std::optional<std::size_t> first;
@@ -69,7 +75,7 @@ TEST_F(BringUp, NamesEachCommandThatIsRefusedAndUndoesTheOthers) {
       first = first.value_or(last);
     };
     slot.doom(nth, Fate::refused);
-    EXPECT_TRUE(open_fails(errc::protocol_error, "with status 0x1"));
+    EXPECT_TRUE(open_fails(code_for(nth), "with status 0x1"));
     EXPECT_EQ(last, first);
     EXPECT_EQ(slot.usage(), Usage{});
   }
@@ -127,6 +133,47 @@ TEST_F(BringUp, TellsNotSentFromNoReplyAndFromGone) {
   EXPECT_TRUE(open_fails(errc::no_such_device, "all ones"));
   slot.gone = false;
   EXPECT_TRUE(opens_and_works());
+}
+
+TEST_F(BringUp, WaitsForAFunctionThatIsStillBeingReset) {
+  slot.config.device.command_timeout = std::chrono::minutes(1);
+  slot.reads_of_all_ones = {{0, 5}, {softnic::Function::kWindowOffset + 28, 5}};
+  EXPECT_TRUE(opens_and_works());
+  for (const auto& [offset, left] : slot.reads_of_all_ones) EXPECT_EQ(left, 0U) << offset;
+}
+
+TEST_F(BringUp, WaitsForNoFunctionThatIsBeingRemoved) {
+  slot.config.device.command_timeout = std::chrono::hours(1);
+  slot.on_command = [&](hw::RequestHeader&, hw::Sge&) {
+    slot.removal.signal();
+    return Fate::swallowed;
+  };
+  EXPECT_TRUE(open_fails(errc::no_such_device, "being unplugged"));
+  slot.gone = true;
+  EXPECT_TRUE(open_fails(errc::no_such_device, "all ones"));
+}
+
+TEST_F(BringUp, FailsWhileTheHostHasSuspendedRdma) {
+  slot.adapter.function().set_rdma_suspended(true);
+  EXPECT_TRUE(open_fails(errc::resource_unavailable_try_again, "suspended RDMA"));
+  slot.adapter.reset();
+  EXPECT_TRUE(open_fails(errc::resource_unavailable_try_again, "suspended RDMA"));
+  slot.adapter.function().set_rdma_suspended(false);
+  EXPECT_TRUE(opens_and_works());
+}
+
+TEST_F(BringUp, PromisesToResetOnRequestAndIsAskedOnlyThen) {
+  slot.on_command = [](hw::RequestHeader& header, hw::Sge&) {
+    if (header.request.code != hw::VerifyVersion::kCommand.code) return Fate::served;
+    std::uint64_t& flags = reinterpret_cast<hw::VerifyVersion&>(header).driver_flags[0];
+    EXPECT_EQ(flags & (1U << 14 | 1U << 17), 1U << 14);
+    flags &= ~std::uint64_t{1U << 14};
+    return Fate::served;
+  };
+  Device device = slot.open();
+  slot.adapter.function().request_reset();
+  EXPECT_EQ(device.next_event().value().type, IBV_EVENT_PORT_ERR) << "there is no port";
+  EXPECT_FALSE(device.next_event());
 }
 
 TEST_F(BringUp, TellsADeviceThatVanishesDuringACommandFromASlowOne) {

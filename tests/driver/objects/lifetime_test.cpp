@@ -242,7 +242,14 @@ TEST_F(Lifetime, RunningOutOfDoorbellPagesIsNamed) {
   EXPECT_TRUE(carries_a_message(slot, loop));
 }
 
-enum class Loss : std::uint8_t { asks_for_reset, asks_unheard, vanishes, stops_answering };
+enum class Loss : std::uint8_t {
+  asks_for_reset,
+  asks_unheard,
+  is_suspended,
+  is_wanted_back,
+  vanishes,
+  stops_answering
+};
 
 class DeviceLoss : public Lifetime, public testing::WithParamInterface<Loss> {
  protected:
@@ -250,11 +257,25 @@ class DeviceLoss : public Lifetime, public testing::WithParamInterface<Loss> {
     switch (GetParam()) {
       case Loss::asks_for_reset:
       case Loss::asks_unheard: return slot.adapter.function().request_reset();
+      case Loss::is_suspended: return slot.adapter.function().set_rdma_suspended(true);
+      case Loss::is_wanted_back: return slot.removal.signal();
       case Loss::vanishes: return slot.vanish();
       case Loss::stops_answering:
         slot.doom(0, Fate::swallowed);
         EXPECT_TRUE(fails([&] { std::ignore = device.counters(); }, errc::timed_out, "no answer"));
     }
+  }
+
+  static std::string reason() {
+    switch (GetParam()) {
+      case Loss::asks_for_reset:
+      case Loss::asks_unheard: return "it asked to be reset";
+      case Loss::is_suspended: return "the host has suspended RDMA";
+      case Loss::is_wanted_back: return "it is being unplugged";
+      case Loss::vanishes: return "it is gone";
+      case Loss::stops_answering: break;
+    }
+    return "command 0x30022 got no answer";
   }
 };
 
@@ -299,7 +320,8 @@ TEST_P(DeviceLoss, CompletesEveryRequestOnceAndAllowsAFreshStart) {
     EXPECT_FALSE(device.next_event());
     EXPECT_EQ(poll(&events, 1, 0), 0);
     EXPECT_FALSE(device.link_up());
-    EXPECT_TRUE(fails([&] { ProtectionDomain{device}; }, errc::no_such_device, "is lost: "));
+    EXPECT_TRUE(
+        fails([&] { ProtectionDomain{device}; }, errc::no_such_device, "is lost: " + reason()));
     EXPECT_TRUE(fails([&] { move_to(loop.a, IBV_QPS_RESET); }, errc::no_such_device, "open it"));
   }
   EXPECT_EQ(slot.commands, commands);
@@ -307,11 +329,14 @@ TEST_P(DeviceLoss, CompletesEveryRequestOnceAndAllowsAFreshStart) {
   EXPECT_EQ(slot.usage(), Usage{});
 
   slot.gone = false;
+  slot.removal.clear();
+  slot.adapter.function().set_rdma_suspended(false);
   use_every_kind_of_object(slot.open());
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, DeviceLoss,
-                         testing::Values(Loss::asks_for_reset, Loss::asks_unheard, Loss::vanishes,
+                         testing::Values(Loss::asks_for_reset, Loss::asks_unheard,
+                                         Loss::is_suspended, Loss::is_wanted_back, Loss::vanishes,
                                          Loss::stops_answering));
 
 TEST_F(Lifetime, ACommandThatWaitsEndsWhenTheDeviceAsksForAReset) {

@@ -71,6 +71,11 @@ class Slot::Bus final : public bus::Bus, public bus::RelayedPage {
   std::uint32_t read32(std::uint64_t offset) noexcept override {
     note_access(offset, 4);
     if (slot_.gone) return hw::kAllOnes;
+    if (const auto left = slot_.reads_of_all_ones.find(offset);
+        left != slot_.reads_of_all_ones.end() && left->second != 0) {
+      --left->second;
+      return hw::kAllOnes;
+    }
     if (slot_.registers.contains(offset)) return slot_.registers.at(offset);
     if (offset == kControlOffset && slot_.window == WindowFault::kept)
       return hw::control::DeviceOwns::kMask;
@@ -138,6 +143,7 @@ class Slot::Bus final : public bus::Bus, public bus::RelayedPage {
     ++slot_.resets;
     inner_.reset();
   }
+  [[nodiscard]] const EventFd* removal() const noexcept override { return &slot_.removal; }
 
  private:
   void note_access(std::uint64_t offset, std::uint64_t bytes) const noexcept {

@@ -65,7 +65,9 @@ class Slot : Immovable {
   std::function<void(std::uint32_t code, std::byte* response)> on_response;
   std::optional<unsigned> mappings_until_failure;
   std::optional<std::uint64_t> bar_bytes;
-  std::map<std::uint64_t, std::uint32_t> registers;  // by offset, in place of the adapter's
+  std::map<std::uint64_t, std::uint32_t> registers;     // by offset, in place of the adapter's
+  std::map<std::uint64_t, unsigned> reads_of_all_ones;  // by offset, how many are still to come
+  EventFd removal;
   bool scatters_pages = false;
   bool loses_interrupts = false;
   std::atomic<WindowFault> window = WindowFault::none;

@@ -95,13 +95,30 @@ TEST(Memory, ThatIsAllocatedCostsNoDescriptorAndComesBackZeroed) {
 TEST(Memory, ThatIsWithdrawnKeepsItsContentsAndPartsFromTheFile) {
   wire::SharedMemory memory;
   const bus::Pages pages = memory.allocate(2 * kPageBytes);
-  const auto offset = static_cast<off_t>(memory.offset_of(pages.bytes()).value());
+  const wire::SharedMemory::Place place = memory.find(pages.bytes()).value();
+  const int file = place.file->descriptor().get();
+  const auto offset = static_cast<off_t>(place.offset);
   const std::string first(2 * kPageBytes, 'a');
   const std::string second(2 * kPageBytes, 'b');
-  ASSERT_EQ(pwrite(memory.file().get(), first.data(), first.size(), offset), std::ssize(first));
+  ASSERT_EQ(pwrite(file, first.data(), first.size(), offset), std::ssize(first));
   memory.withdraw();
-  ASSERT_EQ(pwrite(memory.file().get(), second.data(), second.size(), offset), std::ssize(second));
+  ASSERT_EQ(pwrite(file, second.data(), second.size(), offset), std::ssize(second));
   EXPECT_EQ(std::ranges::count(pages.bytes(), std::byte{'a'}), std::ssize(first));
+  EXPECT_FALSE(wire::SharedMemory().find(pages.bytes()));
+}
+
+TEST(Memory, IsSharedWithOneServerAtATime) {
+  std::optional<wire::SharedMemory> first(std::in_place);
+  wire::SharedMemory second;
+  wire::SharedMemory third;
+  const bus::Pages pages = first->allocate(kPageBytes);
+  EXPECT_FALSE(second.find(pages.bytes()));
+  first.reset();
+  EXPECT_TRUE(second.find(pages.bytes()));
+  EXPECT_FALSE(third.find(pages.bytes()));
+  second.pass_on();
+  EXPECT_FALSE(second.find(pages.bytes()));
+  EXPECT_TRUE(third.find(pages.bytes()));
 }
 
 TEST(Memory, IsGivenToTheServerOnlyAsItWasMapped) {

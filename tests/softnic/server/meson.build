@@ -2,6 +2,7 @@ suites += {
   'server': {
     'sources': files(
       'driver_test.cpp',
+      'host_test.cpp',
       'protocol_test.cpp',
       'served.cpp',
     ),
