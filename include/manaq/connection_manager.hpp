@@ -53,7 +53,7 @@ struct Path {
   Endpoint local = {};  ///< By default the first address of the peer's family, and a free port.
   PortSpace space = PortSpace::tcp;
   std::optional<ibv_mtu> mtu = {};  ///< By default the largest that both ends and the path have.
-  std::uint8_t ack_timeout = 14;    ///< 4.096 µs × 2^this, at both ends.
+  std::uint8_t ack_timeout = 14;    ///< 4.096 µs × 2^this at both ends, or what hardware needs.
   std::uint8_t traffic_class = 0;
   std::uint16_t pkey_index = 0;
 };

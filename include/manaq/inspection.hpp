@@ -45,6 +45,15 @@ struct Neighbour {
 };
 [[nodiscard]] std::vector<Neighbour> neighbours(const Device& device);
 
+/// An Ethernet port of a function. Each NIC of a VM is one.
+struct Vport {
+  MacAddress mac;  ///< For `device.mac`.
+  bool has_rdma = false;
+  bool in_use = false;
+};
+/// In the function's order. None if the kernel owns the function.
+[[nodiscard]] std::vector<Vport> vports(const Device& device);
+
 // These are for the software adapter's `full` profile: `operation_not_supported` on other devices.
 
 /// Replaces the faults, and starts their sequence anew.

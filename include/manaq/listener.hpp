@@ -37,7 +37,7 @@ struct ConnectionOptions {
 
   // The end that connects decides these for both.
   std::optional<ibv_mtu> path_mtu = {};
-  std::uint8_t ack_timeout = 14;  ///< 4.096 µs × 2^this.
+  std::uint8_t ack_timeout = 14;  ///< 4.096 µs × 2^this, or what hardware needs.
   std::uint8_t retry_cnt = 7;
   std::uint16_t pkey_index = 0;
   Duration timeout = std::chrono::seconds(10);  ///< For connecting.

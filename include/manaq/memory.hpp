@@ -34,7 +34,7 @@ class MemoryRegion : public detail::Handle<driver::MemoryRegion> {
   /// Registers the caller's memory, which must outlive the region. `access` is a set of
   /// `ibv_access_flags`; local reads are always allowed.
   MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory, unsigned access);
-  /// The same, but requests name its first byte `iova`, which lies at the same offset in its page.
+  /// The same, but requests name its first byte `iova`: 0, or at the same offset in its page.
   MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> memory, unsigned access,
                std::uint64_t iova);
   /// Registers memory that the device may only read: `access` is 0 or IBV_ACCESS_REMOTE_READ.

@@ -34,7 +34,8 @@ struct ConnectOptions {
   std::optional<ibv_mtu> path_mtu = {};
   /// READs in flight each way. By default the device's limit.
   std::optional<std::uint8_t> max_rd_atomic = {};
-  std::uint8_t timeout = 14;  ///< 4.096 µs × 2^timeout; 0 waits for ever.
+  /// 4.096 µs × 2^timeout; 0 waits for ever. On hardware, 14 to 17 become 18.
+  std::uint8_t timeout = 14;
   std::uint8_t retry_cnt = 7;
   std::uint8_t rnr_retry = 7;      ///< 7 retries for ever.
   std::uint8_t min_rnr_timer = 1;  ///< 10 µs.

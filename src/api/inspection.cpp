@@ -112,6 +112,18 @@ std::vector<Neighbour> neighbours(const Device& device) {
   return all;
 }
 
+std::vector<Vport> vports(const Device& device) {
+  std::vector<Vport> all;
+  const auto* gdma = dynamic_cast<const driver::GdmaControlPlane*>(&object_of(device)->control());
+  if (gdma == nullptr) return all;
+  for (const MacAddress& mac : gdma->ethernet().vport_macs()) {
+    all.push_back({.mac = mac,
+                   .has_rdma = gdma->has_rdma_on(all.size()),
+                   .in_use = all.size() == gdma->ethernet().vport_index()});
+  }
+  return all;
+}
+
 void set_faults(Device& device, const FaultConfig& faults) {
   const std::string action(extension::SetFaults::kCommand.action);
   const driver::Registration& rnic = require_switches(*object_of(device), action);

@@ -44,9 +44,7 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
 // Telemetry ends before the device does, and never keeps it open.
 struct WatchedDevice {
   explicit WatchedDevice(const Config& config)
-      : device(std::make_unique<driver::GdmaControlPlane>(open_bus(config),
-                                                          config.device.command_timeout),
-               config),
+      : device(std::make_unique<driver::GdmaControlPlane>(open_bus(config), config.device), config),
         telemetry(
             {.name = config.device.name,
              .counters = [this] { return inspect::counters(view); },

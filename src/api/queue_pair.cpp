@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "driver/objects/queue_pair.hpp"
+#include "hw/transitions.hpp"
 
 namespace manaq {
 namespace {
@@ -36,7 +37,10 @@ void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {
   attributes.max_rd_atomic = attributes.max_dest_rd_atomic =
       options.max_rd_atomic.value_or(std::min(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom));
   attributes.pkey_index = options.pkey_index;
-  attributes.timeout = options.timeout;
+  // The peer is taken to be a device like this one. Less than the default is asked for on purpose.
+  attributes.timeout = options.timeout < ConnectOptions{}.timeout
+                           ? options.timeout
+                           : hw::ack_timeout_for(options.timeout, limits.ack_delay);
   attributes.retry_cnt = options.retry_cnt;
   attributes.rnr_retry = options.rnr_retry;
   attributes.min_rnr_timer = options.min_rnr_timer;

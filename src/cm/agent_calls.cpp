@@ -137,7 +137,8 @@ Id Agent::connect(Path path, const Offer& offer) {
   wanted.pkey = pkey;
   wanted.mtu = path.mtu.value_or(limits.active_mtu);
   wanted.may_lower_mtu = !path.mtu && !wanted.is_lookup();
-  wanted.ack_timeout = path.ack_timeout;
+  // The request tells the peer how long to wait for this device.
+  wanted.ack_timeout = hw::ack_timeout_for(path.ack_timeout, limits.ack_delay);
   wanted.timeout = wire::duration_of(options_.response_timeout);
   wanted.retries = options_.retries;
   Connection& connection = add(std::move(wanted));
@@ -202,9 +203,9 @@ void Agent::accept(Id id, const Offer& offer) {
   // Options mean something only between equals, and librdmacm fails on another vendor's ID.
   if (own.ece.vendor_id != asked.ece.vendor_id || own.ece.vendor_id == 0) own.ece = {};
   if (connection.is_lookup()) {
-    finish(connection, reply_of(connection));
+    finish(connection, reply_of(connection, device_->limits()));
   } else {
-    begin_exchange(connection, State::reply_sent, reply_of(connection));
+    begin_exchange(connection, State::reply_sent, reply_of(connection, device_->limits()));
   }
   flush();
 }

@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <string_view>
 
+#include "hw/transitions.hpp"
+
 namespace manaq::cm {
 namespace {
 
 using wire::Req;
 using wire::TimeCode;
 
-// 34 ms: by then a thread runs the software adapter of a program that has stopped polling.
-constexpr std::uint8_t kAckDelay = 13;
 // The time-outs that a request may set for this end: from 1 ms to 69 s.
 constexpr std::uint8_t kShortestTimeout = 8;
 constexpr std::uint8_t kLongestTimeout = 24;
@@ -168,7 +168,7 @@ wire::Mad request_of(const Connection& connection, const Options& options) noexc
   return mad_of(with_data(message, offer.private_data), connection.transaction, offer.ece.options);
 }
 
-wire::Mad reply_of(const Connection& connection) noexcept {
+wire::Mad reply_of(const Connection& connection, const Limits& limits) noexcept {
   const Offer& offer = connection.own.offer;
   if (connection.is_lookup()) {
     wire::SidrRep message = sidr_rep_of(connection, wire::SidrStatus::success);
@@ -185,7 +185,7 @@ wire::Mad reply_of(const Connection& connection) noexcept {
                           .ece_vendor_low = static_cast<std::uint8_t>(offer.ece.vendor_id),
                           .responder_resources = offer.responder_resources,
                           .initiator_depth = offer.initiator_depth,
-                          .ack_delay = TimeCode::with(kAckDelay),
+                          .ack_delay = TimeCode::with(limits.ack_delay),
                           .rnr_retry_count = wire::Rep::RnrRetryCount::with(offer.rnr_retry_count),
                           .guid = connection.own.guid};
   return mad_of(with_data(message, offer.private_data), connection.transaction, offer.ece.options);
@@ -272,6 +272,7 @@ void read_reply(const wire::Mad& mad, const Limits& limits, Connection& connecti
   connection.peer.id = rep.local_id.get();
   connection.peer.guid = rep.guid.get();
   connection.peer.psn = Psn(rep.psn.get());
+  connection.ack_timeout = hw::ack_timeout_for(connection.ack_timeout, TimeCode::of(rep.ack_delay));
   offer.qpn = rep.qpn.get();
   read_depths(rep, limits, offer);
   offer.retry_count = connection.own.offer.retry_count;

@@ -14,7 +14,7 @@ using PrivateData = std::span<const std::byte>;
 
 // Each writes the SIDR form for a look-up.
 [[nodiscard]] wire::Mad request_of(const Connection& connection, const Options& options) noexcept;
-[[nodiscard]] wire::Mad reply_of(const Connection& connection) noexcept;
+[[nodiscard]] wire::Mad reply_of(const Connection& connection, const Limits& limits) noexcept;
 [[nodiscard]] wire::Mad rejection_of(const Connection& connection, Reason reason,
                                      PrivateData data = {}) noexcept;
 

@@ -33,6 +33,8 @@ std::span<const Setting> schema() {
       SETTING(device, name, DeviceName{}),
       SETTING(device, addresses, IpListOrAuto{{.max_count = 16}}),
       SETTING(device, reserved, IpList{.min_count = 0, .max_count = 254}),
+      SETTING(device, mac, OrAuto<Mac>{}),
+      SETTING(device, mtu, OrAuto<Integer>{{352, 9000}}),
       SETTING(device, command_timeout, Duration{1ms, 1h}),
       SETTING(device, resolve_timeout, Duration{1ms, 1h}),
 

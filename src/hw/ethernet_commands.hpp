@@ -147,7 +147,7 @@ struct ConfigureVportRx {
   RequestHeader header = {};
   VportHandle vport = {};
   std::uint16_t table_entries = 0;
-  std::uint16_t table_offset = 0;
+  std::uint16_t table_offset = sizeof(ConfigureVportRx);  // also with no table
   Switch receive = Switch::unchanged;
   Switch hashing = Switch::unchanged;
   std::uint8_t sets_default = 0;
@@ -179,5 +179,23 @@ struct QueryVport {
 };
 static_assert(sizeof(QueryVport) == 44 && sizeof(QueryVport::Response) == 64 &&
               offsetof(QueryVport::Response, mac) == 48);
+
+// Linux: struct mana_query_link_config_req.
+struct QueryLink {
+  static constexpr Command kCommand{0x2000A, "query the link's speed", 1, 2};
+  RequestHeader header = {};
+  VportHandle vport = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint32_t mbit_s = 0;
+    std::uint8_t is_unknown = 0;
+    std::array<std::uint8_t, 3> reserved0 = {};
+    std::uint32_t current_mbit_s = 0;
+    std::uint32_t reserved1 = 0;
+  };
+};
+static_assert(sizeof(QueryLink) == 48 && sizeof(QueryLink::Response) == 48 &&
+              offsetof(QueryLink::Response, current_mbit_s) == 40);
 
 }  // namespace manaq::hw

@@ -63,7 +63,9 @@ enum class FrameStatus : std::uint8_t {
   bad_oob = 35,
   bad_ether_type = 36,
   bad_headers = 37,
+  function_disabled = 38,
   bad_vport_offset = 39,
+  vport_disabled = 40,
   bad_vlan = 41,
   queue_disabled = 42,
 };

@@ -21,6 +21,8 @@ struct VerifyVersion {
   static constexpr std::uint64_t kSkipsDeviceListGaps = 1U << 11;
   static constexpr std::uint64_t kResetsOnRequest = 1U << 14;
   static constexpr std::uint64_t kScatteredRings = 1U << 30;
+  // Device flags.
+  static constexpr std::uint64_t kHasTimeoutQuery = 1U << 3;
 
   RequestHeader header = {};
   std::uint64_t lowest_protocol = kProtocol;
@@ -242,7 +244,8 @@ static_assert(sizeof(DestroyPd) == 48);
 enum class MrType : std::uint32_t {
   bus_addresses = 1,  // every bus address, for local reads and writes
   virtual_addresses = 2,
-  fast = 3,  // has no memory until a WQE registers some
+  fast = 3,        // has no memory until a WQE registers some
+  zero_based = 4,  // its rights are in the low half of CreateMr's `address`
   window_type_1 = 6,
   window_type_2 = 7,
 };
@@ -296,5 +299,20 @@ struct DestroyMr {
   MrHandle mr = {};
 };
 static_assert(sizeof(DestroyMr) == 48);
+
+// How long to wait for a command. Linux: struct gdma_query_hwc_timeout_req.
+struct QueryTimeout {
+  static constexpr Command kCommand{84, "agree on a time-out"};
+  RequestHeader header = {};
+  std::uint32_t timeout_ms = 0;
+  std::uint32_t reserved = 0;
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint32_t timeout_ms = 0;
+    std::uint32_t reserved = 0;
+  };
+};
+static_assert(sizeof(QueryTimeout) == 48 && sizeof(QueryTimeout::Response) == 40);
 
 }  // namespace manaq::hw

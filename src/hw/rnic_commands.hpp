@@ -12,13 +12,15 @@
 // Linux's names are in drivers/infiniband/hw/mana/mana_ib.h. A `_req` is answered by its `_resp`.
 namespace manaq::hw {
 
-// Linux: enum mana_ib_adapter_features. The patches add all but the first.
+// Linux: enum mana_ib_adapter_features. The patches add all but the first two.
 inline constexpr std::uint64_t kFeatureErrorCqes = 1U << 4;
+inline constexpr std::uint64_t kFeatureEveryVport = 1U << 6;  // without it, RDMA has only the first
 inline constexpr std::uint64_t kFeatureSequenceInWqe = 1U << 7;
 inline constexpr std::uint64_t kFeatureRegistrationIsOob = 1U << 8;  // its WQE sets OobInList
 // WQEs of generation 1, and no rollback block with fixed-size ones. Linux uses fixed-size WQEs and
 // a memory queue only with both.
 inline constexpr std::uint64_t kFeaturesFixedWqes = 1U << 9 | 1U << 14;
+inline constexpr std::uint64_t kFeatureGsiOnEveryVport = 1U << 15;
 inline constexpr std::uint64_t kFeatureEce = 1U << 19;
 
 // Linux: struct mana_ib_query_adapter_caps_req.
@@ -146,6 +148,16 @@ struct CreateUdQp {
 };
 static_assert(sizeof(CreateUdQp) == 112 && offsetof(CreateUdQp, type) == 88 &&
               sizeof(CreateUdQp::Response) == 48);
+
+// Version 2, for a device with kFeatureGsiOnEveryVport. Patches: struct mana_rnic_create_udqp_req.
+struct CreateUdQpOnVport {
+  static constexpr Command kCommand{CreateUdQp::kCommand.code, CreateUdQp::kCommand.action, 2};
+  using Response = CreateUdQp::Response;
+  CreateUdQp base = {};
+  Reversed<MacAddress> mac = {};
+  std::uint16_t flags = 0;
+};
+static_assert(sizeof(CreateUdQpOnVport) == 120 && offsetof(CreateUdQpOnVport, mac) == 112);
 
 // Linux: struct mana_rnic_destroy_udqp_req.
 struct DestroyUdQp {

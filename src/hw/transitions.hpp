@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -67,6 +68,22 @@ static_assert(!transition(QpKind::rc, IBV_QPS_RESET, IBV_QPS_RTS));
 inline constexpr unsigned kMaxTimerCode = 31;
 inline constexpr unsigned kMaxRetries = 7;
 inline constexpr unsigned kMaxFlowLabel = 0xF'FFFF;
+
+// MANA may take 268 ms to acknowledge. Linux: MANA_CA_ACK_DELAY.
+inline constexpr std::uint8_t kAckDelay = 16;
+// 34 ms: by then a thread runs the software adapter of a program that has stopped polling.
+inline constexpr std::uint8_t kSoftwareAckDelay = 13;
+
+// The ACK time-out towards a device with this delay: `wanted`, or enough for the delay and the way,
+// as Linux's cm_ack_timeout gives. 0 waits for ever. The software adapter's delay is an exception
+// rather than its usual one, so a program may choose less.
+[[nodiscard]] constexpr std::uint8_t ack_timeout_for(std::uint8_t wanted,
+                                                     std::uint8_t delay) noexcept {
+  constexpr unsigned kLongest = 24;  // 69 s: no peer can turn the time-out off
+  if (wanted == 0 || delay <= kSoftwareAckDelay) return wanted;
+  return std::max(wanted, static_cast<std::uint8_t>(std::min(delay + 2U, kLongest)));
+}
+static_assert(ack_timeout_for(14, kAckDelay) == 18 && ack_timeout_for(20, kAckDelay) == 20);
 
 // The largest path MTU whose packets fit a link's: the headers and the ICRC take up to 96 bytes.
 // Linux: iboe_get_mtu, in include/rdma/ib_addr.h.

@@ -146,6 +146,16 @@ void Service::solicit(const IpAddress& neighbour, const IpAddress& source) {
   if (!device_.health().lost()) host_.solicit(neighbour, source, Clock::now());
 }
 
+std::optional<Error::Text> Service::why_unreachable(const IpAddress& peer) {
+  const std::scoped_lock lock(mutex_);
+  const std::optional<std::string> refusal = port_.last_refusal();
+  if (!refusal) return std::nullopt;
+  return Error::Text{.action = "reach " + peer.to_string(),
+                     .cause = fmt::format("the device refuses to send {}: {}",
+                                          peer.is_ipv4() ? "ARP" : "NDP", *refusal),
+                     .remedy = "check device.mac, and that the NIC is attached and accelerated"};
+}
+
 std::optional<ibv_mtu> Service::path_mtu(const queues::Path& path) {
   const std::scoped_lock lock(mutex_);
   if (!path_mtus_ || device_.routing().owns(path.destination) || device_.health().lost())

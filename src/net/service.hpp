@@ -30,6 +30,7 @@ class Service final : public driver::Resolver {
                                                              Deadline deadline) override;
   [[nodiscard]] std::optional<ibv_mtu> path_mtu(const queues::Path& path) override;
   [[nodiscard]] bool link_up() const noexcept override { return device_.monitor().link_up(); }
+  [[nodiscard]] std::optional<Error::Text> why_unreachable(const IpAddress& peer) override;
 
  private:
   void join_network();

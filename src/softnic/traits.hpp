@@ -25,6 +25,14 @@ struct Traits {
   std::uint32_t max_depth = 2048;  // of a work queue, and of a CQ
   std::uint32_t send_sges = hw::kMaxSendSges + 1;
   std::uint32_t receive_sges = hw::kMaxRecvSges;
+  // One vport is on the link. The others have a MAC address and queues, and reach nothing.
+  std::uint16_t vports = 1;
+  std::uint16_t linked_vport = 0;
+  std::uint32_t default_link_mtu = 4200;  // a path MTU of 4,096, and the headers
+  // What it calls its largest MTU on a link of 1,500 bytes or more. 0 for the link's own.
+  std::uint32_t claimed_mtu = 0;
+  std::uint32_t mbit_s = 0;           // 0 if it has no command for that
+  bool stops_only_requester = false;  // after a failed request, until the move to ERR
   bool has_extensions = false;
   bool in_drivers_process = false;  // so that the driver may name any file
 
@@ -35,7 +43,12 @@ struct Traits {
 
 constexpr Traits traits_of(Profile profile) noexcept {
   switch (profile) {
-    case Profile::azure: return {};
+    case Profile::azure:
+      return {.vports = 2,
+              .default_link_mtu = 1500,
+              .claimed_mtu = 9000,
+              .mbit_s = 200'000,
+              .stops_only_requester = true};
     case Profile::minimal: return {.oldest_versions = true, .features = 0, .receive_sges = 1};
     case Profile::full: break;
   }

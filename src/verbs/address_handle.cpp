@@ -15,6 +15,7 @@ constexpr const char* kCreateAh = "create an address handle";
 
 ibv_ah_attr native_address(const Context& context, ibv_ah_attr attributes) {
   attributes.grh.flow_label &= IB_GRH_FLOWLABEL_MASK;  // UCX sets more, which other drivers ignore
+  attributes.grh.hop_limit = kHopLimit;  // Linux takes the route's too, so programs pass anything
   if (attributes.is_global == 0 && context.stack().lid() != 0 && attributes.dlid >= 1 &&
       attributes.dlid <= kMostLocalProcesses) {
     const std::vector addresses = local_addresses(static_cast<std::uint8_t>(attributes.dlid));

@@ -2,8 +2,10 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/addresses.hpp"
@@ -50,8 +52,31 @@ ibv_device_attr attributes_of(const Device& device) {
     out.device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   out.max_ah = INT_MAX;
   out.max_pkeys = limits.max_pkeys;
+  out.local_ca_ack_delay = limits.ack_delay;
   out.phys_port_cnt = 1;
   return out;
+}
+
+// Verbs gives a speed as codes for the number of lanes and for the speed of one.
+struct Rate {
+  std::int64_t mbit_s;
+  std::uint8_t width;
+  std::uint8_t speed;
+};
+
+const Rate& nearest_rate(std::uint32_t mbit_s) noexcept {
+  static constexpr std::array<Rate, 10> kRates{{{2'500, 1, 1},
+                                                {5'000, 1, 2},
+                                                {10'000, 1, 4},
+                                                {25'000, 1, 32},
+                                                {40'000, 2, 4},
+                                                {50'000, 1, 64},
+                                                {80'000, 4, 4},
+                                                {100'000, 2, 32},
+                                                {200'000, 2, 64},
+                                                {400'000, 4, 64}}};
+  return *std::ranges::min_element(
+      kRates, {}, [=](const Rate& rate) { return std::abs(rate.mbit_s - mbit_s); });
 }
 
 ibv_port_attr port_attributes_of(const Context& context) {
@@ -70,9 +95,9 @@ ibv_port_attr port_attributes_of(const Context& context) {
   out.pkey_tbl_len = device.limits().max_pkeys;
   out.lid = context.stack().lid();
   out.max_vl_num = 1;
-  // Four lanes of 25 Gbit/s: nominal, since the device reports no speed.
-  out.active_width = 2;
-  out.active_speed = 32;
+  const Rate& rate = nearest_rate(device.limits().mbit_s);
+  out.active_width = rate.width;
+  out.active_speed = rate.speed;
   out.link_layer = IBV_LINK_LAYER_ETHERNET;
   out.flags = IBV_QPF_GRH_REQUIRED;
   return out;

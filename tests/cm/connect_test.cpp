@@ -72,8 +72,12 @@ TEST_P(EveryDevice, ConnectsCarriesDataBothWaysAndDisconnects) {
                             of.rnr_retry,     of.retry_cnt,
                             of.timeout,       of.ah_attr.grh.traffic_class};
   };
-  EXPECT_EQ(summary(active), (std::vector{6, 3, 2, 5, 16, 0x68}));
-  EXPECT_EQ(summary(passive), (std::vector{3, 6, 4, 5, 16, 0x68}));
+  const bool poses_as_hardware = std::get<Profile>(GetParam()) != Profile::full;
+  const int timeout = poses_as_hardware ? 18 : 16;
+  EXPECT_EQ(pair.sent[0].as<wire::Req>().ack_timeout >> 3, timeout);
+  EXPECT_EQ(pair.sent[1].as<wire::Rep>().ack_delay >> 3, poses_as_hardware ? 16 : 13);
+  EXPECT_EQ(summary(active), (std::vector{6, 3, 2, 5, timeout, 0x68}));
+  EXPECT_EQ(summary(passive), (std::vector{3, 6, 4, 5, timeout, 0x68}));
   expect_delivery(pair, near, far);
   expect_delivery(pair, far, near);
   expect_read(pair, near, far);

@@ -82,6 +82,20 @@ TEST(CmPeer, ARequestThatTheDeviceCannotServeIsRejectedWithTheReason) {
   EXPECT_EQ(script.server.objects(), Counters{});
 }
 
+TEST(CmPeer, ThatIsSlowToAcknowledgeRaisesTheTimeout) {
+  Scripted script;
+  std::uint32_t qpn = 100;
+  for (const auto& [delay, timeout] : {std::pair(13, 14), {16, 18}, {31, 24}}) {
+    const CommId ours = connect_to(script, ++qpn);
+    script.say_message(wire::Rep{.local_id = CommId{qpn},
+                                 .remote_id = ours,
+                                 .qpn = qpn,
+                                 .ack_delay = static_cast<std::uint8_t>(delay << 3)});
+    const Id id = script.server.take(Type::reply).id;
+    EXPECT_EQ(script.server.manager.attributes(id).timeout, timeout);
+  }
+}
+
 TEST(CmPeer, ReadDepthsAreCutToTheDevices) {
   Scripted script;
   wire::Req greedy = Scripted::request();

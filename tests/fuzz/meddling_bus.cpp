@@ -25,6 +25,11 @@ std::span<std::byte> changed_part(std::span<std::byte> page, const std::byte* co
   return page.subspan(start, std::min(std::max(end - start, least), page.size() - start));
 }
 
+// The driver rightly waits for as long as the device asks it to, which could be days.
+bool sets_timeout(std::span<const std::byte> page) {
+  return load<hw::MessageHeader>(page.data()).code == hw::QueryTimeout::kCommand.code;
+}
+
 }  // namespace
 
 class MeddlingBus::Mapping final : public bus::DmaMapping {
@@ -107,7 +112,7 @@ void MeddlingBus::look(Message written) noexcept {
       const std::span<std::byte> page = memory.subspan(at, kPageBytes);
       if (std::memcmp(page.data(), &copy[at], kPageBytes) == 0) continue;
       // There are many commands on the way to the interesting ones.
-      if (written == damaged_ && input_.one_in(is_about_commands() ? 64 : 8))
+      if (written == damaged_ && !sets_timeout(page) && input_.one_in(is_about_commands() ? 64 : 8))
         input_.damage(changed_part(page, &copy[at], is_about_commands() ? 128 : 0));
       std::memcpy(&copy[at], page.data(), kPageBytes);
     }

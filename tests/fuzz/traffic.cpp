@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 #include <tuple>
 
+#include "driver/queues/queue_pair.hpp"
 #include "fuzz/target.hpp"
 
 namespace manaq::fuzz {
@@ -14,8 +16,9 @@ namespace {
 constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr std::uint32_t kQkey = 0x1234;
-// More than the driver waits for an error CQE.
 constexpr unsigned kTurnsToFlush = 10'000;
+// By then only the wait for an error CQE that was damaged is left.
+constexpr unsigned kTurnsBeforeWait = 64;
 
 bool is_zero(std::span<const std::byte> bytes) {
   static constexpr std::array<std::byte, GuardedRegion::kBytes> kZeros{};
@@ -204,6 +207,8 @@ void Traffic::finish(const std::function<void()>& turn) {
     for (unsigned turns = 0; !std::ranges::all_of(party->requests, is_settled); ++turns) {
       ensure(turns < kTurnsToFlush, "every request of a failed queue pair completes");
       if (turns < 8) turn();
+      if (turns == kTurnsBeforeWait)
+        std::this_thread::sleep_for(queues::QueuePair::kWaitForErrorCqe);
       poll(*party, 8);
     }
     poll(*party, 8);

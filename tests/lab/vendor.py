@@ -4,8 +4,8 @@ Their peer is rxe, on a second NIC in another network namespace of the same gues
 between the two is through the adapter.
 """
 
-from adapter import ServedAdapter
-from host import Lab, find, port_on, require
+from adapter import PCI_ADDRESS, ServedAdapter
+from host import LINK_MTU, Lab, find, port_on, require
 from machine import Guest
 from network import OURS, THEIRS, Station
 
@@ -89,12 +89,44 @@ def check_rping(guest: Guest, server: End, client: End, address: str) -> None:
     meet(guest, server, f"rping -s {options}", ready, client, f"rping -c {options}")
 
 
+def check_ports(guest: Guest, interface: str, profile: str) -> None:
+    """On `azure` the function has a second NIC without RDMA, and claims more than its link has."""
+    is_azure = profile == "azure"
+    names = guest.run(f"ls /sys/bus/pci/devices/{PCI_ADDRESS}/net").split()
+    require(len(names) == (2 if is_azure else 1), f"the function has the interfaces {names}")
+    find(r"phys_port_cnt:\s+1$", guest.run("ibv_devinfo -d mana_0"))
+    find(f"maxmtu {9000 if is_azure else LINK_MTU} ", guest.run(f"ip -d link show {interface}"))
+    if not is_azure:
+        return
+    find("Speed: 200000Mb/s", guest.run(f"ethtool {interface}"))
+    second = next(name for name in names if name != interface)
+    guest.run(f"ip link set {second} up; ip link set {second} down")
+
+
+def check_timeout_query(adapter: ServedAdapter) -> None:
+    """Linux sends command 84 only if it is offered, and its probe fails unless that succeeds."""
+    codes = [int.from_bytes(bytes.fromhex(line[8:16]), "little") for line in adapter.commands()]
+    require(84 in codes, "Linux has not asked for the command time-out")
+
+
+def check_suspend(guest: Guest, adapter: ServedAdapter, rxe: End) -> None:
+    adapter.cause("suspend")
+    guest.wait_for("! test -e /sys/class/infiniband/mana_0")
+    check_ping(guest)
+    adapter.cause("resume")
+    check_rping(guest, rxe, await_mana(guest), THEIRS.ipv4)
+
+
+def await_mana(guest: Guest) -> End:
+    guest.wait_for("grep -qs ACTIVE /sys/class/infiniband/mana_0/ports/1/state")
+    return End(guest, OURS, "mana_0")
+
+
 def load(guest: Guest) -> tuple[End, str]:
     guest.run("modprobe -a mana mana_ib")
     interface = guest.interface(OURS.mac)
     guest.run(OURS.bring_up(interface))
-    guest.wait_for("grep -qs ACTIVE /sys/class/infiniband/mana_0/ports/1/state")
-    return End(guest, OURS, "mana_0"), interface
+    return await_mana(guest), interface
 
 
 def start_peer(guest: Guest) -> End:
@@ -113,6 +145,8 @@ def play(lab: Lab, profile: str = "full") -> None:
     rxe = start_peer(guest)
     mana, interface = load(guest)
 
+    check_ports(guest, interface, profile)
+    check_timeout_query(adapter)
     check_ping(guest)
     check_tcp(guest, mana, rxe, interface)
     find(r"active_mtu:\s+4096", guest.run("ibv_devinfo -v -d mana_0"))
@@ -122,6 +156,7 @@ def play(lab: Lab, profile: str = "full") -> None:
         check_bandwidth(guest, server, client)
         check_rping(guest, server, client, server.station.ipv4)
         check_rping(guest, server, client, server.station.ipv6)
+    check_suspend(guest, adapter, rxe)
 
     guest.run("rmmod mana_ib mana")
     before_reload = len(adapter.commands())

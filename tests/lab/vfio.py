@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 
 from adapter import PCI_ADDRESS, ServedAdapter
-from host import Lab, Process, cable, find, port_on, require, settings
+from host import Lab, Process, cable, find, port_on, require, settings, wait_until
 from machine import Guest
 from network import SIDE_HOST, THEIRS, join_side_link, side_link
 from verbs import Program, await_listener
@@ -17,6 +17,7 @@ from verbs import Program, await_listener
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
 HUGE_EAL = "--no-pci --no-telemetry -m 16 --"  # A user's own arguments, which ask for hugepages.
 PERF_OPTIONS = "--verify --json -u 18 --patience 60"
+STEERING = "07000200"  # Command 0x20007, the last of opening a device, as its bytes are logged.
 USER = 1000
 AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
 TRANSFERS = (
@@ -85,15 +86,55 @@ def kill_under_load(lab: Lab, guest: Guest) -> None:
     listener.finish(status=1)
 
 
-def check_traffic(lab: Lab, guest: Guest) -> None:
+def check_resets_at_open(guest: Guest, adapter: ServedAdapter) -> None:
+    """The kernel resets the function when it is opened, so the driver must not do so again."""
+    before = len(adapter.log())
+    guest.run(f"{program(f'manaq-cli {DEVICE}')} < /dev/null")
+    until_first_command = adapter.log()[before:].split("is asked")[0]
+    resets = until_first_command.count("the function is reset")
+    require(resets == 1, f"opening the function reset it {resets} times")
+
+
+def check_letting_go(guest: Guest, adapter: ServedAdapter) -> None:
+    """A shell that waits for its input keeps a lost device's objects, and must not keep the function."""
+    shell = f"sleep 1200 | {program(f'manaq-cli {DEVICE}')} & echo $! > /tmp/holder"
+    before = len(adapter.commands())
+    guest.run(f"({shell}) > /tmp/holder.log 2>&1")
+    wait_until("an open device", lambda: STEERING in [c[8:16] for c in adapter.commands()[before:]])
+    adapter.cause("suspend")
+    guest.wait_for("grep -q 'the host has suspended RDMA' /tmp/holder.log")
+    find("suspended RDMA", guest.run(self_test(), status=1))
+    adapter.cause("resume")
+    guest.run(self_test())
+    guest.run("kill -KILL $(</tmp/holder)")
+
+
+def unbind_under_load(lab: Lab, guest: Guest) -> None:
+    """The kernel asks for the function every 10 s, and waits until it has it."""
+    test = "write-bw -s 64k -t 8 -b -D 600"
+    enough = bytes_at_peer() + (1 << 20)
+    listener = listen(lab, test)
+    victim = guest.start(connect(test))
+    listener.wait_until("traffic", lambda: bytes_at_peer() > enough)
+    guest.run(f"timeout 60 sh -c 'echo {PCI_ADDRESS} > /sys/bus/pci/drivers/vfio-pci/unbind'")
+    find("the device is lost: it is being unplugged", victim.finish(status=1))
+    listener.finish(status=1)
+    require("No device request channel" not in guest.run("dmesg"), "nobody heard the kernel ask")
+    guest.run(f"echo {PCI_ADDRESS} > /sys/bus/pci/drivers_probe")
+
+
+def check_traffic(lab: Lab, guest: Guest, adapter: ServedAdapter) -> None:
     find(PCI_ADDRESS, guest.run(program("manaq-cli --list-devices")))
     guest.run(self_test())
+    check_resets_at_open(guest, adapter)
+    check_letting_go(guest, adapter)
     # A guest starts with no hugepages, and the driver must do without.
     transfer(lab, guest, "write-bw -s 1M -n 10 -t 4")
     follow_remedy(guest, program(f"manaq-cli {HUGE_EAL} --self-test {DEVICE}"), "hugepage")
     guest.run("mount --bind /dev/hugepages /host/dev/hugepages")
     transfer(lab, guest, "send-lat --ipv6 -n 100", HUGE_EAL)
     kill_under_load(lab, guest)
+    unbind_under_load(lab, guest)
     for test in TRANSFERS:
         transfer(lab, guest, test)
 
@@ -130,7 +171,7 @@ def play_with_iommu(lab: Lab) -> None:
     find(f"and MANA is 1414:00ba\\n.*use vfio:{PCI_ADDRESS}", wrong)
     find("still bound to the driver mana", guest.run(program("manaq-cli --list-devices")))
     follow_remedy(guest, self_test(), "still bound to the driver mana")
-    check_traffic(lab, guest)
+    check_traffic(lab, guest, adapter)
     check_verbs_programs(lab, guest)
 
     follow_remedy(guest, self_test(AS_USER), "may not read and write /dev/vfio/[0-9]")
@@ -148,7 +189,7 @@ def play_without_iommu(lab: Lab) -> None:
 
     follow_remedy(guest, self_test(), "no-IOMMU mode is off")
     follow_remedy(guest, self_test(), "bound to no driver")
-    check_traffic(lab, guest)
+    check_traffic(lab, guest, adapter)
 
     guest.run(f"chown {USER} /dev/vfio/*")
     find(r"CAP_SYS_RAWIO.*\n.*run it as root", guest.run(self_test(AS_USER), status=1))

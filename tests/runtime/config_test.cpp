@@ -69,6 +69,8 @@ TEST_F(ConfigFileTest, SetsEveryMember) {
   const Config expected{
       .device = {.name = "vfio-user:Other",
                  .addresses = {IpAddress::parse("::2")},
+                 .mac = MacAddress{{2, 0, 0, 0, 0, 9}},
+                 .mtu = 9000,
                  .command_timeout = 500ms},
       .neighbours = {{IpAddress::parse("192.0.2.2"), {{2, 0, 0, 0, 0, 2}}},
                      {IpAddress::parse("2001:db8::3"), {{2, 0, 0, 0, 0, 3}}}},
@@ -87,10 +89,15 @@ TEST_F(ConfigFileTest, SetsEveryMember) {
       .eal = {.args = {"-l", "0 1"}, .cpu = 3},
       .log = {.level = LogLevel::off}};
   EXPECT_EQ(describe(loaded(R"(
-    device = {name = "vfio-user:Other", addresses = ["::2"], command_timeout = "500ms"}
     faults = {loss = 0.25, reorder = 1e-9, duplicate = 1, corrupt = 0.5, seed = 42}
     eal = {args = ["-l", "0 1"], cpu = 3}
     log.level = "off"
+    [device]
+    name = "vfio-user:Other"
+    addresses = ["::2"]
+    mac = "02:00:00:00:00:09"
+    mtu = 9000
+    command_timeout = "500ms"
     [neighbours]
     192.0.2.2 = "02:00:00:00:00:02"
     "2001:db8::3" = "02:00:00:00:00:03"
@@ -175,6 +182,7 @@ TEST_F(ConfigFileTest, RefusesWhatIsNoConfigurationFile) {
 TEST(ConfigSet, TakesBothEndsOfEachRangeAndNothingBeyond) {
   const std::vector<std::array<std::string, 5>> ranges{
       {"adapter.mtu", "351", "352", "9000", "9001"},
+      {"device.mtu", "351", "352", "9000", "9001"},
       {"adapter.window", "3", "4", "4096", "4097"},
       {"port.ring", "32", "64", "16384", "32768"},
       {"port.vlan", "-1", "0", "4094", "4095"},

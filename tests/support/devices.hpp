@@ -11,8 +11,7 @@ namespace manaq::test {
 // It has no resolver, and no telemetry.
 inline Device device_on(std::unique_ptr<bus::Bus> bus, const Config& config) {
   return Device(std::make_shared<driver::Device>(
-      std::make_unique<driver::GdmaControlPlane>(std::move(bus), config.device.command_timeout),
-      config));
+      std::make_unique<driver::GdmaControlPlane>(std::move(bus), config.device), config));
 }
 
 inline driver::GdmaControlPlane& gdma_of(const Device& device) {

@@ -74,6 +74,14 @@ TEST_F(VerbsMemory, RequestsNameARegionByItsIova) {
   }
 }
 
+TEST_F(VerbsMemory, AZeroBasedRegionMayStartAnywhereInAPage) {
+  const std::size_t start = address(0) % kPage == kPage - 1 ? 2 : 1;
+  ibv_mr* region = ibv_reg_mr(pd_, &memory_[start], 10'000, kAllAccess | IBV_ACCESS_ZERO_BASED);
+  ASSERT_NE(region, nullptr);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, {7, 1, region->lkey}, 9000, region->rkey), IBV_WC_SUCCESS);
+  EXPECT_EQ(memory_[start + 9000], start + 7);
+}
+
 TEST_F(VerbsMemory, EachBadRegistrationHasItsErrorNumber) {
   std::uint8_t* page = map_page(nullptr, PROT_READ);
   EXPECT_EQ(try_to_register(page, kPage, IBV_ACCESS_REMOTE_READ), 0);

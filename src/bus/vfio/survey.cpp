@@ -87,8 +87,11 @@ std::string canonical_address(std::string_view text) {
                      address.function);
 }
 
-Survey::Survey(PciIds ids, bool can_pin, fs::path root)
-    : ids_(ids), can_pin_(can_pin), root_(std::move(root)) {}
+Survey::Survey(PciIds ids, bool can_pin, fs::path root, const Cpuid& cpuid)
+    : ids_(ids),
+      can_pin_(can_pin),
+      is_confidential_(is_confidential_vm(cpuid)),
+      root_(std::move(root)) {}
 
 std::vector<PciFunction> Survey::functions() const {
   std::vector<PciFunction> found;
@@ -143,6 +146,11 @@ PciFunction Survey::examine(const std::string& address) const {
                        .group = group_of(folder_of(address)),
                        .obstacles = {}};
   Obstacles& found = function.obstacles;
+  if (is_confidential_) {
+    found.push_back({std::errc::operation_not_supported,
+                     "this is a confidential VM, whose devices cannot reach a process's memory",
+                     "use a VM size that is not confidential"});
+  }
   // vfio-pci takes a function without a group only in no-IOMMU mode, and then makes one up.
   if (!function.group) check_no_iommu_mode(found);
   if (function.driver == kDriver && function.group) {

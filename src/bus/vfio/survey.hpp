@@ -8,6 +8,8 @@
 #include <system_error>
 #include <vector>
 
+#include "bus/vfio/isolation.hpp"
+
 namespace manaq::bus::vfio {
 
 struct PciIds {
@@ -45,7 +47,8 @@ struct PciFunction {
 class Survey {
  public:
   // `can_pin` says whether this process may use io_uring.
-  Survey(PciIds ids, bool can_pin, std::filesystem::path root = "/");
+  Survey(PciIds ids, bool can_pin, std::filesystem::path root = "/",
+         const Cpuid& cpuid = own_cpuid);
 
   // By address.
   [[nodiscard]] std::vector<PciFunction> functions() const;
@@ -71,6 +74,7 @@ class Survey {
 
   PciIds ids_;
   bool can_pin_;
+  bool is_confidential_;
   std::filesystem::path root_;
 };
 

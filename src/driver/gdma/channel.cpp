@@ -29,7 +29,11 @@ hw::EqeType type_of(const hw::Eqe& event) noexcept {
 }  // namespace
 
 Channel::Channel(bus::Bus& bus, const Bar& bar, Health& health, std::chrono::milliseconds timeout)
-    : bar_(bar), health_(health), timeout_(timeout), memory_(bus, kPages * kPageBytes) {
+    : bar_(bar),
+      health_(health),
+      least_timeout_(timeout),
+      timeout_(timeout),
+      memory_(bus, kPages * kPageBytes) {
   try {
     establish();
     read_bootstrap_events();
@@ -60,13 +64,14 @@ void Channel::establish() {
 }
 
 hw::Eqe Channel::await_event(const queues::EqReader& reader) const {
+  const std::chrono::milliseconds limit = 2 * timeout();  // as Linux's 60 s are to its 30 s
   for (const Backoff backoff(kWaitForDevice);;) {
-    const bool last_look = !backoff.sleep_within(timeout());
+    const bool last_look = !backoff.sleep_within(limit);
     if (const hw::Eqe* event = reader.peek()) return *event;
     if (bar_.is_being_removed()) fail_start(std::errc::no_such_device, "the device is gone");
     if (last_look) {
       fail_start(std::errc::timed_out,
-                 fmt::format("the device did not describe it within {} ms", timeout().count()));
+                 fmt::format("the device did not describe it within {} ms", limit.count()));
     }
   }
 }
@@ -87,6 +92,7 @@ void Channel::read_bootstrap_events() {
        event = await_event(events)) {
     events.pop();
     log::debug("bootstrap event {}: {:#010x}", raw(type_of(event)), event.value);
+    adopt_timeout_of(type_of(event), event.value);
     if (type_of(event) != hw::EqeType::channel_item) continue;
     const std::uint32_t value = hw::eqe::ItemValue::of(event.value);
     const std::uint32_t item = hw::eqe::Item::of(event.value);
@@ -116,6 +122,14 @@ void Channel::destroy() noexcept {
   } catch (const std::exception& error) {
     health_.give_up(error.what());
   }
+}
+
+bool Channel::adopt_timeout_of(hw::EqeType type, std::uint32_t value) noexcept {
+  if (type != hw::EqeType::setting ||
+      hw::eqe::Item::of(value) != raw(hw::Setting::command_timeout_ms))
+    return false;
+  adopt_timeout(std::chrono::milliseconds(hw::eqe::ItemValue::of(value)));
+  return true;
 }
 
 void Channel::heed_removal() noexcept {
@@ -155,6 +169,10 @@ void Channel::post_request(std::uint32_t bytes) noexcept {
 std::uint32_t Channel::await_response(const hw::Command& command) {
   queues::CqReader& completions = readers_->completions;
   for (const Backoff backoff(kWaitForDevice);;) {
+    if (has_own_events_) {
+      events().for_each_unread(
+          [this](const hw::Eqe& event) { adopt_timeout_of(type_of(event), event.value); });
+    }
     const bool last_look = !backoff.sleep_within(timeout());
     while (const hw::Cqe* entry = completions.peek()) {
       const auto cqe = std::bit_cast<hw::ChannelCqe>(*entry);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -44,13 +45,20 @@ class Channel : Immovable {
   }
 
   [[nodiscard]] std::chrono::milliseconds timeout() const noexcept { return timeout_; }
-  void set_timeout(std::chrono::milliseconds timeout) noexcept { timeout_ = timeout; }
+  // What the device asks for. The time-out never falls below the one that this started with.
+  void adopt_timeout(std::chrono::milliseconds asked) noexcept {
+    timeout_ = std::max(least_timeout_, asked);
+  }
+  // Returns whether the event asks for a time-out.
+  bool adopt_timeout_of(hw::EqeType type, std::uint32_t value) noexcept;
 
   // Gives the device up if its bus is taking it away. Any thread may call it.
   void heed_removal() noexcept;
 
   // Where the function's own events come, on vector 0.
   [[nodiscard]] queues::EqReader& events() noexcept { return readers_->events; }
+  // Until then no other thread reads them, and a command that waits looks there for a time-out.
+  void hand_over_events() noexcept { has_own_events_ = false; }
 
  private:
   // What the device says of the channel when it starts.
@@ -79,7 +87,9 @@ class Channel : Immovable {
 
   const Bar& bar_;
   Health& health_;
+  std::chrono::milliseconds least_timeout_;
   std::atomic<std::chrono::milliseconds> timeout_;
+  std::atomic<bool> has_own_events_ = true;
   DmaMemory memory_;  // a page for each ring, then the request and the response
   Items items_;
   std::optional<Readers> readers_;

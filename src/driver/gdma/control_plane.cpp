@@ -21,7 +21,8 @@ hw::DeviceId require(const Function& function, hw::DeviceType type) {
               {.action = "open the device",
                .cause = ethernet_only ? "the function has Ethernet but no RDMA device"
                                       : "the function has no Ethernet device, which RDMA needs",
-               .remedy = "use a VM size that offers RDMA on MANA"});
+               .remedy = "set enableGuestRdma on the VM's NIC, beside enableAcceleratedNetworking, "
+                         "and use a VM size that offers RDMA on MANA"});
 }
 
 std::uint8_t clamp_to_byte(std::uint32_t value) {
@@ -54,37 +55,34 @@ Limits limits_of(const hw::GetCapabilities::Response& device, std::uint32_t link
 
 }  // namespace
 
-GdmaControlPlane::GdmaControlPlane(std::unique_ptr<bus::Bus> bus,
-                                   std::chrono::milliseconds command_timeout)
-    : function_(std::move(bus), command_timeout),
-      ethernet_(function_, require(function_, hw::DeviceType::ethernet)),
-      link_(query_link()),
+GdmaControlPlane::GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config)
+    : function_(std::move(bus), config.command_timeout),
+      ethernet_(function_, require(function_, hw::DeviceType::ethernet), config),
       rnic_(function_, require(function_, hw::DeviceType::rnic)),
       capabilities_(rnic_.call(hw::GetCapabilities{})),
-      facts_{.mac = link_.mac,
+      facts_{.mac = ethernet_.mac(),
              .limits = find_limits(),
              .error_cqes = has_feature(hw::kFeatureErrorCqes),
              .registration_is_oob = has_feature(hw::kFeatureRegistrationIsOob)},
-      errors_(rnic_, rnic_.grant().doorbell_page, 0),
+      errors_(rnic_, 0),
       adapter_(rnic_.hold(hw::DestroyAdapter{.adapter = create_adapter()})) {
-  log::debug("RDMA features {:#x}, link MTU {}, {} vectors", capabilities_.features, link_.mtu,
-             function_.vectors());
+  log::debug("RDMA features {:#x}, link MTU {}, {} vectors", capabilities_.features,
+             ethernet_.mtu(), function_.vectors());
 }
 
-GdmaControlPlane::EthernetLink GdmaControlPlane::query_link() const {
-  const auto ethernet = ethernet_.call(hw::QueryEthernet{});
-  if (ethernet.vports == 0) {
-    throw Error(std::errc::network_down,
-                {.action = "open the device", .cause = "it has no Ethernet port"});
+Limits GdmaControlPlane::find_limits() const {
+  if (!has_rdma_on(ethernet_.vport_index())) {
+    throw Error(std::errc::operation_not_supported,
+                {.action = "use the port " + ethernet_.mac().to_string(),
+                 .cause = fmt::format("the device has RDMA only on its first port, {}",
+                                      ethernet_.vport_macs().front().to_string()),
+                 .remedy = "leave device.mac out, and give device.addresses those of that NIC"});
   }
-  return {.mac = ethernet_.call(hw::QueryVport{}).mac,
-          .mtu = ethernet.largest_frame > hw::kEthernetHeaderBytes
-                     ? ethernet.largest_frame - hw::kEthernetHeaderBytes
-                     : hw::kDefaultMtu};
-}
-
-Limits GdmaControlPlane::find_limits() const noexcept {
-  Limits limits = limits_of(capabilities_, link_.mtu);
+  Limits limits = limits_of(capabilities_, ethernet_.mtu());
+  limits.datagrams = limits.connection_manager =
+      ethernet_.vport_index() == 0 || has_feature(hw::kFeatureGsiOnEveryVport);
+  limits.ack_delay = function_.has_extensions() ? hw::kSoftwareAckDelay : hw::kAckDelay;
+  limits.mbit_s = ethernet_.query_mbit_s().value_or(limits.mbit_s);
   if (has_extension(hw::extension::kPkeys)) limits.max_pkeys = hw::extension::kPkeyEntries;
   if (has_extension(hw::extension::kInlineData))
     limits.max_inline_data = std::min(capabilities_.inline_bytes, hw::extension::kMaxInlineBytes);
@@ -116,7 +114,7 @@ hw::AdapterHandle GdmaControlPlane::create_adapter() {
 }
 
 void GdmaControlPlane::use_addresses(std::span<const IpAddress> addresses) {
-  rnic_.call(hw::ConfigureMac{.adapter = adapter(), .address = hw::Reversed(link_.mac)});
+  rnic_.call(hw::ConfigureMac{.adapter = adapter(), .address = hw::Reversed(ethernet_.mac())});
   for (const IpAddress& address : addresses) {
     hw::ConfigureIp request{
         .adapter = adapter(), .family = hw::family_of(address), .address = hw::Reversed(address)};
@@ -135,7 +133,7 @@ void GdmaControlPlane::set_pkey(std::uint16_t index, std::uint16_t value) {
 }
 
 Counters GdmaControlPlane::counters() {
-  Counters counters;
+  Counters counters{{"ethernet_refused_frames", ethernet_.refused_frames()}};
   const auto add = [&](std::string_view prefix, const auto& names, const auto& values) {
     for (std::size_t i = 0; i < names.size(); ++i)
       counters[std::string(prefix).append(names[i])] = values[i];

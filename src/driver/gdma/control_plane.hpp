@@ -1,15 +1,14 @@
 #pragma once
 
-#include <chrono>
 #include <list>
 #include <memory>
 #include <mutex>
 
+#include "driver/gdma/ethernet_device.hpp"
 #include "driver/gdma/event_queue.hpp"
 #include "driver/gdma/function.hpp"
 #include "driver/objects/control_plane.hpp"
 #include "driver/objects/device.hpp"
-#include "hw/ethernet_commands.hpp"
 #include "hw/rnic_commands.hpp"
 
 namespace manaq::driver {
@@ -18,7 +17,7 @@ namespace manaq::driver {
 // are the steps of bring-up, in Linux's order, and tear-down is their destruction.
 class GdmaControlPlane final : public ControlPlane {
  public:
-  GdmaControlPlane(std::unique_ptr<bus::Bus> bus, std::chrono::milliseconds command_timeout);
+  GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config);
 
   // Only of a device that has such a control plane.
   [[nodiscard]] static GdmaControlPlane& of(const Device& device) {
@@ -26,11 +25,14 @@ class GdmaControlPlane final : public ControlPlane {
   }
 
   [[nodiscard]] Function& function() noexcept { return function_; }
-  [[nodiscard]] const Registration& ethernet() const noexcept { return ethernet_; }
+  [[nodiscard]] const EthernetDevice& ethernet() const noexcept { return ethernet_; }
   [[nodiscard]] const Registration& rnic() const noexcept { return rnic_; }
   [[nodiscard]] hw::AdapterHandle adapter() const noexcept { return adapter_->adapter; }
   [[nodiscard]] bool has_feature(std::uint64_t bits) const noexcept {
     return (capabilities_.features & bits) == bits;
+  }
+  [[nodiscard]] bool has_rdma_on(std::size_t vport_index) const noexcept {
+    return vport_index == 0 || has_feature(hw::kFeatureEveryVport);
   }
   // `feature` is one of hw/extensions.hpp.
   [[nodiscard]] bool has_extension(std::uint64_t feature) const noexcept {
@@ -67,19 +69,12 @@ class GdmaControlPlane final : public ControlPlane {
   [[nodiscard]] std::unique_ptr<Qp> create_qp(const QpRequest& request) override;
 
  private:
-  struct EthernetLink {
-    MacAddress mac;
-    std::uint32_t mtu;
-  };
-
-  [[nodiscard]] EthernetLink query_link() const;
-  [[nodiscard]] Limits find_limits() const noexcept;
+  [[nodiscard]] Limits find_limits() const;
   [[nodiscard]] hw::AdapterHandle create_adapter();
   void on_event(Listener& listener, hw::EqeType type, std::uint32_t value) noexcept;
 
   Function function_;
-  Registration ethernet_;
-  EthernetLink link_;
+  EthernetDevice ethernet_;
   Registration rnic_;
   hw::GetCapabilities::Response capabilities_;
   Facts facts_;

@@ -5,7 +5,6 @@
 
 #include "driver/gdma/queue_id.hpp"
 #include "driver/gdma/region.hpp"
-#include "hw/ethernet_queues.hpp"
 
 namespace manaq::driver {
 namespace {
@@ -18,6 +17,19 @@ enum RingPage : std::uint8_t { work_page, completion_page, ring_pages };
 
 hw::FrameStatus status_of(const hw::FrameCqe& cqe) noexcept {
   return static_cast<hw::FrameStatus>(hw::frame::Status::of(cqe.kind));
+}
+
+std::string_view words_for(hw::FrameStatus refusal) noexcept {
+  switch (refusal) {
+    case hw::FrameStatus::bad_source: return "the source MAC address is not the port's";
+    case hw::FrameStatus::too_long: return "the frame is too long";
+    case hw::FrameStatus::bad_ether_type: return "the EtherType is not allowed";
+    case hw::FrameStatus::function_disabled: return "the function is disabled";
+    case hw::FrameStatus::vport_disabled: return "the port is disabled";
+    case hw::FrameStatus::bad_vlan: return "the VLAN is not allowed";
+    case hw::FrameStatus::queue_disabled: return "an error has disabled the queue";
+    default: return "it finds fault with the request";
+  }
 }
 
 }  // namespace
@@ -37,9 +49,9 @@ EthernetPort::Queue::Queue(const EthernetPort& port, hw::QueueType type)
 
 hw::CreateWq::Response EthernetPort::Queue::create(const EthernetPort& port,
                                                    hw::QueueType type) const {
-  Region wq(port.device_.function(), rings, rings.page(work_page), Region::Use::ring);
-  Region cq(port.device_.function(), rings, rings.page(completion_page), Region::Use::ring);
-  const auto response = port.device_.call(hw::CreateWq{.vport = port.vport_,
+  Region wq(port.device_.function(), rings, rings.page(work_page));
+  Region cq(port.device_.function(), rings, rings.page(completion_page));
+  const auto response = port.device_.call(hw::CreateWq{.vport = port.device_.vport(),
                                                        .type = type,
                                                        .wq_region = wq.handle(),
                                                        .cq_region = cq.handle(),
@@ -51,26 +63,44 @@ hw::CreateWq::Response EthernetPort::Queue::create(const EthernetPort& port,
   return response;
 }
 
-EthernetPort::EthernetPort(const Registration& device, std::uint32_t vector)
+EthernetPort::EthernetPort(const EthernetDevice& device, std::uint32_t vector)
     : device_(device),
-      vport_(device.call(hw::QueryVport{}).vport),
       vport_offset_(device
-                        .call(hw::ConfigureVportTx{.vport = vport_,
+                        .call(hw::ConfigureVportTx{.vport = device.vport(),
                                                    .pd_id = device.grant().pd_id,
                                                    .doorbell_page = device.grant().doorbell_page})
                         .vport_offset),
       page_(device.function().bar().doorbell_page(device.grant().doorbell_page)),
-      events_(device, device.grant().doorbell_page, vector),
+      events_(device, vector),
       sq_(*this, hw::QueueType::sq),
-      rq_(*this, hw::QueueType::rq),
-      receiving_(device.hold(hw::ConfigureVportRx{.vport = vport_, .receive = hw::Switch::off})) {
+      rq_(*this, hw::QueueType::rq) {
   post_buffers();
   rq_.completions.arm();
-  device.call(hw::ConfigureVportRx{.vport = vport_,
+  device.call(hw::ConfigureVportRx{.vport = device.vport(),
                                    .receive = hw::Switch::on,
                                    .hashing = hw::Switch::off,
                                    .sets_default = 1,
                                    .default_queue = rq_.created.handle});
+}
+
+EthernetPort::~EthernetPort() {
+  device_.function().insist([this] {
+    device_.call(hw::ConfigureVportRx{.vport = device_.vport(), .receive = hw::Switch::off});
+    fence();
+  });
+}
+
+// With no IOMMU, a frame that is still on its way would land in memory that has been reused.
+// Linux: mana_fence_rqs.
+void EthernetPort::fence() {
+  device_.call(hw::FenceRq{.handle = rq_.created.handle});
+  device_.function().await(hw::FenceRq::kCommand.action, "its completion", [this] {
+    bool came = false;
+    rq_.completions.for_each_unread([&](const hw::Cqe& cqe) {
+      came |= status_of(std::bit_cast<hw::FrameCqe>(cqe)) == hw::FrameStatus::fence;
+    });
+    return came;
+  });
 }
 
 hw::Sge EthernetPort::sge_of(const Queue& queue, std::span<const std::byte> bytes) const noexcept {
@@ -81,9 +111,7 @@ hw::Sge EthernetPort::sge_of(const Queue& queue, std::span<const std::byte> byte
 
 void EthernetPort::send(std::span<const std::byte> frame) noexcept {
   namespace tx = hw::tx;
-  for (; sq_.completed != sq_.posted && sq_.completions.peek() != nullptr; ++sq_.completed) {
-    sq_.completions.pop();
-  }
+  read_send_completions();
   if (sq_.posted - sq_.completed == kBuffers || frame.empty() || frame.size() > kMaxFrameBytes)
     return;
 
@@ -97,6 +125,20 @@ void EthernetPort::send(std::span<const std::byte> frame) noexcept {
       .long_route = tx::LongVportOffset::with(vport_offset_)};
   sq_.work.at<hw::Sge>(position + sizeof(hw::TxWqe)) = sge_of(sq_, buffer);
   page_.ring(hw::kSqDoorbell, hw::sq_doorbell(sq_.work.id(), position + kSendWqeBytes));
+}
+
+void EthernetPort::read_send_completions() noexcept {
+  for (; sq_.completed != sq_.posted && sq_.completions.peek() != nullptr; ++sq_.completed) {
+    last_send_ = status_of(std::bit_cast<hw::FrameCqe>(*sq_.completions.peek()));
+    sq_.completions.pop();
+    if (last_send_ != hw::FrameStatus::sent) device_.count_refused_frame();
+  }
+}
+
+std::optional<std::string> EthernetPort::last_refusal() {
+  read_send_completions();
+  if (last_send_ == hw::FrameStatus::sent) return std::nullopt;
+  return fmt::format("{} (completion type {})", words_for(last_send_), raw(last_send_));
 }
 
 void EthernetPort::post_buffers() noexcept {

@@ -3,14 +3,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "base/immovable.hpp"
+#include "driver/gdma/ethernet_device.hpp"
 #include "driver/gdma/event_queue.hpp"
-#include "driver/gdma/function.hpp"
 #include "driver/objects/dma_memory.hpp"
 #include "driver/queues/wqe_ring.hpp"
 #include "hw/ethernet_commands.hpp"
+#include "hw/ethernet_queues.hpp"
 
 namespace manaq::driver {
 
@@ -23,12 +26,15 @@ class EthernetPort : Immovable {
   using Receiver = std::function<void(std::span<const std::byte> frame)>;
 
   // `vector` is raised when there is something to receive.
-  EthernetPort(const Registration& device, std::uint32_t vector);
+  EthernetPort(const EthernetDevice& device, std::uint32_t vector);
+  ~EthernetPort();
 
   // Drops a frame that is too long, or that finds the queue full.
   void send(std::span<const std::byte> frame) noexcept;
   // Hands over some of the frames that have come. If more wait or come, there is an interrupt.
   void receive(const Receiver& receiver);
+  // Why the device has refused the last frame to send, if it has.
+  [[nodiscard]] std::optional<std::string> last_refusal();
 
  private:
   static constexpr std::uint32_t kBuffers = 32;
@@ -53,16 +59,17 @@ class EthernetPort : Immovable {
   };
 
   [[nodiscard]] hw::Sge sge_of(const Queue& queue, std::span<const std::byte> bytes) const noexcept;
+  void read_send_completions() noexcept;
   void post_buffers() noexcept;
+  void fence();
 
-  const Registration& device_;
-  hw::VportHandle vport_;
+  const EthernetDevice& device_;
   std::uint16_t vport_offset_;
   bus::DoorbellPage page_;
   EventQueue events_;
   Queue sq_;
   Queue rq_;
-  Held<hw::ConfigureVportRx> receiving_;
+  hw::FrameStatus last_send_ = hw::FrameStatus::sent;
 };
 
 }  // namespace manaq::driver

@@ -9,16 +9,19 @@
 
 namespace manaq::driver {
 
-// An EQ of one of the function's devices.
+// An EQ of one of the function's devices, on that device's doorbell page as Linux's are.
 class EventQueue : Immovable {
  public:
-  EventQueue(const Registration& device, hw::DoorbellPageId page, std::uint32_t vector);
+  EventQueue(const Registration& device, std::uint32_t vector);
+  ~EventQueue();
 
   [[nodiscard]] hw::QueueId id() const noexcept { return held_->id; }
   [[nodiscard]] queues::EqReader& reader() noexcept { return reader_; }
+  // Drops the unread events, also after an overflow.
+  void discard() noexcept;
 
  private:
-  hw::QueueId create(hw::DoorbellPageId page, std::uint32_t vector);
+  hw::QueueId create(std::uint32_t vector);
   void test();
 
   const Registration& device_;

@@ -71,7 +71,7 @@ GdmaPage::GdmaPage(const Registration& rnic)
     : function_(rnic.function()),
       held_(function_, hw::FreeResources{.first = allocate_page(function_)}),
       doorbells_(function_.bar().doorbell_page(id())),
-      events_(rnic, id(), vector_for(id(), function_)) {}
+      events_(rnic, vector_for(id(), function_)) {}
 
 const EventFd& GdmaPage::interrupt() const {
   return function_.bus().interrupt(vector_for(id(), function_));
@@ -79,19 +79,12 @@ const EventFd& GdmaPage::interrupt() const {
 
 int GdmaPage::poll_request() const { return function_.bar().poll_request(id()); }
 
-void GdmaPage::discard_events() noexcept {
-  // Bounded, since no lap fits a ring whose owners the device has got wrong.
-  for (std::uint32_t lap = 0; lap < hw::kLaps; ++lap) {
-    if (read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {})) return;
-    events_.reader().skip_lap();
-  }
-}
-
 std::unique_ptr<ControlPlane::Page> GdmaControlPlane::create_page() {
   return std::make_unique<GdmaPage>(rnic_);
 }
 
 std::unique_ptr<ControlPlane::Object> GdmaControlPlane::listen(Listener& listener) {
+  function_.channel().hand_over_events();
   return std::make_unique<EventThread>(*this, listener);
 }
 
@@ -123,12 +116,10 @@ void GdmaControlPlane::on_event(Listener& listener, hw::EqeType type,
     listener.on_qp_failure(value == hw::kGsiQpn ? value : round_down(value, hw::kIdsPerQp));
   } else if (type == hw::extension::kPkeyChange && facts_.limits.max_pkeys > 1) {
     listener.on_pkey_change();
-  } else if (is_setting(hw::Setting::command_timeout_ms)) {
-    const std::uint32_t amount = hw::eqe::ItemValue::of(value);
-    if (amount != 0) function_.channel().set_timeout(std::chrono::milliseconds(amount));
   } else if (is_setting(hw::Setting::link_up) || is_setting(hw::Setting::link_down)) {
-    listener.on_link(is_setting(hw::Setting::link_up));
-  } else {
+    if (hw::eqe::ItemValue::of(value) == ethernet_.vport_index())
+      listener.on_link(is_setting(hw::Setting::link_up));
+  } else if (!function_.channel().adopt_timeout_of(type, value)) {
     log::info("ignored an unknown event of the device: type {}, value {:#010x}", raw(type), value);
   }
 }

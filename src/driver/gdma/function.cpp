@@ -45,6 +45,23 @@ void Function::agree_on_version() {
   }
   has_extensions_ =
       response.device_flags[hw::extension::kSignatureWord] == hw::extension::kSignature;
+  if ((response.device_flags[0] & Request::kHasTimeoutQuery) == 0) return;
+  const hw::QueryTimeout ours{.timeout_ms = static_cast<std::uint32_t>(channel_.timeout().count())};
+  channel_.adopt_timeout(std::chrono::milliseconds(channel_.call(ours).timeout_ms));
+}
+
+void Function::await(std::string_view action, std::string_view what,
+                     const std::function<bool()>& has_come) {
+  for (const Backoff backoff(kWaitForDevice);;) {
+    const bool last_look = !backoff.sleep_within(channel_.timeout());
+    if (has_come()) return;
+    channel_.heed_removal();
+    health_.require_alive(action);
+    if (last_look) break;
+  }
+  throw Error(std::errc::timed_out, {.action = std::string(action),
+                                     .cause = fmt::format("{} did not come within {} ms", what,
+                                                          channel_.timeout().count())});
 }
 
 std::optional<hw::DeviceId> Function::find(hw::DeviceType type) const noexcept {

@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "base/immovable.hpp"
 #include "bus/bus.hpp"
@@ -23,6 +25,19 @@ class Function : Immovable {
   [[nodiscard]] const Bar& bar() const noexcept { return bar_; }
   [[nodiscard]] Health& health() noexcept { return health_; }
   [[nodiscard]] Channel& channel() noexcept { return channel_; }
+
+  // Runs a step that takes memory away from the device. If that fails, the device is given up.
+  template <class Step>
+  void insist(Step step) noexcept {
+    if (health_.lost()) return;
+    try {
+      step();
+    } catch (const std::exception& error) {
+      health_.give_up(error.what());
+    }
+  }
+  // Polls until the device has written what `has_come` looks for. Throws Error if it does not.
+  void await(std::string_view action, std::string_view what, const std::function<bool()>& has_come);
 
   [[nodiscard]] std::optional<hw::DeviceId> find(hw::DeviceType type) const noexcept;
   [[nodiscard]] std::uint32_t vectors() const noexcept { return vectors_; }
@@ -52,12 +67,7 @@ class Held : Immovable {
   Held(Function& function, hw::DeviceId device) noexcept : function_(function), device_(device) {}
 
   ~Held() {
-    if (!holds_ || function_.health().lost()) return;
-    try {
-      function_.channel().call(undo_, {.device = device_});
-    } catch (const std::exception& error) {
-      function_.health().give_up(error.what());
-    }
+    if (holds_) function_.insist([this] { function_.channel().call(undo_, {.device = device_}); });
   }
 
   const Request* operator->() const noexcept { return &undo_; }

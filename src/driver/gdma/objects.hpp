@@ -12,7 +12,7 @@ class GdmaPage final : public ControlPlane::Page {
   [[nodiscard]] bus::DoorbellPage doorbells() const noexcept override { return doorbells_; }
   [[nodiscard]] const EventFd& interrupt() const override;
   [[nodiscard]] int poll_request() const override;
-  void discard_events() noexcept override;
+  void discard_events() noexcept override { events_.discard(); }
 
   [[nodiscard]] hw::DoorbellPageId id() const noexcept { return held_->first; }
   [[nodiscard]] hw::QueueId event_queue() const noexcept { return events_.id(); }

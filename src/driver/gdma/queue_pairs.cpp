@@ -1,4 +1,5 @@
 // The commands that create, modify and destroy queue pairs.
+#include <mutex>
 #include <optional>
 
 #include "driver/gdma/objects.hpp"
@@ -44,6 +45,9 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
 
   void modify(const ControlPlane::QpChange& change) override {
     const ibv_qp_attr& in = change.attributes;
+    const std::scoped_lock lock(mutex_);
+    // A poll stops a failed QP, and may meet another thread's reset. The device would refuse that.
+    if (is_in_reset_ && in.qp_state == IBV_QPS_ERR) return;
     const std::uint32_t flow = flow_label_for(raw(this->ids[hw::rc_receive]), in.dest_qp_num);
     const hw::SetQpState command{
         .adapter = control_.adapter(),
@@ -71,10 +75,13 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
     } else {
       control_.rnic().call(command);
     }
+    is_in_reset_ = in.qp_state == IBV_QPS_RESET;
   }
 
  private:
   GdmaControlPlane& control_;
+  std::mutex mutex_;
+  bool is_in_reset_ = true;
 };
 
 // The regions of the rings that a queue pair has.
@@ -84,8 +91,7 @@ class RingRegions {
     for (std::size_t queue = 0; queue < regions_.size(); ++queue) {
       const std::span<std::byte> memory = rings.region(static_cast<hw::RcQueue>(queue));
       if (memory.empty()) continue;
-      handles[queue] =
-          regions_[queue].emplace(function, rings.memory(), memory, Region::Use::ring).handle();
+      handles[queue] = regions_[queue].emplace(function, rings.memory(), memory).handle();
     }
   }
 
@@ -140,6 +146,16 @@ std::unique_ptr<ControlPlane::Qp> create_rc(GdmaControlPlane& control,
 
 std::unique_ptr<ControlPlane::Qp> create_ud(GdmaControlPlane& control,
                                             const ControlPlane::QpRequest& request) {
+  const EthernetDevice& ethernet = control.ethernet();
+  if (!control.facts().limits.datagrams) {
+    throw Error(
+        std::errc::operation_not_supported,
+        {.action = kCreateQp,
+         .cause = fmt::format(
+             "the device has datagrams, and so a connection manager, only on its first port, {}",
+             ethernet.vport_macs().front().to_string()),
+         .remedy = "leave device.mac out, or connect RC queue pairs by their numbers"});
+  }
   auto qp = std::make_unique<GdmaQp<hw::DestroyUdQp>>(control);
   RingRegions regions(control.function(), request.rings);
   auto command = command_for<hw::CreateUdQp>(control, request);
@@ -148,7 +164,10 @@ std::unique_ptr<ControlPlane::Qp> create_ud(GdmaControlPlane& control,
         request.role == QpRole::gsi_sender ? hw::extension::kGsiSender : hw::DatagramType::gsi;
   command.send_region = regions.handles[hw::rc_send];
   command.receive_region = regions.handles[hw::rc_receive];
-  const auto response = control.rnic().call(command);
+  const auto response = ethernet.vport_index() == 0
+                            ? control.rnic().call(command)
+                            : control.rnic().call(hw::CreateUdQpOnVport{
+                                  .base = command, .mac = hw::Reversed(ethernet.mac())});
   regions.taken_over();
   qp->held.hold({.adapter = control.adapter(), .qp = response.qp});
   qp->ids[hw::rc_send] = response.send_id;

@@ -7,19 +7,6 @@
 namespace manaq::driver {
 namespace {
 
-// The largest page size that describes the memory. Runs must meet at page boundaries, and an MR's
-// address must lie in its page as its bus address does.
-std::uint64_t best_page_bytes(const DmaMemory& memory, std::span<const std::byte> part) {
-  std::uint64_t misalignment = kPageBytes << hw::CreateRegion::kMaxPageType;
-  std::optional<std::uint64_t> previous_end;
-  memory.for_each_run(part, [&](const bus::Extent& run) {
-    misalignment |=
-        previous_end ? *previous_end | run.address : run.address ^ address_of(part.data());
-    previous_end = run.address + run.bytes;
-  });
-  return std::uint64_t{1} << std::countr_zero(misalignment);
-}
-
 // Takes as many pages as fit a message behind `Request`.
 template <class Request>
 Channel::Options take_pages(Request& request, std::span<const std::uint64_t>& pages) {
@@ -33,9 +20,20 @@ Channel::Options take_pages(Request& request, std::span<const std::uint64_t>& pa
 
 }  // namespace
 
+std::uint64_t best_page_bytes(const DmaMemory& memory, std::span<const std::byte> part,
+                              std::optional<std::uint64_t> iova) {
+  std::uint64_t misalignment = kPageBytes << hw::CreateRegion::kMaxPageType;
+  std::optional<std::uint64_t> previous_end;
+  memory.for_each_run(part, [&](const bus::Extent& run) {
+    misalignment |=
+        previous_end ? *previous_end | run.address : run.address ^ iova.value_or(run.address);
+    previous_end = run.address + run.bytes;
+  });
+  return std::uint64_t{1} << std::countr_zero(misalignment);
+}
+
 Region::Region(Function& function, const DmaMemory& memory, std::span<const std::byte> part,
-               Use use) {
-  const std::uint64_t page_bytes = use == Use::ring ? kPageBytes : best_page_bytes(memory, part);
+               std::uint64_t page_bytes) {
   std::vector<std::uint64_t> pages;
   memory.for_each_run(part, [&](const bus::Extent& run) {
     for (auto page = round_down(run.address, page_bytes); page < run.address + run.bytes;

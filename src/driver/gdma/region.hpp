@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -13,9 +14,8 @@ namespace manaq::driver {
 // an MR on it takes it over; if that fails, it is destroyed with this.
 class Region {
  public:
-  enum class Use : std::uint8_t { ring, memory };
-
-  Region(Function& function, const DmaMemory& memory, std::span<const std::byte> part, Use use);
+  Region(Function& function, const DmaMemory& memory, std::span<const std::byte> part,
+         std::uint64_t page_bytes = kPageBytes);
 
   [[nodiscard]] hw::RegionHandle handle() const noexcept { return (*held_)->region; }
   void taken_over() noexcept { held_->taken_over(); }
@@ -23,5 +23,12 @@ class Region {
  private:
   std::optional<Held<hw::DestroyRegion>> held_;
 };
+
+// The largest page size that describes the memory of an MR. Runs must meet at page boundaries, and
+// the MR's address, if it has one, must lie in its page as its bus address does.
+// Linux: ib_umem_find_best_pgsz.
+[[nodiscard]] std::uint64_t best_page_bytes(const DmaMemory& memory,
+                                            std::span<const std::byte> part,
+                                            std::optional<std::uint64_t> iova);
 
 }  // namespace manaq::driver

@@ -31,11 +31,19 @@ std::unique_ptr<ControlPlane::Pd> GdmaControlPlane::create_pd() {
 std::unique_ptr<ControlPlane::Key> GdmaControlPlane::register_memory(
     const Pd& pd, const DmaMemory& memory, std::span<const std::byte> part, std::uint64_t iova,
     unsigned access) {
-  Region region(function_, memory, part, Region::Use::memory);
-  std::unique_ptr<Key> key = create_mr(function_, {.pd = handle_of(pd),
-                                                   .region = region.handle(),
-                                                   .address = iova,
-                                                   .rights = queues::rights_of(access)});
+  // Only the type for it can start at 0 in the middle of a page.
+  const bool is_zero_based = iova == 0 && address_of(part.data()) % kPageBytes != 0;
+  Region region(function_, memory, part,
+                best_page_bytes(memory, part, is_zero_based ? std::nullopt : std::optional(iova)));
+  hw::CreateMr request{.pd = handle_of(pd), .region = region.handle()};
+  if (is_zero_based) {
+    request.type = hw::MrType::zero_based;
+    request.address = queues::rights_of(access);
+  } else {
+    request.address = iova;
+    request.rights = queues::rights_of(access);
+  }
+  std::unique_ptr<Key> key = create_mr(function_, request);
   region.taken_over();
   return key;
 }
@@ -52,7 +60,7 @@ std::unique_ptr<ControlPlane::Key> GdmaControlPlane::create_key(const Pd& pd, Ke
 std::unique_ptr<ControlPlane::Cq> GdmaControlPlane::create_cq(const Page& page,
                                                               const DmaMemory& ring) {
   auto cq = std::make_unique<GdmaCq>(function_, rnic_.id());
-  Region region(function_, ring, ring.bytes(), Region::Use::ring);
+  Region region(function_, ring, ring.bytes());
   const auto created = rnic_.call(hw::CreateCq{.adapter = adapter(),
                                                .region = region.handle(),
                                                .eq = own(page).event_queue(),

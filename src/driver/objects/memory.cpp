@@ -15,10 +15,11 @@ bus::DmaAccess dma_access(unsigned access) noexcept {
 }
 
 std::uint64_t checked_iova(std::span<const std::byte> memory, std::uint64_t iova) {
-  if ((iova ^ address_of(memory.data())) % kPageBytes == 0 && iova + memory.size() > iova)
-    return iova;
-  fail_invalid({.action = fmt::format("register memory at the iova {:#x}", iova),
-                .cause = "it must lie at the memory's offset in a page, and must not wrap around"});
+  const bool fits = iova == 0 || (iova ^ address_of(memory.data())) % kPageBytes == 0;
+  if (fits && iova + memory.size() > iova) return iova;
+  fail_invalid(
+      {.action = fmt::format("register memory at the iova {:#x}", iova),
+       .cause = "it must be 0 or lie at the memory's offset in a page, and must not wrap around"});
 }
 
 }  // namespace

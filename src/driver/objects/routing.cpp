@@ -72,6 +72,7 @@ Routing::Routing(const MacAddress& mac, const bus::LocalLink* local_link, const 
       local_link_(local_link),
       addresses_(local_link != nullptr ? local_link->addresses()
                                        : settings::fixed_addresses(config)),
+      is_through_vfio_(config.device.name.starts_with("vfio:")),
       routes_(config.routes),
       resolve_timeout_(config.device.resolve_timeout),
       neighbours_(config.neighbours) {
@@ -151,7 +152,7 @@ queues::Path Routing::resolve(const ibv_ah_attr& attributes) const {
           .destination = peer,
           .destination_mac = mac_of(peer, source),
           .flow_label = route.flow_label,
-          .hop_limit = route.hop_limit,
+          .hop_limit = route.hop_limit != 0 ? route.hop_limit : kDefaultHopLimit,
           .traffic_class = route.traffic_class};
 }
 
@@ -221,6 +222,12 @@ Error::Text Routing::why_unreachable(const IpAddress& peer) const {
   if (local_link_ != nullptr && local_link_->address_is_taken()) {
     return {action, "another process of the local link has this device's address",
             "set device.addresses to \"auto\", or to addresses of its own"};
+  }
+  if (is_through_vfio_) {
+    return {action, resolver_->link_up() ? cause : cause + ", and the link is down",
+            fmt::format("check the address and [routes]. Once mana is unbound, Azure sends a NIC's "
+                        "traffic to its synthetic twin: use --device kernel, or {}",
+                        kGiveIt)};
   }
   if (!resolver_->link_up()) {
     return {action, cause + ", and the link is down",

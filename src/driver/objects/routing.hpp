@@ -73,6 +73,7 @@ class Routing {
   MacAddress mac_;
   const bus::LocalLink* local_link_;
   std::vector<IpAddress> addresses_;
+  bool is_through_vfio_;
   std::vector<Route> routes_;
   std::chrono::milliseconds resolve_timeout_;
   Resolver* resolver_ = nullptr;

@@ -33,8 +33,8 @@ hw::CqeSource source_of(std::uint32_t tag) noexcept {
 }  // namespace
 
 CompletionQueue::CompletionQueue(Ring ring, bus::DoorbellPage page,
-                                 std::function<void(QueuePair&)> stop)
-    : reader_(ring, page), stop_(std::move(stop)) {}
+                                 std::function<void(QueuePair&)> stop, Now now)
+    : reader_(ring, page), stop_(std::move(stop)), now_(now) {}
 
 inline void CompletionQueue::after_retiring(QueuePair& qp, Completions& out) noexcept {
   qp.send_.publish_retired();
@@ -134,14 +134,10 @@ ibv_wc* CompletionQueue::on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
   return out.next;
 }
 
+// rdma-core: handle_error_cqe, which moves the queue pair to ERR too.
 void CompletionQueue::fail(QueuePair& qp) noexcept {
-  if (!qp.device_flushes_) stop(qp);
+  if (qp.state_ != IBV_QPS_ERR) stop_(qp);
   qp.enter_error();
-}
-
-void CompletionQueue::stop(QueuePair& qp) noexcept {
-  if (!qp.device_stopped_) stop_(qp);
-  qp.device_stopped_ = true;
 }
 
 void CompletionQueue::act_on_alerts() noexcept {
@@ -151,19 +147,12 @@ void CompletionQueue::act_on_alerts() noexcept {
 }
 
 // Whether the device has nothing more to say about this side's requests. No CQE is waiting.
-bool CompletionQueue::may_flush(QueuePair& qp, Side side) noexcept {
+bool CompletionQueue::may_flush(QueuePair& qp, Side side) const noexcept {
   const bool device_has_work = side == Side::send ? qp.send_.requests().device_has_work()
                                                   : qp.receive_.requests().device_has_work();
-  if (!device_has_work) return true;
-  if (std::uint32_t& polls_left = qp.flush_[raw(side)].polls_left;
-      polls_left != 0 &&
-      std::chrono::steady_clock::now() - qp.failed_at_ < QueuePair::kWaitForErrorCqe) {
-    --polls_left;
-    return false;
-  }
-  if (qp.device_stopped_) return true;
-  stop(qp);  // the next poll reads what the device wrote meanwhile
-  return false;
+  // The CQE may have come while this thread did not run, so the ring is read after the clock.
+  return !device_has_work || !qp.error_cqes_due_ ||
+         (now_() >= *qp.error_cqes_due_ && (overflowed_ || reader_.empty()));
 }
 
 ibv_wc* CompletionQueue::flush(Completions out) noexcept {
@@ -173,7 +162,7 @@ ibv_wc* CompletionQueue::flush(Completions out) noexcept {
       if (!may_flush(*qp, side)) return false;
       const bool flushed = side == Side::send ? qp->send_.requests().flush(cause, out)
                                               : qp->receive_.requests().flush(cause, out);
-      qp->flush_[raw(side)].listed = !flushed;
+      qp->is_listed_[raw(side)] = !flushed;
       return flushed;
     });
   }
@@ -190,7 +179,7 @@ void CompletionQueue::on_overflow() noexcept {
   unusual_ = true;
   routes_.for_each([this](const Routes::Route& route) {
     if (route.qp->state_ == IBV_QPS_RESET) return;
-    stop(*route.qp);
+    fail(*route.qp);
     route.qp->flush_without_device();
   });
 }
@@ -220,11 +209,11 @@ void CompletionQueue::forget(QueuePair& qp, Side side) noexcept {
     cqe.tag &= hw::Owner::kMask;  // no queue has the id 0
   });
   if (half_retired_ == &qp) half_retired_ = nullptr;
-  if (std::exchange(qp.flush_[raw(side)].listed, false)) std::erase(to_flush_[raw(side)], &qp);
+  if (std::exchange(qp.is_listed_[raw(side)], false)) std::erase(to_flush_[raw(side)], &qp);
 }
 
 void CompletionQueue::flush_later(QueuePair& qp, Side side) noexcept {
-  if (!std::exchange(qp.flush_[raw(side)].listed, true)) to_flush_[raw(side)].push_back(&qp);
+  if (!std::exchange(qp.is_listed_[raw(side)], true)) to_flush_[raw(side)].push_back(&qp);
   unusual_ = true;
   wake();
 }

@@ -14,16 +14,20 @@
 #include "driver/queues/entry_reader.hpp"
 #include "driver/queues/outstanding.hpp"
 #include "driver/queues/routes.hpp"
+#include "manaq/time.hpp"
 
 namespace manaq::queues {
 
 // The hot path of a CQ: reads CQEs, and has each one's queue turn it into completions.
 class CompletionQueue : Immovable {
  public:
-  // `stop` must move a queue pair to ERR on the device before it returns. A poll calls it before it
-  // hands back buffers that the device has not given up: after an overflow, or a failure that the
-  // device does not flush.
-  CompletionQueue(Ring ring, bus::DoorbellPage page, std::function<void(QueuePair&)> stop);
+  using Now = Instant (*)() noexcept;
+
+  // `stop` must move a queue pair to ERR on the device before it returns. A poll calls it once for
+  // each failure, before it hands back any buffer: a device may stop only the queue that failed.
+  // `now` times the wait for error CQEs.
+  CompletionQueue(Ring ring, bus::DoorbellPage page, std::function<void(QueuePair&)> stop,
+                  Now now = std::chrono::steady_clock::now);
 
   [[nodiscard]] std::size_t poll(std::span<ibv_wc> completions) noexcept;
 
@@ -65,8 +69,7 @@ class CompletionQueue : Immovable {
                                                         Completions out) noexcept;
   [[gnu::cold, gnu::noinline]] void on_overflow() noexcept;
   void fail(QueuePair& qp) noexcept;
-  void stop(QueuePair& qp) noexcept;
-  bool may_flush(QueuePair& qp, Side side) noexcept;
+  [[nodiscard]] bool may_flush(QueuePair& qp, Side side) const noexcept;
   [[gnu::noinline]] ibv_wc* flush(Completions out) noexcept;
 
   CqReader reader_;
@@ -79,6 +82,7 @@ class CompletionQueue : Immovable {
   std::array<std::vector<QueuePair*>, 2> to_flush_;  // by side
   std::function<void(QueuePair&)> stop_;
   std::function<void()> wake_;
+  Now now_;
   bool armed_ = false;
 };
 

@@ -41,7 +41,6 @@ Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexc
 }
 
 void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
-  device_stopped_ = state == IBV_QPS_ERR;
   if (state == IBV_QPS_ERR) enter_error();
   const ibv_qp_state before = std::exchange(state_, state);
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) send_.start(sq_psn);
@@ -52,7 +51,7 @@ void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
     receive_.reset();
     failure_reported_ = false;
   } else if (send_cq_.overflowed() || recv_cq_.overflowed()) {
-    enter_error();  // it was in RESET at the time, and no CQE of its will be read
+    send_cq_.fail(*this);  // it was in RESET at the time, and no CQE of its will be read
   }
 }
 
@@ -75,23 +74,20 @@ void QueuePair::act_on_reports() noexcept {
   if (device_lost_) {
     flush_without_device();
   } else if (failure_reported_) {
-    device_stopped_ = true;
-    enter_error();
+    send_cq_.fail(*this);
   }
 }
 
 void QueuePair::enter_error() noexcept {
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
-  for (Flush& side : flush_) side.polls_left = device_flushes_ ? kPollsForErrorCqe : 0;
-  failed_at_ = std::chrono::steady_clock::now();
+  if (device_flushes_) error_cqes_due_ = send_cq_.now_() + kWaitForErrorCqe;
   send_cq_.flush_later(*this, Side::send);
   recv_cq_.flush_later(*this, Side::receive);
 }
 
 void QueuePair::flush_without_device() noexcept {
-  device_stopped_ = true;
   enter_error();
-  for (Flush& side : flush_) side.polls_left = 0;
+  error_cqes_due_.reset();
 }
 
 ibv_qp_state QueuePair::state() const noexcept {

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <optional>
 #include <span>
 
 #include "base/immovable.hpp"
@@ -13,6 +14,7 @@
 #include "driver/queues/send_queue.hpp"
 #include "manaq/device_types.hpp"
 #include "manaq/queue_pair_options.hpp"
+#include "manaq/time.hpp"
 
 namespace manaq::queues {
 
@@ -22,9 +24,8 @@ class CompletionQueue;
 class QueuePair : Immovable {
  public:
   // In ERR, each side waits for the device's error CQE, which tells which requests succeeded. If
-  // this many polls, or this long, do not bring it, the driver stops the QP and flushes the side.
-  static constexpr std::uint32_t kPollsForErrorCqe = 1000;
-  static constexpr std::chrono::seconds kWaitForErrorCqe{1};
+  // it has not come this long after the device has stopped the QP, the driver flushes the side.
+  static constexpr std::chrono::milliseconds kWaitForErrorCqe{10};
 
   QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq, CompletionQueue& recv_cq);
   // The device must be done with the QP.
@@ -53,7 +54,7 @@ class QueuePair : Immovable {
   // The device has accepted this state. `sq_psn` counts on the way from RTR to RTS.
   void moved_to(ibv_qp_state state, Psn sq_psn = {}) noexcept;
 
-  // The device has put the QP in ERR and says so by an event. Any thread may report it.
+  // The QP has failed, and the device says so by an event. Any thread may report it.
   void report_failure() noexcept;
   // The device does no more DMA and writes no more CQEs. Any thread may report it.
   void report_device_lost() noexcept;
@@ -66,12 +67,6 @@ class QueuePair : Immovable {
   friend class Inspector;
   friend class CompletionQueue;
 
-  // How far the flush of one side has come.
-  struct Flush {
-    bool listed = false;           // by its CQ
-    std::uint32_t polls_left = 0;  // to wait for its error CQE
-  };
-
   Posted post_send_unready(std::span<const SendRequest> requests) noexcept;
   Posted post_recv_unready(std::span<const RecvRequest> requests) noexcept;
   void enter_error() noexcept;
@@ -79,15 +74,14 @@ class QueuePair : Immovable {
   void act_on_reports() noexcept;
   void alert_completion_queues() noexcept;
 
-  ibv_qp_state state_ = IBV_QPS_RESET;
+  ibv_qp_state state_ = IBV_QPS_RESET;  // in ERR, the device does no more DMA for it
   SendQueue send_;
   ReceiveQueue receive_;
   CompletionQueue& send_cq_;
   CompletionQueue& recv_cq_;
   bool device_flushes_;
-  bool device_stopped_ = false;      // it is known to do no more DMA for this QP
-  std::array<Flush, 2> flush_ = {};  // by side
-  std::chrono::steady_clock::time_point failed_at_;
+  std::array<bool, 2> is_listed_ = {};     // by side: whether its CQ has it to flush
+  std::optional<Instant> error_cqes_due_;  // in ERR; none if there will be none
   std::atomic<bool> failure_reported_ = false;
   std::atomic<bool> device_lost_ = false;
 };

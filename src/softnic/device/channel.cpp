@@ -77,7 +77,8 @@ void Channel::report_link() noexcept {
       std::exchange(link_reported_up_, up) == up)
     return;
   raise(hw::EqeType::setting,
-        hw::eqe::Item::with(raw(up ? hw::Setting::link_up : hw::Setting::link_down)));
+        hw::eqe::Item::with(raw(up ? hw::Setting::link_up : hw::Setting::link_down)) |
+            adapter_.traits.linked_vport);
 }
 
 void Channel::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {

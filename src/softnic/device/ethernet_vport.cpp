@@ -63,15 +63,18 @@ void EthernetQueue::complete(FrameStatus status, hw::FrameCqe cqe) noexcept {
   completions.push_whole(work.source(), cqe);
 }
 
-Vport::Vport(Adapter& adapter, PacketWriter& writer)
+Vport::Vport(Adapter& adapter, PacketWriter& writer, std::uint16_t index)
     : adapter_(adapter),
       writer_(writer),
+      index_(index),
+      mac_(adapter.mac_of_vport(index)),
       packet_(kMaxPacketBytes),
       frame_(frame_bytes(adapter.port.mtu())) {
-  adapter.to_host = this;
+  if (is_linked()) adapter.to_host = this;
 }
 
 Vport::~Vport() {
+  if (!is_linked()) return;
   adapter_.to_host = nullptr;
   adapter_.rcu.synchronize();
 }
@@ -104,8 +107,8 @@ void Vport::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t va
     if (queue == nullptr || queue->completions.page() != page) continue;
     if (offset == hw::kCqDoorbell && id == queue->completions.id()) queue->completions.ring(value);
     const bool sends = queue == sq_.get();
-    const bool named =
-        sends ? offset == hw::kSqDoorbell && id == kSq : offset == hw::kRqDoorbell && id == kRq;
+    const bool named = sends ? offset == hw::kSqDoorbell && id == wq_id(hw::QueueType::sq)
+                             : offset == hw::kRqDoorbell && id == wq_id(hw::QueueType::rq);
     if (!named || !queue->work.ring(value)) continue;
     while (sends && !queue->disabled && !queue->work.empty()) send_next();
   }
@@ -132,14 +135,14 @@ bool Vport::is_for_this_queue(const hw::TxWqe& wqe) const noexcept {
   const bool large = hw::wqe::Oob::of(wqe.header.shape) == raw(hw::OobSize::large);
   return tx::Format::of(wqe.control) == (large ? 1 : 0) &&
          tx::Cq::of(wqe.control) == raw(sq_->completions.id()) &&
-         tx::SqFrame::of(wqe.route) == raw(kSq) >> tx::kSqFrameShift;
+         tx::SqFrame::of(wqe.route) == raw(wq_id(hw::QueueType::sq)) >> tx::kSqFrameShift;
 }
 
 FrameStatus Vport::send(const hw::TxWqe& wqe, const SgeList& list) noexcept {
   if (!is_for_this_queue(wqe)) return FrameStatus::bad_oob;
   // An offset that fits the short field may stay there in a large OOB.
-  const std::uint32_t offset = tx::LongVportOffset::of(wqe.long_route);
-  if ((offset != 0 ? offset : tx::ShortVportOffset::of(wqe.route)) != kOffset)
+  const std::uint32_t given = tx::LongVportOffset::of(wqe.long_route);
+  if ((given != 0 ? given : tx::ShortVportOffset::of(wqe.route)) != offset())
     return FrameStatus::bad_vport_offset;
 
   const std::uint64_t bytes = list.length();
@@ -150,7 +153,7 @@ FrameStatus Vport::send(const hw::TxWqe& wqe, const SgeList& list) noexcept {
   const OutgoingFrames frames(wqe, packet, std::min<std::size_t>(list[0].length, bytes),
                               adapter_.port.mtu());
   if (frames.status() != FrameStatus::sent) return frames.status();
-  if (load<MacAddress>(&packet[offsetof(rte_ether_hdr, src_addr)]) != adapter_.mac)
+  if (load<MacAddress>(&packet[offsetof(rte_ether_hdr, src_addr)]) != mac_)
     return FrameStatus::bad_source;
   emit(frames);
   return FrameStatus::sent;
@@ -160,7 +163,7 @@ FrameStatus Vport::send(const hw::TxWqe& wqe, const SgeList& list) noexcept {
 void Vport::emit(const OutgoingFrames& frames) noexcept {
   for (std::size_t i = 0; i < frames.count(); ++i) {
     const std::size_t bytes = frames.write(i, frame_.data());
-    if (!writer_.relay(std::span(frame_).first(bytes))) {
+    if (is_linked() && !writer_.relay(std::span(frame_).first(bytes))) {
       counters_[hw::tx_queue_errors] += frames.count() - i;
       return;
     }
@@ -171,7 +174,7 @@ void Vport::emit(const OutgoingFrames& frames) noexcept {
 bool Vport::deliver(std::span<const std::byte> frame) noexcept {
   if (frame.size() < sizeof(rte_ether_hdr)) return false;
   const auto destination = load<MacAddress>(frame.data());
-  if (destination != adapter_.mac && !is_group(destination)) return false;
+  if (destination != mac_ && !is_group(destination)) return false;
 
   const std::scoped_lock lock(mutex_);
   if (!receiving_ || rq_->disabled || rq_->work.empty()) {

@@ -28,16 +28,21 @@ struct EthernetQueue {
   bool disabled = false;  // by a WQE that made no sense, or named memory out of reach
 };
 
-// The data path of the Ethernet device. Frames come from any engine, so it has a lock of its own.
-// All else is for the thread that holds the function.
+// The data path of one of the Ethernet device's ports. Frames come from any engine, so it has a
+// lock of its own. All else is for the thread that holds the function.
 class Vport final : public HostFrames {
  public:
-  static constexpr std::uint16_t kOffset = 1;
-  static constexpr hw::QueueId kSq{16};
-  static constexpr hw::QueueId kRq{20};
-
-  Vport(Adapter& adapter, PacketWriter& writer);
+  Vport(Adapter& adapter, PacketWriter& writer, std::uint16_t index);
   ~Vport() override;
+
+  [[nodiscard]] const MacAddress& mac() const noexcept { return mac_; }
+  [[nodiscard]] std::uint16_t offset() const noexcept { return index_ + 1; }
+  [[nodiscard]] hw::QueueId wq_id(hw::QueueType type) const noexcept {
+    return hw::QueueId{16 + 8U * index_ + (type == hw::QueueType::sq ? 0 : 4)};
+  }
+  [[nodiscard]] hw::QueueId cq_id(hw::QueueType type) const noexcept {
+    return hw::QueueId{16 + 2U * index_ + (type == hw::QueueType::sq ? 0 : 1)};
+  }
 
   // Null takes the queue away.
   void set_queue(hw::QueueType type, std::unique_ptr<EthernetQueue> queue) noexcept;
@@ -50,6 +55,7 @@ class Vport final : public HostFrames {
   [[nodiscard]] hw::EthernetCounters counters() noexcept;
 
  private:
+  [[nodiscard]] bool is_linked() const noexcept { return index_ == adapter_.traits.linked_vport; }
   void send_next() noexcept;
   [[nodiscard]] hw::FrameStatus send(const hw::TxWqe& wqe, const SgeList& list) noexcept;
   [[nodiscard]] bool is_for_this_queue(const hw::TxWqe& wqe) const noexcept;
@@ -60,6 +66,8 @@ class Vport final : public HostFrames {
 
   Adapter& adapter_;
   PacketWriter& writer_;
+  std::uint16_t index_;
+  MacAddress mac_;
   std::mutex mutex_;
   std::unique_ptr<EthernetQueue> sq_;
   std::unique_ptr<EthernetQueue> rq_;

@@ -29,7 +29,7 @@ Function::Function(const Config& config, Options options)
     : interrupt_(std::move(options.interrupt)),
       serve_soon_(std::move(options.serve_soon)),
       adapter_(config, options.traits, options.clock, options.seed,
-               open_link(config, options.traits.in_drivers_process)),
+               open_link(config, options.traits)),
       pages_(adapter_, options.threading, std::move(options.watch_engines)) {}
 
 Function::~Function() { reset(); }
@@ -159,19 +159,25 @@ void Function::reset() noexcept {
   window_ = {};
 }
 
-void Function::request_reset() noexcept {
+void Function::raise(hw::EqeType type, std::uint32_t value) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (channel_ && !pages_.is_halted() && channel_->driver_has(hw::VerifyVersion::kResetsOnRequest))
-    return channel_->raise(hw::EqeType::reset_request, 0);
-  log::info("no driver takes a request to reset the function");
+  if (channel_ && !pages_.is_halted()) channel_->raise(type, value);
+}
+
+void Function::request_reset() noexcept {
+  std::unique_lock lock(mutex_);
+  if (!channel_ || !channel_->driver_has(hw::VerifyVersion::kResetsOnRequest))
+    return log::info("no driver takes a request to reset the function");
+  lock.unlock();
+  raise(hw::EqeType::reset_request, 0);
 }
 
 void Function::set_rdma_suspended(bool suspended) noexcept {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (std::exchange(adapter_.rdma_is_suspended, suspended) == suspended) return;
+  lock.unlock();
   const hw::Service service = suspended ? hw::Service::rdma_suspend : hw::Service::rdma_resume;
-  if (channel_ && !pages_.is_halted())
-    channel_->raise(hw::EqeType::service, hw::eqe::Service::with(raw(service)));
+  raise(hw::EqeType::service, hw::eqe::Service::with(raw(service)));
 }
 
 void Function::add_stats_to(Stats& total) {

@@ -88,6 +88,8 @@ class Function : Immovable {
 
   // Drops all that the driver has created. DMA mappings stay.
   void reset() noexcept;
+  // An event of the host's, on the hardware channel. Without one, or without DMA, it is lost.
+  void raise(hw::EqeType type, std::uint32_t value) noexcept;
   // Asks the driver to reset the function, as a host does before servicing it.
   void request_reset() noexcept;
   // Tells the driver of a change. While RDMA is suspended, no RDMA adapter can be created.

@@ -7,7 +7,6 @@ namespace manaq::softnic {
 namespace {
 
 constexpr std::uint32_t kMaxEqBytes = 1U << 20;
-constexpr std::uint32_t kEthernetQueues = 1;
 
 }  // namespace
 
@@ -25,6 +24,7 @@ void Gdma::execute(Message& message) {
                    GenerateTestEvent, CreateQueue, DisableQueue, AllocateResources, FreeResources,
                    CreateRegion, AddPages, DestroyRegion, CreatePd, DestroyPd, CreateMr, DestroyMr>(
       *this);
+  if (!adapter_.traits.oldest_versions) message.dispatch<QueryTimeout>(*this);
 }
 
 hw::VerifyVersion::Response Gdma::run(const hw::VerifyVersion& request) {
@@ -33,14 +33,20 @@ hw::VerifyVersion::Response Gdma::run(const hw::VerifyVersion& request) {
           "no common protocol version");
   driver_flags_ = request.driver_flags[0];
   hw::VerifyVersion::Response response{.protocol = kProtocol};
+  if (!adapter_.traits.oldest_versions)
+    response.device_flags[0] = hw::VerifyVersion::kHasTimeoutQuery;
   if (adapter_.traits.has_extensions)
     response.device_flags[hw::extension::kSignatureWord] = hw::extension::kSignature;
   return response;
 }
 
-hw::QueryResources::Response Gdma::run(const hw::QueryResources& /*request*/) {
-  return {.sqs = kMaxQps + kEthernetQueues,
-          .rqs = kMaxQps + kEthernetQueues,
+hw::QueryTimeout::Response Gdma::run(const hw::QueryTimeout& request) {
+  return {.timeout_ms = request.timeout_ms};
+}
+
+hw::QueryResources::Response Gdma::run(const hw::QueryResources& /*request*/) const {
+  return {.sqs = kMaxQps + adapter_.traits.vports,
+          .rqs = kMaxQps + adapter_.traits.vports,
           .cqs = kMaxCqs,
           .eqs = kMaxEqs,
           .doorbell_pages = kDoorbellPages,
@@ -91,7 +97,8 @@ hw::CreateQueue::Response Gdma::run(const hw::CreateQueue& request) {
   require(request.type == hw::QueueType::eq, "only an event queue can be created this way");
   require(event_queues_.size() < kMaxEqs, "there is no room for another event queue");
   require(request.vector < kVectors, "no such interrupt vector");
-  pages_.require_allocated(request.doorbell_page);
+  require(request.doorbell_page == registered_.at(request.header.device.type),
+          "the doorbell page is not the device's");
   RingMemory memory = ring(request.region, kMaxEqBytes, DmaAccess::read_write);
   require(memory.bytes() == request.ring_bytes, "the ring's size is not the region's");
 

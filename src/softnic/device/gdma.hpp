@@ -47,7 +47,8 @@ class Gdma : Immovable {
   [[nodiscard]] std::size_t objects() const noexcept;
 
   hw::VerifyVersion::Response run(const hw::VerifyVersion& request);
-  [[nodiscard]] static hw::QueryResources::Response run(const hw::QueryResources& request);
+  [[nodiscard]] hw::QueryResources::Response run(const hw::QueryResources& request) const;
+  [[nodiscard]] static hw::QueryTimeout::Response run(const hw::QueryTimeout& request);
   [[nodiscard]] hw::ListDevices::Response run(const hw::ListDevices& request) const;
   hw::RegisterDevice::Response run(const hw::RegisterDevice& request);
   void run(const hw::DeregisterDevice& request);

@@ -99,18 +99,23 @@ void Gdma::run(const hw::DestroyPd& request) { domains_.remove(request.pd); }
 
 hw::CreateMr::Response Gdma::run(const hw::CreateMr& request) {
   memory_.require_room();
+  const bool is_zero_based = request.type == hw::MrType::zero_based;
   MemoryRegion region{.domain = domains_[request.pd], .pages = nullptr};
   if (request.type == hw::MrType::bus_addresses) {
     require(region.domain->allows_bus_addresses, "the domain allows no MR of bus addresses");
     region.rights = hw::local_read | hw::local_write;
     region.bytes = DmaSpace::kBytes;
-  } else if (request.type != hw::MrType::virtual_addresses) {
+  } else if (request.type != hw::MrType::virtual_addresses && !is_zero_based) {
     region.dynamic_key = grant_for(request, std::move(region.domain), adapter_.traits);
   } else {
     region.pages = unused_region(request.region);
-    region.rights = request.rights | hw::local_read;
-    region.start = request.address;
-    region.bytes = region.pages->shape().bytes;
+    const DmaRegion::Layout& shape = region.pages->shape();
+    region.rights = (is_zero_based ? static_cast<std::uint32_t>(request.address) : request.rights) |
+                    hw::local_read;
+    region.start = is_zero_based ? 0 : request.address;
+    region.bytes = shape.bytes;
+    require(is_zero_based || request.address % shape.page_bytes == shape.first_page_offset,
+            "the MR's address does not lie in its page as the region's first byte does");
     require(region.start + (region.bytes - 1) >= region.start,
             "the MR wraps around the address space");
     const bool written =

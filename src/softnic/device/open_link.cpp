@@ -11,9 +11,9 @@
 
 namespace manaq::softnic {
 
-std::unique_ptr<Link> open_link(const Config& config, bool driver_is_here) {
-  constexpr std::uint32_t kDefaultMtu = 4200;  // a path MTU of 4,096, and the headers
-  const std::uint32_t mtu = config.adapter.mtu.value_or(kDefaultMtu);
+std::unique_ptr<Link> open_link(const Config& config, const Traits& traits) {
+  const bool driver_is_here = traits.in_drivers_process;
+  const std::uint32_t mtu = config.adapter.mtu.value_or(traits.default_link_mtu);
   if (config.port.kind == PortKind::shm) return open_shm_link(config, mtu, driver_is_here);
   if (config.port.kind == PortKind::udp) {
     if (driver_is_here) return open_udp_link(config);

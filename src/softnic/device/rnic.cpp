@@ -14,7 +14,7 @@ constexpr hw::AdapterHandle kAdapter{0x0600'0000'0000'0001};
 void Rnic::execute(Message& message) {
   using namespace hw;
   message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac,
-                   QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQp,
+                   QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQpOnVport,
                    DestroyUdQp, SetQpStateWithEce>(*this);
   if (adapter_.traits.has(extension::kDropCounters)) message.dispatch<extension::QueryDrops>(*this);
   if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
@@ -90,7 +90,9 @@ void Rnic::run(const hw::ConfigureMac& request) const {
   require_adapter(request.adapter);
   require(request.change == hw::AddressChange::add || request.change == hw::AddressChange::remove,
           "neither add nor remove");
-  require(request.address.get() == adapter_.mac, "the MAC address is not the port's");
+  const std::optional<std::uint32_t> vport = adapter_.vport_of(request.address.get());
+  require(vport && (*vport == 0 || adapter_.traits.has(hw::kFeatureEveryVport)),
+          "the MAC address is not that of a port with RDMA");
 }
 
 hw::QueryCounters::Response Rnic::run(const hw::QueryCounters& request) const {

@@ -41,7 +41,7 @@ class Rnic : Immovable {
   void run(const hw::DestroyCq& request);
   hw::CreateRcQp::Response run(const hw::CreateRcQp& request);
   void run(const hw::DestroyRcQp& request);
-  hw::CreateUdQp::Response run(const hw::CreateUdQp& request);
+  hw::CreateUdQp::Response run(const hw::CreateUdQpOnVport& extended);
   void run(const hw::DestroyUdQp& request);
   // rnic_states.cpp
   hw::SetQpStateWithEce::Response run(const hw::SetQpStateWithEce& extended);

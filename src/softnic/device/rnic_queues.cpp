@@ -184,7 +184,12 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
   return response;
 }
 
-hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQp& request) {
+hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQpOnVport& extended) {
+  const hw::CreateUdQp& request = extended.base;
+  const bool names_vport =
+      request.header.request.version > 1 && adapter_.traits.has(hw::kFeatureGsiOnEveryVport);
+  require((names_vport ? extended.mac.get() : adapter_.mac_of_vport(0)) == adapter_.mac,
+          "the port is not on the link");
   const bool sends_for_gsi = has_pkeys() && request.type == hw::extension::kGsiSender;
   require(request.type == hw::DatagramType::ud || request.type == hw::DatagramType::gsi ||
               sends_for_gsi,

@@ -20,6 +20,9 @@ wire::HeaderTemplate path_of(const hw::PathAttributes& path, const Adapter& adap
   const IpAddress source = path.source.get();
   const IpAddress destination = path.destination.get();
   require(adapter.gids.contains(source), "the source address is not in the GID table");
+  const std::uint32_t linked = adapter.traits.linked_vport;
+  require(adapter.vport_of(path.source_mac.get()).value_or(linked) == linked,
+          "the port is not on the link");
   require(source.is_ipv4() == destination.is_ipv4(), "the addresses are of different families");
   require(path.flow_label <= hw::kMaxFlowLabel && path.dscp <= hw::vector::Dscp::kMax,
           "the flow label or DSCP is too large");
@@ -79,14 +82,15 @@ hw::SetQpStateWithEce::Response Rnic::run(const hw::SetQpStateWithEce& extended)
   if (request.state == IBV_QPS_ERR) pages_.engine_of(qp.page())->receive_all();
   const bool names_state = (request.mask & IBV_QP_STATE) != 0;
   require(!names_state || request.state <= IBV_QPS_ERR, "no such state");
-  const ibv_qp_state to = names_state ? static_cast<ibv_qp_state>(request.state) : qp.state();
+  const ibv_qp_state from = qp.has_failed_requester() ? IBV_QPS_ERR : qp.state();
+  const ibv_qp_state to = names_state ? static_cast<ibv_qp_state>(request.state) : from;
 
   // There is no rate limit, and a driver may say so at any step.
   require(request.mask >> 32 == 0 &&
               ((request.mask & IBV_QP_RATE_LIMIT) == 0 || request.rate_limit == 0),
           "the adapter has no such attribute");
   const auto mask = static_cast<unsigned>(request.mask) & ~unsigned{IBV_QP_RATE_LIMIT};
-  const std::optional<hw::Transition> transition = hw::transition(qp.kind(), qp.state(), to);
+  const std::optional<hw::Transition> transition = hw::transition(qp.kind(), from, to);
   require(transition && transition->missing(mask) == 0 && transition->surplus(mask) == 0,
           "the transition or its mask is not legal");
 

@@ -97,6 +97,10 @@ int EmbeddedBus::poll_request(std::uint64_t page_offset) {
   return function_->wake_socket_of(page_at(page_offset).id);
 }
 
+std::optional<std::uint32_t> EmbeddedBus::link_mtu() const noexcept {
+  return function_->port().mtu();
+}
+
 bus::LocalLink* EmbeddedBus::local_link() noexcept { return function_->port().link().local_link(); }
 
 std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages,

@@ -52,6 +52,7 @@ class EmbeddedBus final : public bus::Bus {
   void reset() noexcept override;
   [[nodiscard]] bool is_reliable() const noexcept override { return true; }
   [[nodiscard]] int poll_request(std::uint64_t page_offset) override;
+  [[nodiscard]] std::optional<std::uint32_t> link_mtu() const noexcept override;
   [[nodiscard]] bus::LocalLink* local_link() noexcept override;
 
  private:

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -44,6 +45,21 @@ struct Adapter : SharedState {
         seed(qp_seed),
         capture_folder(config.adapter.capture_folder),
         line_rate{config.port.mbit_s} {}
+
+  // Those off the link have local addresses that follow from the link's.
+  [[nodiscard]] MacAddress mac_of_vport(std::uint32_t index) const noexcept {
+    if (index == traits.linked_vport) return mac;
+    MacAddress other = mac;
+    other.bytes[0] =
+        static_cast<std::uint8_t>((mac.bytes[0] | 2) ^ (index ^ traits.linked_vport) << 2);
+    return other;
+  }
+  [[nodiscard]] std::optional<std::uint32_t> vport_of(const MacAddress& address) const noexcept {
+    for (std::uint32_t index = 0; index < traits.vports; ++index) {
+      if (mac_of_vport(index) == address) return index;
+    }
+    return std::nullopt;
+  }
 
   std::uint32_t seed;  // of its QP numbers
   std::string capture_folder;

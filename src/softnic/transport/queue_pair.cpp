@@ -160,6 +160,12 @@ void QueuePair::reset() noexcept {
 
 void QueuePair::fail(ErrorTarget target, hw::Fault fault) noexcept {
   history_.note(fault);
+  if (traits().stops_only_requester && is_rc() && state_ == IBV_QPS_RTS &&
+      target == ErrorTarget::oldest_send) {
+    report_send_side(fault);
+    state_ = IBV_QPS_RTR;
+    if (send_side_reported_) return;
+  }
   stop_receiving();
   state_ = IBV_QPS_ERR;
   if (target == ErrorTarget::oldest_send) report_send_side(fault);

@@ -103,7 +103,7 @@ class QueuePair : public Scheduled {
     if (is_rc() && is_ready() && route_.peer == peer)
       give_up_on_peer(state_ == IBV_QPS_RTS && !sends().empty());
   }
-  // Moves the queue pair to ERR.
+  // Moves the queue pair to ERR, or with Traits::stops_only_requester perhaps back to RTR.
   [[gnu::cold]] void fail(ErrorTarget target, hw::Fault fault) noexcept;
 
   // The fault that such a NAK stands for.
@@ -139,6 +139,7 @@ class QueuePair : public Scheduled {
   [[nodiscard]] const ProtectionDomain* domain() const noexcept { return parts_.domain.get(); }
   [[nodiscard]] hw::DoorbellPageId page() const noexcept { return parts_.page; }
   [[nodiscard]] ibv_qp_state state() const noexcept { return state_; }
+  [[nodiscard]] bool has_failed_requester() const noexcept { return send_side_reported_; }
   [[nodiscard]] const Attributes& attributes() const noexcept { return attributes_; }
   [[nodiscard]] Scheduler& scheduler() const noexcept { return scheduler_; }
   [[nodiscard]] const Traits& traits() const noexcept { return scheduler_.shared().traits; }

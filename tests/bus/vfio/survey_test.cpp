@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <map>
 
 #include "runtime/scratch_folder.hpp"
 #include "support/errors.hpp"
@@ -60,10 +61,16 @@ class VfioSurvey : public testing::Test {
     join(kAddress, {.number = 12, .has_iommu = has_iommu});
   }
 
-  [[nodiscard]] Survey survey(bool can_pin = true) const { return {kMana, can_pin, root()}; }
+  [[nodiscard]] Survey survey(bool can_pin = true) const {
+    return {kMana, can_pin, root(), [this](std::uint32_t leaf) {
+              return cpuid_.contains(leaf) ? cpuid_.at(leaf) : CpuidLeaf{};
+            }};
+  }
   [[nodiscard]] std::string refusal(std::errc code, bool can_pin = true) const {
     return test::error_text([&] { return survey(can_pin).require(kAddress); }, code);
   }
+
+  std::map<std::uint32_t, CpuidLeaf> cpuid_;
 
  private:
   test::ScratchFolder folder_;
@@ -104,6 +111,21 @@ TEST_F(VfioSurvey, NeedsNoPrivilegeOrIoUringWithAnIommu) {
   const Survey::Ready ready = survey(false).require("7870:0:A.0");
   EXPECT_EQ(ready.address, kAddress);
   EXPECT_EQ(ready.group.node(), "/dev/vfio/12");
+}
+
+TEST_F(VfioSurvey, RefusesOnlyAVmThatHyperVIsolates) {
+  add_ready(true);
+  const decltype(cpuid_) isolated{
+      {0x4000'0000, {0x4000'000C, 0x7263'694D, 0x666F'736F, 0x7648'2074}},
+      {0x4000'0003, {0, 1U << 22, 0, 0}},
+      {0x4000'000C, {0, 2, 0, 0}}};
+  cpuid_ = isolated;
+  EXPECT_TRUE(has(refusal(std::errc::operation_not_supported), "a confidential VM"));
+  for (const auto& [leaf, words] : isolated) {
+    cpuid_ = isolated;
+    cpuid_[leaf][1] = 0;
+    EXPECT_EQ(survey().require(kAddress).address, kAddress) << leaf;
+  }
 }
 
 TEST_F(VfioSurvey, KnowsAGroupOfNoIommuMode) {

@@ -1,11 +1,15 @@
 // Opening a device that misbehaves, or that is a lesser one.
+#include <gmock/gmock.h>
+
 #include <set>
 
+#include "base/log.hpp"
 #include "driver/objects/slot.hpp"
 #include "hw/ethernet_commands.hpp"
 #include "hw/extensions.hpp"
 #include "hw/gdma_commands.hpp"
 #include "hw/rnic_commands.hpp"
+#include "support/devices.hpp"
 
 namespace manaq::test {
 namespace {
@@ -74,6 +78,7 @@ TEST_F(BringUp, NamesEachCommandThatIsRefusedAndUndoesTheOthers) {
       last = slot.usage().objects;
       first = first.value_or(last);
     };
+    if (codes[nth] == hw::QueryLink::kCommand.code) continue;  // the driver does without
     slot.doom(nth, Fate::refused);
     EXPECT_TRUE(open_fails(code_for(nth), "with status 0x1"));
     EXPECT_EQ(last, first);
@@ -250,6 +255,7 @@ TEST_F(BringUp, GivesUpOnAMalformedAnswer) {
 TEST_F(BringUp, SaysWhatTheFunctionLacks) {
   slot.edit_responses<hw::ListDevices>([](auto& list) { list.devices[2] = {}; });
   EXPECT_TRUE(open_fails(errc::operation_not_supported, "Ethernet but no RDMA"));
+  EXPECT_TRUE(open_fails(errc::operation_not_supported, "set enableGuestRdma on the VM's NIC"));
   slot.edit_responses<hw::ListDevices>([](auto& list) { list.devices = {}; });
   EXPECT_TRUE(open_fails(errc::operation_not_supported, "no Ethernet device"));
   slot.edit_responses<hw::QueryEthernet>([](auto& ethernet) { ethernet.vports = 0; });
@@ -295,6 +301,49 @@ TEST_F(BringUp, TakesNoFeatureBitForAnExtensionWithoutTheSignature) {
   EXPECT_TRUE(slot.open().counters().contains("drop_icrc"));
 }
 
+TEST_F(BringUp, TakesALongerTimeoutFromTheDeviceButNoShorterOne) {
+  using std::chrono::milliseconds;
+  for (const auto& [asked, taken] : {std::pair(90'000U, 90'000), {5U, 20}, {0U, 20}}) {
+    slot.edit_responses<hw::QueryTimeout>(
+        [ms = asked](auto& answer) { EXPECT_EQ(std::exchange(answer.timeout_ms, ms), 20U); });
+    EXPECT_EQ(gdma_of(slot.open()).function().channel().timeout(), milliseconds(taken));
+  }
+}
+
+TEST_F(BringUp, TakesATimeoutFromAnEventAlsoBeforeItIsOpen) {
+  const auto ask_for = [&](std::uint32_t ms) {
+    slot.adapter.function().raise(hw::EqeType::setting, 1U << 24 | ms);
+  };
+  slot.on_command = [&](hw::RequestHeader& header, hw::Sge&) {
+    if (header.request.code != hw::ListDevices::kCommand.code) return Fate::served;
+    ask_for(45);
+    return Fate::swallowed;
+  };
+  EXPECT_TRUE(open_fails(errc::timed_out, "got no answer within 45 ms"));
+
+  slot.on_command = {};
+  const Device device = slot.open();
+  for (const auto& [asked, taken] : {std::pair(90'000U, 90'000), {5U, 20}}) {
+    ask_for(asked);
+    std::ignore = device.link_up();  // it reads the events
+    EXPECT_EQ(gdma_of(device).function().channel().timeout().count(), taken);
+  }
+}
+
+TEST_F(BringUp, LogsAResumeAndAnUnknownEventAndGoesOn) {
+  const Device device = slot.open();
+  log::set_level(LogLevel::info);
+  testing::internal::CaptureStderr();
+  slot.adapter.function().raise(hw::EqeType::service, 2U << 28);
+  slot.adapter.function().raise(hw::EqeType{200}, 7);
+  std::ignore = device.link_up();
+  const std::string text = testing::internal::GetCapturedStderr();
+  log::set_level(LogLevel::error);
+  EXPECT_THAT(text, testing::HasSubstr("the host has resumed RDMA"));
+  EXPECT_THAT(text, testing::HasSubstr("type 200, value 0x00000007"));
+  EXPECT_FALSE(object_of(device)->health().lost());
+}
+
 TEST(Profiles, LesserOnesGetOnlyCommandsThatLinuxSendsToo) {
   const std::set<std::uint32_t> known{
       1,       2,       3,       4,       5,       10,      12,      13,      22,      24,
@@ -325,7 +374,7 @@ TEST(Profiles, ReportTheirLimitsAndWorkAtThem) {
     ibv_mtu mtu;
   };
   for (const Expected& expected : {Expected{Profile::full, 65'536, 15, IBV_MTU_4096},
-                                   Expected{Profile::azure, 2048, 15, IBV_MTU_4096},
+                                   Expected{Profile::azure, 2048, 15, IBV_MTU_1024},
                                    Expected{Profile::minimal, 2048, 1, IBV_MTU_1024}}) {
     Slot slot(softnic::traits_of(expected.profile));
     const Device device = slot.open();

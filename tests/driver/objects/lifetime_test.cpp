@@ -163,8 +163,10 @@ TEST_F(Lifetime, EachStepOfEachCreateCanFailAndLeavesNothing) {
     SCOPED_TRACE(name);
     for (int nth = 0;; ++nth) {
       int left = nth;
+      unsigned test_events = 0;  // the second is for destroying
       slot.on_command = [&](hw::RequestHeader& header, hw::Sge&) {
-        const bool undoes = std::ranges::count(undoing, header.request.code) != 0;
+        const bool undoes = std::ranges::count(undoing, header.request.code) != 0 ||
+                            (header.request.code == 10 && ++test_events == 2);
         return !undoes && left-- == 0 ? Fate::refused : Fate::served;
       };
       const auto failed = fails(create, errc::protocol_error, "with status 0x1");

@@ -104,6 +104,25 @@ TEST_P(Memory, ThatIsLargeTakesSeveralCommandsOnlyIfItIsScattered) {
   slot.on_response = {};
 }
 
+TEST_P(Memory, IsFoundAtAnIovaThatLiesElsewhereInAHugePageOrAtZero) {
+  constexpr std::size_t kBytes = 4 << 20;
+  const bus::Pages pages = bus::Pages::anonymous(kBytes + kPageBytes);
+  const std::span<std::byte> memory = pages.bytes().subspan(100, kBytes);
+  for (const std::uint64_t iova : {manaq::address_of(memory.data()) + kPageBytes, 0UL}) {
+    const MemoryRegion region(loop.domain, memory, kAllAccess, iova);
+    EXPECT_EQ(region.remote().address, iova);
+    fill(loop.memory.bytes().first(64), static_cast<unsigned>(iova));
+    for (const std::size_t offset : {std::size_t{0}, kBytes - 64}) {
+      ASSERT_EQ(run(IBV_WR_RDMA_WRITE, loop.memory.sge(0, 64), region.remote(offset)),
+                IBV_WC_SUCCESS);
+      EXPECT_TRUE(same(memory.subspan(offset, 64), loop.memory.bytes().first(64)));
+    }
+  }
+  const MemoryRegion read_only(loop.domain, memory, IBV_ACCESS_REMOTE_READ, 0);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, loop.memory.sge(0, 1), read_only.remote()),
+            IBV_WC_REM_ACCESS_ERR);
+}
+
 TEST_P(Memory, EndsWhereItWasRegisteredAndNotWithItsPage) {
   const MemoryRegion part(loop.domain, loop.memory.bytes().subspan(100, 50), kAllAccess);
   EXPECT_EQ(run(IBV_WR_RDMA_WRITE, loop.memory.sge(0, 51), part.remote()), IBV_WC_REM_ACCESS_ERR);

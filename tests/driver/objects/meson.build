@@ -13,6 +13,7 @@ suites += {
   'control': {
     'sources': files(
       '../../bus/address_allocator_test.cpp',
+      'azure_test.cpp',
       'bring_up_test.cpp',
       'lifetime_test.cpp',
       'memory_test.cpp',

@@ -20,9 +20,8 @@ Outcomes operator+(Outcomes first, const Outcomes& second) {
 }
 
 void wait_out_the_device(Rig& rig) {
-  for (std::uint32_t i = 0; i < queues::QueuePair::kPollsForErrorCqe; ++i) {
-    ASSERT_THAT(rig.poll(), IsEmpty());
-  }
+  ASSERT_THAT(rig.poll(), IsEmpty());
+  MemoryCq::now += queues::QueuePair::kWaitForErrorCqe;
 }
 
 // As rdma-core's provider maps them, but for 0x161, which follows the InfiniBand specification.
@@ -104,7 +103,25 @@ TEST(Failure, CompletesEveryRequestOnceInArraysOfEverySize) {
     EXPECT_EQ(rig.drain(size), all({10, 0, 1}, IBV_WC_SUCCESS) + all({3}, IBV_WC_RETRY_EXC_ERR) +
                                    all({11, 4, 5}, kFlushed) + all(ids_from(12, 14), kFlushed));
     EXPECT_EQ(rig.qp.driver.state(), IBV_QPS_ERR);
-    EXPECT_THAT(rig.cq.stopped, IsEmpty());
+    EXPECT_THAT(rig.cq.stopped, ElementsAre(0x80));
+  }
+}
+
+TEST(Failure, StopsTheDeviceOnceEvenWithNothingToFlush) {
+  Rig of_send;
+  ASSERT_TRUE(of_send.send_all({1}));
+  of_send.cq.append(MemoryQp::error(of_send.qp.sq(), 0x208));
+  Rig of_receive;
+  ASSERT_TRUE(of_receive.receive_all({1}));
+  of_receive.cq.append(MemoryQp::error(of_receive.qp.rq(), 0x102));
+  Rig of_no_request;
+  of_no_request.qp.driver.report_failure();
+  for (Rig* rig : {&of_send, &of_receive, &of_no_request}) {
+    EXPECT_EQ(rig->poll(1).size(), rig == &of_no_request ? 0U : 1U);
+    EXPECT_THAT(rig->cq.stopped, ElementsAre(0x80));
+    rig->qp.driver.report_failure();
+    EXPECT_THAT(rig->drain(), IsEmpty());
+    EXPECT_THAT(rig->cq.stopped, ElementsAre(0x80));
   }
 }
 
@@ -178,13 +195,22 @@ TEST(Flush, NeedsNoErrorCqe) {
   EXPECT_THAT(rig.cq.stopped, IsEmpty());
 }
 
+TEST(Flush, WaitsForAnErrorCqeByTheClockAndNotByPolls) {
+  Rig rig;
+  ASSERT_TRUE(rig.send_all({1, 2}));
+  rig.qp.driver.report_failure();
+  for (int i = 0; i < 10'000; ++i) ASSERT_THAT(rig.poll(), IsEmpty());
+  rig.cq.append(MemoryQp::error(rig.qp.sq(), 0x162, Psn(1)));
+  EXPECT_EQ(rig.drain(), all({1}, IBV_WC_SUCCESS) + all({2}, IBV_WC_REM_ACCESS_ERR));
+}
+
 TEST(Flush, StopsADeviceThatEndsOnlyOneSide) {
   Rig rig;
   ASSERT_TRUE(rig.send_all({1}) && rig.receive_all({2, 3}));
   rig.cq.append(MemoryQp::error(rig.qp.sq(), 0x1C6));
   ASSERT_EQ(rig.poll().size(), 1U);
-  wait_out_the_device(rig);
   EXPECT_THAT(rig.cq.stopped, ElementsAre(0x80));
+  wait_out_the_device(rig);
   rig.cq.append(rig.qp.received(0));  // just before it stopped
   EXPECT_EQ(rig.drain(), all({2}, IBV_WC_SUCCESS) + all({3}, kFlushed));
 }

@@ -35,8 +35,10 @@ struct MemoryCq {
   MemoryCq(bus::DoorbellPage page, std::uint32_t cq_id, std::uint32_t entries)
       : id(cq_id),
         slots(entries),
-        driver({std::as_writable_bytes(std::span(slots)), hw::QueueId{cq_id}}, page,
-               [this](queues::QueuePair& qp) { stopped.push_back(qp.number()); }) {}
+        driver(
+            {std::as_writable_bytes(std::span(slots)), hw::QueueId{cq_id}}, page,
+            [this](queues::QueuePair& qp) { stopped.push_back(qp.number()); },
+            []() noexcept { return now; }) {}
 
   // Adds the owner, and stores it last.
   void append(const hw::Cqe& cqe) {
@@ -46,6 +48,8 @@ struct MemoryCq {
     std::atomic_ref(slot.tag).store(cqe.tag | hw::Owner::with(lap % hw::kLaps),
                                     std::memory_order_release);
   }
+
+  static inline Instant now;  // it moves only when a test moves it
 
   std::uint32_t id;
   std::vector<hw::Cqe> slots;

@@ -244,7 +244,7 @@ TEST_F(Commands, BuildNothingOnARegionThatIsIncompleteOrUnmapped) {
     EXPECT_TRUE(driver.refuses(cq_request(bad)));
     EXPECT_TRUE(driver.refuses(hw::CreateMr{.pd = driver.pd, .region = bad}));
     EXPECT_TRUE(driver.refuses(
-        hw::CreateQueue{.doorbell_page = driver.page, .region = bad, .ring_bytes = 8192}));
+        hw::CreateQueue{.doorbell_page = driver.own_page, .region = bad, .ring_bytes = 8192}));
     for (const hw::RcQueue queue : {hw::rc_send, hw::rc_respond, hw::rc_read, hw::rc_receive}) {
       hw::CreateRcQp request = rc_request();
       request.regions[queue] = bad;
@@ -306,15 +306,16 @@ TEST_F(Commands, CreateOtherObjectsOnlyFromGoodParts) {
 
   using Eq = hw::CreateQueue;
   expect_only_the_original_works(
-      Eq{.doorbell_page = driver.page, .region = driver.region(), .ring_bytes = kPageBytes},
+      Eq{.doorbell_page = driver.own_page, .region = driver.region(), .ring_bytes = kPageBytes},
       {[](Eq& r) { r.type = hw::QueueType::cq; }, [](Eq& r) { r.ring_bytes *= 2; },
-       [](Eq& r) { r.vector = softnic::kVectors; }, [](Eq& r) { r.doorbell_page = {}; }});
+       [](Eq& r) { r.vector = softnic::kVectors; }, [](Eq& r) { r.doorbell_page = {}; },
+       [&](Eq& r) { r.doorbell_page = driver.page; }});
 
   using Mr = hw::CreateMr;
   const hw::PdHandle users = driver.call(hw::CreatePd{}).pd;
   expect_only_the_original_works(
       Mr{.pd = users, .region = driver.region(), .address = ~std::uint64_t{4095}},
-      {[](Mr& r) { ++r.address; }, [](Mr& r) { r.pd = {}; },
+      {[](Mr& r) { ++r.address; }, [](Mr& r) { r.address = 1; }, [](Mr& r) { r.pd = {}; },
        [](Mr& r) { r.type = hw::MrType::bus_addresses; }, [](Mr& r) { r.type = hw::MrType{99}; }});
 }
 
@@ -359,7 +360,7 @@ TEST_F(Commands, GiveEachQueuePairItsOwnGroupOfIdsAndGsiTheNumberOne) {
 TEST_F(Commands, AnEventQueueInterruptsOnceForEachArm) {
   const EventFd& interrupt = slot.adapter.interrupt(3);
   const hw::QueueId eq = driver
-                             .call(hw::CreateQueue{.doorbell_page = driver.page,
+                             .call(hw::CreateQueue{.doorbell_page = driver.own_page,
                                                    .region = driver.region(),
                                                    .ring_bytes = kPageBytes,
                                                    .vector = 3})
@@ -370,11 +371,11 @@ TEST_F(Commands, AnEventQueueInterruptsOnceForEachArm) {
   };
   EXPECT_TRUE(interrupts_on_test()) << "it starts armed";
   EXPECT_FALSE(interrupts_on_test());
-  driver.ring(hw::DoorbellPageId{1}, hw::kEqDoorbell, hw::index_doorbell(eq, 257, true));
+  driver.ring(driver.page, hw::kEqDoorbell, hw::index_doorbell(eq, 257, true));
   EXPECT_FALSE(interrupt.clear()) << "that is not its page";
-  driver.ring(hw::kEqDoorbell, hw::index_doorbell(eq, 257, true));
+  driver.ring(driver.own_page, hw::kEqDoorbell, hw::index_doorbell(eq, 257, true));
   EXPECT_TRUE(interrupt.clear()) << "the entry exists";
-  driver.ring(hw::kEqDoorbell, hw::index_doorbell(eq, 258, true));
+  driver.ring(driver.own_page, hw::kEqDoorbell, hw::index_doorbell(eq, 258, true));
   EXPECT_FALSE(interrupt.clear());
   EXPECT_TRUE(interrupts_on_test());
 }

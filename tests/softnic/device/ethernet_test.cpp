@@ -74,8 +74,8 @@ struct Queue {
   Queue(const driver::Registration& device, hw::QueueType type, hw::QueueId eq)
       : memory(device.function().bus(), 2 * kPageBytes),
         page(device.function().bar().doorbell_page(device.grant().doorbell_page)) {
-    driver::Region wq(device.function(), memory, memory.page(0), driver::Region::Use::ring);
-    driver::Region cq(device.function(), memory, memory.page(1), driver::Region::Use::ring);
+    driver::Region wq(device.function(), memory, memory.page(0));
+    driver::Region cq(device.function(), memory, memory.page(1));
     ids = device.call(hw::CreateWq{.vport = device.call(hw::QueryVport{}).vport,
                                    .type = type,
                                    .wq_region = wq.handle(),
@@ -200,7 +200,7 @@ class EthernetTest : public testing::Test {
       device
           .call(hw::ConfigureVportTx{.vport = vport, .doorbell_page = device.grant().doorbell_page})
           .vport_offset;
-  driver::EventQueue events{device, device.grant().doorbell_page, 1};
+  driver::EventQueue events{device, 1};
   driver::DmaMemory buffers{device.function().bus(), 1 << 20};
   std::size_t used = 0;
   Queue sq{device, hw::QueueType::sq, events.id()};
@@ -389,6 +389,7 @@ TEST_F(EthernetTest, RefusesWhatDoesNotExistOrIsInUse) {
                Error);
   EXPECT_THROW(device.call(hw::DisableQueue{.id = events.id()}), Error);
   EXPECT_THROW(device.call(hw::ConfigureVportRx{.vport = hw::VportHandle{9}}), Error);
+  EXPECT_THROW(device.call(hw::ConfigureVportRx{.vport = vport, .table_offset = 0}), Error);
   EXPECT_THROW(steer(hw::Switch{2}), Error);
 
   post_buffer(100);

@@ -14,7 +14,7 @@ RawDriver::RawDriver(Slot& slot, bool wants_error_cqes)
   call(hw::RegisterDevice{}, ethernet);
   const MacAddress mac = call(hw::QueryVport{}, ethernet).mac;
 
-  const hw::DoorbellPageId own_page = call(hw::RegisterDevice{}).doorbell_page;
+  own_page = call(hw::RegisterDevice{}).doorbell_page;
   call(hw::GetCapabilities{});
   const RawMemory& ring = allocate();
   eq = call(hw::CreateQueue{

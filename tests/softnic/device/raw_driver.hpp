@@ -128,6 +128,7 @@ class RawDriver : Immovable {
   hw::QueueId eq{};  // for errors and for completions
   hw::AdapterHandle adapter{};
   hw::PdHandle pd{};
+  hw::DoorbellPageId own_page{};  // the RDMA device's, which its EQs are on
   hw::DoorbellPageId page{};
 
  private:

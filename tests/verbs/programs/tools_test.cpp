@@ -26,7 +26,9 @@ TEST_F(Tools, ListAndDescribeTheDevice) {
         "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+0", "MEM_WINDOW"})
     EXPECT_THAT(full, ContainsRegex(line));
   const std::string azure = run("--profile azure ibv_devinfo -v");
-  for (const char* line : {"max_cqe:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0"})
+  for (const char* line :
+       {"max_cqe:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0", "local_ca_ack_delay:\\s+16",
+        "active_mtu:\\s+1024", "active_width:\\s+4X", "active_speed:\\s+50.0 Gbps"})
     EXPECT_THAT(azure, ContainsRegex(line));
 }
 
@@ -39,6 +41,18 @@ TEST_F(Tools, PingPong) {
     const std::string output = against_itself(fmt::format("{} -c -n 50 -p PORT", line));
     EXPECT_THAT(output, HasSubstr("50 iters"));
   }
+}
+
+// It asks for a hop limit of 1, as Linux lets it.
+TEST_F(Tools, PingPongCouldCrossARouter) {
+  MANAQ_NEEDS("ibv_rc_pingpong tshark");
+  const std::string capture = folder_ / "wire.pcapng";
+  const std::string line = "ibv_rc_pingpong -g 0 -n 1 -s 8 -p PORT";
+  meet(fmt::format("--set adapter.pcap={} {}", capture, line), line + " 127.0.0.1");
+  Process reader(
+      {.words = words_of("/usr/bin/tshark -Y infiniband -T fields -e ip.ttl -r " + capture),
+       .unprivileged = false});
+  EXPECT_THAT(output_of(reader), testing::MatchesRegex("(64\n)+"));
 }
 
 TEST_F(Tools, Rping) {
