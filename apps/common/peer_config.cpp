@@ -13,8 +13,10 @@ namespace manaq::app {
 
 bool is_embedded(const Config& config) { return config.device.name == DeviceConfig{}.name; }
 
+bool is_kernels(const Config& config) { return config.device.name.starts_with("kernel"); }
+
 bool shares_addresses(const Config& config) {
-  return is_embedded(config) && config.port.kind == PortKind::udp;
+  return is_kernels(config) || (is_embedded(config) && config.port.kind == PortKind::udp);
 }
 
 void require_local_link(const Config& config, const std::string& action,

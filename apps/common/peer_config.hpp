@@ -11,6 +11,8 @@
 namespace manaq::app {
 
 [[nodiscard]] bool is_embedded(const Config& config);
+// Whether its device is a function that Linux shares among processes.
+[[nodiscard]] bool is_kernels(const Config& config);
 // With the other processes of its host.
 [[nodiscard]] bool shares_addresses(const Config& config);
 // Refuses `action` unless the link can join two embedded adapters.

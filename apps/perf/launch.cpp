@@ -32,7 +32,8 @@ void require_success(app::ChildProcess& child, std::chrono::milliseconds limit) 
                .cause = fmt::format("the peer (process {}) {}", child.pid(), how)});
 }
 
-// A function serves one driver, so the peer has an embedded adapter, on the link that [port] names.
+// Only the kernel shares a function. Else the peer has an embedded adapter, on the link that [port]
+// names.
 void require_link_to_peer(const Config& config) {
   const PortConfig& port = config.port;
   if (app::is_embedded(config) || port.kind == PortKind::none) {
@@ -54,7 +55,7 @@ app::Exit run_child(Options options, Socket socket, const Role& role) {
   app::make_other_end(config);
   if (app::is_embedded(config))
     config.adapter.pcap.clear();  // the parent's is, and that one records
-  config.device.name = DeviceConfig{}.name;
+  if (!app::is_kernels(config)) config.device.name = DeviceConfig{}.name;
   config.eal.cpu = role.cpu;
   try {
     run_session(options, std::move(socket), role);

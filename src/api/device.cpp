@@ -5,6 +5,7 @@
 #include "api/renewable.hpp"
 #include "driver/objects/context.hpp"
 #include "driver/objects/device.hpp"
+#include "driver/uverbs/control_plane.hpp"
 
 namespace manaq {
 
@@ -42,8 +43,10 @@ bool Device::link_up() const noexcept {
 bool Device::link_is_local() const noexcept { return driver_of(*this)->link_is_local(); }
 
 bool Device::shares_addresses() const noexcept {
-  const bus::LocalLink* link = object().control().local_link();
-  return link != nullptr && link->host_interface();
+  const std::shared_ptr<driver::Device> device = driver_of(*this);
+  const bus::LocalLink* link = device->control().local_link();
+  return link != nullptr ? link->host_interface().has_value()
+                         : driver::uverbs::KernelControlPlane::of(*device) != nullptr;
 }
 
 bool Device::address_is_taken() const noexcept {

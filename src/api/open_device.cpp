@@ -46,8 +46,7 @@ std::unique_ptr<bus::Bus> open_bus(const Config& config) {
 // A device that a program opens finds its own neighbours.
 std::shared_ptr<driver::Device> open_function(const Config& config) {
   const auto device = std::make_shared<driver::Device>(
-      std::make_unique<driver::GdmaControlPlane>(open_bus(config), config.device.command_timeout),
-      config);
+      std::make_unique<driver::GdmaControlPlane>(open_bus(config), config.device), config);
   const bus::LocalLink* link = device->control().local_link();
   if (const std::optional<int> interface =
           link != nullptr ? link->host_interface() : std::nullopt) {

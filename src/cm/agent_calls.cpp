@@ -75,7 +75,8 @@ Id Agent::connect(Path path, const Offer& offer) {
   wanted.pkey = pkey_at(path.pkey_index);
   wanted.mtu = path.mtu.value_or(limits.active_mtu);
   wanted.may_lower_mtu = !path.mtu && !wanted.is_lookup();
-  wanted.ack_timeout = path.ack_timeout;
+  // The request tells the peer how long to wait for this device.
+  wanted.ack_timeout = hw::ack_timeout_for(path.ack_timeout, limits.ack_delay);
   wanted.timeout = wire::duration_of(options_.response_timeout);
   wanted.retries = options_.retries;
   Connection& connection = add(std::move(wanted));
@@ -123,9 +124,9 @@ void Agent::accept(Id id, const Offer& offer) {
 
   connection.own.offer = reply_to(connection.peer.offer, offer);
   if (connection.is_lookup()) {
-    finish(connection, reply_of(connection));
+    finish(connection, reply_of(connection, device_->limits()));
   } else {
-    begin_exchange(connection, State::reply_sent, reply_of(connection));
+    begin_exchange(connection, State::reply_sent, reply_of(connection, device_->limits()));
   }
   flush();
 }

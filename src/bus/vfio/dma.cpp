@@ -4,7 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
-#include "bus/vfio/system.hpp"
+#include "base/kernel_files.hpp"
 
 namespace manaq::bus::vfio {
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "bus/vfio/system.hpp"
+#include "base/kernel_files.hpp"
 
 namespace manaq::bus::vfio {
 namespace {
@@ -21,23 +21,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kDriver = "vfio-pci";
 constexpr std::string_view kDevices = "sys/bus/pci/devices";
 constexpr std::string_view kNoIommuSwitch = "sys/module/vfio/parameters/enable_unsafe_noiommu_mode";
-
-// Sorted, and none if the folder is missing.
-std::vector<std::string> names_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code missing;
-  for (const auto& entry : fs::directory_iterator(folder, missing)) {
-    names.push_back(entry.path().filename());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-// Empty if there is no such link.
-std::string link_target(const fs::path& link) {
-  std::error_code missing;
-  return fs::read_symlink(link, missing).filename();
-}
 
 std::optional<IommuGroup> group_of(const fs::path& folder) {
   const std::string name = link_target(folder / "iommu_group");
@@ -87,8 +70,11 @@ std::string canonical_address(std::string_view text) {
                      address.function);
 }
 
-Survey::Survey(PciIds ids, bool can_pin, fs::path root)
-    : ids_(ids), can_pin_(can_pin), root_(std::move(root)) {}
+Survey::Survey(PciIds ids, bool can_pin, fs::path root, const Cpuid& cpuid)
+    : ids_(ids),
+      can_pin_(can_pin),
+      is_confidential_(is_confidential_vm(cpuid)),
+      root_(std::move(root)) {}
 
 std::vector<PciFunction> Survey::functions() const {
   std::vector<PciFunction> found;
@@ -143,6 +129,11 @@ PciFunction Survey::examine(const std::string& address) const {
                        .group = group_of(folder_of(address)),
                        .obstacles = {}};
   Obstacles& found = function.obstacles;
+  if (is_confidential_) {
+    found.push_back({std::errc::operation_not_supported,
+                     "this is a confidential VM, whose devices cannot reach a process's memory",
+                     "use a VM size that is not confidential"});
+  }
   // vfio-pci takes a function without a group only in no-IOMMU mode, and then makes one up.
   if (!function.group) check_no_iommu_mode(found);
   if (function.driver == kDriver && function.group) {

@@ -8,38 +8,22 @@
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <cstring>
 #include <tuple>
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::cm {
 namespace {
 
 // Where the ABI has a sockaddr_in6, a sockaddr_in fits too.
 sockaddr_in6 to_kernel(const Endpoint& endpoint, unsigned interface) noexcept {
-  sockaddr_in6 address{};
-  if (endpoint.address.is_ipv4()) {
-    sockaddr_in ipv4{};
-    ipv4.sin_family = AF_INET;
-    ipv4.sin_port = swap16(endpoint.port);
-    std::memcpy(&ipv4.sin_addr, &endpoint.address.bytes[12], sizeof ipv4.sin_addr);
-    store(writable_bytes_of(address).data(), ipv4);
-    return address;
-  }
-  address.sin6_family = AF_INET6;
-  address.sin6_port = swap16(endpoint.port);
-  address.sin6_addr = std::bit_cast<in6_addr>(endpoint.address);
-  if (IN6_IS_ADDR_LINKLOCAL(&address.sin6_addr)) address.sin6_scope_id = interface;
-  return address;
+  return std::bit_cast<sockaddr_in6>(SocketAddress(endpoint, static_cast<int>(interface)));
 }
 
 Endpoint from_kernel(const sockaddr_in6& address) noexcept {
-  const std::uint16_t port = swap16(address.sin6_port);
-  if (address.sin6_family == AF_INET6) return {std::bit_cast<IpAddress>(address.sin6_addr), port};
-  const auto ipv4 = load<sockaddr_in>(bytes_of(address).data());
-  return {IpAddress::from_ipv4(std::bit_cast<std::array<std::uint8_t, 4>>(ipv4.sin_addr)), port};
+  return std::bit_cast<SocketAddress>(address).endpoint();
 }
 
 rdma_ucm_conn_param parameters_of(const Offer& offer) noexcept {

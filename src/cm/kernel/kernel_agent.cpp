@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "cm/rules.hpp"
 #include "cm/wire.hpp"
+#include "hw/transitions.hpp"
 
 namespace manaq::cm {
 namespace {
@@ -118,9 +119,9 @@ Id KernelAgent::connect(Path path, const Offer& offer) {
   const CmFile::Handle handle = file_.create(id, check.action);
   if (path.traffic_class != 0)
     require(file_.set_traffic_class(handle, path.traffic_class), handle, check.action);
-  // The kernel's own allows for the device's ACK delay, which our default does not.
-  if (path.ack_timeout != Path{}.ack_timeout)
-    require(file_.set_ack_timeout(handle, path.ack_timeout), handle, check.action);
+  const std::uint8_t ack_timeout =
+      hw::ack_timeout_for(path.ack_timeout, device().limits().ack_delay);
+  require(file_.set_ack_timeout(handle, ack_timeout), handle, check.action);
   const Endpoint local = bind(handle, {source, path.local.port}, check.action);
   connections_.emplace(id, Connection{.id = id,
                                       .handle = handle,

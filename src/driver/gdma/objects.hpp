@@ -12,7 +12,10 @@ class GdmaPage final : public ControlPlane::Page {
   [[nodiscard]] bus::DoorbellPage doorbells() const noexcept override { return doorbells_; }
   [[nodiscard]] int interrupt() const override;
   [[nodiscard]] int poll_request() const override;
-  [[nodiscard]] bool discard_events() noexcept override;
+  [[nodiscard]] bool discard_events() noexcept override {
+    events_.discard();
+    return false;
+  }
 
   [[nodiscard]] hw::DoorbellPageId id() const noexcept { return held_->first; }
   [[nodiscard]] hw::QueueId event_queue() const noexcept { return events_.id(); }

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/descriptor.hpp"
+#include "base/epoll.hpp"
 
 namespace manaq::driver {
 
@@ -26,7 +27,7 @@ class Wakeup {
 
  private:
   EventFd own_;
-  Descriptor epoll_;
+  Epoll epoll_;
 };
 
 }  // namespace manaq::driver

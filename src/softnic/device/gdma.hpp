@@ -40,11 +40,15 @@ class Gdma : Immovable {
   void take_over(hw::RegionHandle handle) noexcept { regions_.forget(handle); }
 
   void ring_event_queue(hw::DoorbellPageId page, std::uint64_t value) const noexcept;
-  [[nodiscard]] bool takes_link_events() const noexcept;
+  // `flag` is one of VerifyVersion's driver flags.
+  [[nodiscard]] bool driver_has(std::uint64_t flag) const noexcept {
+    return (driver_flags_ & flag) != 0;
+  }
   [[nodiscard]] std::size_t objects() const noexcept;
 
   hw::VerifyVersion::Response run(const hw::VerifyVersion& request);
-  [[nodiscard]] static hw::QueryResources::Response run(const hw::QueryResources& request);
+  [[nodiscard]] hw::QueryResources::Response run(const hw::QueryResources& request) const;
+  [[nodiscard]] static hw::QueryTimeout::Response run(const hw::QueryTimeout& request);
   [[nodiscard]] hw::ListDevices::Response run(const hw::ListDevices& request) const;
   hw::RegisterDevice::Response run(const hw::RegisterDevice& request);
   void run(const hw::DeregisterDevice& request);

@@ -12,9 +12,9 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/kernel_files.hpp"
 #include "bus/vfio/iommu_dma.hpp"
 #include "bus/vfio/physical_dma.hpp"
-#include "bus/vfio/system.hpp"
 #include "support/errors.hpp"
 
 namespace manaq::bus::vfio {

@@ -16,7 +16,7 @@
 namespace manaq::softnic {
 
 inline bool has_peer_at(const Device& device, const MacAddress& mac) {
-  return object_of(device)->control().local_link()->peer_at(mac) != PeerId::none;
+  return driver_of(device)->control().local_link()->peer_at(mac) != PeerId::none;
 }
 
 // A device may open before a peer has answered, and the peer learns of it later still.
