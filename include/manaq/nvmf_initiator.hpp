@@ -111,7 +111,8 @@ class Initiator {
   /// Says that the blocks are not needed. What they hold afterwards is up to the target.
   Task<> deallocate(std::uint32_t namespace_id, std::uint64_t offset, std::uint64_t bytes);
   /// Makes the writes that have ended durable. If the connection was lost after some that had not
-  /// been flushed, a crash may have taken them: it then throws `state_not_recoverable`, once.
+  /// been flushed, a crash may have taken them: it then throws `state_not_recoverable`, once,
+  /// unless the target is manaq's and has run all along.
   Task<> flush(std::uint32_t namespace_id);
 
   /// Waits for the I/O in flight, flushes what has been written, has the controller shut down, and

@@ -23,7 +23,7 @@ inline constexpr std::array<ConfigOption, 4> kConfigOptions{{
     {"--config", "FILE", "Read settings from a TOML file"},
     {"--set", "KEY=VALUE", "Override one setting, such as port.vlan=7"},
     {"--profile", "NAME", "What the software adapter poses as: full, azure or minimal"},
-    {"--device", "NAME", "soft, vfio:PCI-ADDRESS or vfio-user:SOCKET"},
+    {"--device", "NAME", "soft, kernel[:NAME], vfio:PCI-ADDRESS or vfio-user:SOCKET"},
 }};
 
 /// Takes those options out of `words`, and the EAL's words before a `--`. Wherever they stand, they

@@ -31,6 +31,7 @@ static_assert(sizeof(ConnectData) == 1024 && offsetof(ConnectData, subnqn) == 25
 // Linux: struct nvme_id_ctrl.
 struct ControllerPage {
   static constexpr std::uint32_t kDataInCapsule = 1U << 20;  // of sgls
+  static constexpr Text<16> kMark{"manaq cache id"};
 
   Unused<4> unused0;
   Text<20> sn;
@@ -70,12 +71,18 @@ struct ControllerPage {
   std::uint16_t icdoff;
   std::uint8_t fcatt;
   std::uint8_t msdbd;
-  Unused<2292> unused1804;
+  Unused<1268> unused1804;
+  // In the vendor's part. With the mark, `cache_id` stays the same for as long as the target has
+  // all the writes that it has acknowledged.
+  Text<16> mark;
+  Uuid cache_id;
+  Unused<992> unused3104;
 };
 static_assert(sizeof(ControllerPage) == kIdentifyBytes && offsetof(ControllerPage, cmic) == 76 &&
               offsetof(ControllerPage, cntrltype) == 111 && offsetof(ControllerPage, acl) == 258 &&
               offsetof(ControllerPage, kas) == 320 && offsetof(ControllerPage, vwc) == 525 &&
-              offsetof(ControllerPage, sgls) == 536 && offsetof(ControllerPage, ioccsz) == 1792);
+              offsetof(ControllerPage, sgls) == 536 && offsetof(ControllerPage, ioccsz) == 1792 &&
+              offsetof(ControllerPage, mark) == 3072);
 
 // Linux: struct nvme_id_ns.
 struct NamespacePage {

@@ -41,4 +41,12 @@ smc_writer = executable(
   build_by_default: false,
 )
 
-alias_target('lab', manaq_smc, smc_peer, smc_writer, cm_peer, verbs_peer, rxe_cases)
+loss_probe = executable(
+  'loss_probe',
+  'loss_probe.cpp',
+  dependencies: [manaq, fmt],
+  override_options: quick_to_compile,
+  build_by_default: false,
+)
+
+alias_target('lab', loss_probe, manaq_smc, smc_peer, smc_writer, cm_peer, verbs_peer, rxe_cases)

@@ -17,6 +17,7 @@ import nvmf
 import rxe
 import smc
 import udp
+import uverbs
 import vendor
 import verbs
 import vfio
@@ -44,6 +45,9 @@ SCENARIOS = {
     "smc": Scenario(smc.play, stable_kernel),
     "vendor": Scenario(vendor.play),
     "vendor-azure": Scenario(lambda lab: vendor.play(lab, "azure")),
+    "kernel": Scenario(uverbs.play),
+    "kernel-azure": Scenario(lambda lab: uverbs.play(lab, "azure")),
+    "kernel-stable": Scenario(uverbs.play_stable, stable_kernel),
     "vfio": Scenario(vfio.play_with_iommu),
     "vfio-noiommu": Scenario(vfio.play_without_iommu, no_iommu_kernel),
 }

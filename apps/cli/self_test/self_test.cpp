@@ -14,6 +14,7 @@
 #include "cli/self_test/runner.hpp"
 #include "cli/self_test/traffic.hpp"
 #include "common/peer_config.hpp"
+#include "manaq/inspection.hpp"
 
 namespace manaq::cli {
 namespace {
@@ -85,6 +86,10 @@ class SelfTest {
   std::string addresses() {
     std::string text = device().mac().to_string();
     for (const IpAddress& address : device().addresses()) text += ", " + address.to_string();
+    for (const inspect::Vport& port : inspect::vports(device())) {
+      text += fmt::format("\nvport {}: {}{}", port.mac.to_string(),
+                          port.has_rdma ? "RDMA" : "no RDMA", port.in_use ? ", in use" : "");
+    }
     return text;
   }
 

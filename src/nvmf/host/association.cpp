@@ -144,7 +144,9 @@ Task<> Association::await_status(const char* action, std::uint32_t wanted) {
 
 Task<SubsystemInfo> Association::open_for_io() {
   const Buffer page = co_await read("identify the controller", identify(Subject::controller));
-  SubsystemInfo info = info_from(load<ControllerPage>(page.bytes().data()));
+  const auto controller = load<ControllerPage>(page.bytes().data());
+  if (controller.mark == ControllerPage::kMark) cache_id_ = controller.cache_id;
+  SubsystemInfo info = info_from(controller);
   const Limits& limits = worker_.device().limits();
   info.queue_depth = std::min({info.queue_depth, terms_.options.queue_depth, Queue::kMaxDepth,
                                std::max(static_cast<std::uint32_t>(capabilities_ & 0xFFFF), 1U),

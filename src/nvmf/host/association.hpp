@@ -47,6 +47,8 @@ class Association : Immovable {
   [[nodiscard]] const std::string& why_closed() const noexcept {
     return (io_->is_open() ? admin_ : io_)->why_closed();
   }
+  // Once it is open for I/O. None if the target does not say.
+  [[nodiscard]] const std::optional<Uuid>& cache_id() const noexcept { return cache_id_; }
   // The target has said that trying again will not help.
   [[nodiscard]] bool was_refused() const noexcept { return refused_; }
 
@@ -65,6 +67,7 @@ class Association : Immovable {
   std::optional<Queue> io_;
   std::uint16_t controller_id_ = kAnyController;
   std::uint64_t capabilities_ = 0;
+  std::optional<Uuid> cache_id_;
   bool refused_ = false;
   bool aborted_ = false;
 };

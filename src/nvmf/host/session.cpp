@@ -217,11 +217,6 @@ bool Session::age_parts(Duration round) {
 
 // Only once the queue has closed, for until then the target may use the buffers.
 void Session::take_back_parts() {
-  for (Space& space : spaces_) {
-    FlushState& flush_state = space.flush_state;
-    if (std::exchange(flush_state.flushed, flush_state.written) != flush_state.written)
-      ++flush_state.doubts;
-  }
   for (Part part : std::exchange(in_flight_, {})) {
     if (part.request == nullptr) continue;
     part.age = 0;

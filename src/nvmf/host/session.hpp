@@ -51,7 +51,7 @@ class Session : Immovable {
   struct FlushState {
     std::uint64_t written = 0;  // commands that went into the target's cache
     std::uint64_t flushed = 0;
-    std::uint64_t doubts = 0;  // connections that were lost with some of those unflushed
+    std::uint64_t doubts = 0;  // caches that may have been lost with some of those
     std::uint64_t doubts_told = 0;
   };
   // A namespace, as it was at the first connection.
@@ -121,8 +121,9 @@ class Session : Immovable {
   SubsystemInfo info_;
   std::vector<Space> spaces_;  // one for each of `info_.namespaces`
   std::optional<Association> association_;
-  Queue* io_ = nullptr;  // while it takes commands
-  Buffer ranges_;        // for deallocating, by tag
+  std::optional<Uuid> cache_id_;  // at the last connection
+  Queue* io_ = nullptr;           // while it takes commands
+  Buffer ranges_;                 // for deallocating, by tag
 
   Request* first_waiting_ = nullptr;
   Request** waiting_end_ = &first_waiting_;

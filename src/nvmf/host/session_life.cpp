@@ -42,6 +42,7 @@ Task<> Session::associate(Duration connect_limit) {
   } else {
     adopt(std::move(now));
   }
+  cache_id_ = association_->cache_id();
   in_flight_.resize(info_.queue_depth);
   io_ = &association_->io();
   io_->listen([this](Tag tag, const Response& response) { on_response(tag, response); });
@@ -51,7 +52,13 @@ Task<> Session::associate(Duration connect_limit) {
 // After a reconnect. The list of namespaces stays, since callers may hold references into it.
 void Session::adopt(SubsystemInfo now) {
   ++reconnects_;
-  for (Space& space : spaces_) space.replaced = !still_has(now, *space.info);
+  const bool has_all_writes = cache_id_ && cache_id_ == association_->cache_id();
+  for (Space& space : spaces_) {
+    space.replaced = !still_has(now, *space.info);
+    FlushState& state = space.flush_state;
+    if (!has_all_writes && std::exchange(state.flushed, state.written) != state.written)
+      ++state.doubts;
+  }
   now.namespaces = std::move(info_.namespaces);
   info_ = std::move(now);
   // Or the writes that wait would land on another disk.

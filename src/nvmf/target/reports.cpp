@@ -67,6 +67,8 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   page.nn = highest_id(*subsystem);
   page.oncs = 0xC;  // manage_dataset and write_zeroes
   page.vwc = subsystem->has_images() ? 1 : 0;
+  page.mark = ControllerPage::kMark;
+  page.cache_id = subsystem->cache_id();
   page.ioccsz = (std::uint32_t{sizeof(Command)} + config.in_capsule_bytes) / 16;
   page.iorcsz = sizeof(Response) / 16;
   page.msdbd = 1;

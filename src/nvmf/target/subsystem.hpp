@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "manaq/nvmf_target.hpp"
+#include "nvmf/names.hpp"
 #include "nvmf/target/image.hpp"
 #include "nvmf/target/ram.hpp"
 
@@ -39,6 +40,8 @@ class Subsystem {
   Subsystem(const SubsystemConfig& config, const ProtectionDomain& domain, std::size_t workers);
 
   [[nodiscard]] const std::string& nqn() const noexcept { return nqn_; }
+  // New each time the subsystem is opened: a crash may lie between.
+  [[nodiscard]] const Uuid& cache_id() const noexcept { return cache_id_; }
   [[nodiscard]] bool allows(const std::string& host_nqn) const noexcept;
   [[nodiscard]] bool has_images() const noexcept;
   // In the order of their ids.
@@ -49,6 +52,7 @@ class Subsystem {
 
  private:
   std::string nqn_;
+  Uuid cache_id_ = random_uuid();
   std::optional<std::vector<std::string>> hosts_;
   std::vector<Namespace> volumes_;
   std::vector<const Namespace*> by_id_;

@@ -35,6 +35,19 @@ TEST_F(Safety, RegisteredMemoryMayBeGivenBackWithAServedAdapter) {
   expect_passes("--device vfio-user:" + socket, "GivingBack");
 }
 
+TEST_F(Safety, ALostDeviceCanBeOpenedAnew) {
+  const std::string socket = folder_ / "function";
+  const std::string control = folder_ / "control";
+  Process adapter({.words = {built("manaq-softnic"), "--socket", socket, "--control", control,
+                             "--set", "log.level=info", "--set", "port.kind=none"},
+                   .unprivileged = false});
+  while (!std::filesystem::exists(control)) std::ignore = adapter.await_err();
+  EXPECT_THAT(run("--device vfio-user:" + socket,
+                  {"/usr/bin/env", "CONTROL=" + control, built("tests/verbs/verbs_preloaded"),
+                   "--gtest_filter=Reopening.*"}),
+              testing::ContainsRegex("PASSED  \\] [1-9]"));
+}
+
 TEST_F(Safety, UcxLetsGoOfBuffersThatAreFreed) {
   MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");
   const std::string output =
