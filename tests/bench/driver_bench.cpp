@@ -46,6 +46,7 @@ struct Row {
   std::uint32_t signalled = 32;  // of a round's requests
   std::uint32_t cqes = 32;       // in a round
   bool fixed_wqes = false;
+  bool is_kernels = false;  // its doorbell page, which needs a fence
 };
 
 constexpr auto kRows = std::to_array<Row>({
@@ -55,8 +56,12 @@ constexpr auto kRows = std::to_array<Row>({
     {"post_send/32/unsignalled", Call::post_send, 32, 1, 1},
     {"post_send/1/fixed", Call::post_send, 1, 32, 32, true},
     {"post_send/32/fixed", Call::post_send, 32, 32, 32, true},
+    {"post_send/1/kernel", Call::post_send, 1, 32, 32, false, true},
+    {"post_send/32/kernel", Call::post_send, 32, 32, 32, false, true},
     {"post_recv/1", Call::post_recv, 1},
     {"post_recv/32", Call::post_recv, 32},
+    {"post_recv/1/kernel", Call::post_recv, 1, 32, 32, false, true},
+    {"poll_send/1/kernel", Call::poll_send, 1, 32, 32, false, true},
     {"poll_send/1", Call::poll_send, 1},
     {"poll_send/32", Call::poll_send, 32},
     {"poll_send/1/one_cqe", Call::poll_send, 1, 32, 1},
@@ -148,7 +153,9 @@ class Rounds {
 
   Row row_;
   std::vector<std::byte> doorbells_ = std::vector<std::byte>(kPageBytes);
-  bus::DoorbellPage page_{doorbells_.data()};
+  bus::DoorbellPage page_ = row_.is_kernels
+                                ? bus::DoorbellPage(bus::CombiningPage{doorbells_.data()})
+                                : bus::DoorbellPage(doorbells_.data());
   MemoryCq send_cq_{page_, 1, kDepth};
   MemoryCq recv_cq_{page_, 2, kDepth};
   MemoryQp qp_{page_,

@@ -46,6 +46,11 @@ CASES = (
     Case("poll_recv/1", "", "32", "completion", 226),
     Case("poll_recv/32", "", "32", "completion", 150),
     Case("poll_empty/32", "", "", "call", 91),
+    # Through mana_ib, only the doorbell differs.
+    Case("post_send/1/kernel", "all", "", "request, kernel's page", 335),
+    Case("post_send/32/kernel", "all", "", "request, kernel's page", 269),
+    Case("post_recv/1/kernel", "", "", "request, kernel's page", 207),
+    Case("poll_send/1/kernel", "all", "32", "completion, kernel's page", 303),
 )
 
 
