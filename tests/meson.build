@@ -20,8 +20,9 @@ subdir('soak')
 #
 #   suites += {'NAME': {'sources': files('a_test.cpp', 'b_test.cpp')}}
 #
-# An entry may also have 'dependencies', 'cpp_args', 'env' (a dictionary), and 'depends' (the
-# targets that its tests run). `meson test` names the project's root in MANAQ_SOURCE_DIR.
+# An entry may also have 'dependencies', 'cpp_args', 'env' (a dictionary), 'depends' (the
+# targets that its tests run), and 'alone' (no other suite runs beside it).
+# `meson test` names the project's root in MANAQ_SOURCE_DIR.
 suites = {}
 subdir('apps')
 subdir('async')
@@ -66,6 +67,7 @@ foreach name, suite : suites
     args: '--gtest_output=json:' + meson.current_build_dir() / name + '.results.json',
     env: suite.get('env', {}) + {'MANAQ_SOURCE_DIR': meson.project_source_root()},
     depends: suite.get('depends', []),
+    is_parallel: not suite.get('alone', false),
     timeout: 600,
   )
 endforeach

@@ -117,7 +117,8 @@ std::vector<Neighbour> neighbours(const Device& device) {
 
 std::vector<Vport> vports(const Device& device) {
   std::vector<Vport> all;
-  const auto* gdma = dynamic_cast<const driver::GdmaControlPlane*>(&object_of(device)->control());
+  const std::shared_ptr<driver::Device> driver = driver_of(device);
+  const auto* gdma = dynamic_cast<const driver::GdmaControlPlane*>(&driver->control());
   if (gdma == nullptr) return all;
   for (const MacAddress& mac : gdma->ethernet().vport_macs()) {
     all.push_back({.mac = mac,
