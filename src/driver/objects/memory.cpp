@@ -22,6 +22,8 @@ std::uint64_t checked_iova(std::span<const std::byte> memory, std::uint64_t iova
        .cause = "it must be 0 or lie at the memory's offset in a page, and must not wrap around"});
 }
 
+}  // namespace
+
 void check_registration(const Limits& limits, std::size_t bytes, unsigned access) {
   constexpr const char* kAction = "register memory";
   constexpr std::size_t kMaxBytes = std::size_t{1} << 43;  // 2^31 small pages
@@ -48,8 +50,6 @@ void check_registration(const Limits& limits, std::size_t bytes, unsigned access
         {.action = kAction, .cause = "IBV_ACCESS_REMOTE_ATOMIC needs IBV_ACCESS_LOCAL_WRITE"});
   }
 }
-
-}  // namespace
 
 ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
     : device_(std::move(device)),

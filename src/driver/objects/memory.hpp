@@ -62,4 +62,7 @@ class MemoryRegion : Immovable {
   std::unique_ptr<ControlPlane::Key> key_;
 };
 
+// Throws Error unless a region of this size and access can exist.
+void check_registration(const Limits& limits, std::size_t bytes, unsigned access);
+
 }  // namespace manaq::driver

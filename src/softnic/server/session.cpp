@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fail.hpp"
 #include "base/log.hpp"
 #include "softnic/server/request_error.hpp"
 
