@@ -22,6 +22,11 @@ template <class Field>
   return address == IpAddress{} || address == IpAddress::from_ipv4({});
 }
 
+// fe80::/10.
+[[nodiscard]] inline bool is_link_local(const IpAddress& address) noexcept {
+  return address.bytes[0] == 0xFE && (address.bytes[1] & 0xC0) == 0x80;
+}
+
 // 127.0.0.0/8 or ::1.
 [[nodiscard]] bool is_loopback(const IpAddress& address) noexcept;
 

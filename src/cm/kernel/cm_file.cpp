@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <tuple>
 
+#include "base/addresses.hpp"
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/socket.hpp"
@@ -19,7 +20,8 @@ namespace {
 
 // Where the ABI has a sockaddr_in6, a sockaddr_in fits too.
 sockaddr_in6 to_kernel(const Endpoint& endpoint, unsigned interface) noexcept {
-  return std::bit_cast<sockaddr_in6>(SocketAddress(endpoint, static_cast<int>(interface)));
+  const int scope = is_link_local(endpoint.address) ? static_cast<int>(interface) : 0;
+  return std::bit_cast<sockaddr_in6>(SocketAddress(endpoint, scope));
 }
 
 Endpoint from_kernel(const sockaddr_in6& address) noexcept {

@@ -9,7 +9,9 @@
 namespace manaq::driver {
 namespace {
 
-std::size_t ring_bytes(std::uint32_t min_entries, const Limits& limits) {
+std::size_t ring_bytes(std::uint32_t min_entries, const Device& device) {
+  const Limits& limits = device.limits();
+  device.health().require_alive("create a completion queue");
   if (min_entries > limits.max_cqe) {
     fail_invalid({.action = "create a completion queue",
                   .cause = fmt::format("{} entries are asked for; the device's limit is {}",
@@ -24,8 +26,7 @@ std::size_t ring_bytes(std::uint32_t min_entries, const Limits& limits) {
 CompletionQueue::CompletionQueue(std::shared_ptr<Context> context, std::uint32_t min_entries)
     : context_(std::move(context)),
       share_(context_->device().quotas().cqs),
-      memory_(context_->device().control().dma(),
-              ring_bytes(min_entries, context_->device().limits())),
+      memory_(context_->device().control().dma(), ring_bytes(min_entries, context_->device())),
       created_(context_->device().control().create_cq(context_->page(), memory_)),
       queue_({memory_.bytes(), created_->id}, context_->page().doorbells(),
              [this](queues::QueuePair& qp) { context_->stop(qp.number()); }) {

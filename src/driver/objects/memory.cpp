@@ -14,6 +14,11 @@ bus::DmaAccess dma_access(unsigned access) noexcept {
   return (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? bus::DmaAccess::read_write : bus::DmaAccess::read;
 }
 
+bus::DmaAllocator& dma_of(const Device& device) {
+  device.health().require_alive("register memory");
+  return device.control().dma();
+}
+
 std::uint64_t checked_iova(std::span<const std::byte> memory, std::uint64_t iova) {
   const bool fits = iova == 0 || (iova ^ address_of(memory.data())) % kPageBytes == 0;
   if (fits && iova + memory.size() > iova) return iova;
@@ -80,7 +85,7 @@ MemoryRegion::Terms MemoryRegion::Terms::allocate(const Device& device, std::siz
 MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, Terms terms)
     : domain_(std::move(domain)),
       terms_(std::move(terms)),
-      memory_(domain_->device().control().dma(), terms_.owned ? terms_.owned->bytes() : bytes(),
+      memory_(dma_of(domain_->device()), terms_.owned ? terms_.owned->bytes() : bytes(),
               dma_access(access())),
       key_(domain_->device().control().register_memory(domain_->created(), memory_, bytes(), iova(),
                                                        access())) {}

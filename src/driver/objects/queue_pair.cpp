@@ -64,13 +64,13 @@ hw::QpKind QueuePair::kind() const noexcept {
 }
 
 QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
+  for (const Device* either : {&context().device(), &device()})
+    either->health().require_alive(kCreateQp);
   if (&send_cq_->context() != &recv_cq_->context()) {
     fail_invalid(
         {.action = kCreateQp, .cause = "its completion queues belong to different contexts"});
   }
   if (&send_cq_->context().device() != &device()) {
-    for (const Device* either : {&context().device(), &device()})
-      either->health().require_alive(kCreateQp);
     fail_invalid({.action = kCreateQp,
                   .cause = "its domain and its completion queues belong to different devices"});
   }

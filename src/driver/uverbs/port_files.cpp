@@ -51,10 +51,6 @@ constexpr std::array<std::string_view, hw::kCounterNames.size()> kCounterFiles{
     "tx_packets",
     "rx_packets"};
 
-bool is_link_local(const IpAddress& address) noexcept {
-  return address.bytes[0] == 0xFE && (address.bytes[1] & 0xC0) == 0x80;
-}
-
 }  // namespace
 
 PortFiles::PortFiles(const std::filesystem::path& root, const std::string& device)

@@ -193,7 +193,8 @@ TEST_F(KernelCommands, ConnectingLooksTheGidUpAgain) {
                                           .u8(107, 4)}));
 
   kernel_->remove("sys/class/infiniband/mana_0/ports/1/gid_attrs");
-  EXPECT_THAT(error_text([&] { connected_qp(); }, std::errc::address_not_available),
+  qp.modify({}, IBV_QP_STATE);
+  EXPECT_THAT(error_text([&] { qp.connect({kPeer, 2}); }, std::errc::address_not_available),
               HasSubstr("eth0 no longer has the address 10.0.0.4"));
 }
 
