@@ -88,6 +88,7 @@ std::string kernel_messages() {
 std::string describe_devices(std::span<const DeviceInfo> devices) {
   std::string text;
   bool hardware = false;
+  bool has_kernels = false;
   for (const DeviceInfo& device : devices) {
     std::string kind = "software adapter";
     if (device.name.starts_with(kKernel)) kind = "MANA function, through mana_ib";
@@ -97,6 +98,10 @@ std::string describe_devices(std::span<const DeviceInfo> devices) {
     }
     text += fmt::format("{:<19} {:<10} {}\n", device.name,
                         device.obstacles.empty() ? "ready" : "not ready", kind);
+    has_kernels |= device.name.starts_with(kKernel);
+    if (has_kernels && device.name.starts_with(kVfio) && device.driver == "mana")
+      text +=
+          "  (the same function, taken from the kernel; `--device kernel` needs none of this)\n";
     for (const DeviceInfo::Obstacle& obstacle : device.obstacles) {
       text += fmt::format("  {}\n    remedy: {}\n", obstacle.cause, obstacle.remedy);
     }

@@ -168,9 +168,9 @@ void own_memory(const Fixture& fixture) {
 }
 
 void datagram(const Fixture& fixture, ibv_wr_opcode opcode, std::uint32_t bytes) {
-  const AddressHandle handle(fixture.device, fixture.address);
   const auto arriving = static_cast<std::uint32_t>(kGrhBytes + bytes);
   Loopback link(fixture, IBV_QPT_UD, arriving + kMargin);
+  const AddressHandle handle(fixture.device, fixture.address);
   const std::vector<std::byte> sent = link.requester.fill(1);
   std::vector<std::byte> wanted = link.responder.fill(2);
   const std::array from{link.requester.memory.sge(0, bytes)};
