@@ -3,7 +3,7 @@
 #include <endian.h>
 
 #include "async/async_qp.hpp"
-#include "async/held_address.hpp"
+#include "async/recipient.hpp"
 #include "base/fail.hpp"
 
 namespace manaq {
@@ -42,7 +42,9 @@ Task<> connect_to(std::shared_ptr<async::AsyncQp> queues, Peer peer, ConnectOpti
   Worker& worker = queues->reactor().worker();
   try {
     // Finding the peer may take seconds, which other commands must not wait behind.
-    co_await worker.recipient(peer.address, peer.qpn);
+    const ibv_ah_attr way = driver_of(worker.device())->routing().attributes_for(peer.address);
+    co_await async::await_neighbour(worker, peer.address,
+                                    worker.device().addresses().at(way.grh.sgid_index));
     co_await queues->configure(connect);
   } catch (const std::exception& failure) {
     queues->close(failure.what());

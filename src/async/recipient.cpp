@@ -1,19 +1,19 @@
 // Finding the way to a peer. An absent one takes seconds, so no thread waits for it.
+#include "async/recipient.hpp"
+
 #include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
 
 #include "async/async_qp.hpp"
-#include "async/held_address.hpp"
 #include "driver/objects/device.hpp"
 #include "manaq/worker.hpp"
 
 namespace manaq {
-namespace {
 
 // The answer comes to another thread, so this looks for it: often at first, then less so.
-Task<> await_neighbour(Worker& worker, IpAddress peer, IpAddress source) {
+Task<> async::await_neighbour(Worker& worker, IpAddress peer, IpAddress source) {
   constexpr Duration kFirstLook = std::chrono::microseconds(50);
   constexpr Duration kLongestLook = std::chrono::milliseconds(10);
   const std::shared_ptr<driver::Device> device = driver_of(worker.device());
@@ -32,10 +32,12 @@ Task<> await_neighbour(Worker& worker, IpAddress peer, IpAddress source) {
   }
 }
 
+namespace {
+
 Task<Recipient> find_recipient(Worker& worker, ibv_ah_attr way, std::uint32_t qpn,
                                std::uint32_t qkey) {
   const IpAddress peer = IpAddress::from_gid(way.grh.dgid);
-  co_await await_neighbour(worker, peer, worker.device().addresses().at(way.grh.sgid_index));
+  co_await async::await_neighbour(worker, peer, worker.device().addresses().at(way.grh.sgid_index));
   std::optional<AddressHandle> handle;
   const std::function<void()> create = [&] { handle.emplace(worker.device(), way); };
   if (const std::exception_ptr failure = co_await reactor_of(worker).try_command(create))

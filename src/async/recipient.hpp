@@ -28,4 +28,7 @@ class HeldAddress final : public detail::Counted {
   AddressHandle handle_;
 };
 
+// Ends when the MAC address that reaches `peer` is known. Throws Error.
+Task<> await_neighbour(Worker& worker, IpAddress peer, IpAddress source);
+
 }  // namespace manaq::async
