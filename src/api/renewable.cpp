@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <map>
+#include <string_view>
 #include <utility>
 
 #include "base/backoff.hpp"
@@ -81,8 +82,10 @@ bool RenewableDevice::Recovery::tries_to_reopen() noexcept {
     on_return_();
     return true;
   } catch (const std::exception& error) {
-    if (last_obstacle_ != error.what())
-      log::warning("waiting for the device: {}", last_obstacle_ = error.what());
+    // Its remedy is for one who has never had the device.
+    const std::string_view text = error.what();
+    const std::string_view cause = text.substr(0, text.find('\n'));
+    if (last_obstacle_ != cause) log::warning("waiting for the device: {}", last_obstacle_ = cause);
     return false;
   }
 }

@@ -190,7 +190,7 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
   // Finding the peer can take seconds, so it is done before other threads are locked out.
   if ((mask & IBV_QP_AV) != 0) {
     attributes.ah_attr = native_address(owner_, attributes.ah_attr);
-    const AddressHandle found(owner_.device(), attributes.ah_attr);
+    if (owner_.device().limits().datagrams) AddressHandle(owner_.device(), attributes.ah_attr);
   }
 
   const std::scoped_lock lock(lock_);

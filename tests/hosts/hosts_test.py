@@ -283,7 +283,9 @@ class Sharing(HostsTest):
                 numbers = [int(fd.name) for fd in Path(f"/proc/{shell.process.pid}/fd").iterdir()]
                 if resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 2048:
                     self.assertLess(sum(number < 1024 for number in numbers), 192)
-            program = "import socket; ends = socket.socketpair(); socket.send_fds(ends[0], [b'x'], [0])"
+            program = (
+                "import socket; ends = socket.socketpair(); socket.send_fds(ends[0], [b'x'], [0])"
+            )
             self.start_any(hosts[0], [*limited, sys.executable, "-c", program]).finish()
 
     def test_three_hosts_on_a_target_through_loss_and_a_bottleneck(self) -> None:

@@ -110,11 +110,11 @@ class Load {
 };
 
 std::unique_ptr<Load> await_device(const Config& config) {
-  for (;; std::this_thread::sleep_for(200ms)) {
+  for (std::string last;; std::this_thread::sleep_for(200ms)) {
     try {
       return std::make_unique<Load>(config);
     } catch (const Error& error) {
-      say(error.what());
+      if (last != error.what()) say(last = error.what());
     }
   }
 }

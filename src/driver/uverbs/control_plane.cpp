@@ -61,19 +61,18 @@ ControlPlane::Facts KernelControlPlane::find_facts(const DeviceConfig& config) {
   const auto read = [&](const char* file) {
     return first_line(system_->root() / "sys/class/net" / device_.interface / file);
   };
-  const std::optional<std::string> address = read("address");
   const std::optional<std::string> mtu_text = read("mtu");
-  if (!address || !mtu_text) {
+  if (device_.mac.empty() || !mtu_text) {
     throw Error(std::errc::no_such_device,
                 {.action = action,
                  .cause = fmt::format("/sys/class/net has no {}", device_.interface),
                  .remedy = "run in the network namespace of that interface"});
   }
-  const MacAddress mac = MacAddress::parse(*address);
+  const MacAddress mac = MacAddress::parse(device_.mac);
   const auto mtu = static_cast<std::uint32_t>(std::stoul(*mtu_text));
   if (config.mac.value_or(mac) != mac) {
     fail_invalid({action,
-                  fmt::format("the kernel offers RDMA only on its first port, {}", *address),
+                  fmt::format("the kernel offers RDMA only on its first port, {}", device_.mac),
                   "leave device.mac out"});
   }
   if (config.mtu.value_or(mtu) != mtu) {
@@ -130,7 +129,7 @@ std::shared_ptr<Device> open_device(const std::shared_ptr<System>& system, Confi
                                     Device* lost) {
   const std::size_t colon = config.device.name.find(':');
   std::string name = colon == std::string::npos ? "" : config.device.name.substr(colon + 1);
-  if (lost != nullptr) name = KernelControlPlane::of(*lost)->device().name();
+  if (lost != nullptr) name = lost->routing().mac().to_string();  // all else may change
   auto control = std::make_unique<KernelControlPlane>(system, require_device(system->root(), name),
                                                       config.device);
   config.device.addresses =

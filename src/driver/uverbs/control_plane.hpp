@@ -111,7 +111,7 @@ class KernelResolver final : public Resolver {
 };
 
 // Opens the device that `config` names, with its interface's addresses. In place of a `lost` one,
-// it is the same interface's, with the same list: programs hold indexes into that.
+// it is the one with the same MAC address, with the same list: programs hold indexes into that.
 [[nodiscard]] std::shared_ptr<Device> open_device(const std::shared_ptr<System>& system,
                                                   Config config, Device* lost = nullptr);
 

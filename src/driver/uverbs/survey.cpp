@@ -83,10 +83,14 @@ void check_node(KernelDevice& device) {
 
 KernelDevice examine(const fs::path& root, const fs::path& function) {
   KernelDevice device{.pci_address = function.filename()};
+  const auto mac_of = [&](const std::string& interface) {
+    return first_line(root / "sys/class/net" / interface / "address").value_or("");
+  };
   // On Azure, the function's own interface is enslaved to the one that has the addresses.
   if (const std::vector<std::string> own = names_in(function / "net"); !own.empty()) {
     const std::string master = link_target(function / "net" / own.front() / "master");
     device.interface = master.empty() ? own.front() : master;
+    device.mac = mac_of(device.interface);
   }
   device.rdma_device = rdma_device_of(root, device.pci_address);
   if (device.rdma_device.empty()) {
@@ -97,6 +101,7 @@ KernelDevice examine(const fs::path& root, const fs::path& function) {
   check_node(device);
   if (const auto gids = PortFiles(root, device.rdma_device).gids(); !gids.empty()) {
     device.interface = gids.front().interface;
+    device.mac = mac_of(device.interface);
   } else {
     device.obstacles.push_back({std::errc::address_not_available, "its interface has no IP address",
                                 "bring it up, and check it with `ip address`"});
@@ -134,12 +139,12 @@ KernelDevice require_device(const fs::path& root, std::string_view name) {
   std::ranges::stable_partition(devices, [](const auto& one) { return one.obstacles.empty(); });
   const auto found = std::ranges::find_if(devices, [&](const KernelDevice& one) {
     return name.empty() || name == one.interface || name == one.rdma_device ||
-           name == one.pci_address;
+           name == one.pci_address || name == one.mac;
   });
   if (found == devices.end()) {
     throw Error(std::errc::no_such_device,
                 {.action = action,
-                 .cause = "no MANA function has that interface, RDMA device or PCI address",
+                 .cause = "no MANA function has that name or address",
                  .remedy = fmt::format("use kernel:{}", devices.front().name())});
   }
   if (found->obstacles.empty()) return *found;
@@ -154,8 +159,8 @@ Obstacle locked_memory_obstacle(const fs::path& root, std::size_t bytes) {
   return {std::errc::not_enough_memory,
           fmt::format("{} KiB must be locked beside the {} KiB that are; the limit is {} KiB",
                       more_kib, pinned_kib, locked_memory_limit() / 1024),
-          fmt::format("raise it with `ulimit -l {}`, or for good with memlock in "
-                      "/etc/security/limits.conf or systemd's LimitMEMLOCK",
+          fmt::format("raise it with `ulimit -l {}`. Past the hard limit that takes `sudo prlimit "
+                      "--pid $$ --memlock=unlimited`, or systemd's LimitMEMLOCK",
                       std::bit_ceil(2 * (pinned_kib + more_kib)))};
 }
 

@@ -16,13 +16,13 @@ struct KernelDevice {
     std::string remedy;
   };
 
-  // What outlasts a removal, and udev's whims.
   [[nodiscard]] const std::string& name() const noexcept {
     return interface.empty() ? pci_address : interface;
   }
 
   std::string pci_address;
   std::string interface = {};  // whose addresses it has: on Azure, the synthetic one
+  std::string mac = {};
   std::string rdma_device = {};
   std::filesystem::path node = {};
   std::vector<Obstacle> obstacles = {};  // in the order in which to remove them
@@ -31,8 +31,8 @@ struct KernelDevice {
 // By PCI address.
 [[nodiscard]] std::vector<KernelDevice> survey(const std::filesystem::path& root);
 
-// `name` is an interface, an RDMA device or a PCI address; an empty one takes the first device that
-// has no obstacle. Throws Error for an obstacle.
+// `name` is an interface, an RDMA device, or a PCI or MAC address; an empty one takes the first
+// device that has no obstacle. Throws Error for an obstacle.
 [[nodiscard]] KernelDevice require_device(const std::filesystem::path& root, std::string_view name);
 
 // Why `bytes` more cannot be pinned.

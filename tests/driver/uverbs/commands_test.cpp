@@ -338,6 +338,10 @@ TEST_F(KernelCommands, ADeviceThatReturnsUnderAnotherNameGetsTheRegionsAgain) {
   kernel_->raise(IBV_EVENT_DEVICE_FATAL);
   EXPECT_EQ(next_event(), IBV_EVENT_DEVICE_FATAL);
   kernel_->write_file("sys/class/infiniband_verbs/uverbs1/ibdev", "roceP30832s1");
+  for (const char* gid : {"0", "2", "3"})
+    kernel_->write_file(std::string("away/ports/1/gid_attrs/ndevs/") + gid, "eth1");
+  std::filesystem::rename(kernel_->root() / "sys/class/net/eth0",
+                          kernel_->root() / "sys/class/net/eth1");
   std::filesystem::rename(kernel_->root() / "away", devices / "roceP30832s1");
   EXPECT_EQ(next_event(), IBV_EVENT_PORT_ACTIVE);
   EXPECT_THAT(kernel_->take(), ElementsAre(Request{1, 8, 176}, Request{3, 8, 4},
