@@ -39,6 +39,19 @@ Limits limits_of(const ib_uverbs_query_device_resp& device) noexcept {
           .ack_delay = std::max(device.local_ca_ack_delay, kAckDelay)};
 }
 
+// An interface that returns is set up a step at a time.
+void require_as_before(const KernelControlPlane& control, Device& lost) {
+  const IpAddress& first = lost.routing().addresses().front();
+  const ibv_mtu mtu = control.facts().limits.active_mtu;
+  const bool has_address = std::ranges::count(control.addresses({}), first) != 0;
+  if (has_address && mtu >= lost.limits().active_mtu) return;
+  throw Error(std::errc::resource_unavailable_try_again,
+              {.action = "open the device kernel:" + control.device().name(),
+               .cause = has_address ? fmt::format("its path MTU is {}, and was {}", mtu_bytes(mtu),
+                                                  mtu_bytes(lost.limits().active_mtu))
+                                    : "it lacks the address " + first.to_string()});
+}
+
 }  // namespace
 
 KernelControlPlane::KernelControlPlane(std::shared_ptr<System> system, KernelDevice device,
@@ -132,6 +145,7 @@ std::shared_ptr<Device> open_device(const std::shared_ptr<System>& system, Confi
   if (lost != nullptr) name = lost->routing().mac().to_string();  // all else may change
   auto control = std::make_unique<KernelControlPlane>(system, require_device(system->root(), name),
                                                       config.device);
+  if (lost != nullptr) require_as_before(*control, *lost);
   config.device.addresses =
       lost != nullptr ? lost->routing().addresses() : control->addresses(config.device.addresses);
   const auto device = std::make_shared<Device>(std::move(control), config);

@@ -342,10 +342,19 @@ TEST_F(KernelCommands, ADeviceThatReturnsUnderAnotherNameGetsTheRegionsAgain) {
     kernel_->write_file(std::string("away/ports/1/gid_attrs/ndevs/") + gid, "eth1");
   std::filesystem::rename(kernel_->root() / "sys/class/net/eth0",
                           kernel_->root() / "sys/class/net/eth1");
+  kernel_->write_file("sys/class/net/eth1/mtu", "1000");
   std::filesystem::rename(kernel_->root() / "away", devices / "roceP30832s1");
+  // It is not back until it has its MTU.
+  for (std::size_t tries = 0; tries < 2; std::this_thread::sleep_for(1ms))
+    tries += static_cast<std::size_t>(std::ranges::count(kernel_->take(), 1U, &Request::code));
+  EXPECT_FALSE(device_.next_event());
+  kernel_->write_file("mtu", "1500");
+  std::filesystem::rename(kernel_->root() / "mtu", kernel_->root() / "sys/class/net/eth1/mtu");
   EXPECT_EQ(next_event(), IBV_EVENT_PORT_ACTIVE);
-  EXPECT_THAT(kernel_->take(), ElementsAre(Request{1, 8, 176}, Request{3, 8, 4},
-                                           Request{9, Record(registration.input).u32(32, 3), 12}));
+  std::vector<Request> requests = kernel_->take();
+  std::erase(requests, Request{1, 8, 176});
+  EXPECT_THAT(requests,
+              ElementsAre(Request{3, 8, 4}, Request{9, Record(registration.input).u32(32, 3), 12}));
   EXPECT_EQ(region.sge(0, 1).lkey, 0x105);
 }
 
