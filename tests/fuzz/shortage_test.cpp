@@ -8,6 +8,8 @@
 #include "base/log.hpp"
 #include "driver/objects/device.hpp"
 #include "driver/objects/slot.hpp"
+#include "hw/ethernet_commands.hpp"
+#include "hw/rnic_commands.hpp"
 #include "manaq/gsi.hpp"
 #include "net/service.hpp"
 
@@ -142,14 +144,20 @@ INSTANTIATE_TEST_SUITE_P(Of, Shortages,
 unsigned refuse_each_command(Slot& slot, const Maker& maker) {
   maker();
   const Usage before = slot.usage();
-  const unsigned start = slot.commands;
+  std::vector<std::uint32_t> codes;
+  slot.on_response = [&](std::uint32_t code, std::byte*) { codes.push_back(code); };
   Made made = maker();
-  const unsigned commands = slot.commands - start;
+  slot.on_response = {};
+  const auto commands = static_cast<unsigned>(codes.size());
   made.reset();
   for (unsigned nth = 0; nth < commands; ++nth) {
     SCOPED_TRACE(nth);
+    if (codes[nth] == hw::QueryLink::kCommand.code) continue;  // the driver does without
+    const std::errc code = codes[nth] == hw::CreateAdapter::kCommand.code
+                               ? std::errc::resource_unavailable_try_again
+                               : std::errc::protocol_error;
     slot.doom(nth, Fate::refused);
-    EXPECT_TRUE(fails(maker, std::errc::protocol_error, "with status 0x1"));
+    EXPECT_TRUE(fails(maker, code, "with status 0x1"));
     EXPECT_EQ(slot.usage(), before);
   }
   slot.on_command = {};

@@ -145,7 +145,7 @@ TEST_F(ConfigFileTest, NamesTheLineAndTheNearestChoice) {
   const std::vector<std::array<std::string, 3>> cases{
       {"[adapter]\nwindwo = 8", ":2: there is no such setting", "adapter.window"},
       {"\n\nwindow = 8", ":3: there is no such setting", "adapter.window"},
-      {"[port]\nmtu = 1500", ":2: there is no such setting", "adapter.mtu"},
+      {"[port]\nwindow = 8", ":2: there is no such setting", "adapter.window"},
       {"\n[neighbors]", ":2: there is no table [neighbors]", "[neighbours]"},
       {"log.level = 'warn'", ":1: the string \"warn\" is not one of debug,", "\"warning\""},
       {"adapter.window = '8'", ":1: the string \"8\" is not a whole number", "as in 8"},

@@ -137,7 +137,7 @@ TEST_F(Commands, ForADeviceNeedItsIdAndItsRegistration) {
   EXPECT_TRUE(driver.refuses(hw::GetCapabilities{}, {stranger}));
   EXPECT_TRUE(driver.refuses(hw::RegisterDevice{}, {stranger}));
   EXPECT_TRUE(driver.refuses(hw::RegisterDevice{}));
-  EXPECT_TRUE(driver.refuses(hw::QueryVport{.index = 1}, {ethernet}));
+  EXPECT_TRUE(driver.refuses(hw::QueryVport{.index = 2}, {ethernet}));
   EXPECT_TRUE(driver.refuses(hw::VerifyVersion{.lowest_protocol = 2, .highest_protocol = 3}));
   EXPECT_TRUE(driver.refuses(hw::CreateAdapter{.error_eq = driver.eq}));
   driver.call(hw::DeregisterDevice{}, {ethernet});
