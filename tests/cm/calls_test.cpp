@@ -135,7 +135,7 @@ TEST(CmCalls, ALostDeviceFailsEachListenerAndConnectionOnce) {
   for (const Id id : {pair.listener, established.server, undecided.server}) {
     const Event event = pair.server.take(Type::failed);
     EXPECT_EQ(event.id, id);
-    EXPECT_EQ(event.cause, "the device is lost");
+    EXPECT_EQ(event.cause, "the device is lost: the test says so");
   }
   server.accept(undecided.server, {.qpn = 201});
   EXPECT_THROW(std::ignore = server.listen({.port = 9}), Error);
