@@ -96,7 +96,7 @@ def check_resets_at_open(guest: Guest, adapter: ServedAdapter) -> None:
 
 
 def check_letting_go(guest: Guest, adapter: ServedAdapter) -> None:
-    """A shell that waits for its input keeps a lost device's objects, and must not keep the function."""
+    """An idle shell keeps the objects of a lost device, and must not keep the function."""
     shell = f"sleep 1200 | {program(f'manaq-cli {DEVICE}')} & echo $! > /tmp/holder"
     before = len(adapter.commands())
     guest.run(f"({shell}) > /tmp/holder.log 2>&1")
