@@ -30,7 +30,7 @@ TRANSFERS = (
     "send-lat --api async --ipv6 -n 50",  # workers sleep between messages
     "read-bw --api async -s 64k -n 40 -t 8",
 )
-LOAD = "--rw randrw --bs 16k --iodepth 4 --verify --force --reconnect 280"
+LOAD = "--rw randrw --bs 16k --iodepth 4 --verify --force --reconnect 120"
 # Each command that makes an object, and the one that destroys it.
 UNDOING = {22: 24, 29: 30, 31: 32, 0x30008: 0x30009, 0x3000A: 0x3000B}
 
@@ -163,7 +163,9 @@ def check_programs(site: Site) -> None:
     stream = site.guest.run(program("manaq-smc perf --json --verify -D 1"))
     result = json.loads(find("^{.*", stream)[0])
     require(result["errors"] == 0 and not result["fallback"], f"SMC-R gave {result}")
-    shell = site.guest.run(f"printf 'start\\nsleep 1\\nstop\\n' | {program('manaq-cli')}")
+    shell = site.guest.run(
+        f"ulimit -l 65536; printf 'start\\nsleep 1\\nstop\\n' | {program('manaq-cli')}"
+    )
     find(r"Accumulated.*\n +RX-messages: [1-9]", shell)
 
 
