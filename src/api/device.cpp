@@ -21,6 +21,7 @@ const std::vector<IpAddress>& Device::addresses() const noexcept { return object
 
 std::vector<std::uint16_t> Device::pkeys() const { return driver_of(*this)->pkeys().values(); }
 
+// NOLINTBEGIN(readability-make-member-function-const): they change the device
 void Device::set_pkey(std::uint16_t index, std::uint16_t value) {
   driver_of(*this)->pkeys().set(index, value);
 }
@@ -28,6 +29,7 @@ void Device::set_pkey(std::uint16_t index, std::uint16_t value) {
 void Device::add_neighbour(const IpAddress& peer, const MacAddress& mac) {
   driver_of(*this)->routing().add_neighbour(peer, mac);
 }
+// NOLINTEND(readability-make-member-function-const)
 
 std::optional<std::chrono::nanoseconds> Device::ping(const IpAddress& peer,
                                                      std::chrono::milliseconds timeout) const {

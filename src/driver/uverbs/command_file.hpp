@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/types.h>
 
 #include <chrono>
@@ -16,8 +17,6 @@
 #include "base/immovable.hpp"
 #include "driver/objects/health.hpp"
 #include "driver/uverbs/system.hpp"
-
-struct ib_uverbs_attr;
 
 namespace manaq::driver::uverbs {
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
 #include "base/addresses.hpp"
 #include "base/kernel_files.hpp"
@@ -73,8 +75,8 @@ std::vector<PortFiles::Gid> PortFiles::gids() const {
   for (std::uint8_t index = 0; index < kGids; ++index) {
     if (std::optional<Gid> gid = gid_at(index)) all.push_back(std::move(*gid));
   }
-  std::ranges::stable_sort(all, {}, [](const Gid& gid) {
-    return std::pair(is_link_local(gid.address), !gid.address.is_ipv4());
+  std::ranges::sort(all, {}, [](const Gid& gid) {
+    return std::tuple(is_link_local(gid.address), !gid.address.is_ipv4(), gid.index);
   });
   return all;
 }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/kernel_files.hpp"
@@ -136,7 +137,9 @@ KernelDevice require_device(const fs::path& root, std::string_view name) {
                  .remedy = "use an Azure VM with accelerated networking, or else `--device soft`; "
                            "see `manaq-cli --list-devices`"});
   }
-  std::ranges::stable_partition(devices, [](const auto& one) { return one.obstacles.empty(); });
+  std::ranges::sort(devices, {}, [](const KernelDevice& one) {
+    return std::pair(!one.obstacles.empty(), one.pci_address);
+  });
   const auto found = std::ranges::find_if(devices, [&](const KernelDevice& one) {
     return name.empty() || name == one.interface || name == one.rdma_device ||
            name == one.pci_address || name == one.mac;

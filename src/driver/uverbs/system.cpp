@@ -1,7 +1,6 @@
 #include "driver/uverbs/system.hpp"
 
 #include <fcntl.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/rdma_user_ioctl_cmds.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -7,8 +9,6 @@
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
-
-struct ib_uverbs_ioctl_hdr;
 
 namespace manaq::driver::uverbs {
 
