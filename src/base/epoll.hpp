@@ -42,7 +42,6 @@ class Epoll {
   [[nodiscard]] int get() const noexcept { return epoll_.get(); }
 
  private:
-  // NOLINTNEXTLINE(modernize-use-nodiscard): only adding can fail
   int control(int operation, int descriptor, epoll_event event) const noexcept {
     return epoll_ctl(get(), operation, descriptor, &event);
   }

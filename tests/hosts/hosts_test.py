@@ -328,7 +328,10 @@ class Served(HostsTest):
         self.assertIn("another process", self.start(self.server, line).finish(1))
         target.process.kill()
         log = self.adapter.err
-        eventually(lambda: log.read_text().endswith("a client has left\n"), "the client stays")
+        eventually(
+            lambda: "a client has left" in log.read_text().split("a client has the adapter")[-1],
+            "the client stays",
+        )
         self.assertIn("no listener", self.identify(self.server.ipv4, 1))
         self.target(self.server, "--ram 4M")
         self.assertEqual(self.capacity_at(self.server.ipv4), 4 << 20)
@@ -341,9 +344,9 @@ class Served(HostsTest):
         self.target(self.client)
         load = "nvmf perf --rw randrw --force --verify --json -D 0.1 --bs 16k --connect"
         for address, within in (
-            (self.client.ipv4, []),
-            (self.client.ipv6, []),
-            (self.client.ipv4, ["unshare", "--map-current-user", "--net"]),
+            (self.client.ipv4, ()),
+            (self.client.ipv6, ()),
+            (self.client.ipv4, ("unshare", "--map-current-user", "--net")),
         ):
             result = json.loads(self.served(f"{load} {address}", within=within).finish())
             self.assertEqual((result["verified"], result["errors"]), (True, 0))

@@ -61,9 +61,8 @@ TEST_F(LocalLink, OpeningWaitsForAPeerThatRunsButIsSlowAndNotForEver) {
 }
 
 TEST_F(LocalLink, APeerThatIsStoppedIsToldFromOneThatRunsAndJoinsLater) {
-  test::Process peer(
-      {.words = {test::built("examples/echo_server"), "--set", "port.socket=" + name_},
-       .unprivileged = false});
+  const test::Process peer(
+      {.words = {test::built("tests/mesh/mesh"), "member", "1", name_}, .unprivileged = false});
   const Names names({.socket = name_});
   shm::Connection probe{{}, shm::Connection::State::calling};
   ASSERT_TRUE(eventually([&] { return static_cast<bool>(probe.socket = names.call("1").socket); }));
