@@ -16,6 +16,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint32_t kMostBytes = 64 << 10;
+// A request waits for the CPU behind all others, and the connection manager allows it 8 s.
+constexpr unsigned kMostConnecting = 3;
 constexpr ConnectionOptions kOptions{
     .queues = {.max_send_wr = 4, .max_recv_wr = 4},
     // Any silence that counted would end the connection within 0.3 s.
@@ -85,7 +87,11 @@ class Member {
   Task<> exchange(unsigned other, std::uint32_t bytes) {
     while (peers_.contains(other) && peers_.at(other).is_in_use) co_await worker_.sleep(1ms);
     if (!peers_.contains(other) || !peers_.at(other).connection.is_open()) {
+      while (connecting_ == kMostConnecting) co_await connected_.wait();
+      ++connecting_;
       Connection made = co_await connect_to(worker_, other, kEchoPort);
+      --connecting_;
+      connected_.notify_all();
       peers_.insert_or_assign(
           other, Peer{std::move(made), worker_.buffer(kMostBytes), worker_.buffer(kMostBytes)});
       ++report_.connected;
@@ -119,6 +125,8 @@ class Member {
   Worker& worker_;
   unsigned number_;
   std::map<unsigned, Peer> peers_;
+  unsigned connecting_ = 0;
+  Condition connected_{worker_};
   bool streaming_ = false;
   unsigned messages_ = 0;
   Report report_;
