@@ -47,9 +47,9 @@ void RenewableDevice::move_to(std::shared_ptr<driver::Device> next) {
 }
 
 RenewableDevice::Recovery::Recovery(std::shared_ptr<RenewableDevice> device,
-                                    std::function<void()> on_return)
+                                    std::function<void()> on_change)
     : device_(std::move(device)),
-      on_return_(std::move(on_return)),
+      on_change_(std::move(on_change)),
       thread_("manaq-reopen", [this](const EventFd& stop) { run(stop); }) {
   device_->has_recovery_ = true;
   device_->events().on_loss(&loss_);
@@ -66,6 +66,7 @@ void RenewableDevice::Recovery::run(const EventFd& stop) noexcept {
   std::array<pollfd, 2> watched{{{stop.get(), POLLIN, 0}, {loss_.get(), POLLIN, 0}}};
   while (!wait_for_any(watched, Duration::max()) || watched[0].revents == 0) {
     loss_.clear();
+    if (device_->current()->health().lost()) on_change_();
     for (const Backoff backoff({.spin = {}, .shortest = 50ms, .longest = 1s});
          device_->current()->health().lost();) {
       if (wait_for_any(std::span(watched).first(1), backoff.pause(Backoff::Clock::now()))) return;
@@ -79,7 +80,7 @@ bool RenewableDevice::Recovery::tries_to_reopen() noexcept {
     device_->move_to(device_->reopen_(*device_->current()));
     log::warning("the device is back");
     last_obstacle_.clear();
-    on_return_();
+    on_change_();
     return true;
   } catch (const std::exception& error) {
     // Its remedy is for one who has never had the device.

@@ -30,11 +30,11 @@ class RenewableDevice : Immovable {
   // With no `reopen`, a loss is final.
   explicit RenewableDevice(std::shared_ptr<driver::Device> first, Reopen reopen = {});
 
-  // While this lives, a thread looks for the device after each loss, and calls `on_return` once the
-  // domains and regions are on it.
+  // While this lives, a thread looks for the device after each loss, and calls `on_change` at the
+  // loss, and once the domains and regions are on it again.
   class Recovery : Immovable {
    public:
-    Recovery(std::shared_ptr<RenewableDevice> device, std::function<void()> on_return);
+    Recovery(std::shared_ptr<RenewableDevice> device, std::function<void()> on_change);
     ~Recovery();
 
    private:
@@ -42,7 +42,7 @@ class RenewableDevice : Immovable {
     [[nodiscard]] bool tries_to_reopen() noexcept;
 
     std::shared_ptr<RenewableDevice> device_;
-    std::function<void()> on_return_;
+    std::function<void()> on_change_;
     std::string last_obstacle_;
     EventFd loss_;
     ServiceThread thread_;

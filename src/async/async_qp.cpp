@@ -5,8 +5,6 @@
 
 #include <type_traits>
 
-#include "driver/objects/device.hpp"
-
 namespace manaq::async {
 
 std::span<const ibv_sge> AsyncQp::keep_list(Request& request, const Payload& payload) try {
@@ -126,7 +124,7 @@ void AsyncQp::complete_failed(Request& request, const ibv_wc& completion) noexce
   request.result = {.status = flushed ? request.verdict : Status::failed,
                     .wc_status = completion.status,
                     .vendor_err = completion.vendor_err};
-  if (is_open() && device_->health().lost()) close(device_->health().why_lost());
+  close_if_device_is_lost();
   if (!flushed || !restarting_) close(describe(completion));
   finish(request);
 }

@@ -55,6 +55,7 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   void orphan() noexcept override;
   Task<> closed();
 
+  void close_if_device_is_lost() noexcept override;
   [[nodiscard]] bool holds_device() const noexcept override { return !gone_; }
   [[nodiscard]] bool is_open() const noexcept { return why_closed_.empty(); }
   [[nodiscard]] const std::string& why_closed() const noexcept { return why_closed_; }

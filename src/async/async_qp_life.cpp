@@ -148,6 +148,10 @@ void AsyncQp::close(std::string_view why) noexcept {
   reactor_->spawn(tear_down(shared_from_this()));
 }
 
+void AsyncQp::close_if_device_is_lost() noexcept {
+  if (is_open() && device_->health().lost()) close(device_->health().why_lost());
+}
+
 // Returns once the device has given back every request, or false if it cannot be told to.
 Task<bool> AsyncQp::stop_device() {
   const std::function<void()> stop = [this] { move_to(*qp_, IBV_QPS_ERR); };

@@ -43,6 +43,7 @@ class Closable : public detail::ListNode {
   virtual void close(std::string_view why) noexcept = 0;
   // The worker has stopped long ago, and must take no new work.
   virtual void expire() noexcept {}
+  virtual void close_if_device_is_lost() noexcept {}
   // The worker is gone.
   virtual void orphan() noexcept = 0;
   [[nodiscard]] virtual bool holds_device() const noexcept { return false; }
@@ -117,6 +118,8 @@ class Reactor : Immovable {
   [[nodiscard]] Counters counters() const;
 
   // reactor_device.cpp: after a loss of the device.
+  // Closes the queue pairs of one that is lost, and follows one that is back.
+  Task<> on_device_change();
   // Once it is back, gives the worker a context and a completion queue on it. Throws Error.
   Task<> follow_device();
   // Whether its context is on a device that is lost.

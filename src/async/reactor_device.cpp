@@ -1,9 +1,10 @@
 // How a worker moves to a device that has come back. Its old queues drain as they close.
-#include <optional>
+#include <chrono>
 #include <utility>
 
 #include "async/reactor.hpp"
 #include "async/reactor_pool.hpp"
+#include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "driver/objects/context.hpp"
 
@@ -17,6 +18,21 @@ void Reactor::settle(const Context& context) {
 
 bool Reactor::lacks_device() const noexcept {
   return object_of(context_)->device().health().lost();
+}
+
+Task<> Reactor::on_device_change() {
+  for (detail::ListNode* link = &closables_.next(); link != &closables_; link = &link->next())
+    static_cast<Closable*>(link)->close_if_device_is_lost();
+  // A shortage may pass, and the first worker's context carries every listener.
+  for (bool has_complained = false;
+       !stopping() && lacks_device() && !driver_of(device())->health().lost();) {
+    try {
+      co_await follow_device();
+    } catch (const Error& error) {
+      if (!std::exchange(has_complained, true)) log::warning("trying again: {}", error.what());
+    }
+    if (lacks_device()) co_await worker_.sleep(std::chrono::milliseconds(100));
+  }
 }
 
 Task<> Reactor::follow_device() {

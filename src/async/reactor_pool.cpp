@@ -18,20 +18,12 @@ ReactorPool::ReactorPool(Device device, const WorkersConfig& config,
   for (std::size_t index = 0; index < lcores_.count(); ++index)
     reactors_.push_back(std::make_unique<Reactor>(*this, index));
   if (object_of(device_)->can_return())
-    recovery_.emplace(object_of(device_), [this] { on_device_return(); });
+    recovery_.emplace(object_of(device_), [this] { on_device_change(); });
 }
 
-// A worker that cannot follow now tries again with its next queue pair.
-void ReactorPool::on_device_return() {
-  for (const auto& reactor : reactors_) {
-    reactor->worker().submit([](Worker& worker) -> Task<> {
-      try {
-        if (!worker.stopping()) co_await reactor_of(worker).follow_device();
-      } catch (const Error& error) {
-        log::warning("{}", error.what());
-      }
-    });
-  }
+void ReactorPool::on_device_change() {
+  for (const auto& reactor : reactors_)
+    reactor->worker().submit([](Worker& worker) { return reactor_of(worker).on_device_change(); });
 }
 
 ReactorPool::~ReactorPool() {

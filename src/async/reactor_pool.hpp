@@ -69,7 +69,7 @@ class ReactorPool : Immovable {
   [[nodiscard]] const cpu_set_t& spare_cpus() const noexcept { return lcores_.spare(); }
 
  private:
-  void on_device_return();
+  void on_device_change();
   void close() noexcept;
 
   Device device_;

@@ -6,6 +6,7 @@ sources += [['base', files(
   'error.cpp',
   'kernel_files.cpp',
   'log.cpp',
+  'process_descriptor.cpp',
   'service_thread.cpp',
   'shortage.cpp',
   'timer_queue.cpp',

@@ -81,7 +81,7 @@ std::shared_ptr<Stack> Stack::open() {
   if (std::shared_ptr<Stack> stack = the_stack(); stack && (forked || !stack->is_lost()))
     return stack;
   const std::scoped_lock lock(mutex);
-  const std::shared_ptr<Stack> earlier = the_stack();
+  std::shared_ptr<Stack> earlier = the_stack();
   if (earlier && !earlier->is_lost()) return earlier;
   const Opening guard;
   std::shared_ptr<Stack> stack(new Stack);

@@ -64,7 +64,11 @@ class Server : Immovable {
                    {body, data, std::span(stray).first(input_.one_in(16) ? 1 : 0)});
     };
     switch (header.command) {
-      case Command::version: return reply(request.payload);
+      case Command::version: {
+        protocol::Version version = protocol::Version::decode(request.payload);
+        version.host_link = false;
+        return reply(version.encode());
+      }
       case Command::device_info:
         return reply(bytes_of(protocol::DeviceInfo{.flags = VFIO_DEVICE_FLAGS_PCI}));
       case Command::region_info: return reply(bytes_of(protocol::RegionInfo{.bytes = kPageBytes}));

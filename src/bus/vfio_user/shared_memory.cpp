@@ -53,8 +53,15 @@ void SharedMemory::pass_on() noexcept {
   }
 }
 
+// A server that was cut off still maps the file.
+Pages SharedMemory::allocate(std::size_t bytes) {
+  const std::scoped_lock lock(unshared().mutex);
+  return is_withdrawn_ ? Pages::anonymous(bytes) : own_->allocate(bytes);
+}
+
 void SharedMemory::withdraw() noexcept {
   const std::scoped_lock lock(unshared().mutex);
+  is_withdrawn_ = true;
   for (const std::shared_ptr<SharedFile>& file : std::exchange(files_, {})) file->withdraw();
 }
 

@@ -24,7 +24,7 @@ class SharedMemory : Immovable {
 
   ~SharedMemory() { pass_on(); }
 
-  [[nodiscard]] Pages allocate(std::size_t bytes) { return own_->allocate(bytes); }
+  [[nodiscard]] Pages allocate(std::size_t bytes);
   // None unless the pages are all of one allocation, in a file that this has or can take over.
   [[nodiscard]] std::optional<Place> find(std::span<const std::byte> pages);
 
@@ -34,6 +34,7 @@ class SharedMemory : Immovable {
   void withdraw() noexcept;
 
  private:
+  bool is_withdrawn_ = false;
   std::shared_ptr<SharedFile> own_ = std::make_shared<SharedFile>();
   std::vector<std::shared_ptr<SharedFile>> files_{own_};  // empty once the sharing has ended
 };

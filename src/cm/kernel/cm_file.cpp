@@ -47,7 +47,7 @@ rdma_ucm_conn_param parameters_of(const Offer& offer) noexcept {
 CmFile::CmFile(driver::uverbs::System& system, unsigned interface)
     : system_(system),
       interface_(interface),
-      file_(system.open(system.root() / "dev/infiniband/rdma_cm", O_NONBLOCK)) {
+      file_([&] { return system.open(system.root() / "dev/infiniband/rdma_cm", O_NONBLOCK); }) {
   if (file_) return;
   fail_with_errno("open /dev/infiniband/rdma_cm",
                   errno == ENOENT ? "as root, run `modprobe rdma_ucm`"

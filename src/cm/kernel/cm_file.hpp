@@ -9,7 +9,7 @@
 #include <string>
 #include <system_error>
 
-#include "base/descriptor.hpp"
+#include "base/process_descriptor.hpp"
 #include "driver/uverbs/system.hpp"
 #include "manaq/connection_manager.hpp"
 
@@ -95,7 +95,7 @@ class CmFile {
 
   driver::uverbs::System& system_;
   unsigned interface_;
-  Descriptor file_;
+  ProcessDescriptor file_;  // or a child would keep the ports
 };
 
 }  // namespace manaq::cm

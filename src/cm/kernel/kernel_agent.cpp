@@ -232,7 +232,7 @@ void KernelAgent::release(Id id) {
 
 // The requests that the program has been given are still its own to decide.
 void KernelAgent::release(Listener& listener) {
-  file_.destroy(listener.handle);
+  if (failure_.empty()) file_.destroy(listener.handle);
   listener.undecided.merge(listener.held);
   for (const Id id : listener.undecided) {
     if (!connections_.at(id).known) release(id);

@@ -208,6 +208,7 @@ void KernelAgent::on_timer(Connection& connection) {
 void KernelAgent::fail(std::string cause) {
   failure_ = std::move(cause);
   for (auto& [id, listener] : listeners_) {
+    file_.destroy(listener.handle);  // one on every address would outlive the device
     events_.push_back(
         {.type = Event::Type::failed, .id = id, .local = listener.local, .cause = failure_});
     for (const Id waiting : std::exchange(listener.held, {})) release(waiting);

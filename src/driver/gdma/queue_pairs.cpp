@@ -1,5 +1,4 @@
 // The commands that create, modify and destroy queue pairs.
-#include <mutex>
 #include <optional>
 
 #include "driver/gdma/objects.hpp"
@@ -43,11 +42,9 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
       : GdmaObject<ControlPlane::Qp, Undo>(control.function(), control.rnic().id()),
         control_(control) {}
 
-  void modify(const ControlPlane::QpChange& change) override {
+ private:
+  void send(const ControlPlane::QpChange& change) override {
     const ibv_qp_attr& in = change.attributes;
-    const std::scoped_lock lock(mutex_);
-    // A poll stops a failed QP, and may meet another thread's reset. The device would refuse that.
-    if (is_in_reset_ && in.qp_state == IBV_QPS_ERR) return;
     const std::uint32_t flow = flow_label_for(raw(this->ids[hw::rc_receive]), in.dest_qp_num);
     const hw::SetQpState command{
         .adapter = control_.adapter(),
@@ -75,13 +72,9 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
     } else {
       control_.rnic().call(command);
     }
-    is_in_reset_ = in.qp_state == IBV_QPS_RESET;
   }
 
- private:
   GdmaControlPlane& control_;
-  std::mutex mutex_;
-  bool is_in_reset_ = true;
 };
 
 // The regions of the rings that a queue pair has.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 
@@ -86,12 +87,26 @@ class ControlPlane : Immovable {
     std::optional<queues::Path> path = {};  // with IBV_QP_AV
     std::uint32_t ece_options = 0;
   };
-  struct Qp : Object {
-    virtual void modify(const QpChange& change) = 0;
+  class Qp : public Object {
+   public:
+    // A poll stops a failed QP, and may meet another thread's reset. The device would refuse that.
+    void modify(const QpChange& change) {
+      const std::scoped_lock lock(mutex_);
+      if (is_in_reset_ && change.attributes.qp_state == IBV_QPS_ERR) return;
+      send(change);
+      is_in_reset_ = change.attributes.qp_state == IBV_QPS_RESET;
+    }
 
     std::array<hw::QueueId, hw::rc_queues> ids{};
     std::uint32_t ece_offer = 0;
     std::optional<std::size_t> read_ring_bytes;  // if the device takes only so much of that ring
+
+   protected:
+    virtual void send(const QpChange& change) = 0;
+
+   private:
+    std::mutex mutex_;
+    bool is_in_reset_ = true;
   };
 
   // Hears the device's events, on any thread.

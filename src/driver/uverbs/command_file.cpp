@@ -2,6 +2,7 @@
 #include "driver/uverbs/command_file.hpp"
 
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -49,7 +50,10 @@ void make_nonblocking(const Descriptor& file) noexcept { fcntl(file.get(), F_SET
 // Not by the command GET_CONTEXT, which fails in an ioctl from Linux 6.15 on.
 CommandFile::CommandFile(System& system, const std::filesystem::path& node,
                          std::chrono::milliseconds timeout)
-    : system_(system), timeout_(timeout), owner_(getpid()), file_(system.open(node, 0)) {
+    : system_(system),
+      timeout_(timeout),
+      owner_(getpid()),
+      file_([&] { return system.open(node, 0); }) {
   const std::string action = "open " + node.string();
   const auto require = [&](int number) {
     errno = number == EINVAL ? EIO : number;  // no mistake of the user's
@@ -134,16 +138,26 @@ void CommandFile::undo(const Command& command) noexcept {
   }
 }
 
+std::optional<ib_uverbs_async_event_desc> CommandFile::next_event() noexcept {
+  if (is_forked() || health_.lost()) return std::nullopt;
+  ib_uverbs_async_event_desc event{};
+  const ssize_t got = read(events_.get(), &event, sizeof event);
+  if (got < 0 && errno != EIO) return std::nullopt;
+  if (got == sizeof event && event.event_type != IBV_EVENT_DEVICE_FATAL) return event;
+  health_.give_up(kRemoved);
+  return std::nullopt;
+}
+
 void CommandFile::fail(int number, std::string_view action, std::size_t pinned_bytes) {
   Error::Text text{.action = std::string(action), .cause = std::generic_category().message(number)};
   auto code = std::errc{number};
   if (number == EIO) {
-    // The queue pairs may run on until the kernel says "device fatal", or so hangs up the file.
-    std::array<pollfd, 1> hang_up{{{events_.get(), POLLRDHUP, 0}}};
-    for (const Backoff backoff({.spin = {},
-                                .shortest = std::chrono::milliseconds(1),
-                                .longest = std::chrono::milliseconds(20)});
-         !health_.lost() && !wait_for_any(hang_up, {}) && backoff.sleep_within(timeout_);) {
+    // The queue pairs may run on until the kernel says "device fatal". This may be the only thread
+    // that would read that, and no other event matters now.
+    const Backoff backoff({.spin = {},
+                           .shortest = std::chrono::milliseconds(1),
+                           .longest = std::chrono::milliseconds(20)});
+    while (!health_.lost() && (next_event() || backoff.sleep_within(timeout_))) {
     }
     health_.give_up(kRemoved);
     health_.require_alive(action);

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <shared_mutex>
 #include <span>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
+#include "base/process_descriptor.hpp"
 #include "driver/objects/health.hpp"
 #include "driver/uverbs/system.hpp"
 
@@ -51,7 +53,10 @@ class CommandFile : Immovable {
   [[nodiscard]] bool is_forked() const noexcept;
   [[nodiscard]] std::uint32_t vectors() const noexcept { return vectors_; }
   [[nodiscard]] std::byte* doorbells() const noexcept { return page_.data(); }
+  // Readable while an event waits.
   [[nodiscard]] int events() const noexcept { return events_.get(); }
+  // It gives the device up if the kernel has removed that, and then has no more.
+  [[nodiscard]] std::optional<ib_uverbs_async_event_desc> next_event() noexcept;
 
  private:
   // Returns 0 or an errno.
@@ -64,7 +69,7 @@ class CommandFile : Immovable {
   std::chrono::milliseconds timeout_;
   pid_t owner_;
   std::shared_mutex closing_;  // a command under way would keep the file open
-  Descriptor file_;
+  ProcessDescriptor file_;
   Descriptor events_;
   std::span<std::byte> page_;
   std::uint32_t vectors_ = 0;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <chrono>
 
 #include "base/log.hpp"
@@ -83,19 +82,15 @@ std::unique_ptr<ControlPlane::Object> KernelControlPlane::listen(Listener& liste
 }
 
 void KernelControlPlane::catch_up(Listener& listener) noexcept {
-  if (file_.is_forked()) return;  // the events are the parent's
+  if (file_.is_forked()) return;  // the lock may be held for ever
   const std::scoped_lock lock(reading_events_);
-  for (ib_uverbs_async_event_desc event{}; !health().lost();) {
-    const ssize_t got = read(file_.events(), &event, sizeof event);
-    if (got < 0 && errno != EIO) return;
-    if (got != sizeof event || event.event_type == IBV_EVENT_DEVICE_FATAL) {
-      health().give_up(kRemoved);
-    } else if (event.event_type == IBV_EVENT_QP_FATAL) {
-      if (const auto found = qp_numbers_.find(event.element); found != qp_numbers_.end())
+  while (const std::optional<ib_uverbs_async_event_desc> event = file_.next_event()) {
+    const std::uint32_t type = event->event_type;
+    if (type == IBV_EVENT_QP_FATAL) {
+      if (const auto found = qp_numbers_.find(event->element); found != qp_numbers_.end())
         listener.on_qp_failure(found->second);
-    } else if (event.event_type == IBV_EVENT_PORT_ACTIVE ||
-               event.event_type == IBV_EVENT_PORT_ERR) {
-      if (event.element == kPort) listener.on_link(event.event_type == IBV_EVENT_PORT_ACTIVE);
+    } else if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR) {
+      if (event->element == kPort) listener.on_link(type == IBV_EVENT_PORT_ACTIVE);
     }
   }
 }

@@ -22,9 +22,9 @@ class KernelControlPlane::KernelQp final : public KernelObject<Qp> {
   }
 
   void create(const QpRequest& wanted);
-  void modify(const QpChange& change) override;
 
  private:
+  void send(const QpChange& change) override;
   [[nodiscard]] ib_uverbs_qp_dest destination_of(const queues::Path& path) const;
 
   KernelControlPlane& control_;
@@ -84,7 +84,7 @@ ib_uverbs_qp_dest KernelControlPlane::KernelQp::destination_of(const queues::Pat
   return destination;
 }
 
-void KernelControlPlane::KernelQp::modify(const QpChange& change) {
+void KernelControlPlane::KernelQp::send(const QpChange& change) {
   const ibv_qp_attr& in = change.attributes;
   ib_uverbs_modify_qp request{};
   if (change.path) request.dest = destination_of(*change.path);

@@ -46,6 +46,12 @@ std::unique_ptr<ControlPlane::Pd> KernelControlPlane::create_pd() {
 std::unique_ptr<ControlPlane::Key> KernelControlPlane::register_memory(
     const Pd& pd, const DmaMemory& memory, std::span<const std::byte> part, std::uint64_t iova,
     unsigned access) {
+  if ((iova ^ address_of(part.data())) % kPageBytes != 0) {
+    throw Error(std::errc::operation_not_supported,
+                {.action = "register zero-based memory",
+                 .cause = "through the kernel, it must start on a page",
+                 .remedy = "align it to 4,096 bytes"});
+  }
   auto key = std::make_unique<KernelObject<Key>>(file_, IB_USER_VERBS_CMD_DEREG_MR);
   ib_uverbs_reg_mr request{};
   request.start = address_of(part.data());

@@ -302,6 +302,7 @@ TEST_F(KernelCm, ARemovalFailsEachIdOnce) {
   kernel_->raise_cm(event_of(id, 11));
   EXPECT_THAT(next(Type::failed).cause, HasSubstr("the device is lost"));
   EXPECT_EQ(next(Type::failed).id, id);
+  EXPECT_THAT(kernel_->take_cm(), ElementsAre(destroy(0), destroy(kNewId)));
   kernel_->raise(IBV_EVENT_DEVICE_FATAL);
   while (!device_.next_event()) std::this_thread::yield();
   EXPECT_FALSE(manager_.poll(now_));

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "api/renewable.hpp"
+#include "async/reactor_pool.hpp"
 #include "driver/uverbs/fake_kernel.hpp"
 #include "manaq/gsi.hpp"
 #include "manaq/inspection.hpp"
@@ -244,6 +245,9 @@ TEST_F(KernelCommands, WhatTheKernelLacksIsRefusedWithTheReason) {
   EXPECT_THAT(refusal([&] { GsiQueuePair(domain_, context_); }), no_ud);
   EXPECT_THAT(refusal([&] { FastRegion(domain_, 1); }), HasSubstr("cannot"));
   EXPECT_THAT(refusal([&] { MemoryWindow(domain_, IBV_MW_TYPE_2); }), HasSubstr("cannot"));
+  std::vector<std::byte> memory(100);
+  EXPECT_THAT(refusal([&] { MemoryRegion(domain_, std::span(memory).subspan(1), 0, 0); }),
+              HasSubstr("must start on a page"));
   EXPECT_THAT(refusal([&] { device_.set_pkey(1, 0x8001); }), HasSubstr("only the default P_Key"));
   EXPECT_THAT(refusal([&] { std::ignore = device_.ping(kPeer); }), HasSubstr("the host's `ping`"));
   EXPECT_THAT(kernel_->take(), IsEmpty());
@@ -323,6 +327,42 @@ TEST_F(KernelCommands, AfterEioBuffersComeBackOnlyWithDeviceFatal) {
   EXPECT_EQ(kernel_->doorbell_at(0x800), rung) << "the page is no longer the device's";
 }
 
+TEST_F(KernelCommands, TheEventThreadThatMeetsEioStillReadsDeviceFatal) {
+  const auto kernel = std::make_shared<FakeKernel>();
+  Device device = device_on(kernel, "kernel", {.device = {.command_timeout = 1h}});
+  const EventFd has_looked;
+  kernel->refuse([&](const Request& /*look_at_the_port*/) {
+    has_looked.signal();
+    return EIO;
+  });
+  ASSERT_TRUE(has_looked.wait(1min));
+  kernel->raise(IBV_EVENT_DEVICE_FATAL);
+  std::array<pollfd, 1> readable{{{device.event_fd(), POLLIN, 0}}};
+  EXPECT_TRUE(wait_for_any(readable, 1min));
+  kernel->refuse({});
+}
+
+TEST_F(KernelCommands, AWorkerThatCannotFollowAtOnceTriesAgain) {
+  const auto kernel = std::make_shared<FakeKernel>();
+  Runtime runtime(
+      std::make_unique<async::ReactorPool>(device_on(kernel), WorkersConfig{.count = 1}));
+  const Listener listener = runtime.worker().listen(7471);
+  const auto listens = [&] {
+    for (const Instant end = std::chrono::steady_clock::now() + 1min;
+         std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(1ms)) {
+      runtime.worker().poll();
+      if (std::ranges::count(kernel->take_cm(), 7U, &Request::code) != 0) return true;
+    }
+    return false;
+  };
+  ASSERT_TRUE(listens());
+  kernel->refuse([refusals = 2](const Request& request) mutable {
+    return request.code == 17 && refusals-- > 0 ? EMFILE : 0;
+  });
+  kernel->raise(IBV_EVENT_DEVICE_FATAL);
+  EXPECT_TRUE(listens());
+}
+
 TEST_F(KernelCommands, ADeviceThatKeepsARegionIsGivenUp) {
   kernel_->refuse([](const Request& request) { return request.code == 13 ? EPROTO : 0; });
   MemoryRegion::allocate(domain_, 1, 0);
@@ -358,16 +398,17 @@ TEST_F(KernelCommands, ADeviceThatReturnsUnderAnotherNameGetsTheRegionsAgain) {
   EXPECT_EQ(region.sge(0, 1).lkey, 0x105);
 }
 
-TEST_F(KernelCommands, AForkedChildSendsNoCommand) {
+TEST_F(KernelCommands, AForkedChildSendsNoCommandAndKeepsNoFile) {
   std::optional region = MemoryRegion::allocate(domain_, 1, 0);
   std::ignore = kernel_->take();
+  ASSERT_TRUE(kernel_->is_open());
   const pid_t child = fork();
   if (child == 0) {
     region.reset();
     const std::string text =
         error_text([&] { ProtectionDomain{device_}; }, std::errc::operation_not_permitted);
     _exit(text.find("open it again in the child") != std::string::npos &&
-                  kernel_->count_without_lock() == 0
+                  kernel_->count_without_lock() == 0 && !kernel_->is_open()
               ? 0
               : 1);
   }

@@ -157,8 +157,10 @@ Descriptor FakeKernel::open(const fs::path& node, int /*flags*/) {
   EXPECT_EQ(node.filename(), "uverbs1");
   page_ = Descriptor(memfd_create("doorbells", MFD_CLOEXEC));
   EXPECT_EQ(ftruncate(page_.get(), getpagesize()), 0);
-  return Descriptor(fcntl(page_.get(), F_DUPFD_CLOEXEC, 0));
+  return Descriptor(given_ = fcntl(page_.get(), F_DUPFD_CLOEXEC, 0));
 }
+
+bool FakeKernel::is_open() const { return lseek(given_, 0, SEEK_END) == getpagesize(); }
 
 bool FakeKernel::ioctl(int /*file*/, ib_uverbs_ioctl_hdr& header) {
   const std::scoped_lock lock(mutex_);

@@ -86,6 +86,8 @@ class FakeKernel final : RootFolder, public driver::uverbs::System {
   std::vector<Request> take_cm();
   // For a forked child, in which the lock may be held for ever.
   [[nodiscard]] std::size_t count_without_lock() const noexcept { return requests_.size(); }
+  // Whether the descriptor that was last given out for uverbs still is that file.
+  [[nodiscard]] bool is_open() const;
   // The commands for which this gives an errno fail with it.
   void refuse(std::function<int(const Request&)> rule);
   void refuse_cm(unsigned code, int number);
@@ -124,6 +126,7 @@ class FakeKernel final : RootFolder, public driver::uverbs::System {
   Record route_{208};
   ibv_mtu cm_mtu_ = IBV_MTU_1024;
   Descriptor page_;
+  int given_ = -1;
   Descriptor events_;
   Descriptor channel_;
   EventFd cm_news_;

@@ -1,4 +1,6 @@
 // The driver on the vfio-user bus, against the real manaq-softnic.
+#include <sys/mman.h>
+
 #include <linux/vfio.h>
 #include <rte_mbuf.h>
 
@@ -11,6 +13,7 @@
 #include "bus/vfio_user/private_memory.hpp"
 #include "bus/vfio_user/shared_memory.hpp"
 #include "bus/vfio_user_connection.hpp"
+#include "driver/objects/device.hpp"
 #include "softnic/server/listener.hpp"
 #include "softnic/server/served.hpp"
 #include "support/paths.hpp"
@@ -200,6 +203,8 @@ TEST(Loss, OfAStalledServerFailsAllWorkAndTheDeviceOpensAgain) {
   {
     Loop loop(config);
     expect_all_to_fail_when(loop, [&] { served.signal(SIGSTOP); });
+    const bus::Pages later = driver_of(loop.device)->control().dma().allocate(kPageBytes);
+    EXPECT_NE(madvise(later.bytes().data(), kPageBytes, MADV_REMOVE), 0) << "it is not shared";
   }
   config.device.command_timeout = 50ms;
   EXPECT_HAS(failure_of([&] { Device{config}; }), "has not answered for 50 ms");

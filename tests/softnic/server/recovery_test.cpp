@@ -180,7 +180,7 @@ TEST_F(Recovery, AListenerMayBeMadeWhileTheDeviceIsAway) {
   EXPECT_NE(finish(server, listener.local()).port, 0);
 }
 
-TEST_F(Recovery, ARecipientFromBeforeTheLossIsRefused) {
+TEST_F(Recovery, AnIdleSocketClosesAndAnOldRecipientIsRefused) {
   Worker& sender = upset_.worker(0);
   Worker& receiver = steady_.worker();
   DatagramSocket inbox = finish(receiver, receiver.open_datagram_socket());
@@ -188,7 +188,10 @@ TEST_F(Recovery, ARecipientFromBeforeTheLossIsRefused) {
     return finish(sender, sender.recipient(steady_.device().addresses()[0], inbox.number()));
   };
   const Recipient stale = find();
+  const DatagramSocket idle = finish(sender, sender.open_datagram_socket());
   tell("reset");
+  finish(sender, idle.closed());
+  EXPECT_HAS(idle.why_closed(), "the device is lost");
   ASSERT_TRUE(hears(IBV_EVENT_DEVICE_FATAL));
   ASSERT_TRUE(hears(IBV_EVENT_PORT_ACTIVE));
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <utility>
 
-#include "base/descriptor.hpp"
+#include "base/process_descriptor.hpp"
 
 namespace manaq::softnic {
 
@@ -29,15 +30,14 @@ class ProcessSocket {
   // It will say farewell when it closes, or when the process exits.
   void promise_farewell() const;
 
-  [[nodiscard]] const Descriptor& descriptor() const noexcept { return descriptor_; }
+  [[nodiscard]] const Descriptor& descriptor() const noexcept { return descriptor_.descriptor(); }
   [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
   explicit operator bool() const noexcept { return static_cast<bool>(descriptor_); }
 
  private:
-  template <class Make>
-  explicit ProcessSocket(Make make);
+  explicit ProcessSocket(const std::function<Descriptor()>& make) : descriptor_(make) {}
 
-  Descriptor descriptor_;
+  ProcessDescriptor descriptor_;
 };
 
 }  // namespace manaq::softnic
