@@ -43,7 +43,6 @@ void RenewableDevice::move_to(std::shared_ptr<driver::Device> next) {
     region->current_.swap(made);
   }
   current_.swap(next);
-  current_->monitor().take_over(events_);
 }
 
 RenewableDevice::Recovery::Recovery(std::shared_ptr<RenewableDevice> device,
@@ -80,7 +79,8 @@ bool RenewableDevice::Recovery::tries_to_reopen() noexcept {
     device_->move_to(device_->reopen_(*device_->current()));
     log::warning("the device is back");
     last_obstacle_.clear();
-    on_change_();
+    on_change_();  // first, so that what a program submits at the event finds a new context
+    device_->current()->monitor().take_over(device_->events_);
     return true;
   } catch (const std::exception& error) {
     // Its remedy is for one who has never had the device.

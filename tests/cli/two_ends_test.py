@@ -89,6 +89,16 @@ class LocalLink(TwoEnds):
 
 
 class Served(ShellTest):
+    def test_a_listener_outlasts_a_loss_of_the_device(self) -> None:
+        control = self.folder / "control"
+        shell = self.shell("--device", self.serve("--control", str(control)))
+        shell("listen 7471", "connect 192.0.2.1 7471", "wait connected 2")
+        for connected, actions in enumerate(("reset", "suspend\nresume", "remove\nadd"), 2):
+            control.write_text(f"{actions}\n")
+            shell(f"wait closed {2 * connected - 2}")
+            eventually(lambda: shell("show port")["listening"], "it does not listen again")
+            shell("destroy qp all", "connect 192.0.2.1 7471", f"wait connected {2 * connected}")
+
     def test_insight_works_over_vfio_user(self) -> None:
         device = self.serve("--set", f"adapter.capture_folder={self.folder}")
         shell = self.shell("--device", device)

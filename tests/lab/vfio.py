@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 
 from adapter import PCI_ADDRESS, ServedAdapter
-from host import Lab, Process, cable, find, port_on, require, settings, wait_until
+from host import Lab, Process, cable, find, port_on, require, settings
 from machine import Guest
 from network import SIDE_HOST, THEIRS, join_side_link, side_link
 from verbs import Program, await_listener
@@ -17,7 +17,6 @@ from verbs import Program, await_listener
 DEVICE = f"--device vfio:{PCI_ADDRESS}"
 HUGE_EAL = "--no-pci --no-telemetry -m 16 --"  # A user's own arguments, which ask for hugepages.
 PERF_OPTIONS = "--verify --json -u 18 --patience 60"
-STEERING = "07000200"  # Command 0x20007, the last of opening a device, as its bytes are logged.
 USER = 1000
 AS_USER = f"setpriv --reuid={USER} --regid={USER} --clear-groups"
 TRANSFERS = (
@@ -96,17 +95,21 @@ def check_resets_at_open(guest: Guest, adapter: ServedAdapter) -> None:
 
 
 def check_letting_go(guest: Guest, adapter: ServedAdapter) -> None:
-    """An idle shell keeps the objects of a lost device, and must not keep the function."""
-    shell = f"sleep 1200 | {program(f'manaq-cli {DEVICE}')} & echo $! > /tmp/holder"
-    before = len(adapter.commands())
-    guest.run(f"({shell}) > /tmp/holder.log 2>&1")
-    wait_until("an open device", lambda: STEERING in [c[8:16] for c in adapter.commands()[before:]])
+    """A shell keeps a lost device's objects, and can still open the function again."""
+    guest.run("rm -f /tmp/orders; mkfifo /tmp/orders")
+    shell = guest.start(f"{program(f'manaq-cli {DEVICE}')} <> /tmp/orders")
+
+    def await_line(text: str) -> None:
+        guest.wait_for(f"grep -q '{text}' /jobs/{shell.name}.log")
+
+    guest.run("echo 'create pair' > /tmp/orders")
+    await_line("QP 1")
     adapter.cause("suspend")
-    guest.wait_for("grep -q 'the host has suspended RDMA' /tmp/holder.log")
-    find("suspended RDMA", guest.run(self_test(), status=1))
+    await_line("waiting for the device.*suspended RDMA")
     adapter.cause("resume")
-    guest.run(self_test())
-    guest.run("kill -KILL $(</tmp/holder)")
+    await_line("link up")
+    guest.run("printf 'destroy qp all\\nstart\\nsleep 1\\nstop\\nquit\\n' > /tmp/orders")
+    find(r"Accumulated.*\n +RX-messages: [1-9]", shell.finish())
 
 
 def unbind_under_load(lab: Lab, guest: Guest) -> None:

@@ -85,6 +85,7 @@ void Connections::start_manager() {
 }
 
 Connections::NextPoll Connections::arm() {
+  if (!waiting_for_device_.empty()) return {std::chrono::steady_clock::now() + 10 * kBetweenPolls};
   if (!manager_) return {};
   if (!context_) return {std::chrono::steady_clock::now() + kBetweenPolls};
   return {manager_->arm().value_or(Instant::max()), context_->event_fd()};
@@ -104,7 +105,8 @@ void Connections::stop_listening(std::uint16_t port) {
     ask([&](cm::Manager& manager) { manager.release(entry.first); });
     return true;
   });
-  if (ended == 0)
+  const auto has_port = [&](const Listener& listener) { return listener.port == port; };
+  if (ended + std::erase_if(waiting_for_device_, has_port) == 0)
     app::refuse({fmt::format("stop listening on port {}", port), "nothing listens there"});
 }
 
@@ -140,7 +142,36 @@ Counters Connections::counters() {
   return manager_ ? ask([](cm::Manager& manager) { return manager.counters(); }) : Counters();
 }
 
+void Connections::on_device_loss() {
+  for (auto& [id, qp] : objects_.qps()) {
+    try {
+      if (qp.connection) end(qp, "the device is lost");
+    } catch (const Error&) {
+      forwarding_.retire(qp);  // it is in ERR, though the device takes no command
+    }
+  }
+  for (const auto& [id, listener] : std::exchange(listeners_, {}))
+    waiting_for_device_.push_back(listener);
+  workers_.on(0, [this] {
+    manager_.reset();
+    context_.reset();
+  });
+}
+
+void Connections::listen_again() {
+  std::erase_if(waiting_for_device_, [this](const Listener& listener) {
+    try {
+      return listen(listener.port, listener.spec) != 0;
+    } catch (const Error& error) {
+      if (error.code() == std::errc::no_such_device) return false;
+      console_.notice(error.what());
+      return true;
+    }
+  });
+}
+
 void Connections::poll() {
+  listen_again();
   if (context_) context_->wait({});
   for (unsigned i = 0; manager_ && i < kEventsPerPoll; ++i) {
     const std::optional<cm::Event> event =

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/session/forwarding.hpp"
 #include "cli/session/objects.hpp"
@@ -40,6 +41,8 @@ class Connections {
   void release(Qp& qp);
 
   void poll();
+  // Ends every connection. The listeners listen again once the device is back.
+  void on_device_loss();
   // When to poll next: at that time, or once that descriptor is readable.
   struct NextPoll {
     Instant time = Instant::max();
@@ -63,6 +66,7 @@ class Connections {
   }
 
   void start_manager();
+  void listen_again();
   void act_on(const cm::Event& event);
   void accept(const cm::Event& event);
   void clear_out_closed();
@@ -77,6 +81,7 @@ class Connections {
   std::optional<Context> context_;
   std::optional<cm::Manager> manager_;
   std::map<cm::Id, Listener> listeners_;
+  std::vector<Listener> waiting_for_device_;
   std::optional<cm::Id> attempt_;
   std::optional<std::string> failure_;
   std::uint64_t opened_ = 0;

@@ -31,7 +31,9 @@ void Session::report_events() {
       if (std::exchange(link_was_up_, up) != up)
         console.notice(fmt::format("Port 0: link {}", up ? "up" : "down"));
     } else if (event->type == IBV_EVENT_DEVICE_FATAL) {
-      console.notice("Port 0: the device is lost; start the shell again");
+      console.notice("Port 0: the device is lost; once it is back, make new queue pairs");
+      link_was_up_ = false;
+      connections.on_device_loss();
     } else if (event->type == IBV_EVENT_QP_FATAL && qp != nullptr) {
       console.notice(fmt::format("QP {0} has failed; see `explain qp {0}`", qp->id));
     }
