@@ -39,12 +39,12 @@ class DoorbellPage {
     if (mapped_ != nullptr) {
       before_register_write();
       *reinterpret_cast<volatile std::uint64_t*>(mapped_ + offset) = value;
-    } else if (embedded_ != nullptr) {
-      ring_embedded(*embedded_, offset, value);
     } else if (combining_ != nullptr) {
       before_register_write();
       *reinterpret_cast<volatile std::uint64_t*>(combining_ + offset) = value;
       flush_combined_writes();
+    } else if (embedded_ != nullptr) {
+      ring_embedded(*embedded_, offset, value);
     } else {
       relayed_->ring(offset, value);
     }
