@@ -163,17 +163,16 @@ Peer& Port::add_peer(std::unique_ptr<Peer> peer) {
 
 int Port::add_ring_from(Peer& peer, QueueIndex from, QueueIndex to, bus::Pages memory) {
   const auto found = queues_.find(to);
-  if (found == queues_.end() || found->second.has_reader(peer, from)) {
-    throw Error(std::errc::protocol_error,
-                {.action = "take a ring", .cause = "it is for no queue, or is there already"});
-  }
   const auto shared = std::make_shared<bus::Pages>(std::move(memory));
-  PortQueue& queue = found->second;
-  engines_->pause([&] {
-    queue.add_reader({RingReader(shared->bytes().data()), &peer, false, from, shared});
+  engines_->pause([&] {  // a running engine reorders its readers
+    if (found == queues_.end() || found->second.has_reader(peer, from)) {
+      throw Error(std::errc::protocol_error,
+                  {.action = "take a ring", .cause = "it is for no queue, or is there already"});
+    }
+    found->second.add_reader({RingReader(shared->bytes().data()), &peer, false, from, shared});
     engines_->drain();  // its owner may have been woken before it had the ring
   });
-  return queue.wake_socket();
+  return found->second.wake_socket();
 }
 
 void Port::add_wake_socket(Peer& peer, QueueIndex queue, Descriptor socket) {
