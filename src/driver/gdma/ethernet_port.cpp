@@ -156,7 +156,9 @@ void EthernetPort::receive(const Receiver& receiver) {
   // Which CQ an event names does not matter.
   read_events(events_.reader(), [](hw::EqeType, std::uint32_t) {});
   if (rq_.completions.peek() == nullptr) return;
-  while (rq_.completed != rq_.posted && rq_.completions.peek() != nullptr) {
+  for (std::uint32_t left = kBuffers; left != 0 && rq_.completions.peek() != nullptr; --left) {
+    // Answers bring more frames, which must not find every buffer waiting for the end of this loop.
+    if (rq_.posted - rq_.completed <= kBuffers * 3 / 4) post_buffers();
     const auto cqe = std::bit_cast<hw::FrameCqe>(*rq_.completions.peek());
     rq_.completions.pop();
     const std::span buffer = rq_.buffer(rq_.completed++);
