@@ -89,7 +89,7 @@ void Channel::ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t 
   const bool posted = (offset == hw::kSqDoorbell && id == kSq && requests_.ring(value)) ||
                       (offset == hw::kRqDoorbell && id == kRq && responses_.ring(value));
   // A request waits for a buffer to be answered in.
-  while (posted && !requests_.empty() && !responses_.empty()) serve_one();
+  while (posted && answers_ && !requests_.empty() && !responses_.empty()) serve_one();
 }
 
 void Channel::serve_one() noexcept {

@@ -27,6 +27,8 @@ class Channel : Immovable {
   }
   // Tells a driver that listens, if it does not know already.
   void report_link() noexcept;
+  // Asked to reset, Linux waits for no response, and would take a late one for its next command's.
+  void stop_answering() noexcept { answers_ = false; }
 
   [[nodiscard]] std::size_t objects() const noexcept {
     return gdma_.objects() + ethernet_.objects() + rnic_.objects();
@@ -44,6 +46,7 @@ class Channel : Immovable {
   WorkQueue requests_;
   WorkQueue responses_;
   bool link_reported_up_ = true;
+  bool answers_ = true;
   Gdma gdma_;
   Ethernet ethernet_;
   Rnic rnic_;

@@ -168,6 +168,7 @@ void Function::request_reset() noexcept {
   std::unique_lock lock(mutex_);
   if (!channel_ || !channel_->driver_has(hw::VerifyVersion::kResetsOnRequest))
     return log::info("no driver takes a request to reset the function");
+  channel_->stop_answering();
   lock.unlock();
   raise(hw::EqeType::reset_request, 0);
 }
