@@ -146,6 +146,8 @@ class Manager : public detail::Handle<Provider> {
   [[nodiscard]] std::optional<Instant> arm() noexcept;
   /// Whether a message still waits to be sent, or for its answer. Poll on before ending a program.
   [[nodiscard]] bool busy() const noexcept;
+  /// Whether a message that has been sent, as by `reject`, has yet to leave the process.
+  [[nodiscard]] bool sending() const noexcept;
 
   /// Messages, retries, drops and live objects; docs/cm.md lists them.
   [[nodiscard]] Counters counters() const;

@@ -47,6 +47,7 @@ class Agent final : public Provider {
   [[nodiscard]] std::optional<Event> poll(Instant now) override;
   [[nodiscard]] std::optional<Instant> arm() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
+  [[nodiscard]] bool sending() const noexcept override { return failure_.empty() && mads_.busy(); }
   [[nodiscard]] Counters counters() const override;
 
  private:

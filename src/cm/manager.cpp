@@ -59,6 +59,8 @@ std::optional<Instant> Manager::arm() noexcept { return object().arm(); }
 
 bool Manager::busy() const noexcept { return object().busy(); }
 
+bool Manager::sending() const noexcept { return object().sending(); }
+
 Counters Manager::counters() const { return object().counters(); }
 
 }  // namespace manaq::cm

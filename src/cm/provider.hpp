@@ -31,6 +31,7 @@ class Provider : Immovable {
   [[nodiscard]] virtual std::optional<Event> poll(Instant now) = 0;
   [[nodiscard]] virtual std::optional<Instant> arm() noexcept = 0;
   [[nodiscard]] virtual bool busy() const noexcept = 0;
+  [[nodiscard]] virtual bool sending() const noexcept = 0;
   [[nodiscard]] virtual Counters counters() const = 0;
 };
 

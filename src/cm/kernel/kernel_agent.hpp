@@ -42,6 +42,7 @@ class KernelAgent final : public Provider {
   [[nodiscard]] std::optional<Event> poll(Instant now) override;
   [[nodiscard]] std::optional<Instant> arm() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
+  [[nodiscard]] bool sending() const noexcept override { return false; }
   [[nodiscard]] Counters counters() const override;
 
  private:

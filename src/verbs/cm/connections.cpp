@@ -100,8 +100,10 @@ void accept_request(Id& id, const rdma_conn_param* given) {
 
 int reject_with(rdma_cm_id* id, const void* data, std::uint8_t length, cm::Reason reason) {
   return minus_one_on_error([&] {
-    const Session session(Id::of(id).bridge);
-    session.manager().reject(handle_of(Id::of(id), "reject"), bytes_at(data, length), reason);
+    UcmaBridge& bridge = Id::of(id).bridge;
+    Session(bridge).manager().reject(handle_of(Id::of(id), "reject"), bytes_at(data, length),
+                                     reason);
+    bridge.await_sent();
   });
 }
 

@@ -238,6 +238,19 @@ void UcmaBridge::on_event(Id& id, const cm::Event& event) {
   }
 }
 
+// The first message to a process waits for the adapter's thread to make a ring.
+void UcmaBridge::await_sent() {
+  using namespace std::chrono;
+  const Uncancellable uncancellable;
+  const auto is_sending = [this] {
+    const Session session(*this);
+    std::ignore = attend();
+    return manager_.sending();
+  };
+  for (const Time limit = steady_clock::now() + 1s; is_sending() && steady_clock::now() < limit;)
+    std::this_thread::sleep_for(50us);
+}
+
 // Tells the peers, as the kernel does for a process that ends.
 void UcmaBridge::leave() {
   using namespace std::chrono;

@@ -32,6 +32,9 @@ class UcmaBridge final : BackgroundWork {
     std::scoped_lock<Lock> lock_;
   };
 
+  // Returns once the manager's messages have left, since the program may then end with `_exit`.
+  void await_sent();
+
   // The rest need the lock.
   void bind(Id& id, Endpoint local);
   // The device's first address of that family.
