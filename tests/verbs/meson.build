@@ -9,7 +9,7 @@ verbs_preloaded = executable(
     'preloaded/sudden_end_test.cpp',
   ),
   include_directories: include_directories('..'),
-  dependencies: [verbs, dependency('gtest_main', method: 'pkg-config', include_type: 'system')],
+  dependencies: [verbs, rdmacm, dependency('gtest_main', method: 'pkg-config', include_type: 'system')],
   override_options: quick_to_compile,
   build_by_default: false,
 )

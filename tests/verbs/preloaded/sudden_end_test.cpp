@@ -1,14 +1,41 @@
 // It forks before the device is open, so it needs a process of its own.
+#include <rdma/rdma_cma.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
+#include <string_view>
 
 #include "verbs/fixture.hpp"
 
 namespace manaq::test {
 namespace {
+
+pid_t in_child(bool (*succeeds)()) {
+  const pid_t child = fork();
+  if (child == 0) _exit(succeeds() ? 0 : 1);
+  return child;
+}
+
+int status_of(pid_t child) {
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  return status;
+}
+
+rdma_cm_id* endpoint(int flags) {
+  rdma_addrinfo hints{};
+  hints.ai_flags = flags;
+  hints.ai_port_space = RDMA_PS_TCP;
+  rdma_addrinfo* found = nullptr;
+  rdma_cm_id* id = nullptr;
+  if (rdma_getaddrinfo("127.0.0.1", "7471", &hints, &found) != 0 ||
+      rdma_create_ep(&id, found, nullptr, nullptr) != 0)
+    _exit(2);
+  return id;
+}
 
 class SuddenEnd : public Verbs {
  protected:
@@ -56,9 +83,37 @@ TEST_F(SuddenEnd, AReceiverMayExitRightAfterItsPoll) {
   }
   ASSERT_EQ(next_completion(a_.cq).status, IBV_WC_SUCCESS);
   EXPECT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
-  int status = -1;
-  ASSERT_EQ(waitpid(child_, &status, 0), child_);
-  EXPECT_EQ(status, 0);
+  EXPECT_EQ(status_of(child_), 0);
+}
+
+// Each end is a new process, since only the first message to a peer has to wait for anything.
+TEST(SuddenRejection, AListenerMayExitRightAfterItRejects) {
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  for (int round = 0; round < 8; ++round) {
+    const pid_t server = in_child([] {
+      rdma_cm_id* listener = endpoint(RAI_PASSIVE);
+      rdma_cm_id* request = nullptr;
+      return rdma_listen(listener, 1) == 0 && rdma_get_request(listener, &request) == 0 &&
+             rdma_reject(request, "no", 3) == 0;
+    });
+    const pid_t client = in_child([] {
+      constexpr int kNoListener = 8;
+      for (;;) {
+        rdma_cm_id* id = endpoint(0);
+        rdma_conn_param offer{};
+        offer.qp_num = 2;
+        if (rdma_connect(id, &offer) == 0 || id->event->event != RDMA_CM_EVENT_REJECTED)
+          return false;
+        if (id->event->status != kNoListener)
+          return std::string_view(static_cast<const char*>(id->event->param.conn.private_data)) ==
+                 "no";
+      }
+    });
+    EXPECT_EQ(status_of(server), 0);
+    EXPECT_EQ(status_of(client), 0);
+  }
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ TEST_F(Safety, NoProfileOverflowsACq) {
 
 TEST_F(Safety, WhatAReceiverHasPolledSucceedsAtTheSender) { expect_passes("", "SuddenEnd"); }
 
+TEST_F(Safety, ARejectionOutlivesItsProcess) { expect_passes("", "SuddenRejection"); }
+
 TEST_F(Safety, RegisteredMemoryMayBeGivenBack) { expect_passes("", "GivingBack"); }
 
 TEST_F(Safety, RegisteredMemoryMayBeGivenBackWithAServedAdapter) {
