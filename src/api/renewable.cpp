@@ -75,18 +75,20 @@ void RenewableDevice::Recovery::run(const EventFd& stop) noexcept {
 }
 
 bool RenewableDevice::Recovery::tries_to_reopen() noexcept {
+  std::shared_ptr<driver::Device> next;
   try {
-    device_->move_to(device_->reopen_(*device_->current()));
+    next = device_->reopen_(*device_->current());
+    device_->move_to(next);
     log::warning("the device is back");
-    last_obstacle_.clear();
+    obstacles_.forget();
     on_change_();  // first, so that what a program submits at the event finds a new context
     device_->current()->monitor().take_over(device_->events_);
     return true;
   } catch (const std::exception& error) {
-    // Its remedy is for one who has never had the device.
+    // The remedy of a failed open is for one who has never had the device.
     const std::string_view text = error.what();
-    const std::string_view cause = text.substr(0, text.find('\n'));
-    if (last_obstacle_ != cause) log::warning("waiting for the device: {}", last_obstacle_ = cause);
+    obstacles_.write(fmt::format("waiting for the device: {}",
+                                 next != nullptr ? text : text.substr(0, text.find('\n'))));
     return false;
   }
 }

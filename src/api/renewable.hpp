@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "base/log.hpp"
 #include "base/service_thread.hpp"
 #include "driver/objects/memory.hpp"
 #include "manaq/requests.hpp"
@@ -43,7 +44,7 @@ class RenewableDevice : Immovable {
 
     std::shared_ptr<RenewableDevice> device_;
     std::function<void()> on_change_;
-    std::string last_obstacle_;
+    log::DistinctWarnings obstacles_;
     EventFd loss_;
     ServiceThread thread_;
   };

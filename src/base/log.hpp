@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -29,5 +30,17 @@ template <class... Args>
 void warning(fmt::format_string<Args...> format, Args&&... args) noexcept {
   format_and_write(LogLevel::warning, format, fmt::make_format_args(args...));
 }
+
+// For what is tried again and again: it writes a warning only if the last one was another.
+class DistinctWarnings {
+ public:
+  void write(std::string line) noexcept {
+    if (line != last_) log::write(LogLevel::warning, last_ = std::move(line));
+  }
+  void forget() noexcept { last_.clear(); }
+
+ private:
+  std::string last_;
+};
 
 }  // namespace manaq::log

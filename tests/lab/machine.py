@@ -3,7 +3,7 @@
 import re
 import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ KERNEL_OPTIONS = (
 # The least that DPDK runs on. Newer vector and string instructions are slower to emulate.
 CPU = "Nehalem,+rdrand,+rdtscp"
 KERNEL_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|Kernel panic")
+KERNEL_WARNING = re.compile(r"-\[ cut here \]-.*?-\[ end trace", re.DOTALL)
 
 
 def qemu(lab: Lab, jobs: Path, devices: Sequence[str]) -> list[str | Path]:
@@ -111,8 +112,10 @@ class Guest:
         search = f"until grep -ls {mac} /sys/class/net/*/address; do sleep 0.2; done"
         return Path(self.run(search).strip()).parent.name
 
-    def require_clean_kernel_log(self) -> None:
+    def require_clean_kernel_log(self, allowed: Callable[[str], bool] = lambda _: False) -> None:
+        """`allowed` is asked about each warning, with its call trace."""
         self.run("dmesg > /jobs/dmesg")
-        lines = (self.jobs / "dmesg").read_text(errors="replace").splitlines()
-        complaints = [line for line in lines if KERNEL_COMPLAINT.search(line)]
+        text = (self.jobs / "dmesg").read_text(errors="replace")
+        text = KERNEL_WARNING.sub(lambda found: "" if allowed(found[0]) else found[0], text)
+        complaints = [line for line in text.splitlines() if KERNEL_COMPLAINT.search(line)]
         require(not complaints, "\n".join(["the guest's kernel complained:", *complaints]))

@@ -242,6 +242,19 @@ def require_rode_through(output: str) -> None:
     find("0, verified", output)
 
 
+def is_of_unanswered_teardown(warning: str) -> bool:
+    """Asked to reset, Linux awaits no response, and so fails to destroy its own objects."""
+    return "mana_do_service" in warning and "[ib_" in find("WARNING:.*", warning)[0]
+
+
+def raise_limit_of(site: Site, job: Job) -> None:
+    """The pages of regions that Linux could not destroy still count."""
+    log = f"/jobs/{job.name}.log"
+    site.guest.wait_for(f"grep -q 'while it runs' {log}")
+    pid = find(r"while it runs, use `(--pid \d+)`", site.guest.run(f"cat {log}"))[1]
+    site.guest.run(f"prlimit {pid} --memlock=unlimited")
+
+
 def check_storage(site: Site, actions: tuple[str, ...]) -> None:
     """Against manaq's own connection manager, with the guest's end losing its device under load."""
     guest = site.guest
@@ -252,6 +265,8 @@ def check_storage(site: Site, actions: tuple[str, ...]) -> None:
         load = site.on_host(f"manaq-nvmf perf {LOAD} -D 10 --connect {OURS.ipv4}")
         site.await_traffic()
         upset(site, action)
+        if action == "reset":
+            raise_limit_of(site, target)
         require_rode_through(load.finish())
     guest.run("kill $(</tmp/target)")
     require(target.finish().count("the device is back") == len(actions), "it missed a return")
@@ -259,7 +274,8 @@ def check_storage(site: Site, actions: tuple[str, ...]) -> None:
     far = site.on_host(f"{serve} disk.img")
     far.wait_until("it listens", lambda: "listening" in far.output())
     for action in actions:
-        job = guest.start(program(f"manaq-nvmf perf {LOAD} -D 10 --connect {HOSTS.ipv6}"))
+        initiator = program(f"manaq-nvmf perf {LOAD} -D 10 --connect {HOSTS.ipv6}")
+        job = guest.start(f"ulimit -l 65536; {initiator}")
         site.await_traffic()
         upset(site, action)
         require_rode_through(job.finish())
@@ -303,7 +319,7 @@ def play(lab: Lab, profile: str = "full") -> None:
     check_losses(site, ("unloading", "suspend", "reset"))
     check_storage(site, ("suspend", "reset", "removal"))
     check_linux_initiator(site)
-    site.guest.require_clean_kernel_log()
+    site.guest.require_clean_kernel_log(allowed=is_of_unanswered_teardown)
     site.adapter.stop()
 
 

@@ -163,8 +163,9 @@ Obstacle locked_memory_obstacle(const fs::path& root, std::size_t bytes) {
           fmt::format("{} KiB must be locked beside the {} KiB that are; the limit is {} KiB",
                       more_kib, pinned_kib, locked_memory_limit() / 1024),
           fmt::format("raise it with `ulimit -l {}`. Past the hard limit that takes `sudo prlimit "
-                      "--pid $$ --memlock=unlimited`, or systemd's LimitMEMLOCK",
-                      std::bit_ceil(2 * (pinned_kib + more_kib)))};
+                      "--pid $$ --memlock=unlimited`, or systemd's LimitMEMLOCK. For this process "
+                      "while it runs, use `--pid {}`",
+                      std::bit_ceil(2 * (pinned_kib + more_kib)), getpid())};
 }
 
 }  // namespace manaq::driver::uverbs
