@@ -4,6 +4,7 @@
 
 #include "async/reactor.hpp"
 #include "async/reactor_pool.hpp"
+#include "base/backoff.hpp"
 #include "base/log.hpp"
 #include "base/scope_exit.hpp"
 #include "driver/objects/context.hpp"
@@ -24,14 +25,16 @@ Task<> Reactor::on_device_change() {
   for (detail::ListNode* link = &closables_.next(); link != &closables_; link = &link->next())
     static_cast<Closable*>(link)->close_if_device_is_lost();
   // A shortage may pass, and the first worker's context carries every listener.
-  for (bool has_complained = false;
+  using namespace std::chrono_literals;
+  log::DistinctWarnings shortages;
+  for (const Backoff backoff({.spin = {}, .shortest = 50ms, .longest = 1s});
        !stopping() && lacks_device() && !driver_of(device())->health().lost();) {
     try {
       co_await follow_device();
     } catch (const Error& error) {
-      if (!std::exchange(has_complained, true)) log::warning("trying again: {}", error.what());
+      shortages.write(fmt::format("trying again: {}", error.what()));
     }
-    if (lacks_device()) co_await worker_.sleep(std::chrono::milliseconds(100));
+    if (lacks_device()) co_await worker_.sleep(backoff.pause(Backoff::Clock::now()));
   }
 }
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
@@ -46,7 +47,7 @@ std::vector<IpAddress> KernelInterface::addresses() const {
         std::cmp_not_equal(if_nametoindex(each->ifa_name), index))
       continue;
     const IpAddress own = endpoint_of(*each->ifa_addr).address;
-    ranked.emplace(std::pair(!own.is_ipv4(), own.bytes[0] == 0xFE), own);
+    ranked.emplace(std::pair(is_link_local(own), !own.is_ipv4()), own);
   }
   std::vector<IpAddress> found;
   found.reserve(ranked.size());

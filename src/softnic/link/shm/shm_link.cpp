@@ -154,12 +154,8 @@ void ShmLink::retry_later() noexcept {
   if (!std::exchange(will_retry_, true)) retry_.start(kRetryPeriod);
 }
 
-void ShmLink::complain(std::string text) noexcept {
-  if (text != last_complaint_) log::warning("{}", last_complaint_ = std::move(text));
-}
-
 void ShmLink::warn_of_peer(std::string_view cause) noexcept {
-  complain(fmt::format("a process is put off the local link {}: {}", names_->link(), cause));
+  warnings_.write(fmt::format("a process is put off the local link {}: {}", names_->link(), cause));
 }
 
 // It may be called again, after it has thrown or has had to wait.
@@ -256,7 +252,7 @@ void ShmLink::on_event(std::uint64_t key) {
 
 // What is readable would be met again at once, so it is left alone until the retry.
 void ShmLink::on_shortage(std::uint64_t key, const std::exception& error) noexcept {
-  complain(error.what());
+  warnings_.write(error.what());
   if (key == kListener) epoll_.remove(listener_->socket().get());
   if (const auto entry = connections_.find(round_down(key, 2)); entry != connections_.end()) {
     if (entry->second.has_ended) return end(entry);
@@ -360,7 +356,7 @@ void ShmLink::on_hello(Connection& other, shm::Message& message) {
   }
   log::info("{} is on the local link {}", hello.mac.to_string(), names_->link());
   if (hello.mtu >= mtu()) return;
-  complain(fmt::format(
+  warnings_.write(fmt::format(
       "a peer on the local link {} has an MTU of {}, and ours is {}: datagrams, and queue pairs "
       "that no connection manager connects, must keep to its adapter.mtu",
       names_->link(), hello.mtu, mtu()));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/epoll.hpp"
+#include "base/log.hpp"
 #include "manaq/config.hpp"
 #include "softnic/link/link.hpp"
 #include "softnic/link/shm/addresses.hpp"
@@ -79,7 +80,6 @@ class ShmLink : public Link {
 
   [[nodiscard]] Connections::iterator connection_to(PeerId peer) noexcept;
   void retry_later() noexcept;
-  void complain(std::string text) noexcept;
   void warn_of_peer(std::string_view cause) noexcept;
   void send_bytes(shm::Connection& other, std::span<const std::byte> message,
                   std::vector<int> files);
@@ -123,7 +123,7 @@ class ShmLink : public Link {
   std::uint64_t next_key_ = 0;
   std::atomic<std::size_t> peers_ = 0;
   bool called_ = false;
-  std::string last_complaint_;
+  log::DistinctWarnings warnings_;
 };
 
 // If the driver is in another process, the configured addresses give only the MAC address.
