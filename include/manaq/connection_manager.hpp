@@ -47,6 +47,17 @@ struct Offer {
   std::vector<std::byte> private_data = {};
 };
 
+/// Which clients a listener on 0.0.0.0 or :: takes: all, or those of its address's IP version.
+enum class IpVersions : std::uint8_t { both, own };
+
+/// Addresses of the host, such as 127.0.0.1, by which two of its programs know a connection's ends.
+struct Aliases {
+  friend bool operator==(const Aliases&, const Aliases&) = default;
+
+  IpAddress local;
+  IpAddress peer;
+};
+
 /// The way that a request asks for.
 struct Path {
   Endpoint peer;
@@ -56,6 +67,8 @@ struct Path {
   std::uint8_t ack_timeout = 14;    ///< 4.096 µs × 2^this at both ends, or what hardware needs.
   std::uint8_t traffic_class = 0;
   std::uint16_t pkey_index = 0;
+  /// For the peer's event. They reach only a peer on this host, and none through the kernel.
+  std::optional<Aliases> aliases = {};
 };
 
 /// The reasons of a rejection that manaq gives or acts on. A peer may give others.
@@ -76,7 +89,7 @@ struct Event {
   enum class Type : std::uint8_t {
     request,       ///< A new `id`, on `listener`: accept it or reject it.
     reply,         ///< The peer accepts: connect the queue pair, then `establish`, or reject.
-    established,   ///< The accepting end's; and a look-up's result.
+    established,   ///< The accepting end's; and the result of a look-up, or of `resolve`.
     rejected,      ///< With `reason`, and the peer's private data.
     no_route,      ///< The peer's MAC address cannot be found, or its process has ended.
     timed_out,     ///< The peer does not answer.
@@ -90,8 +103,10 @@ struct Event {
   Endpoint local = {};
   Endpoint peer = {};
   Offer offer = {};  ///< The peer's.
+  /// Of a rejection. With `no_route`, what Linux would have said for a peer's process that ended.
   Reason reason = Reason::none;
-  std::string cause = {};  ///< Of a failure, in words.
+  std::string cause = {};               ///< Of a failure, in words.
+  std::optional<Aliases> aliases = {};  ///< Of a request that has some, as this end sees them.
 };
 
 struct Options {
@@ -114,6 +129,12 @@ class Manager : public detail::Handle<Provider> {
   /// which another process listens.
   [[nodiscard]] Id listen(const Endpoint& local, PortSpace space = PortSpace::tcp,
                           std::uint32_t backlog = 1024);
+  /// With `IpVersions::own`, 0.0.0.0 and :: can each have a listener on one port.
+  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                          IpVersions versions);
+  /// Only finds the way from one of the device's addresses to a peer, and ends in `established` or
+  /// `no_route`. `connect` does that too.
+  [[nodiscard]] Id resolve(const IpAddress& local, const IpAddress& peer);
   /// A loopback address leads to `find_listener`'s answer, or else to this device.
   [[nodiscard]] Id connect(const Path& path, const Offer& offer);
   /// Who listens on that port: this device, or else a process of the local link. The address is of

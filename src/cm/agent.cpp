@@ -98,7 +98,8 @@ void Agent::tell(Connection& connection, Event::Type type, std::string cause, Re
                      .peer = connection.peer.endpoint,
                      .offer = connection.peer.offer,
                      .reason = reason,
-                     .cause = std::move(cause)});
+                     .cause = std::move(cause),
+                     .aliases = connection.aliases});
   connection.peer.offer.private_data = std::vector<std::byte>();
 }
 
@@ -183,10 +184,13 @@ bus::LocalLink::PeerId Agent::process_of(const Connection& connection) const noe
     if (connection.state == State::reply_sent)
       become_established(connection);  // data may have come
     if (!connection.is_over()) {
-      interrupt(connection,
-                connection.state <= State::request_received ? Event::Type::no_route
-                                                            : Event::Type::disconnected,
-                cause);
+      if (connection.state > State::request_received) {
+        interrupt(connection, Event::Type::disconnected, cause);
+      } else {
+        // Linux: the REJ of cm_destroy_id.
+        interrupt(connection, Event::Type::no_route, cause,
+                  connection.active ? Reason::consumer : Reason::timeout);
+      }
       end_exchange(connection);
     }
     end_time_wait(connection);

@@ -31,7 +31,9 @@ class Agent final : public Provider {
   Agent(const Device& device, const Context& context, const Options& options);
 
   // agent_calls.cpp
-  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) override;
+  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                          IpVersions versions) override;
+  [[nodiscard]] Id resolve(const IpAddress& local, const IpAddress& peer) override;
   [[nodiscard]] Id connect(Path path, const Offer& offer) override;
   [[nodiscard]] std::optional<IpAddress> find_listener(const Endpoint& where,
                                                        PortSpace space) const override;
@@ -85,6 +87,9 @@ class Agent final : public Provider {
   void fail();
   [[nodiscard]] bool shares_addresses() const noexcept {
     return local_link_ != nullptr && local_link_->host_interface();
+  }
+  [[nodiscard]] bool is_on_this_host(const IpAddress& peer) const noexcept {
+    return device_->link_is_local() || device_->routing().owns(peer);
   }
   [[nodiscard]] bus::LocalLink::PeerId process_of(const Connection& connection) const noexcept;
   void end_orphans();

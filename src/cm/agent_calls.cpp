@@ -32,13 +32,29 @@ Connection& Agent::held(Id id, std::string_view action) {
   return *connection;
 }
 
-Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
+Id Agent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                 IpVersions versions) {
   const Check check{"listen on " + local.to_string()};
   require_working(check.action);
-  const Endpoint wanted = check.listener(*device_, local, space, backlog);
+  const Endpoint wanted = check.listener(*device_, local, space, backlog, versions);
   const Id id = next_id();
-  ports_.listen({.id = id, .local = wanted, .space = space, .backlog = backlog});
+  ports_.listen(
+      {.id = id, .local = wanted, .space = space, .backlog = backlog, .versions = versions});
   return id;
+}
+
+// Linux: rdma_resolve_addr.
+Id Agent::resolve(const IpAddress& local, const IpAddress& peer) {
+  const Check check{"resolve " + peer.to_string()};
+  require_working(check.action);
+  Connection wanted;
+  wanted.only_resolves = wanted.known = true;
+  wanted.own.endpoint.address = wanted.mad_path.path.source = check.way(*device_, local, peer);
+  wanted.peer.endpoint.address = wanted.mad_path.path.destination = peer;
+  Connection& connection = add(std::move(wanted));
+  route(connection);
+  flush();
+  return connection.id;
 }
 
 std::optional<IpAddress> Agent::find_listener(const Endpoint& where, PortSpace space) const {
@@ -65,6 +81,7 @@ Id Agent::connect(Path path, const Offer& offer) {
   wanted.own.offer = offer;
   wanted.own.endpoint = {source, ports_.take(path.space, path.local.port)};
   wanted.peer.endpoint = path.peer;
+  if (is_on_this_host(peer)) wanted.aliases = path.aliases;
   wanted.mad_path = {.path = {.source = source,
                               .destination = peer,
                               .destination_mac = {},

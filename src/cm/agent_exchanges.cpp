@@ -40,10 +40,14 @@ void Agent::route(Connection& connection) {
 void Agent::on_route(Connection& connection, std::optional<MacAddress> mac) {
   if (!mac) {
     const IpAddress& peer = connection.peer.endpoint.address;
-    if (!connection.active) ++stats_.drop_no_route;
+    if (!connection.active && !connection.only_resolves) ++stats_.drop_no_route;
     interrupt(connection, Event::Type::no_route,
               fmt::format("there is no route to {}: {}", peer.to_string(),
                           device_->routing().why_unreachable(peer).cause));
+    return end_time_wait(connection);
+  }
+  if (connection.only_resolves) {
+    tell(connection, Event::Type::established);
     return end_time_wait(connection);
   }
   connection.mad_path.path.destination_mac = *mac;

@@ -39,6 +39,8 @@ void Agent::on_request(const AddressedMad& received) {
     return;
   }
 
+  // Or another host could pass for this one.
+  if (!is_on_this_host(wanted.peer.endpoint.address)) wanted.aliases.reset();
   wanted.listener = listener->id;
   Connection& connection = add(std::move(wanted));
   listener->undecided.insert(connection.id);

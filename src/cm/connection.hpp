@@ -60,10 +60,12 @@ struct Connection {
   Id id = {};
   PortSpace space = {};
   bool active = false;  // this end made the request
+  bool only_resolves = false;
   State state = State::routing;
 
   EndInfo own;
   EndInfo peer;  // its offer as this end needs it
+  std::optional<Aliases> aliases;
   bool peer_has_spoken = false;
   MadPath mad_path;
   bus::LocalLink::PeerId process = {};  // the peer's, if it is on the local link

@@ -22,7 +22,16 @@ Manager::Manager(const Device& device, const Context& context, const Options& op
     : Handle(provider_for(device, context, options)) {}
 
 Id Manager::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
-  return object().listen(local, space, backlog);
+  return listen(local, space, backlog, IpVersions::both);
+}
+
+Id Manager::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                   IpVersions versions) {
+  return object().listen(local, space, backlog, versions);
+}
+
+Id Manager::resolve(const IpAddress& local, const IpAddress& peer) {
+  return object().resolve(local, peer);
 }
 
 Id Manager::connect(const Path& path, const Offer& offer) { return object().connect(path, offer); }

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "base/addresses.hpp"
 #include "hw/transitions.hpp"
+#include "net/packets.hpp"
 
 namespace manaq::cm {
 namespace {
@@ -37,10 +39,28 @@ wire::IpHeader ip_header_of(const Connection& connection) noexcept {
     return address.bytes;
   };
   const Endpoint& local = connection.own.endpoint;
+  const Aliases ends =
+      connection.aliases.value_or(Aliases{local.address, connection.peer.endpoint.address});
   return {.ip_version = wire::IpHeader::IpVersion::with(local.address.is_ipv4() ? 4 : 6),
           .source_port = local.port,
-          .source = field(local.address),
-          .destination = field(connection.peer.endpoint.address)};
+          .source = field(ends.local),
+          .destination = field(ends.peer)};
+}
+
+// The header's addresses, if they are a host's and not those of the packet.
+std::optional<Aliases> aliases_in(const wire::IpHeader& header, const queues::Path& path) noexcept {
+  const bool is_ipv4 = path.source.is_ipv4();
+  const auto address = [&](std::array<std::uint8_t, 16> field) {
+    const auto last = std::bit_cast<std::array<std::uint32_t, 4>>(field).back();
+    return is_ipv4 ? ipv4_from(last) : IpAddress{field};
+  };
+  const Aliases named{address(header.destination), address(header.source)};
+  const auto fits = [&](const IpAddress& alias) {
+    return net::is_unicast(alias) && alias.is_ipv4() == is_ipv4;
+  };
+  if (!fits(named.local) || !fits(named.peer) || named == Aliases{path.source, path.destination})
+    return std::nullopt;
+  return named;
 }
 
 wire::SidrRep sidr_rep_of(const Connection& connection, wire::SidrStatus status) noexcept {
@@ -78,6 +98,7 @@ std::optional<Request> read_addresses(const AddressedMad& received, const Messag
   connection.space = space;
   connection.own.endpoint = {path.source, port};
   connection.peer.endpoint = {path.destination, message.ip.source_port.get()};
+  connection.aliases = aliases_in(message.ip, path);
   connection.peer.offer.private_data = data_in(message);
   connection.peer_has_spoken = true;
   connection.mad_path = received.mad_path;

@@ -11,10 +11,22 @@ namespace {
 // The upper half of the ports.
 constexpr std::uint16_t kFreePorts = 0x8000;
 
+bool takes(const Listener& listener, const IpAddress& address) noexcept {
+  const IpAddress& own = listener.local.address;
+  if (!is_any(own)) return own == address;
+  return listener.versions == IpVersions::both || own.is_ipv4() == address.is_ipv4();
+}
+
 }  // namespace
 
-Ports::Place Ports::place_of(PortSpace space, const Endpoint& local) noexcept {
-  return {space, local.port, is_any(local.address) ? IpAddress{} : local.address};
+bool Ports::is_taken(const Listener& wanted) const noexcept {
+  for (auto next = places_.lower_bound({wanted.space, wanted.local.port, {}});
+       next != places_.end(); ++next) {
+    const Listener& other = listeners_.find(next->second)->second;
+    if (other.space != wanted.space || other.local.port != wanted.local.port) break;
+    if (takes(other, wanted.local.address) || takes(wanted, other.local.address)) return true;
+  }
+  return false;
 }
 
 bool Ports::has_listener(PortSpace space, std::uint16_t port) const noexcept {
@@ -49,8 +61,7 @@ void Ports::listen(Listener listener) {
   };
   const bool picks = local.port == 0;
   if (picks) local.port = pick(listener.space);
-  if (is_any(local.address) ? has_listener(listener.space, local.port)
-                            : find(listener.space, local) != nullptr) {
+  if (is_taken(listener)) {
     throw Error(std::errc::address_in_use, {.action = "listen on " + local.to_string(),
                                             .cause = "that port already has a listener",
                                             .remedy = "choose another, or 0 for a free one"});
@@ -90,9 +101,12 @@ Listener* Ports::find(Id id) noexcept {
 }
 
 Listener* Ports::find(PortSpace space, const Endpoint& local) noexcept {
-  auto found = places_.find(place_of(space, local));
-  if (found == places_.end()) found = places_.find({space, local.port, {}});
-  return found != places_.end() ? find(found->second) : nullptr;
+  for (const IpAddress& address : {local.address, IpAddress{}, IpAddress::from_ipv4({})}) {
+    const auto found = places_.find({space, local.port, address});
+    Listener* listener = found != places_.end() ? find(found->second) : nullptr;
+    if (listener != nullptr && takes(*listener, local.address)) return listener;
+  }
+  return nullptr;
 }
 
 }  // namespace manaq::cm

@@ -16,6 +16,7 @@ struct Listener {
   Endpoint local;
   PortSpace space;
   std::uint32_t backlog;
+  IpVersions versions = IpVersions::both;  // if its address is a wildcard
   std::set<Id> undecided = {};
   bus::LocalLink::Lease lease = {};  // of its port, on the local link
 };
@@ -42,10 +43,12 @@ class Ports {
   [[nodiscard]] const std::map<Id, Listener>& listeners() const noexcept { return listeners_; }
 
  private:
-  // Every wildcard is all zeros here, so it comes first of its port.
   using Place = std::tuple<PortSpace, std::uint16_t, IpAddress>;
 
-  [[nodiscard]] static Place place_of(PortSpace space, const Endpoint& local) noexcept;
+  [[nodiscard]] static Place place_of(PortSpace space, const Endpoint& local) noexcept {
+    return {space, local.port, local.address};
+  }
+  [[nodiscard]] bool is_taken(const Listener& wanted) const noexcept;
   [[nodiscard]] std::uint16_t pick(PortSpace space);
 
   bus::LocalLink* local_link_;

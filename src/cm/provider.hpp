@@ -15,8 +15,9 @@ class Provider : Immovable {
  public:
   virtual ~Provider() = default;
 
-  [[nodiscard]] virtual Id listen(const Endpoint& local, PortSpace space,
-                                  std::uint32_t backlog) = 0;
+  [[nodiscard]] virtual Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                                  IpVersions versions) = 0;
+  [[nodiscard]] virtual Id resolve(const IpAddress& local, const IpAddress& peer) = 0;
   [[nodiscard]] virtual Id connect(Path path, const Offer& offer) = 0;
   [[nodiscard]] virtual std::optional<IpAddress> find_listener(const Endpoint& where,
                                                                PortSpace space) const = 0;

@@ -59,11 +59,14 @@ void Check::queue_pair(const Offer& offer) const {
 }
 
 Endpoint Check::listener(driver::Device& device, const Endpoint& local, PortSpace port_space,
-                         std::uint32_t backlog) const {
+                         std::uint32_t backlog, IpVersions versions) const {
   space(port_space);
   that(backlog != 0, "the backlog is 0");
   // Only this machine reaches a device whose link is local.
-  if (is_loopback(local.address) && device.link_is_local()) return {.port = local.port};
+  if (is_loopback(local.address) && device.link_is_local()) {
+    const bool is_for_ipv4 = versions == IpVersions::own && local.address.is_ipv4();
+    return {is_for_ipv4 ? IpAddress::from_ipv4({}) : IpAddress{}, local.port};
+  }
   if (is_any(local.address) || device.routing().owns(local.address)) return local;
   throw Error(std::errc::address_not_available,
               {.action = action,
@@ -71,11 +74,23 @@ Endpoint Check::listener(driver::Device& device, const Endpoint& local, PortSpac
                .remedy = "add it to device.addresses, or listen on 0.0.0.0"});
 }
 
+IpAddress Check::way(driver::Device& device, const IpAddress& local, const IpAddress& peer) const {
+  that(net::is_unicast(peer), "it is not the address of one host");
+  const driver::Routing& routing = device.routing();
+  const ibv_ah_attr attributes =
+      is_any(local) ? routing.attributes_for(peer) : routing.attributes_for(peer, local);
+  const IpAddress& source = routing.addresses()[attributes.grh.sgid_index];
+  that(source.is_ipv4() == peer.is_ipv4(), "the local address is of the other IP version");
+  return source;
+}
+
 IpAddress Check::request(driver::Device& device, const Path& path, const Offer& offer) const {
   const Limits& limits = device.limits();
   const IpAddress& peer = path.peer.address;
   space(path.space);
-  that(net::is_unicast(peer), "it is not the address of one host");
+  that(!path.aliases || (path.aliases->local.is_ipv4() == peer.is_ipv4() &&
+                         path.aliases->peer.is_ipv4() == peer.is_ipv4()),
+       "an alias is of the other IP version");
   fits<wire::Req, wire::SidrReq>(offer.private_data, path.space);
   if (path.space == PortSpace::tcp) {
     queue_pair(offer);
@@ -86,13 +101,7 @@ IpAddress Check::request(driver::Device& device, const Path& path, const Offer& 
   }
   if (!device.pkeys().has(path.pkey_index))
     that(false, fmt::format("the device has no P_Key at {}", path.pkey_index));
-  const driver::Routing& routing = device.routing();
-  const ibv_ah_attr way = is_any(path.local.address)
-                              ? routing.attributes_for(peer)
-                              : routing.attributes_for(peer, path.local.address);
-  const IpAddress& source = routing.addresses()[way.grh.sgid_index];
-  that(source.is_ipv4() == peer.is_ipv4(), "the local address is of the other IP version");
-  return source;
+  return way(device, path.local.address, peer);
 }
 
 Options checked(const Options& options) {

@@ -28,8 +28,10 @@ struct Check {
 
   // Returns where to listen.
   [[nodiscard]] Endpoint listener(driver::Device& device, const Endpoint& local, PortSpace space,
-                                  std::uint32_t backlog) const;
-  // Returns the address to send it from.
+                                  std::uint32_t backlog, IpVersions versions) const;
+  // These two return the address to send from.
+  [[nodiscard]] IpAddress way(driver::Device& device, const IpAddress& local,
+                              const IpAddress& peer) const;
   [[nodiscard]] IpAddress request(driver::Device& device, const Path& path,
                                   const Offer& offer) const;
 

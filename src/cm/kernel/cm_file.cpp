@@ -113,8 +113,8 @@ CmFile::Refusal CmFile::bind(Handle handle, const Endpoint& local) const noexcep
               rdma_ucm_bind_ip{0, to_kernel(local, interface_), raw(handle)});
 }
 
-CmFile::Refusal CmFile::take_both_ip_versions(Handle handle) const noexcept {
-  return set_option(handle, RDMA_OPTION_ID_AFONLY, 0);
+CmFile::Refusal CmFile::set_ip_versions(Handle handle, IpVersions versions) const noexcept {
+  return set_option(handle, RDMA_OPTION_ID_AFONLY, versions == IpVersions::own ? 1 : 0);
 }
 
 CmFile::Refusal CmFile::set_traffic_class(Handle handle, std::uint8_t value) const noexcept {

@@ -65,7 +65,7 @@ class CmFile {
   void destroy(Handle handle) const noexcept;
 
   [[nodiscard]] Refusal bind(Handle handle, const Endpoint& local) const noexcept;
-  [[nodiscard]] Refusal take_both_ip_versions(Handle handle) const noexcept;
+  [[nodiscard]] Refusal set_ip_versions(Handle handle, IpVersions versions) const noexcept;
   [[nodiscard]] Refusal set_traffic_class(Handle handle, std::uint8_t value) const noexcept;
   [[nodiscard]] Refusal set_ack_timeout(Handle handle, std::uint8_t value) const noexcept;
   [[nodiscard]] Refusal listen(Handle handle, std::uint32_t backlog) const noexcept;

@@ -58,10 +58,12 @@ void KernelAgent::require(CmFile::Refusal refusal, CmFile::Handle handle,
 }
 
 // Returns it with the port that the kernel has picked.
-Endpoint KernelAgent::bind(CmFile::Handle handle, const Endpoint& local,
+Endpoint KernelAgent::bind(CmFile::Handle handle, const Endpoint& local, IpVersions versions,
                            const std::string& action) const {
-  const bool is_everywhere = is_any(local.address);
-  if (is_everywhere) require(file_.take_both_ip_versions(handle), handle, action);
+  const bool is_everywhere = is_any(local.address) && versions == IpVersions::both;
+  // Linux shares a port between the IP versions only if both ids keep to their own.
+  if (is_everywhere || versions == IpVersions::own)
+    require(file_.set_ip_versions(handle, versions), handle, action);
   require(file_.bind(handle, is_everywhere ? Endpoint{.port = local.port} : local), handle, action);
   const std::optional<CmFile::Ends> ends = file_.ends(handle);
   if (!ends) require(std::errc::io_error, handle, action);
@@ -77,15 +79,33 @@ KernelAgent::Connection& KernelAgent::held(Id id, std::string_view action) {
                                                  : "the id is unknown, or has been released"});
 }
 
-Id KernelAgent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) {
+Id KernelAgent::listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                       IpVersions versions) {
   const Check check{"listen on " + local.to_string()};
   require_working(check.action, space);
-  const Endpoint wanted = check.listener(device(), local, space, backlog);
+  const Endpoint wanted = check.listener(device(), local, space, backlog, versions);
   const Id id{++last_id_};
   const CmFile::Handle handle = file_.create(id, check.action);
-  const Endpoint bound = bind(handle, wanted, check.action);
+  const Endpoint bound = bind(handle, wanted, versions, check.action);
   require(file_.listen(handle, backlog), handle, check.action);
   listeners_.emplace(id, Listener{handle, bound, backlog});
+  return id;
+}
+
+Id KernelAgent::resolve(const IpAddress& local, const IpAddress& peer) {
+  const Check check{"resolve " + peer.to_string()};
+  require_working(check.action, PortSpace::tcp);
+  const IpAddress source = check.way(device(), local, peer);
+  const Id id{++last_id_};
+  connections_.emplace(id, Connection{.id = id,
+                                      .handle = file_.create(id, check.action),
+                                      .state = State::queued,
+                                      .local = {source},
+                                      .peer = {peer},
+                                      .known = true,
+                                      .only_resolves = true});
+  queued_.insert(id);
+  start_handshakes();
   return id;
 }
 
@@ -122,7 +142,7 @@ Id KernelAgent::connect(Path path, const Offer& offer) {
   const std::uint8_t ack_timeout =
       hw::ack_timeout_for(path.ack_timeout, device().limits().ack_delay);
   require(file_.set_ack_timeout(handle, ack_timeout), handle, check.action);
-  const Endpoint local = bind(handle, {source, path.local.port}, check.action);
+  const Endpoint local = bind(handle, {source, path.local.port}, IpVersions::both, check.action);
   connections_.emplace(id, Connection{.id = id,
                                       .handle = handle,
                                       .state = State::queued,

@@ -26,7 +26,9 @@ class KernelAgent final : public Provider {
               const Options& options);
 
   // kernel_agent.cpp: what the program asks for.
-  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog) override;
+  [[nodiscard]] Id listen(const Endpoint& local, PortSpace space, std::uint32_t backlog,
+                          IpVersions versions) override;
+  [[nodiscard]] Id resolve(const IpAddress& local, const IpAddress& peer) override;
   [[nodiscard]] Id connect(Path path, const Offer& offer) override;
   [[nodiscard]] std::optional<IpAddress> find_listener(const Endpoint& where,
                                                        PortSpace space) const override;
@@ -69,6 +71,7 @@ class KernelAgent final : public Provider {
     Offer theirs = {};
     std::optional<ibv_qp_attr> settled = {};  // once the peer has spoken
     bool known = false;                       // the program has been given the id
+    bool only_resolves = false;
     bool released = false;
     bool overtaken = false;  // an event tells of its end
   };
@@ -84,7 +87,7 @@ class KernelAgent final : public Provider {
   [[nodiscard]] driver::Device& device() const noexcept { return context_->device(); }
   void require_working(const std::string& action, PortSpace space) const;
   void require(CmFile::Refusal refusal, CmFile::Handle handle, const std::string& action) const;
-  [[nodiscard]] Endpoint bind(CmFile::Handle handle, const Endpoint& local,
+  [[nodiscard]] Endpoint bind(CmFile::Handle handle, const Endpoint& local, IpVersions versions,
                               const std::string& action) const;
   [[nodiscard]] Connection& held(Id id, std::string_view action);
   void hang_up(Connection& connection);

@@ -172,6 +172,7 @@ void KernelAgent::on_event(Connection& connection, CmFile::Event event) {
   CmFile::Refusal refusal;
   switch (event.type) {
     case address_resolved:
+      if (connection.only_resolves) return end(connection, Event::Type::established);
       refusal = file_.resolve_route(connection.handle, resolve_milliseconds());
       break;
     case route_resolved: refusal = file_.connect(connection.handle, connection.own); break;
