@@ -1,16 +1,19 @@
 // Socket addresses, and looking them up.
 #include "verbs/cm/addresses.hpp"
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include "base/socket.hpp"
 #include "verbs/calls.hpp"
+#include "verbs/stack.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -68,6 +71,20 @@ sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
   sockaddr_storage storage{};
   std::memcpy(&storage, SocketAddress(endpoint).get(), SocketAddress::size());
   return storage;
+}
+
+bool host_has(const IpAddress& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return false;  // a sandbox may forbid netlink
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family == AF_INET || family == AF_INET6) &&
+        std::string_view(each->ifa_name) != kDeviceName &&
+        manaq::endpoint_of(*each->ifa_addr).address == address)
+      return true;
+  }
+  return false;
 }
 
 extern "C" {

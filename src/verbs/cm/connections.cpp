@@ -16,7 +16,7 @@ constexpr std::uint8_t kRnrTimer = 0;  // 655 ms, as in Linux's cm_init_qp_rtr_a
 constexpr int kDefaultBacklog = 1024;
 
 cm::Id handle_of(const Id& id, const char* action) {
-  require(id.handle && id.step != Id::Step::listening, action, "the id has no connection");
+  require(id.handle && id.step >= Id::Step::requesting, action, "the id has no connection");
   return *id.handle;
 }
 
@@ -139,10 +139,8 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
     const Session session(self.bridge);
     if (self.step == Id::Step::idle) self.bridge.bind(self, {IpAddress::from_ipv4({})});
     require(self.step == Id::Step::bound, "listen", "the id is in use");
-    self.bridge.attach(self, session.manager().listen(self.path.local, self.path.space,
-                                                      backlog > 0 ? backlog : kDefaultBacklog));
-    self.step = Id::Step::listening;
-    log::info("listening on {}", self.path.local.to_string());
+    self.bridge.listen(self, backlog > 0 ? backlog : kDefaultBacklog);
+    log::info("listening on {}", Endpoint{self.source(), self.path.local.port}.to_string());
   });
 }
 
@@ -196,6 +194,7 @@ int rdma_disconnect(rdma_cm_id* id) {
     flush_qp(self);
     const Session session(self.bridge);
     if (!self.has_ended) session.manager().disconnect(handle_of(self, "disconnect"));
+    self.bridge.note_hang_up(self);
   });
   const bool awaits_end =
       self.step == Id::Step::accepted && !self.is_datagram() && !self.told_of_end;

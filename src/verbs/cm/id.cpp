@@ -17,27 +17,18 @@ constexpr std::uint16_t kDefaultPkey = 0xFFFF;
 void resolve_address(Id& id, const sockaddr* source, Endpoint peer) {
   constexpr const char* kAction = "resolve an address";
   UcmaBridge& bridge = id.bridge;
-  const std::scoped_lock lock(bridge.stack().lock());
+  const UcmaBridge::Session session(bridge);
   require(id.step <= Id::Step::bound, kAction, "the id is past that step");
   if (id.step == Id::Step::idle) {
     const bool is_given = source != nullptr && source->sa_family != AF_UNSPEC;
     const IpAddress any = peer.address.is_ipv4() ? IpAddress::from_ipv4({}) : IpAddress{};
     bridge.bind(id, is_given ? endpoint_of(*source) : Endpoint{any});
   }
-  IpAddress& local = id.path.local.address;
-  require(local.is_ipv4() == peer.address.is_ipv4(), kAction,
+  require(id.bound_to.is_ipv4() == peer.address.is_ipv4(), kAction,
           "the source is of the other IP version");
-  const std::optional<IpAddress> own = bridge.own_address_like(peer.address);
-  if (!own) return id.tell(id.notice(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH));
-
-  if (is_any(local)) local = *own;
-  id.is_for_this_machine = is_any(peer.address) || is_loopback(peer.address);
-  if (id.is_for_this_machine) peer.address = bridge.host_for(id, peer);
-  id.path.peer = peer;
-  id.step = Id::Step::address_resolved;
-  id.show_source();
-  id.show_destination();
-  id.tell(id.notice(RDMA_CM_EVENT_ADDR_RESOLVED));
+  if (is_any(peer.address))
+    peer.address = IpAddress::parse(peer.address.is_ipv4() ? "127.0.0.1" : "::1");
+  bridge.resolve(id, peer);
 }
 
 template <class Value>
@@ -56,6 +47,7 @@ void set_option(Id& id, int name, const void* value, std::size_t bytes) {
   } else if (name == RDMA_OPTION_ID_REUSEADDR) {
     id.reuses_port = option_value<int>(value, bytes) != 0;
   } else if (name == RDMA_OPTION_ID_AFONLY) {
+    require(id.step <= Id::Step::bound, "keep an id to one IP version", "it is in use");
     id.one_family_only = option_value<int>(value, bytes) != 0;
   } else {
     require_support(name == RDMA_OPTION_ID_ACK_TIMEOUT, "set an option", "that option");
@@ -98,8 +90,23 @@ std::unique_ptr<CmEvent> Id::notice(rdma_cm_event_type type, int status) {
   return made;
 }
 
+IpAddress Id::source() const noexcept {
+  if (path.aliases) return path.aliases->local;
+  return is_any(bound_to) ? path.local.address : bound_to;
+}
+
+// Unless the program says so, only :: does.
+bool Id::takes_both_ip_versions() const noexcept {
+  return is_any(source()) && !one_family_only.value_or(bound_to.is_ipv4());
+}
+
+bool Id::covers(const IpAddress& address) const noexcept {
+  if (!is_any(source())) return source() == address;
+  return takes_both_ip_versions() || source().is_ipv4() == address.is_ipv4();
+}
+
 void Id::show_source() {
-  route.addr.src_storage = socket_address_of(path.local);
+  route.addr.src_storage = socket_address_of({source(), path.local.port});
   if (is_any(path.local.address)) return;
   verbs = bridge.verbs();
   pd = bridge.default_pd();
@@ -109,7 +116,8 @@ void Id::show_source() {
 }
 
 void Id::show_destination() {
-  route.addr.dst_storage = socket_address_of(path.peer);
+  route.addr.dst_storage =
+      socket_address_of({path.aliases ? path.aliases->peer : path.peer.address, path.peer.port});
   route.addr.addr.ibaddr.dgid = path.peer.address.gid();
 }
 

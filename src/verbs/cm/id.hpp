@@ -45,6 +45,7 @@ struct Id : rdma_cm_id, detail::TimerEntry {
     idle,
     bound,
     listening,
+    resolving,  // the peer's address
     address_resolved,
     route_resolved,
     requesting,  // the request is sent
@@ -62,6 +63,11 @@ struct Id : rdma_cm_id, detail::TimerEntry {
 
   [[nodiscard]] std::unique_ptr<CmEvent> notice(rdma_cm_event_type type, int status = 0);
   void tell(std::unique_ptr<CmEvent> notice) { events().notices.push(std::move(notice), &unacked); }
+  // As the program knows it.
+  [[nodiscard]] IpAddress source() const noexcept;
+  [[nodiscard]] bool takes_both_ip_versions() const noexcept;
+  // Whether that is its address, or its wildcard stands for it.
+  [[nodiscard]] bool covers(const IpAddress& address) const noexcept;
   // These three show `path` in the fields that programs read.
   void show_source();
   void show_destination();
@@ -75,7 +81,9 @@ struct Id : rdma_cm_id, detail::TimerEntry {
   ibv_sa_path_rec path_record{};
 
   Step step = Step::idle;
-  cm::Path path;
+  cm::Path path;       // between devices
+  IpAddress bound_to;  // these two as the program gave them
+  IpAddress dialled;
   std::optional<cm::Id> handle;
   cm::Offer own_offer;  // of its request
   unsigned refusals = 0;
@@ -83,10 +91,12 @@ struct Id : rdma_cm_id, detail::TimerEntry {
   std::optional<std::uint8_t> ack_timeout;
   ibv_ece local_ece{};
   bool holds_port = false;
-  bool is_for_this_machine = false;  // it was given a loopback address
+  bool is_for_this_machine = false;  // it has dialled an address of the host's
   bool reuses_port = false;
-  bool one_family_only = false;
+  std::optional<bool> one_family_only;
   bool has_ended = false;
+  bool is_disconnected = false;
+  bool has_hung_up = false;  // its program has called rdma_disconnect
   bool told_of_end = false;
 };
 

@@ -7,17 +7,15 @@
 #include <tuple>
 #include <vector>
 
-#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "verbs/cm/addresses.hpp"
 #include "verbs/context.hpp"
 
 namespace manaq::verbs {
 namespace {
 
-constexpr std::uint16_t kUpperPorts = 0x8000;
-constexpr std::uint8_t kCmRetries = 15;  // Linux's CMA_MAX_CM_RETRIES
+// Linux's CMA_CM_RESPONSE_TIMEOUT and CMA_MAX_CM_RETRIES.
+constexpr cm::Options kLinuxsPatience{.response_timeout = 20, .retries = 15};
 
 std::unique_ptr<CmEvent> with_offer(std::unique_ptr<CmEvent> notice, const cm::Offer& offer) {
   notice->data = offer.private_data;
@@ -37,11 +35,6 @@ std::unique_ptr<CmEvent> with_offer(std::unique_ptr<CmEvent> notice, const cm::O
                           .qp_num = offer.qpn};
   }
   return notice;
-}
-
-bool listens_for(const Id& listener, const IpAddress& address) noexcept {
-  const bool ipv4 = listener.path.local.address.is_ipv4();
-  return ipv4 == address.is_ipv4() || (!ipv4 && !listener.one_family_only);
 }
 
 }  // namespace
@@ -65,59 +58,10 @@ UcmaBridge::UcmaBridge(Stack& stack, ibv_context* verbs, ibv_pd* default_pd)
     : stack_(stack),
       verbs_(verbs),
       default_pd_(default_pd),
-      manager_(stack.device(), stack.context(), {.retries = kCmRetries}),
+      manager_(stack.device(), stack.context(), kLinuxsPatience),
       last_port_(static_cast<std::uint16_t>(std::random_device{}())) {
   stack.add(*this);
   stack.wake();
-}
-
-// Whether another process listens there, and so leaves this one no way to be reached.
-bool UcmaBridge::is_held_elsewhere(const Id& id, const Endpoint& local) const {
-  const std::optional<IpAddress> holder = manager_.find_listener(local, id.path.space);
-  return holder && holder != own_address_like(local.address) &&
-         stack_.settings().config.device.addresses.empty();
-}
-
-std::uint16_t UcmaBridge::free_port(const Id& id, const IpAddress& like) {
-  for (unsigned tried = 0; tried < kUpperPorts; ++tried) {
-    const auto port = static_cast<std::uint16_t>(++last_port_ | kUpperPorts);
-    if (!ports_.contains({id.ps, port}) && !manager_.find_listener({like, port}, id.path.space))
-      return port;
-  }
-  refuse(std::errc::address_not_available, "pick a free port", "all are in use");
-}
-
-std::optional<IpAddress> UcmaBridge::own_address_like(const IpAddress& other) const {
-  return first_like(stack_.device().addresses(), other);
-}
-
-void UcmaBridge::bind(Id& id, Endpoint local) {
-  const std::string action = "bind to " + local.to_string();
-  if (is_loopback(local.address))
-    local.address = own_address_like(local.address).value_or(local.address);
-  if (!is_any(local.address) && std::ranges::count(stack_.device().addresses(), local.address) == 0)
-    refuse_quietly(std::errc::address_not_available, action,
-                   "that is not one of the device's addresses");
-  if (local.port == 0) local.port = free_port(id, local.address);
-  if (is_held_elsewhere(id, local))
-    refuse(std::errc::address_in_use, action, "another process has that port");
-  for (auto [next, end] = ports_.equal_range({id.ps, local.port}); next != end; ++next) {
-    const Id& other = *next->second;
-    const IpAddress& theirs = other.path.local.address;
-    const bool overlap = theirs == local.address || is_any(theirs) || is_any(local.address);
-    const bool shared = id.reuses_port && other.reuses_port && other.step != Id::Step::listening;
-    if (overlap && !shared) refuse(std::errc::address_in_use, action, "another id has that port");
-  }
-  ports_.emplace(Port{id.ps, local.port}, &id);
-  id.holds_port = true;
-  id.path.local = local;
-  id.step = Id::Step::bound;
-  id.show_source();
-}
-
-IpAddress UcmaBridge::host_for(const Id& id, const Endpoint& peer) const {
-  if (stack_.device().shares_addresses()) return id.path.local.address;
-  return manager_.find_listener(peer, id.path.space).value_or(id.path.local.address);
 }
 
 void UcmaBridge::attach(Id& id, cm::Id handle) {
@@ -126,10 +70,14 @@ void UcmaBridge::attach(Id& id, cm::Id handle) {
 }
 
 void UcmaBridge::release(Id& id) {
-  if (const std::optional<cm::Id> handle = std::exchange(id.handle, std::nullopt)) {
-    ids_.erase(*handle);
-    manager_.release(*handle);
+  const std::optional<cm::Id> handle = std::exchange(id.handle, std::nullopt);
+  if (!handle) return;
+  ids_.erase(*handle);
+  if (id.step == Id::Step::listening) {
+    if (const std::vector<Id*> heirs = listeners_beside(id); !heirs.empty())
+      return attach(*heirs.front(), *handle);
   }
+  manager_.release(*handle);
 }
 
 void UcmaBridge::detach(Id& id) {
@@ -143,8 +91,7 @@ void UcmaBridge::detach(Id& id) {
 void UcmaBridge::request(Id& id) {
   // Its server may have started to listen since the address was resolved.
   if (id.is_for_this_machine) {
-    id.path.peer.address = host_for(id, id.path.peer);
-    id.show_destination();
+    aim(id);
     id.show_route();
   }
   attach(id, manager_.connect(id.path, id.own_offer));
@@ -164,13 +111,28 @@ bool UcmaBridge::will_request_again(Id& id, const cm::Event& refusal) {
   return true;
 }
 
+void UcmaBridge::note_hang_up(Id& id) {
+  if (!std::exchange(id.has_hung_up, true) && id.is_disconnected) begin_time_wait(id);
+}
+
+// As in Linux, it lasts one ACK time-out, and begins only when the program has disconnected too.
+// So one that knows nothing of TIMEWAIT_EXIT has that long to destroy the id.
+void UcmaBridge::begin_time_wait(Id& id) {
+  if (!id.handle || !id.peer_offer) return;
+  std::uint8_t code = id.ack_timeout.value_or(manager_.attributes(*id.handle).timeout);
+  if (code == 0) code = kPacketLifetime + 1;  // 0 is for ever
+  postponed_.set(id, std::chrono::steady_clock::now() + std::chrono::nanoseconds(4096LL << code));
+}
+
+void UcmaBridge::on_timer(Id& id) {
+  if (id.is_disconnected) return id.tell(id.notice(RDMA_CM_EVENT_TIMEWAIT_EXIT));
+  if (const int number = number_on_error([&] { request(id); }); number != 0)
+    id.tell(id.notice(RDMA_CM_EVENT_CONNECT_ERROR, -number));
+}
+
 std::optional<Time> UcmaBridge::attend() {
   const Time now = std::chrono::steady_clock::now();
-  while (detail::TimerEntry* due = postponed_.take_due(now)) {
-    auto& id = static_cast<Id&>(*due);
-    if (const int number = number_on_error([&] { request(id); }); number != 0)
-      id.tell(id.notice(RDMA_CM_EVENT_CONNECT_ERROR, -number));
-  }
+  while (detail::TimerEntry* due = postponed_.take_due(now)) on_timer(static_cast<Id&>(*due));
   while (const std::optional<cm::Event> event = manager_.poll(now)) {
     if (event->type == cm::Event::Type::request) {
       // A listener that was destroyed a moment ago has left its requests to us.
@@ -187,16 +149,19 @@ std::optional<Time> UcmaBridge::attend() {
   return std::min(postponed_.next_due(), next.value_or(Time::max()));
 }
 
-void UcmaBridge::on_request(Id& listener, const cm::Event& event) {
-  if (!listens_for(listener, event.local.address)) {
+void UcmaBridge::on_request(const Id& first, const cm::Event& event) {
+  Id* const found = listener_for(first, event);
+  if (found == nullptr) {
     manager_.reject(event.id, {}, cm::Reason::no_listener);
     return manager_.release(event.id);
   }
+  Id& listener = *found;
   auto id = std::make_unique<Id>(*this, listener.is_synchronous() ? nullptr : listener.channel,
                                  listener.context, listener.ps);
   id->step = Id::Step::requested;
   id->path.local = event.local;
   id->path.peer = event.peer;
+  id->path.aliases = event.aliases;
   id->peer_offer = event.offer;
   id->ack_timeout = listener.ack_timeout;
   id->show_source();
@@ -212,6 +177,7 @@ void UcmaBridge::on_request(Id& listener, const cm::Event& event) {
 
 void UcmaBridge::on_event(Id& id, const cm::Event& event) {
   using enum cm::Event::Type;
+  if (id.step == Id::Step::resolving) return on_resolution(id, event);
   const auto tell = [&](rdma_cm_event_type type, int status = 0) {
     id.tell(with_offer(id.notice(type, status), event.offer));
   };
@@ -231,10 +197,18 @@ void UcmaBridge::on_event(Id& id, const cm::Event& event) {
       if (will_request_again(id, event)) return;
       if (id.is_datagram()) return tell(RDMA_CM_EVENT_UNREACHABLE, -ECONNREFUSED);
       return tell(RDMA_CM_EVENT_REJECTED, static_cast<int>(event.reason));
-    case no_route: return tell(RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);
+    case no_route:
+      if (event.reason != cm::Reason::none && !id.is_datagram())
+        return tell(RDMA_CM_EVENT_REJECTED, static_cast<int>(event.reason));
+      return tell(RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);
     case timed_out: return tell(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
-    case disconnected: return tell(RDMA_CM_EVENT_DISCONNECTED);
-    case failed: return tell(RDMA_CM_EVENT_DEVICE_REMOVAL);
+    case disconnected:
+      id.is_disconnected = true;
+      if (id.has_hung_up) begin_time_wait(id);
+      return tell(RDMA_CM_EVENT_DISCONNECTED);
+    case failed:
+      if (id.step != Id::Step::listening) return tell(RDMA_CM_EVENT_DEVICE_REMOVAL);
+      for (Id* each : listeners_beside(id)) each->tell(each->notice(RDMA_CM_EVENT_DEVICE_REMOVAL));
   }
 }
 

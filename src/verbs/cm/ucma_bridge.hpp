@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "manaq/connection_manager.hpp"
 #include "verbs/cm/id.hpp"
@@ -37,12 +38,11 @@ class UcmaBridge final : BackgroundWork {
 
   // The rest need the lock.
   void bind(Id& id, Endpoint local);
-  // The device's first address of that family.
-  [[nodiscard]] std::optional<IpAddress> own_address_like(const IpAddress& other) const;
-  // Where a connection to this machine goes: to the process that listens there, or else to this
-  // one.
-  [[nodiscard]] IpAddress host_for(const Id& id, const Endpoint& peer) const;
+  void listen(Id& id, std::uint32_t backlog);
+  // Ends in an event.
+  void resolve(Id& id, const Endpoint& peer);
   void request(Id& id);
+  void note_hang_up(Id& id);
   void attach(Id& id, cm::Id handle);
   // No event names the id after this.
   void detach(Id& id);
@@ -55,18 +55,33 @@ class UcmaBridge final : BackgroundWork {
   void leave() override;
   void release(Id& id);
   [[nodiscard]] bool will_request_again(Id& id, const cm::Event& refusal);
-  void on_request(Id& listener, const cm::Event& event);
+  void on_timer(Id& id);
+  void on_request(const Id& first, const cm::Event& event);
   void on_event(Id& id, const cm::Event& event);
+  void begin_time_wait(Id& id);
+
+  // binding.cpp
+  // The device's first address of that family.
+  [[nodiscard]] std::optional<IpAddress> own_address_like(const IpAddress& other) const;
+  [[nodiscard]] bool owns(const IpAddress& address) const;
+  [[nodiscard]] bool has_automatic_addresses() const noexcept;
+  [[nodiscard]] bool stands_for_host(const IpAddress& address) const;
+  [[nodiscard]] std::vector<Id*> listeners_beside(const Id& id) const;
+  [[nodiscard]] Id* listener_for(const Id& first, const cm::Event& request) const;
   [[nodiscard]] std::uint16_t free_port(const Id& id, const IpAddress& like);
   [[nodiscard]] bool is_held_elsewhere(const Id& id, const Endpoint& local) const;
+
+  // resolving.cpp
+  void aim(Id& id);
+  void on_resolution(Id& id, const cm::Event& event);
 
   Stack& stack_;
   ibv_context* verbs_;
   ibv_pd* default_pd_;
   cm::Manager manager_;
   std::map<cm::Id, Id*> ids_;
-  std::multimap<Port, const Id*> ports_;
-  TimerQueue postponed_;  // the ids that are to ask again
+  std::multimap<Port, Id*> ports_;
+  TimerQueue postponed_;  // the ids that are to ask again, or are in time-wait
   std::uint16_t last_port_;
 };
 
