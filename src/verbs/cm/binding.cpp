@@ -95,6 +95,7 @@ void UcmaBridge::listen(Id& id, std::uint32_t backlog) {
     id.handle = others.front()->handle;
   }
   id.step = Id::Step::listening;
+  id.show_source();
 }
 
 // Failing a listener on the very address, the device's address and the host's lead to each other.

@@ -108,6 +108,10 @@ bool Id::covers(const IpAddress& address) const noexcept {
 void Id::show_source() {
   route.addr.src_storage = socket_address_of({source(), path.local.port});
   if (is_any(path.local.address)) return;
+  // As in Linux, or libfabric would give peers on other hosts a loopback address to dial.
+  if (step == Step::bound && is_loopback(bound_to) && is_any(path.peer.address) &&
+      !bridge.stack().device().link_is_local())
+    return;
   verbs = bridge.verbs();
   pd = bridge.default_pd();
   port_num = kPort;

@@ -24,16 +24,24 @@ void tell_resolved(Id& id) {
 
 }  // namespace
 
+// A device with addresses of its own is as another host, and takes the link's other addresses for
+// other hosts', unless its program has bound one.
+bool UcmaBridge::means_host(rdma_port_space space, const Endpoint& peer) const {
+  const auto [first, end] = ports_.equal_range({space, peer.port});
+  const bool is_bound = std::any_of(
+      first, end, [&](const auto& port) { return port.second->bound_to == peer.address; });
+  return (has_automatic_addresses() || is_bound || owns(peer.address) ||
+          !local_link_gives_out(peer.address)) &&
+         stands_for_host(peer.address);
+}
+
 void UcmaBridge::resolve(Id& id, const Endpoint& peer) {
   const std::optional<IpAddress> own = own_address_like(peer.address);
   if (!own) return id.tell(id.notice(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH));
   if (is_any(id.path.local.address)) id.path.local.address = *own;
   id.dialled = peer.address;
   id.path.peer.port = peer.port;
-  // With addresses of its own this device is as another host, to which the others are hosts too.
-  id.is_for_this_machine =
-      (has_automatic_addresses() || owns(peer.address) || !local_link_gives_out(peer.address)) &&
-      stands_for_host(peer.address);
+  id.is_for_this_machine = means_host(id.ps, peer);
   aim(id);
   if (id.is_for_this_machine || owns(peer.address) || names_a_group(peer.address))
     return tell_resolved(id);

@@ -72,6 +72,7 @@ class UcmaBridge final : BackgroundWork {
   [[nodiscard]] bool is_held_elsewhere(const Id& id, const Endpoint& local) const;
 
   // resolving.cpp
+  [[nodiscard]] bool means_host(rdma_port_space space, const Endpoint& peer) const;
   void aim(Id& id);
   void on_resolution(Id& id, const cm::Event& event);
 
