@@ -1,6 +1,7 @@
 suites += {
   'cm': {
     'sources': files(
+      'addresses_test.cpp',
       'calls_test.cpp',
       'connect_test.cpp',
       'fixture.cpp',

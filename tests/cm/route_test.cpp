@@ -75,6 +75,23 @@ TEST(CmRoute, RequestsWaitTogetherAndEndInNoRoute) {
   EXPECT_EQ(pair.client.objects(), (Counters{{"connections", 1}}));
 }
 
+TEST(CmRoute, ResolvingOnlyFindsTheWay) {
+  Pair pair;
+  ManualResolver::attach_to(pair.rig.a.device);
+  Manager& client = pair.client.manager;
+  const Id absent = client.resolve({}, kStranger.address);
+  const Id present = client.resolve({}, kServer.address);
+  client.release(client.resolve({}, kStranger.address));
+  pair.settle();
+  EXPECT_EQ(pair.client.take(Type::established).id, present);
+  pair.pass(2010ms);
+  EXPECT_EQ(pair.client.take(Type::no_route).id, absent);
+  for (const Id id : {absent, present}) client.release(id);
+  pair.pass(10ms);
+  EXPECT_EQ(pair.take_sent(), Attributes{});
+  EXPECT_EQ(pair.client.objects(), Counters{});
+}
+
 TEST(CmRoute, ARequestGoesOnceThePeerIsFound) {
   Pair pair;
   ManualResolver& resolver = ManualResolver::attach_to(pair.rig.a.device);

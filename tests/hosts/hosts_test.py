@@ -417,6 +417,20 @@ class Verbs(HostsTest):
             self.assertIn("rdma-ping-4", self.start(self.client, f"{line} -c").finish())
             server.finish()
 
+    def test_a_listener_on_loopback_is_for_its_own_host(self) -> None:
+        line = "run --set log.level=info rping -V -v -C 5"
+        server = self.start(self.server, f"{line} -s -a 127.0.0.1")
+        server.await_text("listening on 127.0.0.1")
+        stranger = self.start(self.client, f"{line} -c -a {self.server.ipv4}")
+        stranger.await_text("RDMA_CM_EVENT_REJECTED, error 8")
+        self.assertIn("rdma-ping-4", self.start(self.server, f"{line} -c -a 127.0.0.1").finish())
+        server.finish()
+
+    def test_libfabric_offers_the_interfaces_address(self) -> None:
+        offered = self.start(self.server, "run fi_info -p verbs -t FI_EP_MSG -v").finish()
+        self.assertIn(f"src_addr: fi_sockaddr_in://{self.server.ipv4}:0", offered)
+        self.assertNotIn("127.0.0.1", offered)
+
     def test_eight_mpi_ranks_on_two_hosts_through_loss(self) -> None:
         self.router.filter("forward", "meta l4proto udp numgen random mod 200 0 drop")
         self.router.filter("forward", "udp dport 4791 counter")

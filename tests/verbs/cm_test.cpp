@@ -1,11 +1,17 @@
+#include <fmt/core.h>
+#include <ifaddrs.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 
 #include <array>
+#include <chrono>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
+#include "base/addresses.hpp"
 #include "verbs/cm/addresses.hpp"
 #include "verbs/fixture.hpp"
 
@@ -49,6 +55,26 @@ std::string text_of(const CmEvent& event) {
 
 int error_of(int result) { return result == -1 ? errno : result; }
 
+// Its own address, and its peer's.
+std::string ends_of(rdma_cm_id* id) {
+  return verbs::endpoint_of(*rdma_get_local_addr(id)).address.to_string() + " " +
+         verbs::endpoint_of(*rdma_get_peer_addr(id)).address.to_string();
+}
+
+std::vector<std::string> host_addresses() {
+  std::vector<std::string> found{"127.0.0.1", "127.0.1.1", "::1"};
+  ifaddrs* first = nullptr;
+  EXPECT_EQ(getifaddrs(&first), 0);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
+    if (family != AF_INET && family != AF_INET6) continue;
+    const IpAddress address = verbs::endpoint_of(*each->ifa_addr).address;
+    if (!is_loopback(address)) found.push_back(address.to_string());
+  }
+  freeifaddrs(first);
+  return found;
+}
+
 class VerbsCm : public testing::Test {
  protected:
   void TearDown() override {
@@ -67,6 +93,25 @@ class VerbsCm : public testing::Test {
     EXPECT_EQ(rdma_bind_addr(listener_, SocketAddress(address, 0).get()), 0);
     EXPECT_EQ(rdma_listen(listener_, 0), 0);
     return ntohs(rdma_get_src_port(listener_));
+  }
+
+  // Returns the error number.
+  int listen_on(const char* address, std::uint16_t port, std::optional<int> one_version = {}) {
+    listener_ = make_id(server_);
+    if (one_version) {
+      EXPECT_EQ(rdma_set_option(listener_, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &*one_version,
+                                sizeof(int)),
+                0);
+    }
+    const int error = error_of(rdma_bind_addr(listener_, SocketAddress(address, port).get()));
+    return error != 0 ? error : error_of(rdma_listen(listener_, 0));
+  }
+
+  rdma_cm_id* listener_reached_by(const char* address, std::uint16_t port) {
+    request(address, port);
+    const CmEvent event = await(server_, RDMA_CM_EVENT_CONNECT_REQUEST);
+    ids_.push_back(event->id);
+    return event->listen_id;
   }
 
   static void add_qp(rdma_cm_id* id) {
@@ -129,7 +174,80 @@ TEST_F(VerbsCm, AConnectionCarriesPrivateDataAndReadDepths) {
     await(client_, RDMA_CM_EVENT_DISCONNECTED);
     await(server_, RDMA_CM_EVENT_DISCONNECTED);
     EXPECT_EQ(rdma_disconnect(active), 0);
+    for (rdma_cm_id* id : {active, passive}) destroy(id);
   }
+}
+
+TEST_F(VerbsCm, TimeWaitLastsAnAckTimeOutFromTheProgramsOwnDisconnect) {
+  using namespace std::chrono;
+  rdma_cm_id* active = request("192.0.2.1", listen_on("0.0.0.0"));
+  rdma_cm_id* passive = take_request(server_)->id;
+  ASSERT_EQ(rdma_accept(passive, nullptr), 0);
+  await(client_, RDMA_CM_EVENT_ESTABLISHED);
+  await(server_, RDMA_CM_EVENT_ESTABLISHED);
+  for (rdma_cm_id* id : {active, passive}) {
+    const auto start = steady_clock::now();
+    ASSERT_EQ(rdma_disconnect(id), 0);
+    await(id->channel, RDMA_CM_EVENT_DISCONNECTED);
+    EXPECT_EQ(await(id->channel, RDMA_CM_EVENT_TIMEWAIT_EXIT)->id, id);
+    EXPECT_GE(steady_clock::now() - start, 536ms);
+  }
+}
+
+TEST_F(VerbsCm, TheHostsAddressesAreShownAsTheyWereGiven) {
+  for (const std::string& address : host_addresses()) {
+    const std::uint16_t port = listen_on(address.c_str());
+    EXPECT_EQ(verbs::endpoint_of(*rdma_get_local_addr(listener_)).address.to_string(), address);
+    EXPECT_NE(listener_->verbs, nullptr);
+    const std::string both = fmt::format("{0} {0}", address);
+    EXPECT_EQ(ends_of(request(address.c_str(), port)), both);
+    rdma_cm_id* passive = take_request(server_)->id;
+    EXPECT_EQ(ends_of(passive), both);
+    const IpAddress gid = IpAddress::from_gid(passive->route.addr.addr.ibaddr.dgid);
+    EXPECT_EQ(gid.to_string(), gid.is_ipv4() ? "192.0.2.1" : "2001:db8::1");
+  }
+}
+
+TEST_F(VerbsCm, EachOfTheHostsAddressesMayHaveAListenerOnOnePort) {
+  constexpr std::uint16_t kPort = 7000;
+  std::map<std::string, rdma_cm_id*> listeners;
+  for (const char* address : {"127.0.0.1", "127.0.0.2", "192.0.2.1"}) {
+    ASSERT_EQ(listen_on(address, kPort), 0);
+    listeners[address] = listener_;
+  }
+  EXPECT_EQ(listen_on("127.0.0.2", kPort), EADDRINUSE);
+  for (const auto& [address, listener] : listeners)
+    EXPECT_EQ(listener_reached_by(address.c_str(), kPort), listener);
+  destroy(listeners["127.0.0.1"]);
+  destroy(listeners["192.0.2.1"]);
+  for (const char* address : {"127.0.0.2", "192.0.2.1"})
+    EXPECT_EQ(listener_reached_by(address, kPort), listeners["127.0.0.2"]);
+}
+
+TEST_F(VerbsCm, TheIpVersionsShareAPortIfEachKeepsToItsOwn) {
+  constexpr std::uint16_t kPort = 7000;
+  ASSERT_EQ(listen_on("0.0.0.0", kPort), 0);
+  const rdma_cm_id* ipv4 = listener_;
+  EXPECT_EQ(listen_on("::", kPort), EADDRINUSE);
+  ASSERT_EQ(listen_on("::", kPort, 1), 0);
+  EXPECT_EQ(listener_reached_by("::1", kPort), listener_);
+  EXPECT_EQ(listener_reached_by("127.0.0.1", kPort), ipv4);
+  destroy(listener_);
+  ASSERT_EQ(listen_on("::1", kPort), 0);
+  EXPECT_EQ(listener_reached_by("::1", kPort), listener_);
+
+  ASSERT_EQ(listen_on("0.0.0.0", kPort + 1, 0), 0);
+  EXPECT_EQ(listener_reached_by("::1", kPort + 1), listener_);
+}
+
+TEST_F(VerbsCm, AnUnreachablePeerIsAnAddressErrorAndTheIdMayTryAgain) {
+  rdma_cm_id* id = make_id(client_);
+  ASSERT_EQ(rdma_resolve_addr(id, nullptr, SocketAddress("203.0.113.9", 1).get(), 1000), 0);
+  await(client_, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT);
+  EXPECT_EQ(error_of(rdma_resolve_route(id, 1000)), EINVAL);
+  ASSERT_EQ(rdma_resolve_addr(id, nullptr, SocketAddress("127.0.0.1", 1).get(), 1000), 0);
+  await(client_, RDMA_CM_EVENT_ADDR_RESOLVED);
+  EXPECT_EQ(ends_of(id), "127.0.0.1 127.0.0.1");
 }
 
 TEST_F(VerbsCm, BothEndsGetLinuxsTimers) {
@@ -175,7 +293,7 @@ TEST_F(VerbsCm, EachBadCallHasItsErrorNumber) {
   const std::uint16_t port = listen_on("192.0.2.1");
   rdma_cm_id* id = make_id(client_);
   EXPECT_EQ(error_of(rdma_bind_addr(id, SocketAddress("0.0.0.0", port).get())), EADDRINUSE);
-  EXPECT_EQ(error_of(rdma_bind_addr(id, SocketAddress("192.0.2.9", 1).get())), EADDRNOTAVAIL);
+  EXPECT_EQ(error_of(rdma_bind_addr(id, SocketAddress("203.0.113.9", 1).get())), EADDRNOTAVAIL);
   sockaddr local{.sa_family = AF_UNIX, .sa_data = {}};
   EXPECT_EQ(error_of(rdma_bind_addr(id, &local)), EAFNOSUPPORT);
   for (const int result : {error_of(rdma_resolve_route(id, 1)), error_of(rdma_connect(id, nullptr)),

@@ -246,6 +246,27 @@ TEST_F(KernelCm, EachFailureOfARequestHasItsCause) {
   EXPECT_THAT(outcome(8, 8, Type::rejected), HasSubstr("there is no listener on 10.0.0.5:7471"));
 }
 
+TEST_F(KernelCm, ResolvingEndsWithTheAddress) {
+  const cm::Id id = manager_.resolve({}, kServer.address);
+  EXPECT_EQ(kernel_->take_cm().back(), (Request{3, Record(64)
+                                                       .address(0, {kOwn.address, 0})
+                                                       .address(28, {kServer.address, 0})
+                                                       .u32(60, 2000)}));
+  kernel_->raise_cm(event_of(id, 0));
+  EXPECT_EQ(next(Type::established).id, id);
+  EXPECT_THAT(kernel_->take_cm(), ElementsAre(destroy(0)));
+  kernel_->raise_cm(event_of(manager_.resolve({}, kServer.address), 1, -ETIMEDOUT));
+  next(Type::no_route);
+}
+
+TEST_F(KernelCm, AListenerForOneIpVersionSetsAfonly) {
+  const Endpoint any{IpAddress::from_ipv4({}), 7471};
+  std::ignore = manager_.listen(any, cm::PortSpace::tcp, 1, cm::IpVersions::own);
+  const std::vector<Request> sent = kernel_->take_cm();
+  EXPECT_EQ(sent.at(1), (Request{14, Record(24).u32(16, 2).u32(20, 4), 0, Record(4).u32(0, 1)}));
+  EXPECT_EQ(sent.at(2), (Request{2, Record(40).address(8, any)}));
+}
+
 TEST_F(KernelCm, AtMost32HandshakesAreUnderWayAndEachIsBounded) {
   const auto resolutions = [&] {
     return std::ranges::count(kernel_->take_cm(), 3U, &Request::code);
