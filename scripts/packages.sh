@@ -14,7 +14,7 @@ verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
   fio
 )
-test_tools=(cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tshark strace)
+test_tools=(cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tgt libiscsi-bin tshark strace)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils fio iproute2 nftables)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
@@ -62,6 +62,15 @@ install_missing() {
   "${apt[@]}" update >&2 || say 'apt-get update failed; trying the lists that are here'
   "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 ||
     fail 'cannot install packages: apt-get failed, as it says above' "$remedy"
+  [[ " ${missing[*]} " != *' tgt '* ]] || retire_service tgt
+}
+
+# Debian starts a package's daemon, also at each boot. The tests run one of their own.
+retire_service() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  { "${as_root[@]}" invoke-rc.d "$1" stop && "${as_root[@]}" update-rc.d "$1" disable; } >&2 ||
+    say "the service $1 may be running; the tests do not need it"
 }
 
 # Sets the array `ruff` to a command that runs it. Debian 12 has no package of it.

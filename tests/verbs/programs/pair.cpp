@@ -39,14 +39,14 @@ bool is_listened_on(std::uint16_t port) {
   return false;
 }
 
-void wait_until(const std::function<bool()>& listens) {
+}  // namespace
+
+void Programs::wait_until(const std::function<bool()>& listens) {
   using namespace std::chrono;
   for (const auto limit = steady_clock::now() + 60s; !listens(); std::this_thread::sleep_for(5ms)) {
     if (steady_clock::now() > limit) throw std::runtime_error("the server does not listen");
   }
 }
-
-}  // namespace
 
 void Programs::SetUp() {
   if (std::string_view(MANAQ_SANITIZERS) != "none")

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
@@ -27,6 +28,7 @@ class Programs : public testing::Test {
   std::string run(const std::string& line, const std::vector<std::string>& more = {}) const;
   // Returns the client's output. The client starts once the server's TCP port, if any, is open.
   std::string meet(const std::string& server, const std::string& client);
+  static void wait_until(const std::function<bool()>& listens);
   void await_port() const;
   // Its log.level must be info.
   static void await_listener(const Process& server);

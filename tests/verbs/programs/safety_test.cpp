@@ -26,6 +26,8 @@ TEST_F(Safety, WhatAReceiverHasPolledSucceedsAtTheSender) { expect_passes("", "S
 
 TEST_F(Safety, ARejectionOutlivesItsProcess) { expect_passes("", "SuddenRejection"); }
 
+TEST_F(Safety, ProcessesMeetAsOnOneHost) { expect_passes("", "OneHost"); }
+
 TEST_F(Safety, RegisteredMemoryMayBeGivenBack) { expect_passes("", "GivingBack"); }
 
 TEST_F(Safety, RegisteredMemoryMayBeGivenBackWithAServedAdapter) {
