@@ -28,8 +28,10 @@ class Iser : public Programs {
   }
 
   void expect_passes(const std::string& test, const std::string& host) const {
-    const std::string output = run(fmt::format("iscsi-test-cu -d -i {} -t SCSI.{} iser://{}/{}/1",
-                                               kInitiatorName, test, host, kTargetName));
+    // libiscsi 1.19 counts on zeros in a block from malloc, which this value puts there.
+    const std::string output = run(fmt::format(
+        "/usr/bin/env MALLOC_PERTURB_=255 iscsi-test-cu -d -i {} -t SCSI.{} iser://{}/{}/1",
+        kInitiatorName, test, host, kTargetName));
     EXPECT_THAT(output, testing::ContainsRegex("asserts +[1-9][0-9]{2,} +[0-9]+ +[0-9]+ +0 "));
     EXPECT_THAT(output, testing::Not(testing::HasSubstr("is not implemented")));
   }
