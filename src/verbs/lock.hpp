@@ -8,6 +8,7 @@
 #include "base/backoff.hpp"
 #include "base/immovable.hpp"
 #include "verbs/calls.hpp"
+#include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs {
 
@@ -19,7 +20,7 @@ class Lock : Immovable {
     if (waiting_.load(std::memory_order_relaxed) != 0 ||
         held_.exchange(true, std::memory_order_acquire))
       return false;
-    ++in_library;
+    enter_library();
     return true;
   }
   void lock() noexcept {
@@ -27,7 +28,7 @@ class Lock : Immovable {
       wait();
   }
   void unlock() noexcept {
-    --in_library;
+    leave_library();
     held_.store(false, std::memory_order_release);
   }
 
@@ -43,7 +44,7 @@ class Lock : Immovable {
       backoff.yield_or_sleep();
     }
     --waiting_;
-    ++in_library;
+    enter_library();
   }
 
   std::atomic<bool> held_ = false;
