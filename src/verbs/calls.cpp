@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -56,9 +57,9 @@ void require_support(bool holds, const char* action, const char* feature) {
 
 int number_on_error(const std::function<void()>& body) noexcept {
   const int before = errno;
-  ++in_library;
+  enter_library();
   const int number = number_of(body);
-  --in_library;
+  leave_library();
   errno = number != 0 ? number : before;
   return number;
 }

@@ -11,6 +11,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
+#include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs {
 
@@ -70,6 +71,7 @@ class Channel : Immovable {
       Entry entry = std::move(entries_.front());
       entries_.pop_front();
       if (entry.unacked != nullptr) entry.unacked->issue();
+      note_delivery();
       return std::move(entry.item);
     }
     return std::nullopt;

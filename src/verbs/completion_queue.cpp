@@ -183,6 +183,7 @@ int Cq::poll(std::span<ibv_wc> completions) noexcept {
   empty_polls = count == 0 ? empty_polls + 1 : 0;
   const bool waited_long = empty_polls % kEmptyPollsBeforeYielding == kEmptyPollsBeforeYielding - 1;
   lock_.unlock();
+  if (count != 0) note_delivery();
   if (waited_long) [[unlikely]]
     sched_yield();
   return static_cast<int>(count);
