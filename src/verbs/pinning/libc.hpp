@@ -1,11 +1,13 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 // The way past the functions that this library defines in the C library's place.
 namespace manaq::verbs::libc {
@@ -38,6 +40,8 @@ class Next {
 
 inline constinit Next<void(void*)> free("free");
 inline constinit Next<long(long, ...)> syscall("syscall");
+inline constinit Next<int(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*)>
+    pthread_create("pthread_create");
 
 // UCX, Open MPI and libfabric patch the C library's `munmap` and its kin, and their callbacks may
 // call verbs. So what runs under a lock goes straight to the kernel. Returns -1 and sets `errno`.
@@ -48,5 +52,9 @@ long kernel(long number, Arguments... arguments) noexcept {
 
 // Zeroed pages, or null.
 [[nodiscard]] std::byte* map_anonymous(std::size_t bytes) noexcept;
+
+// Whole pages hold bytes that valgrind or ASan forbids a `memcpy` to read, so the kernel copies
+// them, if it may.
+void copy_pages(std::byte* to, std::span<std::byte> from) noexcept;
 
 }  // namespace manaq::verbs::libc

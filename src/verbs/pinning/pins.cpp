@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <cerrno>
-#include <cstring>
 #include <tuple>
 #include <utility>
 
@@ -139,7 +138,7 @@ Range Pins::set_front_aside(Range run, Transfer transfer) noexcept {
     to = transfer == Transfer::moved ? move_pages(run) : libc::map_anonymous(run.size());
     if (transfer == Transfer::moved) is_mapped = to != nullptr || errno != EFAULT;
     if (transfer == Transfer::copied && is_mapped && to != nullptr)
-      std::memcpy(to, run.data(), run.size());
+      libc::copy_pages(to, {run.data(), run.size()});
     return to;
   };
   for (relocate_pages(device_, run.bytes(), std::ref(step)); to == nullptr;
