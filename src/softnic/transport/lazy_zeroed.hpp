@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstring>
 #include <mutex>
 #include <span>
 #include <type_traits>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "base/immovable.hpp"
 #include "bus/pages.hpp"
 
@@ -27,9 +30,7 @@ class LazyZeroed : Immovable {
     store.free.pop_back();
   }
   ~LazyZeroed() {
-    for (std::byte& byte : std::as_writable_bytes(std::span(object_, 1))) {
-      if (byte != std::byte{0}) byte = std::byte{0};
-    }
+    clear(std::as_writable_bytes(std::span(object_, 1)));
     Store& store = the_store();
     const std::scoped_lock lock(store.mutex);
     store.free.push_back(object_);
@@ -53,6 +54,18 @@ class LazyZeroed : Immovable {
     std::vector<bus::Pages> chunks;
     std::vector<Object*> free;
   };
+
+  // Writes only to pages that have been written. The comparison reads padding, and valgrind's
+  // suppression for that knows it by `memcmp`.
+  static void clear(std::span<std::byte> rest) noexcept {
+    static constexpr std::array<std::byte, kPageBytes> kZeros{};
+    while (!rest.empty()) {
+      const std::size_t bytes =
+          std::min(rest.size(), kPageBytes - address_of(rest.data()) % kPageBytes);
+      if (std::memcmp(rest.data(), kZeros.data(), bytes) != 0) std::memset(rest.data(), 0, bytes);
+      rest = rest.subspan(bytes);
+    }
+  }
 
   // Never destroyed: a static object may hold a device.
   static Store& the_store() {
