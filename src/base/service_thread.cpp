@@ -11,7 +11,10 @@ namespace manaq {
 ServiceThread::ServiceThread(const char* name, std::function<void(const EventFd&)> body) {
   const SignalsBlocked blocked;
   try {
-    thread_ = std::thread(std::move(body), std::cref(stop_));
+    thread_ = std::thread([this, run = std::move(body)] {
+      if (wrapper == nullptr) return run(stop_);
+      wrapper([&] { run(stop_); });
+    });
   } catch (const std::system_error& error) {
     throw Error(std::errc::resource_unavailable_try_again,
                 {.action = fmt::format("start the thread {}", name),

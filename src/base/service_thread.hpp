@@ -15,6 +15,9 @@ class ServiceThread : Immovable {
   ServiceThread(const char* name, std::function<void(const EventFd& stop)> body);
   ~ServiceThread();
 
+  // If it is set before any starts, each thread has this call its body.
+  static inline void (*wrapper)(const std::function<void()>& body) = nullptr;
+
  private:
   EventFd stop_;
   std::thread thread_;
