@@ -19,8 +19,8 @@ ibv_device& the_device() noexcept {
                       .node_type = IBV_NODE_CA,
                       .transport_type = IBV_TRANSPORT_IB,
                       .name = "manaq0",
-                      .dev_name = "manaq0",
-                      .dev_path = "/sys/class/infiniband_verbs/manaq0",
+                      .dev_name = "uverbs0",
+                      .dev_path = "/sys/class/infiniband_verbs/uverbs0",
                       .ibdev_path = "/sys/class/infiniband/manaq0"},
            .zeros = {}};
   return padded.device;
