@@ -36,7 +36,12 @@ verbs_layer = static_library(
 # What manaq-run preloads.
 manaq_verbs = shared_library(
   'manaq-verbs',
-  'libc_interpose.cpp',
+  'discovery/attributes.cpp',
+  'discovery/interface_hooks.cpp',
+  'discovery/loader_hooks.cpp',
+  'discovery/path_hooks.cpp',
+  'discovery/redirection.cpp',
+  'discovery/tree.cpp',
   'pinning/file_hooks.cpp',
   'pinning/heap_hooks.cpp',
   'pinning/mapping_hooks.cpp',
@@ -48,8 +53,10 @@ manaq_verbs = shared_library(
     '-Wl,-Bsymbolic-functions',
     # A block from the program's own `malloc` must go back to its `free`, not to ours.
     '-Wl,--export-dynamic-symbol=free,--export-dynamic-symbol=realloc',
+    # A handle of ours stands for one of either, so it must have what we leave to them.
+    '-Wl,--push-state,--no-as-needed,-libverbs,-lrdmacm,--pop-state',
   ],
   link_depends: 'exports.map',
-  dependencies: [manaq_internals, dependency('dl')],
+  dependencies: [manaq_internals, rdmacm, dependency('dl')],
   install: true,
 )

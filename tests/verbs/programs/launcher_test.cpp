@@ -46,10 +46,15 @@ TEST_F(Launcher, EveryPublicFunctionIsOursOrTouchesNoObject) {
       "|ibv_.*(comp_cntr|dmah|dmabuf_fd)");  // the same
   const std::set<std::string> ours = functions_of(built("src/verbs/libmanaq-verbs.so"));
   for (const std::string& name : ours)
-    EXPECT_THAT(name, testing::MatchesRegex(
-                          "_?ibv_.*|rdma_.*|rsocket|access|stat|getifaddrs|free|realloc|m(map|"
-                          "map64|unmap|remap|advise|protect)|s?brk|shm(at|dt)|syscall|"
-                          "f?truncate(64)?|pthread_create"));
+    EXPECT_THAT(
+        name, testing::MatchesRegex(
+                  "_?ibv_.*|rdma_.*|rsocket|dlopen|dlvsym|getifaddrs|__[at]san_default_options|"
+                  "(f|fre)?open(at)?(64)?|__open(at)?(64)?_2|opendir|scandir(at)?(64)?|chdir|"
+                  "(l?stat|fstatat|statfs|__l?xstat|__fxstatat)(64)?|statx|(e|euid)?access|"
+                  "faccessat|l?(get|list)xattr|"
+                  "(__)?(readlink(at)?|realpath)(_chk)?|canonicalize_file_name|free|realloc|m(map|"
+                  "map64|unmap|remap|advise|protect)|s?brk|shm(at|dt)|syscall|"
+                  "f?truncate(64)?|pthread_create"));
   for (const char* library : {"libibverbs.so.1", "librdmacm.so.1"}) {
     const std::set<std::string> theirs =
         functions_of(fmt::format("{}/{}", MANAQ_RDMA_CORE_LIBDIR, library));

@@ -1,31 +1,18 @@
-// Two signs of a kernel device that middleware insists on. Each call is otherwise the C library's.
-#include <dlfcn.h>
+// `getifaddrs`, which lists the device's addresses after the host's.
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstring>
 #include <string>
 #include <vector>
 
 #include "verbs/cm/addresses.hpp"
+#include "verbs/pinning/libc.hpp"
 #include "verbs/stack.hpp"
 
 namespace manaq::verbs {
 namespace {
 
-template <class Function>
-Function* next_definition(const char* name) noexcept {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-}
-
-// UCX passes over a device that has no character device which it may read and write.
-const char* with_device_node(const char* given) noexcept {
-  // The headers promise the compiler that it is not null, and some callers break that.
-  const char* const volatile path = given;
-  return path != nullptr && std::strcmp(path, "/dev/infiniband/manaq0") == 0 ? "/dev/null" : path;
-}
+constinit libc::Next<int(ifaddrs**)> next_getifaddrs("getifaddrs");
 
 // libfabric offers connections only on the addresses of network interfaces.
 class Interface : Immovable {
@@ -64,19 +51,9 @@ class Interface : Immovable {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): theirs are reserved
 extern "C" {
 
-int stat(const char* path, struct stat* status) noexcept {
-  static auto* const kNext = next_definition<int(const char*, struct stat*)>("stat");
-  return kNext(with_device_node(path), status);
-}
-
-int access(const char* path, int mode) noexcept {
-  static auto* const kNext = next_definition<int(const char*, int)>("access");
-  return kNext(with_device_node(path), mode);
-}
-
 // glibc's list is one block, so `freeifaddrs` leaves the entries alone that follow it.
 int getifaddrs(ifaddrs** list) noexcept {
-  const int result = next_definition<int(ifaddrs**)>("getifaddrs")(list);
+  const int result = next_getifaddrs(list);
   const std::shared_ptr<Stack> stack = Stack::if_open();
   if (result != 0 || *list == nullptr || stack == nullptr || stack->device().shares_addresses())
     return result;
