@@ -42,11 +42,13 @@ manaq_verbs = shared_library(
   'discovery/path_hooks.cpp',
   'discovery/redirection.cpp',
   'discovery/tree.cpp',
+  'own_threads.cpp',
   'pinning/file_hooks.cpp',
   'pinning/heap_hooks.cpp',
   'pinning/mapping_hooks.cpp',
   'pinning/mappings.cpp',
   'pinning/thread_hooks.cpp',
+  'sanitizer_options.cpp',
   link_whole: verbs_layer,
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
@@ -59,4 +61,12 @@ manaq_verbs = shared_library(
   link_depends: 'exports.map',
   dependencies: [manaq_internals, rdmacm, dependency('dl')],
   install: true,
+)
+
+# manaq-run looks for it beside the library.
+configure_file(
+  input: 'libmanaq-verbs.supp',
+  output: 'libmanaq-verbs.supp',
+  configuration: {'LIBRARY': 'libmanaq-verbs.so'},
+  install_dir: get_option('libdir'),
 )

@@ -11,6 +11,8 @@
 #include <array>
 #include <cerrno>
 #include <cstdarg>
+#include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <tuple>
 
@@ -46,6 +48,11 @@ constexpr int kGuardInstall = 102;
       std::tuple(libc::mmap.get(), libc::munmap.get(), libc::mremap.get(), libc::madvise.get(),
                  libc::mprotect.get(), libc::brk.get(), libc::sbrk.get(), libc::shmat.get(),
                  libc::shmdt.get(), libc::syscall.get());
+}
+
+bool runs_under_valgrind() noexcept {
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  return preloaded != nullptr && std::strstr(preloaded, "/vgpreload_core-") != nullptr;
 }
 
 // Empty if the kernel would refuse the address.
@@ -248,6 +255,13 @@ long syscall(long number, ...) noexcept {
       if (const auto result = before_remap(pointer(0), words[1], words[2], integer(3), pointer(4),
                                            /*tells_caches=*/false))
         return reinterpret_cast<long>(*result);
+      break;
+    case SYS_pidfd_open:
+      // valgrind 3.19 lacks the call and prints a warning. The local link can do without.
+      if (in_library != 0 && runs_under_valgrind()) {
+        errno = ENOSYS;
+        return -1;
+      }
       break;
     default: break;
   }

@@ -7,13 +7,12 @@
 #include <new>
 #include <tuple>
 
+#include "verbs/own_threads.hpp"
 #include "verbs/pinning/pins.hpp"
 
 namespace manaq::verbs {
-namespace {
 
-constinit libc::Next<int(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*)>
-    next_pthread_create("pthread_create");
+namespace {
 
 // Empty if the attributes leave the stack to the C library.
 Range stack_in(const pthread_attr_t& attributes) noexcept {
@@ -39,12 +38,10 @@ struct ThreadStack : Immovable {
 struct ThreadStart {
   void* (*body)(void*);
   void* argument;
-  bool is_ours;
 };
 
 void* run_thread(void* pointer) {
   const ThreadStart start = *std::unique_ptr<ThreadStart>(static_cast<ThreadStart*>(pointer));
-  in_library = start.is_ours ? 1 : 0;
   static thread_local const ThreadStack kStack;
   return start.body(start.argument);
 }
@@ -54,13 +51,14 @@ void* run_thread(void* pointer) {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): theirs are reserved
 extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                               void* (*body)(void*), void* argument) noexcept {
+  if (threads_start_in_tsan()) return libc::pthread_create(thread, attributes, body, argument);
+  if (in_library != 0) return start_own_thread(thread, attributes, body, argument);
   // The program gives back a stack of its own by a call that we see.
   if (attributes != nullptr && !stack_in(*attributes).empty())
-    return next_pthread_create(thread, attributes, body, argument);
-  std::unique_ptr<ThreadStart> start(new (std::nothrow)
-                                         ThreadStart{body, argument, in_library != 0});
+    return libc::pthread_create(thread, attributes, body, argument);
+  std::unique_ptr<ThreadStart> start(new (std::nothrow) ThreadStart{body, argument});
   if (!start) return EAGAIN;
-  const int error = next_pthread_create(thread, attributes, &run_thread, start.get());
+  const int error = libc::pthread_create(thread, attributes, &run_thread, start.get());
   if (error == 0) std::ignore = start.release();
   return error;
 }
