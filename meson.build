@@ -59,6 +59,7 @@ manaq_softnic = executable(
 manaq_run = executable(
   'manaq-run',
   'apps/run/main.cpp',
+  'apps/run/reach.cpp',
   cpp_args: '-DMANAQ_LIBDIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
   dependencies: app_common,
   install: true,

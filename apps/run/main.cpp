@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <span>
@@ -16,6 +17,7 @@
 #include "common/command_line.hpp"
 #include "common/program.hpp"
 #include "common/values.hpp"
+#include "run/reach.hpp"
 
 namespace manaq::run {
 namespace {
@@ -23,6 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLibrary = "libmanaq-verbs.so";
+constexpr const char* kSuppressions = "libmanaq-verbs.supp";
 
 // Middleware would pick shared memory or TCP, and queues deeper than real adapters have.
 constexpr std::array<std::pair<const char*, const char*>, 5> kMiddlewareDefaults{{
@@ -79,7 +82,8 @@ void pass_on(const Config& config) {
     unsetenv(name_of(i).c_str());
 }
 
-void preload() {
+// Returns the library's folder.
+fs::path preload() {
   const fs::path here = fs::canonical("/proc/self/exe").parent_path();
   const std::array folders{here / "src/verbs", here, fs::path(MANAQ_LIBDIR)};
   const auto* folder =
@@ -99,6 +103,33 @@ void preload() {
   const bool has_blank = folder->string().find(' ') != std::string::npos;
   if (has_blank) add_to("LD_LIBRARY_PATH", *folder);
   add_to("LD_PRELOAD", has_blank ? fs::path(kLibrary) : *folder / kLibrary);
+  return *folder;
+}
+
+// Of two settings the later holds, so the user's stay in force.
+void put_first(const char* variable, const std::string& option, char separator) {
+  const char* set = std::getenv(variable);
+  const std::string before = set != nullptr ? set : "";
+  if (before.find(option) != std::string::npos) return;  // an outer manaq-run has put it there
+  setenv(variable, (before.empty() ? option : option + separator + before).c_str(), 1);
+}
+
+// The library's sanitizer_options.cpp and its suppressions give the reasons.
+void prepare_checkers(const fs::path& folder) {
+  put_first("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
+  put_first("TSAN_OPTIONS", "die_after_fork=0", ':');
+  // valgrind splits the variable at blanks, and does not start if the file is missing.
+  const std::string suppressions = folder / kSuppressions;
+  if (suppressions.find_first_of(" \t\n") == std::string::npos && fs::exists(suppressions))
+    put_first("VALGRIND_OPTS", "--suppressions=" + suppressions, ' ');
+}
+
+// It runs all the same, since it may start programs that can be reached.
+void warn_if_out_of_reach(const std::string& program) {
+  if (const std::optional<std::string> cause = why_out_of_reach(program)) {
+    std::fprintf(stderr, "manaq-run: %s, so it cannot load %s and will not find manaq0\n",
+                 cause->c_str(), kLibrary);
+  }
 }
 
 app::Exit start(std::span<char*> argv) {
@@ -132,7 +163,8 @@ app::Exit start(std::span<char*> argv) {
   }
 
   pass_on(config);
-  preload();
+  prepare_checkers(preload());
+  warn_if_out_of_reach(words.program.front());
   for (const auto& [name, value] : kMiddlewareDefaults) setenv(name, value, /*replace=*/0);
   execvp(words.program.front(), words.program.data());  // argv ends with a null
   const int error = errno;
