@@ -14,7 +14,7 @@ verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
   fio
 )
-test_tools=(cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tshark strace)
+test_tools=(cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tshark strace valgrind)
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils fio iproute2 nftables)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.

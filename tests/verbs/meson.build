@@ -14,6 +14,8 @@ verbs_preloaded = executable(
   build_by_default: false,
 )
 
+subdir('sought')
+
 suites += {
   'verbs': {
     'sources': files(
@@ -28,6 +30,8 @@ suites += {
   },
   'verbs_programs': {
     'sources': files(
+      'programs/checkers_test.cpp',
+      'programs/discovery_test.cpp',
       'programs/launcher_test.cpp',
       'programs/middleware_test.cpp',
       'programs/pair.cpp',
@@ -38,6 +42,6 @@ suites += {
       '-DMANAQ_RDMA_CORE_LIBDIR="@0@"'.format(rdmacm.get_variable('libdir')),
       '-DMANAQ_SANITIZERS="@0@"'.format(get_option('b_sanitize')),
     ],
-    'depends': [manaq_run, manaq_softnic, manaq_verbs, verbs_preloaded],
+    'depends': [manaq_run, manaq_softnic, manaq_verbs, verbs_preloaded] + sought_programs,
   },
 }

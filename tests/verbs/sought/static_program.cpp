@@ -1,0 +1,2 @@
+// Linked statically, so no loader runs for it.
+int main() { return 7; }
