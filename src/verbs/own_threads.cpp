@@ -1,10 +1,18 @@
 #include "verbs/own_threads.hpp"
 
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <memory>
 #include <new>
+#include <string_view>
+#include <thread>
 #include <tuple>
 
 #include "base/service_thread.hpp"
@@ -28,33 +36,69 @@ const void* tls_table() noexcept {
 }
 
 // Keeps a thread's blocks reachable from static memory, since a forked child does not have the
-// thread's stack. A thread that finds no place runs all the same.
+// thread's stack.
+struct Place {
+  std::atomic<const void*> thread = nullptr;
+  std::atomic<pid_t> id = 0;  // until it runs
+};
+constinit std::array<Place, 64> places;
+
+// One that finds no place runs all the same.
 class OwnThread : Immovable {
  public:
   OwnThread(void* (*body)(void*), void* argument) noexcept : body_(body), argument_(argument) {
-    exchange_place(nullptr, this);
+    for (Place& place : places) {
+      if (const void* none = nullptr; !place.thread.compare_exchange_strong(none, this)) continue;
+      place_ = &place;
+      break;
+    }
   }
-  ~OwnThread() { exchange_place(this, nullptr); }
+  ~OwnThread() {
+    if (place_ == nullptr) return;
+    place_->id = 0;
+    place_->thread = nullptr;
+  }
 
   static void* run(void* self) {
     const InLibrary for_life;
     const std::unique_ptr<OwnThread> thread(static_cast<OwnThread*>(self));
     thread->tls_table_ = tls_table();
+    if (thread->place_ != nullptr) thread->place_->id = gettid();
     return thread->body_(thread->argument_);
   }
 
  private:
-  static void exchange_place(const OwnThread* from, const OwnThread* to) noexcept {
-    static constinit std::array<std::atomic<const OwnThread*>, 64> places{};
-    for (auto& place : places) {
-      if (const OwnThread* expected = from; place.compare_exchange_strong(expected, to)) return;
-    }
-  }
-
   void* (*body_)(void*);
   void* argument_;
+  Place* place_ = nullptr;
   const void* volatile tls_table_ = nullptr;
 };
+
+// It allocates nothing, since `fork` may be called in a signal handler.
+bool is_busy(const Place& place) noexcept {
+  const pid_t id = place.id;
+  if (id == 0) return place.thread != nullptr;
+  std::array<char, 64> text{};
+  fmt::format_to(text.data(), "/proc/self/task/{}/stat", id);
+  const Descriptor file(::open(text.data(), O_RDONLY | O_CLOEXEC));
+  const ssize_t bytes = read(file.get(), text.data(), text.size());
+  const std::string_view status(text.data(), std::max<ssize_t>(bytes, 0));
+  return !status.empty() && status.find(") S ") == std::string_view::npos;
+}
+
+// g++ 12's ASan does not hold its allocator's locks across `fork`, so the child hangs if one of our
+// threads has one just then. They allocate mostly as they start, and soon after they sleep.
+void await_sleep() noexcept {
+  using namespace std::chrono;
+  const Uncancellable uncancellable;
+  const auto limit = steady_clock::now() + 1s;
+  while (std::ranges::any_of(places, is_busy) && steady_clock::now() < limit)
+    std::this_thread::sleep_for(100us);
+}
+
+[[gnu::constructor]] void find_asan() {
+  if (start_asan != nullptr) pthread_atfork(await_sleep, nullptr, nullptr);
+}
 
 // glibc gives a forked child's threads the stacks, and so the ids, of those that it has lost, and
 // g++ 12's ThreadSanitizer ends a program that has an id twice. A stack of ours is never reused.

@@ -30,6 +30,9 @@ inline constinit char device = 0;
 
 }  // namespace tsan
 
+// Null unless the program has ASan.
+[[gnu::weak]] void start_asan() noexcept __asm__("__asan_init");
+
 // These two keep `in_library`.
 inline void enter_library() noexcept {
   if (tsan::checks_the_program() && in_library == 0) [[unlikely]] {
