@@ -38,20 +38,37 @@ verbs_layer = static_library(
 # What manaq-run preloads.
 manaq_verbs = shared_library(
   'manaq-verbs',
-  'libc_interpose.cpp',
+  'discovery/attributes.cpp',
+  'discovery/interface_hooks.cpp',
+  'discovery/loader_hooks.cpp',
+  'discovery/path_hooks.cpp',
+  'discovery/redirection.cpp',
+  'discovery/tree.cpp',
+  'own_threads.cpp',
   'pinning/file_hooks.cpp',
   'pinning/heap_hooks.cpp',
   'pinning/mapping_hooks.cpp',
   'pinning/mappings.cpp',
   'pinning/thread_hooks.cpp',
+  'sanitizer_options.cpp',
   link_whole: verbs_layer,
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     '-Wl,-Bsymbolic-functions',
     # A block from the program's own `malloc` must go back to its `free`, not to ours.
     '-Wl,--export-dynamic-symbol=free,--export-dynamic-symbol=realloc',
+    # A handle of ours stands for one of either, so it must have what we leave to them.
+    '-Wl,--push-state,--no-as-needed,-libverbs,-lrdmacm,--pop-state',
   ],
   link_depends: 'exports.map',
-  dependencies: [manaq_internals, dependency('dl')],
+  dependencies: [manaq_internals, rdmacm, dependency('dl')],
   install: true,
+)
+
+# manaq-run looks for it beside the library.
+configure_file(
+  input: 'libmanaq-verbs.supp',
+  output: 'libmanaq-verbs.supp',
+  configuration: {'LIBRARY': 'libmanaq-verbs.so'},
+  install_dir: get_option('libdir'),
 )

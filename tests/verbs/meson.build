@@ -15,6 +15,8 @@ verbs_preloaded = executable(
   build_by_default: false,
 )
 
+subdir('sought')
+
 suites += {
   'verbs': {
     'sources': files(
@@ -24,11 +26,14 @@ suites += {
       'memory_test.cpp',
       'posting_test.cpp',
       'process_test.cpp',
+      'threads_test.cpp',
     ),
     'dependencies': [declare_dependency(link_whole: verbs_layer), rdmacm],
   },
   'verbs_programs': {
     'sources': files(
+      'programs/checkers_test.cpp',
+      'programs/discovery_test.cpp',
       'programs/iser_test.cpp',
       'programs/launcher_test.cpp',
       'programs/middleware_test.cpp',
@@ -40,6 +45,6 @@ suites += {
       '-DMANAQ_RDMA_CORE_LIBDIR="@0@"'.format(rdmacm.get_variable('libdir')),
       '-DMANAQ_SANITIZERS="@0@"'.format(get_option('b_sanitize')),
     ],
-    'depends': [manaq_run, manaq_softnic, manaq_verbs, verbs_preloaded],
+    'depends': [manaq_run, manaq_softnic, manaq_verbs, verbs_preloaded] + sought_programs,
   },
 }
