@@ -21,8 +21,8 @@ class CompletionQueue;
 class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
  public:
   /// The queue cannot overflow if it has an entry for every receive, UD send and memory-queue
-  /// request that can be outstanding, and three for each RC queue pair. The unread entries of a
-  /// queue pair that was destroyed or reset keep their place until the next poll.
+  /// or signalled UC request that can be outstanding, and three for each RC queue pair. The unread
+  /// entries of a queue pair that was destroyed or reset keep their place until the next poll.
   CompletionQueue(const Context& context, std::uint32_t min_entries);
 
   /// Fills the front of `completions` and returns how many it filled. Of a failed completion only
@@ -35,6 +35,9 @@ class CompletionQueue : public detail::Handle<driver::CompletionQueue> {
   /// Has the context woken once, as soon as there is something to poll: at once, if there is now.
   /// It may also be woken with nothing to poll.
   void arm() noexcept;
+
+  /// How many of the polled receives were solicited, on queue pairs with `detailed_events`.
+  [[nodiscard]] std::uint64_t solicited() const noexcept;
 
   [[nodiscard]] std::uint32_t entries() const noexcept;
 

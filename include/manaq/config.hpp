@@ -103,6 +103,49 @@ struct FaultConfig {
   std::uint64_t seed = 1;
 };
 
+/// The calls that a verbs program can have fail.
+enum class Verb : std::uint8_t {
+  none,
+  open_device,
+  query_device,
+  query_port,
+  alloc_pd,
+  reg_mr,
+  dereg_mr,
+  alloc_mw,
+  create_comp_channel,
+  create_cq,
+  destroy_cq,
+  req_notify_cq,
+  poll_cq,
+  create_srq,
+  post_srq_recv,
+  create_qp,
+  modify_qp,
+  destroy_qp,
+  post_send,
+  post_recv,
+  create_ah,
+  attach_mcast,
+  cm_create_id,
+  cm_bind_addr,
+  cm_resolve_addr,
+  cm_resolve_route,
+  cm_listen,
+  cm_connect,
+  cm_accept,
+};
+
+/// [verbs]: failures for testing a program under manaq-run. Each process counts from 1, and each
+/// failure comes once.
+struct VerbsConfig {
+  Verb fail_call = Verb::none;
+  std::uint64_t fail_call_at = 1;
+  /// The send request that fails, and takes its queue pair or the device with it. 0 is none.
+  std::uint64_t fail_qp_at = 0;
+  std::uint64_t fail_device_at = 0;
+};
+
 /// What a worker does when it has nothing to do.
 enum class Idle : std::uint8_t { spin, sleep };
 
@@ -155,6 +198,7 @@ struct Config {
   WorkersConfig workers = {};
   EalConfig eal = {};
   LogConfig log = {};
+  VerbsConfig verbs = {};
 };
 
 }  // namespace manaq

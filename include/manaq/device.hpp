@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "manaq/address.hpp"
@@ -65,6 +66,10 @@ class Device : public detail::Handle<api::RenewableDevice> {
   /// Whether another process of the local link has one of its addresses. The device stays off the
   /// link until that has left.
   [[nodiscard]] bool address_is_taken() const noexcept;
+
+  /// Ends its use, as if the host had taken it away: every request completes, and
+  /// IBV_EVENT_DEVICE_FATAL comes.
+  void give_up(std::string_view reason) noexcept;
 
   /// Takes the oldest event, if one waits.
   [[nodiscard]] std::optional<Event> next_event();

@@ -36,6 +36,13 @@ struct Limits {
   bool connection_manager = true;  ///< Without it, peers must meet by other means.
   std::uint8_t ack_delay = 13;     ///< The device acknowledges within 4.096 µs × 2^this.
   std::uint32_t mbit_s = 100'000;  ///< The link's speed; this figure where the device gives none.
+  std::uint32_t max_srq = 0;
+  std::uint32_t max_srq_wr = 0;
+  bool srq_on_device = false;    ///< If not, the driver lends a shared queue's receives to its QPs.
+  bool detailed_events = false;  ///< See `QueuePairOptions`.
+  bool key_swaps = false;        ///< See `MemoryRegion::swap_keys`.
+  std::uint32_t max_mcast_grp = 0;
+  std::uint32_t max_mcast_qp_attach = 0;  ///< To one group.
 };
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }
@@ -43,7 +50,8 @@ constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }
 /// Something that happened outside any request.
 struct Event {
   ibv_event_type type;
-  std::uint32_t qp_num = 0;  ///< With IBV_EVENT_QP_FATAL.
+  std::uint32_t qp_num = 0;   ///< With the events of a queue pair, such as IBV_EVENT_QP_FATAL.
+  std::uint32_t srq_num = 0;  ///< With IBV_EVENT_SRQ_LIMIT_REACHED.
 };
 
 /// A device's counters by name; docs/counters.md lists them.

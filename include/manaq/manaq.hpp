@@ -18,5 +18,6 @@
 #include "manaq/relocation.hpp"
 #include "manaq/requests.hpp"
 #include "manaq/runtime.hpp"
+#include "manaq/shared_receive_queue.hpp"
 #include "manaq/version.hpp"
 // IWYU pragma: end_exports

@@ -57,6 +57,12 @@ class MemoryRegion : public detail::Handle<api::RenewableRegion> {
     return {.address = iova_ + offset, .rkey = rkey()};
   }
 
+  /// Whether a window is bound to it. Destroying it then leaves the window with no access.
+  [[nodiscard]] bool has_windows() const;
+  /// Trades keys with another region of the device, at one instant. So a region can be replaced by
+  /// one with other rights or pages, and peers need not be told. Throws Error.
+  void swap_keys(MemoryRegion& other);
+
   /// For manaq's own use.
   friend const detail::Keys& keys_of(const MemoryRegion& region) noexcept { return *region.keys_; }
 

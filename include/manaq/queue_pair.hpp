@@ -19,7 +19,9 @@ namespace driver {
 class QueuePair;
 }
 
-/// The other end of an RC connection.
+class SharedReceiveQueue;
+
+/// The other end of an RC or UC connection.
 struct Peer {
   IpAddress address;
   std::uint32_t qpn = 0;
@@ -49,8 +51,12 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
   /// Starts in RESET. The two completion queues may be the same, and belong to one context.
   QueuePair(const ProtectionDomain& domain, const CompletionQueue& send_cq,
             const CompletionQueue& recv_cq, const QueuePairOptions& options = {});
+  /// One that takes its receives from `shared`, and refuses any of its own. It delivers in order.
+  QueuePair(const ProtectionDomain& domain, const CompletionQueue& send_cq,
+            const CompletionQueue& recv_cq, const SharedReceiveQueue& shared,
+            const QueuePairOptions& options);
 
-  /// Takes an RC queue pair from RESET or INIT to RTS.
+  /// Takes an RC or UC queue pair from RESET or INIT to RTS.
   void connect(const Peer& peer, const ConnectOptions& options = {});
   /// The same, with the attributes of all three transitions, as a connection manager gives them.
   void connect(const ibv_qp_attr& attributes);
@@ -58,6 +64,11 @@ class QueuePair : public detail::Handle<driver::QueuePair> {
   void activate(std::uint32_t qkey, std::uint16_t pkey_index = 0);
   /// One transition, as `ibv_modify_qp`. Throws Error and changes nothing if it is not legal.
   void modify(const ibv_qp_attr& attributes, unsigned mask);
+
+  /// Has a UD queue pair receive what is sent to a multicast address, with the QP number
+  /// `kMulticastQpn`. That includes its own datagrams. Both throw Error.
+  void attach_to_group(const IpAddress& group);
+  void detach_from_group(const IpAddress& group);
 
   /// What to tell the peer before connecting, as `ibv_query_ece`: an offer of out-of-order delivery
   /// or, after `set_ece`, the answer. All zero if there is nothing to say.

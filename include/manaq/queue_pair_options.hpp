@@ -11,7 +11,7 @@ namespace manaq {
 enum class Want : std::uint8_t { no, preferred, required };
 
 struct QueuePairOptions {
-  ibv_qp_type type = IBV_QPT_RC;  ///< RC or UD.
+  ibv_qp_type type = IBV_QPT_RC;  ///< RC, UC or UD.
   std::uint32_t max_send_wr = 128;
   std::uint32_t max_recv_wr = 128;
   std::uint32_t max_send_sge = 1;
@@ -28,6 +28,16 @@ struct QueuePairOptions {
   /// Data lands as it arrives, and only what is lost is sent again. Completions keep their order.
   /// Both ends need it: if it is preferred, it is used only after `set_ece` has agreed on it.
   Want out_of_order = Want::no;
+
+  /// For any type, where `Limits` has it: the device counts solicited messages, and raises
+  /// IBV_EVENT_COMM_EST. Where it applies, IBV_EVENT_QP_ACCESS_ERR or IBV_EVENT_QP_REQ_ERR comes
+  /// before IBV_EVENT_QP_FATAL.
+  bool detailed_events = false;
+};
+
+struct SharedReceiveQueueOptions {
+  std::uint32_t max_wr = 1024;
+  std::uint32_t max_sge = 1;
 };
 
 struct GsiOptions {

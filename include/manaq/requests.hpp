@@ -50,6 +50,8 @@ struct Destination {
   std::uint32_t qkey = 0;
 };
 
+inline constexpr std::uint32_t kMulticastQpn = 0xFF'FFFF;
+
 /// Fast registration, which user-space verbs has no name for: see `FastRegion`.
 inline constexpr ibv_wr_opcode kWrRegisterMemory = IBV_WR_DRIVER1;
 /// Not IBV_WC_DRIVER1, which has the bit IBV_WC_RECV by which programs know a receive.
@@ -61,7 +63,7 @@ static_assert((kWcRegisterMemory & IBV_WC_RECV) == 0);
 struct SendRequest {
   std::uint64_t wr_id = 0;
   std::span<const ibv_sge> sges = {};
-  /// SEND or RDMA_WRITE, each also WITH_IMM, or RDMA_READ. UD has only the two SENDs.
+  /// SEND or RDMA_WRITE, each also WITH_IMM, or RDMA_READ. UC has no READ, and UD only SENDs.
   ///
   /// Where `Limits` has them, also SEND_WITH_INV and the two ATOMICs, whose SGEs take the 8 bytes
   /// that were there before. With a memory queue, also LOCAL_INV, BIND_MW and `kWrRegisterMemory`.
@@ -72,7 +74,7 @@ struct SendRequest {
   /// post copies the data of a SEND or WRITE, up to `max_inline_data` bytes, and reads no lkey.
   unsigned flags = 0;
   __be32 imm_data = 0;  ///< In network order, as in `ibv_wc`.
-  unsigned access = 0;  ///< For BIND_MW.
+  unsigned access = 0;  ///< For BIND_MW. With IBV_ACCESS_ZERO_BASED, the window starts at 0.
   /// For WRITE, READ and atomics. Its `rkey` is also the key to invalidate, bind or register.
   RemoteMemory remote = {};
   Destination to = {};            ///< For UD.

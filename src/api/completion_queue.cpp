@@ -19,6 +19,8 @@ void CompletionQueue::arm() noexcept {
 
 std::uint32_t CompletionQueue::entries() const noexcept { return object().queue().entries(); }
 
+std::uint64_t CompletionQueue::solicited() const noexcept { return object().queue().solicited(); }
+
 bool CompletionQueue::overflowed() const noexcept { return object().queue().overflowed(); }
 
 }  // namespace manaq

@@ -57,6 +57,10 @@ bool Device::address_is_taken() const noexcept {
   return link != nullptr && link->address_is_taken();
 }
 
+void Device::give_up(std::string_view reason) noexcept {
+  driver_of(*this)->health().give_up(reason);
+}
+
 std::optional<Event> Device::next_event() {
   driver_of(*this)->monitor().catch_up();
   return object().events().take();

@@ -39,6 +39,7 @@ class Explainer {
  public:
   explicit Explainer(driver::QueuePair& qp)
       : is_rc_(qp.options().type == IBV_QPT_RC),
+        is_ud_(qp.options().type == IBV_QPT_UD),
         progress_(ask(qp)),
         backlogs_(queues::Inspector::backlogs(qp.queues())),
         state_(qp.queues().state()) {}
@@ -98,7 +99,7 @@ class Explainer {
 
   void explain_state() {
     if (state_ == IBV_QPS_RESET)
-      say("It is in RESET: it waits to be {}.", is_rc_ ? "connected" : "activated");
+      say("It is in RESET: it waits to be {}.", is_ud_ ? "activated" : "connected");
     if (state_ == IBV_QPS_INIT) say("It is in INIT: it takes receives, but no packet before RTR.");
     if (state_ == IBV_QPS_RTR) say("It is in RTR: it receives, but cannot send before RTS.");
     if (!progress_ || state_ < IBV_QPS_RTR) return;
@@ -177,6 +178,7 @@ class Explainer {
   }
 
   bool is_rc_;
+  bool is_ud_;
   std::optional<Progress> progress_;
   queues::Inspector::Backlogs backlogs_;
   ibv_qp_state state_;

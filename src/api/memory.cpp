@@ -106,4 +106,8 @@ ibv_sge MempoolRegion::sge(const std::byte* start, std::uint32_t length) const n
   return {.addr = address_of(start), .length = length, .lkey = std::prev(after)->lkey()};
 }
 
+bool MemoryRegion::has_windows() const { return object().current()->has_windows(); }
+
+void MemoryRegion::swap_keys(MemoryRegion& other) { object().swap_keys(other.object()); }
+
 }  // namespace manaq

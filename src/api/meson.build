@@ -13,4 +13,5 @@ sources += [['api', files(
   'queue_pair.cpp',
   'renewable.cpp',
   'shared_port.cpp',
+  'shared_receive_queue.cpp',
 )]]

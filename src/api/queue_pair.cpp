@@ -6,14 +6,15 @@
 #include "base/fail.hpp"
 #include "driver/objects/queue_pair.hpp"
 #include "hw/transitions.hpp"
+#include "manaq/shared_receive_queue.hpp"
 
 namespace manaq {
 namespace {
 
-void bring_up(driver::QueuePair& qp, ibv_qp_type type, const ibv_qp_attr& attributes) {
-  if (qp.options().type != type) {
+void bring_up(driver::QueuePair& qp, bool connects, const ibv_qp_attr& attributes) {
+  if ((qp.options().type != IBV_QPT_UD) != connects) {
     fail_invalid({.action = fmt::format("bring up QP {}", qp.number()),
-                  .cause = "RC takes connect(), and UD takes activate()"});
+                  .cause = "RC and UC take connect(), and UD takes activate()"});
   }
   qp.bring_up(attributes);
 }
@@ -24,6 +25,13 @@ QueuePair::QueuePair(const ProtectionDomain& domain, const CompletionQueue& send
                      const CompletionQueue& recv_cq, const QueuePairOptions& options)
     : Handle(std::make_shared<driver::QueuePair>(object_of(domain)->current(), object_of(send_cq),
                                                  object_of(recv_cq), options)) {}
+
+QueuePair::QueuePair(const ProtectionDomain& domain, const CompletionQueue& send_cq,
+                     const CompletionQueue& recv_cq, const SharedReceiveQueue& shared,
+                     const QueuePairOptions& options)
+    : Handle(std::make_shared<driver::QueuePair>(
+          object_of(domain)->current(), object_of(send_cq), object_of(recv_cq), options,
+          driver::QueuePair::Role::ordinary, object_of(shared))) {}
 
 void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {
   driver::Device& device = object().device();
@@ -45,23 +53,27 @@ void QueuePair::connect(const Peer& peer, const ConnectOptions& options) {
   attributes.retry_cnt = options.retry_cnt;
   attributes.rnr_retry = options.rnr_retry;
   attributes.min_rnr_timer = options.min_rnr_timer;
-  bring_up(object(), IBV_QPT_RC, attributes);
+  bring_up(object(), /*connects=*/true, attributes);
 }
 
 void QueuePair::connect(const ibv_qp_attr& attributes) {
-  bring_up(object(), IBV_QPT_RC, attributes);
+  bring_up(object(), /*connects=*/true, attributes);
 }
 
 void QueuePair::activate(std::uint32_t qkey, std::uint16_t pkey_index) {
   ibv_qp_attr attributes{};
   attributes.qkey = qkey;
   attributes.pkey_index = pkey_index;
-  bring_up(object(), IBV_QPT_UD, attributes);
+  bring_up(object(), /*connects=*/false, attributes);
 }
 
 void QueuePair::modify(const ibv_qp_attr& attributes, unsigned mask) {
   object().modify(attributes, mask);
 }
+
+void QueuePair::attach_to_group(const IpAddress& group) { object().set_membership(group, true); }
+
+void QueuePair::detach_from_group(const IpAddress& group) { object().set_membership(group, false); }
 
 ibv_ece QueuePair::ece() const noexcept { return object().ece(); }
 

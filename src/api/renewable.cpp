@@ -135,6 +135,13 @@ RenewableRegion::~RenewableRegion() {
   device.regions_.erase(place_);
 }
 
+void RenewableRegion::swap_keys(RenewableRegion& other) {
+  const std::shared_lock moving(domain_->device().moving_);
+  current()->swap_keys(*other.current());
+  for (RenewableRegion* region : {this, &other})
+    region->keys_.set(region->current_->lkey(), region->current_->rkey());
+}
+
 std::shared_ptr<driver::MemoryRegion> RenewableRegion::current() const {
   const std::scoped_lock lock(domain_->device().mutex_);
   if (current_ != nullptr) return current_;

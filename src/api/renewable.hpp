@@ -104,6 +104,7 @@ class RenewableRegion : Immovable {
   // Throws Error if it has never had keys.
   [[nodiscard]] std::shared_ptr<driver::MemoryRegion> current() const;
   [[nodiscard]] const driver::MemoryRegion::Terms& terms() const noexcept { return terms_; }
+  void swap_keys(RenewableRegion& other);
   [[nodiscard]] const detail::Keys& keys() const noexcept { return keys_; }
 
  private:

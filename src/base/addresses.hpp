@@ -27,6 +27,22 @@ template <class Field>
   return address.bytes[0] == 0xFE && (address.bytes[1] & 0xC0) == 0x80;
 }
 
+// 224.0.0.0/4 or ff00::/8.
+[[nodiscard]] inline bool is_multicast(const IpAddress& address) noexcept {
+  return address.is_ipv4() ? address.bytes[12] >> 4 == 0xE : address.bytes[0] == 0xFF;
+}
+
+[[nodiscard]] inline bool is_group(const MacAddress& address) noexcept {
+  return (address.bytes[0] & 1) != 0;
+}
+
+// Of a multicast address.
+[[nodiscard]] inline MacAddress group_mac_of(const IpAddress& group) noexcept {
+  const auto& bytes = group.bytes;
+  if (!group.is_ipv4()) return {{0x33, 0x33, bytes[12], bytes[13], bytes[14], bytes[15]}};
+  return {{0x01, 0x00, 0x5E, static_cast<std::uint8_t>(bytes[13] & 0x7F), bytes[14], bytes[15]}};
+}
+
 // 127.0.0.0/8 or ::1.
 [[nodiscard]] bool is_loopback(const IpAddress& address) noexcept;
 

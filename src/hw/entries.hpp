@@ -23,7 +23,7 @@ inline constexpr std::uint32_t kLaps = Owner::kMax + 1;
 // rdma-core: CQE_TYPE_*.
 enum class CqeType : std::uint8_t {
   nothing = 0,
-  ud = 1,  // a datagram was sent, or received
+  ud = 1,  // a datagram was sent or received, or a signalled UC request was sent
   ud_imm = 2,
   send = 3,
   send_imm = 4,

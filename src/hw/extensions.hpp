@@ -28,6 +28,10 @@ inline constexpr std::uint64_t kInlineData = 1ULL << 60;  // `wqe::DirectList`, 
 inline constexpr std::uint64_t kWindowBinds = 1ULL << 59;
 inline constexpr std::uint64_t kInvalidateInAnyWqe = 1ULL << 58;  // also in generation 0
 inline constexpr std::uint64_t kOutOfOrder = 1ULL << 57;          // and the flag of CreateRcQp
+inline constexpr std::uint64_t kSharedReceives = 1ULL << 56;
+inline constexpr std::uint64_t kQpDetails = 1ULL << 55;
+inline constexpr std::uint64_t kMulticast = 1ULL << 54;
+inline constexpr std::uint64_t kKeySwaps = 1ULL << 53;
 
 // An atomic is posted as a READ of 8 bytes, with its operands as a direct list.
 inline constexpr Opcode kCompareSwap{0x1E};
@@ -43,6 +47,7 @@ inline constexpr std::uint32_t kMaxInlineBytes = kMaxSendSges * kSgeBytes;
 
 // A memory WQE. Its operands are the window's new key and its rights, and its SGE is its range.
 inline constexpr Opcode kBindWindow{0x1D};
+inline constexpr std::uint32_t kZeroBased = 1U << 31;  // beside the rights
 inline constexpr Fault kBadBind{0x2B8};
 
 // The ECE word by which two ends agree on out-of-order delivery. A QP that is created with
@@ -150,6 +155,104 @@ struct SetPkey {
   std::uint32_t reserved = 0;
 };
 static_assert(sizeof(SetPkey) == 56);
+
+// A shared receive queue. Its ring has receive WQEs at a fixed stride, each with a tag in
+// `read_psn`. A QP takes a copy of the oldest when a message needs one. Its CQE, also one of an
+// error or a flush, has `position_of(tag)`.
+enum class SrqHandle : std::uint64_t {};
+inline constexpr std::uint32_t kSrqDoorbell = 0x500;  // as a send queue's
+inline constexpr EqeType kSrqLimit{0xF1};             // its value is the queue's cookie
+
+constexpr std::uint32_t position_of(std::uint32_t tag) noexcept { return tag * kMaxRecvWqeBytes; }
+
+struct CreateSrq {
+  static constexpr Command kCommand{0x3FF20, "create a shared receive queue"};
+  RequestHeader header = {};
+  AdapterHandle adapter = {};
+  PdHandle pd = {};
+  RegionHandle region = {};
+  DoorbellPageId doorbell_page = {};
+  std::uint32_t sges = 0;  // the stride is that of a WQE with so many
+  std::uint32_t cookie = 0;
+  std::uint32_t reserved = 0;
+  struct Response {
+    ResponseHeader header = {};
+    SrqHandle srq = {};
+    QueueId id = {};
+    std::uint32_t reserved = 0;
+  };
+};
+static_assert(sizeof(CreateSrq) == 80 && sizeof(CreateSrq::Response) == 48);
+
+struct DestroySrq {
+  static constexpr Command kCommand{0x3FF21, "destroy a shared receive queue"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  SrqHandle srq = {};
+};
+
+// One event comes when a QP leaves fewer WQEs than the limit, which then is 0.
+struct SrqLimit {
+  static constexpr Command kCommand{0x3FF22, "set or read a shared receive queue's limit"};
+  static constexpr std::uint64_t kUnchanged = ~0ULL;
+  RequestHeader header = {};
+  SrqHandle srq = {};
+  std::uint64_t limit = kUnchanged;
+  struct Response {
+    ResponseHeader header = {};
+    std::uint64_t limit = 0;
+  };
+};
+
+// A QP with details marks the CQE of a solicited message, and raises events that say more than
+// `qp_fatal` does.
+inline constexpr std::uint32_t kSolicitedCqe = 0x80;  // beside its type
+inline constexpr EqeType kQpEvent{0xF2};
+using EventQp = Bits32<23, 0>;
+using EventType = Bits32<31, 24>;  // an ibv_event_type
+
+// For a QP in RESET, once.
+struct ConfigureQp {
+  static constexpr Command kCommand{0x3FF23, "configure a queue pair"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  QpHandle qp = {};
+  SrqHandle srq = {};  // 0 for none
+  std::uint64_t has_details = 0;
+};
+
+inline constexpr std::uint32_t kMaxGroups = 8192;
+inline constexpr std::uint32_t kMaxQpsPerGroup = 64;
+
+// Attaches a UD QP to a multicast group, or detaches it.
+struct SetMembership {
+  static constexpr Command kCommand{0x3FF24, "attach to a multicast group, or detach"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  QpHandle qp = {};
+  IpAddress group = {};
+  std::uint64_t is_member = 0;
+};
+static_assert(sizeof(SetMembership) == 72);
+
+// With window binds.
+struct CountWindows {
+  static constexpr Command kCommand{0xFF01, "count a region's windows"};
+  RequestHeader header = {};
+  MrHandle mr = {};
+  struct Response {
+    ResponseHeader header = {};
+    std::uint64_t bound = 0;
+  };
+};
+
+// Two MRs trade their keys, between two packets.
+struct SwapKeys {
+  static constexpr Command kCommand{0xFF00, "swap the keys of two regions"};
+  using Response = EmptyResponse;
+  RequestHeader header = {};
+  std::array<MrHandle, 2> mrs = {};
+};
 
 // Insight: what the adapter knows of one QP, and the switches of its wire.
 inline constexpr std::uint64_t kInsight = 1ULL << 48;

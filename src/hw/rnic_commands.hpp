@@ -223,9 +223,30 @@ struct CreateRcQp {
 static_assert(sizeof(CreateRcQp) == 160 && offsetof(CreateRcQp, flags) == 128 &&
               offsetof(CreateRcQp, limits) == 140 && sizeof(CreateRcQp::Response) == 64);
 
-// Linux: struct mana_rnic_destroy_rnic_qp_req.
+// Linux: struct mana_rnic_create_uc_qp_req.
+struct CreateUcQp {
+  static constexpr Command kCommand{0x30020, "create a UC queue pair"};
+  static constexpr std::array kQueues{rc_send, rc_receive, rc_memory};
+  RequestHeader header = {};
+  QpParents parents = {};
+  std::array<RegionHandle, kQueues.size()> regions = {};
+  std::uint64_t flags = 0;
+  DoorbellPageId doorbell_page = {};
+  QpLimits limits = {};
+  std::uint32_t reserved = 0;
+  struct Response {
+    ResponseHeader header = {};
+    QpHandle qp = {};
+    std::array<QueueId, kQueues.size()> ids = {};
+    std::uint32_t ece_offer = 0;
+  };
+};
+static_assert(sizeof(CreateUcQp) == 128 && offsetof(CreateUcQp, limits) == 108 &&
+              sizeof(CreateUcQp::Response) == 56);
+
+// It is for UC too. Linux: struct mana_rnic_destroy_rnic_qp_req.
 struct DestroyRcQp {
-  static constexpr Command kCommand{0x3000B, "destroy an RC queue pair"};
+  static constexpr Command kCommand{0x3000B, "destroy a connected queue pair"};
   using Response = EmptyResponse;
   RequestHeader header = {};
   AdapterHandle adapter = {};

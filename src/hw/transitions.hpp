@@ -22,7 +22,11 @@ struct Transition {
   }
 };
 
-enum class QpKind : unsigned char { rc, ud, gsi };
+enum class QpKind : unsigned char { rc, ud, gsi, uc };
+
+constexpr bool is_connected(QpKind kind) noexcept {
+  return kind == QpKind::rc || kind == QpKind::uc;
+}
 
 [[nodiscard]] constexpr std::optional<Transition> transition(QpKind kind, ibv_qp_state from,
                                                              ibv_qp_state to) noexcept {
@@ -31,6 +35,9 @@ enum class QpKind : unsigned char { rc, ud, gsi };
   constexpr unsigned kRcReady = IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS |
                                 IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
   constexpr unsigned kUdReady = IBV_QP_CUR_STATE | IBV_QP_QKEY;
+  constexpr unsigned kForRecovery = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |
+                                    IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                    IBV_QP_MAX_QP_RD_ATOMIC;
   struct Row {
     ibv_qp_state from;
     ibv_qp_state to;
@@ -58,7 +65,10 @@ enum class QpKind : unsigned char { rc, ud, gsi };
 
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Transition{};
   for (const Row& row : kRows) {
-    if (row.from == from && row.to == to) return row.by_kind[static_cast<unsigned>(kind)];
+    if (row.from != from || row.to != to) continue;
+    if (kind != QpKind::uc) return row.by_kind[static_cast<unsigned>(kind)];
+    const Transition& rc = row.by_kind.front();
+    return Transition{rc.required & ~kForRecovery, rc.optional & ~kForRecovery};
   }
   return std::nullopt;
 }

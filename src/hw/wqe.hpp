@@ -171,6 +171,7 @@ inline constexpr std::uint32_t kIdsPerQp = 4;
 inline constexpr std::array<std::uint32_t, rc_queues> kIdInGroup{0, 1, 2, 1, 0};
 
 inline constexpr std::uint32_t kGsiQpn = 1;
+inline constexpr std::uint32_t kMulticastQpn = 0xFF'FFFF;
 inline constexpr std::uint32_t kGsiQkey = 0x8001'0000;
 
 inline constexpr std::uint16_t kDefaultPkey = 0xFFFF;

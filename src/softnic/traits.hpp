@@ -13,6 +13,7 @@ inline constexpr std::uint32_t kDoorbellPages = 255;
 inline constexpr std::uint32_t kMaxEqs = 512;
 inline constexpr std::uint32_t kMaxQps = 32'000;
 inline constexpr std::uint32_t kMaxCqs = 32'000;
+inline constexpr std::uint32_t kMaxSrqs = 32'000;
 inline constexpr std::uint32_t kMaxPds = 32'000;
 inline constexpr std::uint32_t kMaxMrs = 60'000;
 inline constexpr std::uint32_t kMaxReadsInFlight = 16;
@@ -56,7 +57,8 @@ constexpr Traits traits_of(Profile profile) noexcept {
   return {.features = hw::kFeatureErrorCqes | hw::kFeatureSequenceInWqe |
                       hw::kFeatureRegistrationIsOob | hw::kFeaturesFixedWqes | hw::kFeatureEce |
                       kOutOfOrder | kDropCounters | kPkeys | kAtomics | kInlineData | kWindowBinds |
-                      kInvalidateInAnyWqe | kInsight,
+                      kInvalidateInAnyWqe | kInsight | kSharedReceives | kQpDetails | kMulticast |
+                      kKeySwaps,
           .max_depth = 65'536,
           .has_extensions = true};
 }

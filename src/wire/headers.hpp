@@ -149,12 +149,14 @@ enum class Service : std::uint8_t {
   go_back_n,
   selective_repeat,
   datagram,
-  congestion_notice
+  congestion_notice,
+  unreliable_connection,
 };
 
 // Out-of-order queue pairs speak a dialect of RC that is manaq's own, in the manufacturers' range
 // of opcodes. Every packet says where its payload belongs; docs/extended-rc.md has the formats.
 constexpr Opcode in_service(Service service, Opcode rc_opcode) noexcept {
+  if (service == Service::unreliable_connection) return static_cast<Opcode>(0x20 + rc_opcode);
   return service == Service::selective_repeat ? static_cast<Opcode>(0xE0 + rc_opcode) : rc_opcode;
 }
 
@@ -245,6 +247,10 @@ inline constexpr std::array<OpcodeInfo, 256> kOpcodes = [] {
     if (table[opcode].kind == Kind::unknown) continue;
     table[opcode].service = Service::go_back_n;
     OpcodeInfo info = table[opcode];
+    if (opcode <= write_only_imm) {
+      info.service = Service::unreliable_connection;
+      table[in_service(info.service, static_cast<Opcode>(opcode))] = info;
+    }
     if (info.kind == Kind::read_response && opcode != read_response_middle) continue;
     std::size_t more = info.kind <= Kind::write ? sizeof(Oeth) : 0;
     if (info.kind == Kind::write && !info.first) more += sizeof(Reth);

@@ -44,6 +44,14 @@ struct Packet {
   [[nodiscard]] std::uint64_t atomic_result() const noexcept {
     return swap64(load<rte_be64_t>(extensions + sizeof(Aeth)));
   }
+  [[nodiscard]] bool is_solicited() const noexcept {
+    return (load<std::uint8_t>(extensions - sizeof(Bth) + offsetof(Bth, flags)) & kSolicited) != 0;
+  }
+  [[nodiscard]] IpAddress destination() const noexcept {
+    if (version == IpVersion::v6) return load<IpAddress>(ip + offsetof(rte_ipv6_hdr, dst_addr));
+    return IpAddress::from_ipv4(
+        load<std::array<std::uint8_t, 4>>(ip + offsetof(rte_ipv4_hdr, dst_addr)));
+  }
   // Whether a switch on the way has marked it as having met congestion.
   [[nodiscard]] bool is_marked() const noexcept {
     const auto mark = std::byte{kCongestionExperienced} << (version == IpVersion::v4 ? 0 : 4);

@@ -197,8 +197,8 @@ TEST(Network, SaysWhoDidNotAnswer) {
             "cannot reach fe80::7: it did not answer NDP within 30 ms");
   EXPECT_EQ(why_unreachable(near, "2001:db8:1::7"),
             "cannot reach 2001:db8:1::7: its gateway 2001:db8::9 did not answer NDP within 30 ms");
-  EXPECT_EQ(why_unreachable(near, "ff02::1", std::errc::invalid_argument),
-            "cannot reach ff02::1: it is not the address of one host");
+  EXPECT_EQ(why_unreachable(near, "255.255.255.255", std::errc::invalid_argument),
+            "cannot reach 255.255.255.255: it is not the address of one host");
   EXPECT_FALSE(near.ping(ip("192.0.2.7"), 30ms));
 }
 

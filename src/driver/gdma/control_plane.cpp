@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "driver/objects/shared_receive_queue.hpp"
 #include "hw/extensions.hpp"
 #include "hw/memory_queue.hpp"
 #include "hw/transitions.hpp"
@@ -78,7 +79,7 @@ Limits GdmaControlPlane::find_limits() const {
                                       ethernet_.vport_macs().front().to_string()),
                  .remedy = "leave device.mac out, and give device.addresses those of that NIC"});
   }
-  Limits limits = limits_of(capabilities_, ethernet_.mtu());
+  Limits limits = with_lent_receives(limits_of(capabilities_, ethernet_.mtu()));
   limits.datagrams = limits.connection_manager =
       ethernet_.vport_index() == 0 || has_feature(hw::kFeatureGsiOnEveryVport);
   limits.ack_delay = function_.has_extensions() ? hw::kSoftwareAckDelay : hw::kAckDelay;
@@ -90,6 +91,17 @@ Limits GdmaControlPlane::find_limits() const {
   limits.send_with_invalidate = has_extension(hw::extension::kInvalidateInAnyWqe);
   limits.memory_queue = limits.fixed_wqes = has_feature(hw::kFeaturesFixedWqes);
   limits.out_of_order = has_extension(hw::extension::kOutOfOrder) && has_feature(hw::kFeatureEce);
+  limits.key_swaps = has_extension(hw::extension::kKeySwaps);
+  limits.detailed_events = has_extension(hw::extension::kQpDetails);
+  if (has_extension(hw::extension::kSharedReceives)) {
+    limits.srq_on_device = true;
+    limits.max_srq = capabilities_.srqs;
+    limits.max_srq_wr = limits.max_qp_wr;
+  }
+  if (has_extension(hw::extension::kMulticast)) {
+    limits.max_mcast_grp = hw::extension::kMaxGroups;
+    limits.max_mcast_qp_attach = hw::extension::kMaxQpsPerGroup;
+  }
   if (limits.memory_queue) {
     limits.max_fast_reg_pages = hw::FastRegistration::kMaxPages;
     if (has_extension(hw::extension::kWindowBinds)) limits.max_mw = capabilities_.windows;

@@ -63,10 +63,14 @@ class GdmaControlPlane final : public ControlPlane {
                                                      std::uint64_t iova, unsigned access) override;
   [[nodiscard]] std::unique_ptr<Key> create_key(const Pd& pd, KeyKind kind,
                                                 std::uint32_t pages) override;
+  [[nodiscard]] bool has_windows(Key& region) override;
+  void swap_keys(Key& one, Key& other) override;
   [[nodiscard]] std::unique_ptr<Cq> create_cq(const Page& page, const DmaMemory& ring) override;
 
   // queue_pairs.cpp
   [[nodiscard]] std::unique_ptr<Qp> create_qp(const QpRequest& request) override;
+  [[nodiscard]] std::unique_ptr<Srq> create_srq(const SrqRequest& request) override;
+  void set_membership(const Qp& qp, const IpAddress& group, bool is_member) override;
 
  private:
   [[nodiscard]] Limits find_limits() const;

@@ -114,6 +114,11 @@ void GdmaControlPlane::on_event(Listener& listener, hw::EqeType type,
     log::info("the host has resumed RDMA");
   } else if (type == hw::EqeType::qp_fatal) {
     listener.on_qp_failure(value == hw::kGsiQpn ? value : round_down(value, hw::kIdsPerQp));
+  } else if (type == hw::extension::kQpEvent && facts_.limits.detailed_events) {
+    listener.on_event({.type = static_cast<ibv_event_type>(hw::extension::EventType::of(value)),
+                       .qp_num = hw::extension::EventQp::of(value)});
+  } else if (type == hw::extension::kSrqLimit && facts_.limits.srq_on_device) {
+    listener.on_event({.type = IBV_EVENT_SRQ_LIMIT_REACHED, .srq_num = value});
   } else if (type == hw::extension::kPkeyChange && facts_.limits.max_pkeys > 1) {
     listener.on_pkey_change();
   } else if (is_setting(hw::Setting::link_up) || is_setting(hw::Setting::link_down)) {

@@ -1,4 +1,4 @@
-// The commands that create, modify and destroy queue pairs.
+// The commands that create, modify and destroy queue pairs and shared receive queues.
 #include <optional>
 
 #include "driver/gdma/objects.hpp"
@@ -35,12 +35,21 @@ hw::PathAttributes attributes_of(const queues::Path& path, const MacAddress& mac
           .flow_label = path.flow_label};
 }
 
+struct QpWithHandle : ControlPlane::Qp {
+  hw::QpHandle handle{};
+};
+
 template <class Undo>
-class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
+class GdmaQp final : public GdmaObject<QpWithHandle, Undo> {
  public:
   explicit GdmaQp(GdmaControlPlane& control) noexcept
-      : GdmaObject<ControlPlane::Qp, Undo>(control.function(), control.rnic().id()),
+      : GdmaObject<QpWithHandle, Undo>(control.function(), control.rnic().id()),
         control_(control) {}
+
+  void hold(hw::QpHandle created) {
+    this->handle = created;
+    this->held.hold({.adapter = control_.adapter(), .qp = created});
+  }
 
  private:
   void send(const ControlPlane::QpChange& change) override {
@@ -48,7 +57,7 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
     const std::uint32_t flow = flow_label_for(raw(this->ids[hw::rc_receive]), in.dest_qp_num);
     const hw::SetQpState command{
         .adapter = control_.adapter(),
-        .qp = this->held->qp,
+        .qp = this->handle,
         .mask = change.mask,
         .state = in.qp_state,
         .path_mtu = in.path_mtu,
@@ -75,6 +84,21 @@ class GdmaQp final : public GdmaObject<ControlPlane::Qp, Undo> {
   }
 
   GdmaControlPlane& control_;
+};
+
+class GdmaSrq final : public GdmaObject<ControlPlane::Srq, hw::extension::DestroySrq> {
+ public:
+  explicit GdmaSrq(const Registration& rnic) noexcept
+      : GdmaObject(rnic.function(), rnic.id()), rnic_(rnic) {}
+
+  std::uint32_t limit(std::optional<std::uint32_t> changed) override {
+    hw::extension::SrqLimit command{.srq = held->srq};
+    if (changed) command.limit = *changed;
+    return static_cast<std::uint32_t>(rnic_.call(command).limit);
+  }
+
+ private:
+  const Registration& rnic_;
 };
 
 // The regions of the rings that a queue pair has.
@@ -119,8 +143,8 @@ std::uint64_t rc_flags(const GdmaControlPlane& control, const QueuePairOptions& 
   return flags | Command::kFixedWqes;
 }
 
-std::unique_ptr<ControlPlane::Qp> create_rc(GdmaControlPlane& control,
-                                            const ControlPlane::QpRequest& request) {
+std::unique_ptr<QpWithHandle> create_rc(GdmaControlPlane& control,
+                                        const ControlPlane::QpRequest& request) {
   auto qp = std::make_unique<GdmaQp<hw::DestroyRcQp>>(control);
   RingRegions regions(control.function(), request.rings);
   auto command = command_for<hw::CreateRcQp>(control, request);
@@ -130,15 +154,29 @@ std::unique_ptr<ControlPlane::Qp> create_rc(GdmaControlPlane& control,
   command.regions = regions.handles;
   const auto response = control.rnic().call(command);
   regions.taken_over();
-  qp->held.hold({.adapter = control.adapter(), .qp = response.qp});
+  qp->hold(response.qp);
   qp->ids = response.ids;
   if (request.options.memory_queue == Want::no) qp->ids[hw::rc_memory] = {};  // it means nothing
   qp->ece_offer = response.ece_offer;
   return qp;
 }
 
-std::unique_ptr<ControlPlane::Qp> create_ud(GdmaControlPlane& control,
-                                            const ControlPlane::QpRequest& request) {
+std::unique_ptr<QpWithHandle> create_uc(GdmaControlPlane& control,
+                                        const ControlPlane::QpRequest& request) {
+  constexpr const auto& kQueues = hw::CreateUcQp::kQueues;
+  auto qp = std::make_unique<GdmaQp<hw::DestroyRcQp>>(control);
+  RingRegions regions(control.function(), request.rings);
+  auto command = command_for<hw::CreateUcQp>(control, request);
+  for (std::size_t i = 0; i < kQueues.size(); ++i) command.regions[i] = regions.handles[kQueues[i]];
+  const auto response = control.rnic().call(command);
+  regions.taken_over();
+  qp->hold(response.qp);
+  for (std::size_t i = 0; i < kQueues.size(); ++i) qp->ids[kQueues[i]] = response.ids[i];
+  return qp;
+}
+
+std::unique_ptr<QpWithHandle> create_ud(GdmaControlPlane& control,
+                                        const ControlPlane::QpRequest& request) {
   const EthernetDevice& ethernet = control.ethernet();
   if (!control.facts().limits.datagrams) {
     throw Error(
@@ -162,7 +200,7 @@ std::unique_ptr<ControlPlane::Qp> create_ud(GdmaControlPlane& control,
                             : control.rnic().call(hw::CreateUdQpOnVport{
                                   .base = command, .mac = hw::Reversed(ethernet.mac())});
   regions.taken_over();
-  qp->held.hold({.adapter = control.adapter(), .qp = response.qp});
+  qp->hold(response.qp);
   qp->ids[hw::rc_send] = response.send_id;
   qp->ids[hw::rc_receive] = response.receive_id;
   return qp;
@@ -171,10 +209,38 @@ std::unique_ptr<ControlPlane::Qp> create_ud(GdmaControlPlane& control,
 }  // namespace
 
 std::unique_ptr<ControlPlane::Qp> GdmaControlPlane::create_qp(const QpRequest& request) {
-  std::unique_ptr<Qp> qp =
-      request.options.type == IBV_QPT_RC ? create_rc(*this, request) : create_ud(*this, request);
+  const ibv_qp_type type = request.options.type;
+  const auto create = type == IBV_QPT_UC ? create_uc : create_ud;
+  std::unique_ptr<QpWithHandle> qp = (type == IBV_QPT_RC ? create_rc : create)(*this, request);
   for (const hw::QueueId id : qp->ids) require_id_fits(id, hw::doorbell::Queue::kMax, kCreateQp);
+  if (request.srq != nullptr || request.options.detailed_events) {
+    hw::extension::ConfigureQp command{.qp = qp->handle,
+                                       .has_details = request.options.detailed_events ? 1U : 0U};
+    if (request.srq != nullptr) command.srq = static_cast<const GdmaSrq*>(request.srq)->held->srq;
+    rnic_.call(command);
+  }
   return qp;
+}
+
+std::unique_ptr<ControlPlane::Srq> GdmaControlPlane::create_srq(const SrqRequest& request) {
+  auto srq = std::make_unique<GdmaSrq>(rnic_);
+  Region region(function_, request.ring, request.ring.bytes());
+  const auto created = rnic_.call(hw::extension::CreateSrq{.adapter = adapter(),
+                                                           .pd = handle_of(request.pd),
+                                                           .region = region.handle(),
+                                                           .doorbell_page = own(request.page).id(),
+                                                           .sges = request.sges,
+                                                           .cookie = request.number});
+  region.taken_over();
+  srq->held.hold({.srq = created.srq});
+  srq->id = created.id;
+  return srq;
+}
+
+void GdmaControlPlane::set_membership(const Qp& qp, const IpAddress& group, bool is_member) {
+  rnic_.call(hw::extension::SetMembership{.qp = static_cast<const QpWithHandle&>(qp).handle,
+                                          .group = group,
+                                          .is_member = is_member ? 1U : 0U});
 }
 
 }  // namespace manaq::driver

@@ -9,8 +9,10 @@
 namespace manaq::driver {
 namespace {
 
+using GdmaKey = GdmaObject<ControlPlane::Key, hw::DestroyMr>;
+
 std::unique_ptr<ControlPlane::Key> create_mr(Function& function, const hw::CreateMr& request) {
-  auto key = std::make_unique<GdmaObject<ControlPlane::Key, hw::DestroyMr>>(function);
+  auto key = std::make_unique<GdmaKey>(function);
   const hw::CreateMr::Response created = function.channel().call(request);
   key->held.hold({.mr = created.mr});
   key->lkey = created.lkey;
@@ -55,6 +57,18 @@ std::unique_ptr<ControlPlane::Key> GdmaControlPlane::create_key(const Pd& pd, Ke
   hw::CreateMr request{.pd = handle_of(pd), .type = kTypes[raw(kind)]};
   if (kind == KeyKind::fast_region) request.region = hw::fast_pages_field(pages);
   return create_mr(function_, request);
+}
+
+bool GdmaControlPlane::has_windows(Key& region) {
+  const hw::extension::CountWindows request{.mr = static_cast<GdmaKey&>(region).held->mr};
+  return function_.channel().call(request).bound != 0;
+}
+
+void GdmaControlPlane::swap_keys(Key& one, Key& other) {
+  function_.channel().call(hw::extension::SwapKeys{
+      .mrs = {static_cast<GdmaKey&>(one).held->mr, static_cast<GdmaKey&>(other).held->mr}});
+  std::swap(one.lkey, other.lkey);
+  std::swap(one.rkey, other.rkey);
 }
 
 std::unique_ptr<ControlPlane::Cq> GdmaControlPlane::create_cq(const Page& page,

@@ -65,6 +65,20 @@ class ControlPlane : Immovable {
     hw::QueueId id{};
   };
 
+  struct Srq : Object {
+    // Returns the limit that is then in force.
+    virtual std::uint32_t limit(std::optional<std::uint32_t> changed) = 0;
+
+    hw::QueueId id{};
+  };
+  struct SrqRequest {
+    const Page& page;
+    const Pd& pd;
+    const DmaMemory& ring;
+    std::uint32_t sges;
+    std::uint32_t number;  // for its events
+  };
+
   enum class QpRole : std::uint8_t {
     ordinary,
     gsi,
@@ -79,6 +93,7 @@ class ControlPlane : Immovable {
     const QueuePairOptions& options;
     QpRole role;
     const QueuePairRings& rings;
+    const Srq* srq = nullptr;
   };
   // One call of `ibv_modify_qp`. The attributes outside the mask are zero, but for the state.
   struct QpChange {
@@ -113,6 +128,8 @@ class ControlPlane : Immovable {
   class Listener : Immovable {
    public:
     virtual void on_qp_failure(std::uint32_t qp_number) noexcept = 0;
+    // One that the driver only passes on.
+    virtual void on_event(const Event& event) noexcept = 0;
     virtual void on_link(bool up) noexcept = 0;
     virtual void on_pkey_change() noexcept = 0;
 
@@ -143,6 +160,14 @@ class ControlPlane : Immovable {
                                                         std::uint32_t pages) = 0;
   [[nodiscard]] virtual std::unique_ptr<Cq> create_cq(const Page& page, const DmaMemory& ring) = 0;
   [[nodiscard]] virtual std::unique_ptr<Qp> create_qp(const QpRequest& request) = 0;
+
+  // These only if the limits have them.
+  [[nodiscard]] virtual bool has_windows(Key& /*region*/) { return false; }
+  virtual void swap_keys(Key& /*one*/, Key& /*other*/) {}
+  [[nodiscard]] virtual std::unique_ptr<Srq> create_srq(const SrqRequest& /*request*/) {
+    return nullptr;
+  }
+  virtual void set_membership(const Qp& /*qp*/, const IpAddress& /*group*/, bool /*is_member*/) {}
 
   // For as long as what it returns lives. One at a time may listen.
   [[nodiscard]] virtual std::unique_ptr<Object> listen(Listener& listener) = 0;

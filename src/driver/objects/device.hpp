@@ -25,6 +25,7 @@ class Device : Immovable {
     Quota mrs;
     Quota cqs;
     Quota qps;
+    Quota srqs;
   };
 
   Device(std::unique_ptr<ControlPlane> control, const Config& config);

@@ -90,4 +90,19 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, Terms terms
       key_(domain_->device().control().register_memory(domain_->created(), memory_, bytes(), iova(),
                                                        access())) {}
 
+bool MemoryRegion::has_windows() const {
+  const Device& device = domain_->device();
+  return (access() & IBV_ACCESS_MW_BIND) != 0 && !device.health().lost() &&
+         device.control().has_windows(*key_);
+}
+
+void MemoryRegion::swap_keys(MemoryRegion& other) {
+  constexpr const char* kAction = "swap the keys of two regions";
+  Device& device = domain_->device();
+  if (&other.domain_->device() != &device) fail_invalid({kAction, "they are of different devices"});
+  if (!device.limits().key_swaps)
+    throw Error(std::errc::operation_not_supported, {kAction, "the device cannot do that"});
+  device.control().swap_keys(*key_, *other.key_);
+}
+
 }  // namespace manaq::driver

@@ -53,6 +53,8 @@ class MemoryRegion : Immovable {
   [[nodiscard]] unsigned access() const noexcept { return terms_.access; }
   [[nodiscard]] std::uint32_t lkey() const noexcept { return key_->lkey; }
   [[nodiscard]] std::uint32_t rkey() const noexcept { return key_->rkey; }
+  [[nodiscard]] bool has_windows() const;
+  void swap_keys(MemoryRegion& other);
 
  private:
   std::shared_ptr<ProtectionDomain> domain_;

@@ -77,7 +77,8 @@ MemoryWindow::MemoryWindow(const std::shared_ptr<ProtectionDomain>& domain, ibv_
     : ChangingKey(domain, window_kind(*domain, type), 0) {}
 
 SendRequest MemoryWindow::binding(const ibv_sge& part, unsigned access) noexcept {
-  SendRequest request = next(IBV_WR_BIND_MW, part.addr, part);
+  SendRequest request =
+      next(IBV_WR_BIND_MW, (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : part.addr, part);
   request.access = access;
   return request;
 }

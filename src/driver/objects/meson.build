@@ -15,5 +15,6 @@ sources += [['driver_objects', files(
   'queue_pair_options.cpp',
   'queue_pair_rings.cpp',
   'routing.cpp',
+  'shared_receive_queue.cpp',
   'wakeup.cpp',
 )]]

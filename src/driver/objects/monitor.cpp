@@ -41,6 +41,13 @@ void Monitor::on_qp_failure(std::uint32_t qp_number) noexcept {
   if (found == qps_.end()) return;
   found->second->report(&queues::QueuePair::report_failure);
   events_->publish({.type = IBV_EVENT_QP_FATAL, .qp_num = qp_number});
+  if (found->second->qp_.take_last_wqe_event())
+    events_->publish({.type = IBV_EVENT_QP_LAST_WQE_REACHED, .qp_num = qp_number});
+}
+
+void Monitor::on_event(const Event& event) noexcept {
+  const std::scoped_lock lock(mutex_);
+  events_->publish(event);
 }
 
 void Monitor::on_link(bool up) noexcept {

@@ -37,6 +37,7 @@ class Monitor final : public ControlPlane::Listener {
     const Wakeup& wakeup_;
   };
 
+  void on_event(const Event& event) noexcept override;
   // Acts on all that the device has written so far.
   void catch_up() noexcept { control_.catch_up(*this); }
 

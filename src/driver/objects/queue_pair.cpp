@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "base/fail.hpp"
 #include "driver/objects/attributes.hpp"
 
@@ -12,17 +13,18 @@ namespace manaq::driver {
 QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
                      std::shared_ptr<CompletionQueue> send_cq,
                      std::shared_ptr<CompletionQueue> recv_cq, const QueuePairOptions& options,
-                     Role role)
+                     Role role, std::shared_ptr<SharedReceiveQueue> shared)
     : domain_(std::move(domain)),
       send_cq_(std::move(send_cq)),
       recv_cq_(std::move(recv_cq)),
+      shared_(std::move(shared)),
       role_(role),
       options_(checked(options)),
       share_(device().quotas().qps),
       rings_(device().control().dma(), options_, device().limits()),
-      created_(
-          device().control().create_qp({context().page(), domain_->created(), send_cq_->created(),
-                                        recv_cq_->created(), options_, role, rings_})),
+      created_(device().control().create_qp(
+          {context().page(), domain_->created(), send_cq_->created(), recv_cq_->created(), options_,
+           role, rings_, shared_ != nullptr ? shared_->created() : nullptr})),
       ids_(created_->ids) {
   if (is_rc()) {
     negotiation_ = Negotiation(options_.out_of_order, created_->ece_offer);
@@ -60,6 +62,7 @@ QueuePair::~QueuePair() {
 
 hw::QpKind QueuePair::kind() const noexcept {
   if (role_ == Role::gsi || role_ == Role::gsi_receiver) return hw::QpKind::gsi;
+  if (options_.type == IBV_QPT_UC) return hw::QpKind::uc;
   return is_rc() ? hw::QpKind::rc : hw::QpKind::ud;
 }
 
@@ -75,6 +78,7 @@ QueuePairOptions QueuePair::checked(QueuePairOptions options) const {
                   .cause = "its domain and its completion queues belong to different devices"});
   }
   if (options.type == IBV_QPT_UD) device().require_datagrams(kCreateQp);
+  if (shared_ != nullptr) options = shared_->for_member(options, *domain_, context());
   options = granted(options, device().limits());
   if (role_ == Role::gsi_receiver) options.max_send_wr = 0;
   return options;
@@ -101,7 +105,9 @@ queues::QueuePairLayout QueuePair::layout() const {
       .max_send_sge = options_.max_send_sge,
       .max_recv_sge = options_.max_recv_sge,
       .signal_all = options_.sq_sig_all,
-      .max_inline_bytes = options_.max_inline_data};
+      .max_inline_bytes = options_.max_inline_data,
+      .shared = shared_ != nullptr ? &shared_->queue() : nullptr,
+      .error_cqes = device().control().facts().error_cqes};
   if (is_rc()) {
     layout.read = ring(hw::rc_read);
     if (const auto bytes = created_->read_ring_bytes)
@@ -119,7 +125,8 @@ queues::QueuePairLayout QueuePair::layout() const {
         .send_with_invalidate = limits.send_with_invalidate || layout.fixed_wqe_bytes != 0,
         .window_binds = limits.max_mw != 0,
         .registration_is_oob = device().control().facts().registration_is_oob};
-    layout.error_cqes = device().control().facts().error_cqes;
+  } else if (options_.type == IBV_QPT_UC) {
+    layout.transport = queues::Transport::uc;
   } else {
     if (role_ != Role::ordinary) layout.transport = queues::Transport::gsi;
     layout.vector_key = domain_->bus_address_key();
@@ -145,6 +152,25 @@ void QueuePair::set_ece(const ibv_ece& peer) {
                   .cause = "they are fixed from RTR on"});
   }
   negotiation_.hear(peer);
+}
+
+void QueuePair::set_membership(const IpAddress& group, bool is_member) {
+  const std::string action = fmt::format(
+      "{} the multicast group {}", is_member ? "attach to" : "detach from", group.to_string());
+  if (device().limits().max_mcast_grp == 0) {
+    throw Error(std::errc::operation_not_supported,
+                {action, "only the software adapter's full profile has groups, and not on UDP"});
+  }
+  if (kind() != hw::QpKind::ud) fail_invalid({action, "the queue pair is not of UD"});
+  if (!is_multicast(group)) fail_invalid({action, "that is no multicast address"});
+  try {
+    device().control().set_membership(*created_, group, is_member);
+  } catch (const Error& error) {
+    if (error.code() != std::errc::protocol_error || device().health().lost()) throw;
+    if (!is_member) fail_invalid({action, "the queue pair is not attached to it"});
+    throw Error(std::errc::not_enough_memory,
+                {action, "the device has max_mcast_grp groups, or this one is full"});
+  }
 }
 
 void QueuePair::bring_up(const ibv_qp_attr& attributes) {

@@ -9,6 +9,7 @@
 #include "driver/objects/memory.hpp"
 #include "driver/objects/queue_pair_options.hpp"
 #include "driver/objects/queue_pair_rings.hpp"
+#include "driver/objects/shared_receive_queue.hpp"
 #include "driver/queues/queue_pair.hpp"
 #include "hw/transitions.hpp"
 #include "manaq/queue_pair_options.hpp"
@@ -23,13 +24,14 @@ class QueuePair : Immovable {
 
   QueuePair(std::shared_ptr<ProtectionDomain> domain, std::shared_ptr<CompletionQueue> send_cq,
             std::shared_ptr<CompletionQueue> recv_cq, const QueuePairOptions& options,
-            Role role = Role::ordinary);
+            Role role = Role::ordinary, std::shared_ptr<SharedReceiveQueue> shared = nullptr);
   ~QueuePair();
 
   void modify(const ibv_qp_attr& attributes, unsigned mask);
   // From RESET or INIT to RTS.
   void bring_up(const ibv_qp_attr& attributes);
   void adopt();
+  void set_membership(const IpAddress& group, bool is_member);
   [[nodiscard]] ibv_ece ece() const noexcept { return negotiation_.word(); }
   void set_ece(const ibv_ece& peer);
 
@@ -63,6 +65,7 @@ class QueuePair : Immovable {
   std::shared_ptr<ProtectionDomain> domain_;
   std::shared_ptr<CompletionQueue> send_cq_;
   std::shared_ptr<CompletionQueue> recv_cq_;
+  std::shared_ptr<SharedReceiveQueue> shared_;
   Role role_;
   QueuePairOptions options_;
   Negotiation negotiation_;

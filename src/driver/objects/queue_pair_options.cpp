@@ -11,19 +11,6 @@ namespace {
 
 namespace ece = hw::extension::ece;
 
-void require_within(std::string_view name, std::uint32_t asked, std::uint32_t limit) {
-  if (asked <= limit) return;
-  fail_invalid({.action = kCreateQp,
-                .cause = fmt::format("{} is {}; the device's limit is {}", name, asked, limit),
-                .remedy = "size it by Device::limits()"});
-}
-
-// Returns the true size: a queue holds at least one request, of at least one SGE.
-std::uint32_t within(std::string_view name, std::uint32_t asked, std::uint32_t limit) {
-  require_within(name, asked, limit);
-  return std::max(asked, 1U);
-}
-
 bool gets(std::string_view name, Want want, bool is_rc, bool device_has_it) {
   if (want != Want::required || (is_rc && device_has_it))
     return want != Want::no && is_rc && device_has_it;
@@ -36,19 +23,32 @@ bool gets(std::string_view name, Want want, bool is_rc, bool device_has_it) {
 
 }  // namespace
 
+std::uint32_t size_within(const char* action, std::string_view name, std::uint32_t asked,
+                          std::uint32_t limit) {
+  if (asked <= limit) return std::max(asked, 1U);
+  fail_invalid({.action = action,
+                .cause = fmt::format("{} is {}; the device's limit is {}", name, asked, limit),
+                .remedy = "size it by Device::limits()"});
+}
+
 QueuePairOptions granted(QueuePairOptions options, const Limits& limits) {
   const bool rc = options.type == IBV_QPT_RC;
-  if (!rc && options.type != IBV_QPT_UD) {
+  if (!rc && options.type != IBV_QPT_UC && options.type != IBV_QPT_UD) {
     throw Error(std::errc::operation_not_supported,
                 {.action = kCreateQp,
-                 .cause = fmt::format("its type is {}, and there are only RC and UD",
+                 .cause = fmt::format("its type is {}, and there are only RC, UC and UD",
                                       static_cast<int>(options.type))});
   }
-  options.max_send_wr = within("max_send_wr", options.max_send_wr, limits.max_qp_wr);
-  options.max_recv_wr = within("max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
-  options.max_send_sge = within("max_send_sge", options.max_send_sge, limits.max_send_sge);
-  options.max_recv_sge = within("max_recv_sge", options.max_recv_sge, limits.max_recv_sge);
-  require_within("max_inline_data", options.max_inline_data, limits.max_inline_data);
+  options.max_send_wr =
+      size_within(kCreateQp, "max_send_wr", options.max_send_wr, limits.max_qp_wr);
+  options.max_recv_wr =
+      size_within(kCreateQp, "max_recv_wr", options.max_recv_wr, limits.max_qp_wr);
+  options.max_send_sge =
+      size_within(kCreateQp, "max_send_sge", options.max_send_sge, limits.max_send_sge);
+  options.max_recv_sge =
+      size_within(kCreateQp, "max_recv_sge", options.max_recv_sge, limits.max_recv_sge);
+  std::ignore =
+      size_within(kCreateQp, "max_inline_data", options.max_inline_data, limits.max_inline_data);
 
   const bool memory_queue = gets("memory_queue", options.memory_queue, rc, limits.memory_queue);
   const bool fixed = gets("fixed_wqes", options.fixed_wqes, rc, limits.fixed_wqes) || memory_queue;
@@ -56,6 +56,7 @@ QueuePairOptions granted(QueuePairOptions options, const Limits& limits) {
   options.fixed_wqes = fixed ? Want::required : Want::no;
   if (!gets("out_of_order", options.out_of_order, rc, limits.out_of_order))
     options.out_of_order = Want::no;
+  options.detailed_events &= limits.detailed_events;
   return options;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "manaq/device_types.hpp"
 #include "manaq/queue_pair_options.hpp"
@@ -11,6 +12,10 @@
 namespace manaq::driver {
 
 inline constexpr const char* kCreateQp = "create a queue pair";
+
+// The true size: a queue holds at least one request, of at least one SGE. Throws Error.
+[[nodiscard]] std::uint32_t size_within(const char* action, std::string_view name,
+                                        std::uint32_t asked, std::uint32_t limit);
 
 // What a device makes of the options: the true sizes, and the features that it has. Throws Error.
 [[nodiscard]] QueuePairOptions granted(QueuePairOptions options, const Limits& limits);

@@ -38,6 +38,9 @@ QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,
   if (options.max_send_wr != 0)
     sizes[hw::rc_send] = ring_for(options.max_send_wr, hw::OobSize::large, send_slots(options) + 1);
   sizes[hw::rc_receive] = ring_for(options.max_recv_wr, hw::OobSize::small, options.max_recv_sge);
+  // The command wants that ring, and nothing is ever posted to it.
+  if (options.type == IBV_QPT_UC)
+    sizes[hw::rc_memory] = ring_for(options.max_send_wr, hw::OobSize::large, 2);
   if (options.type == IBV_QPT_RC) {
     const auto ring_of = [&](std::uint32_t wqe_bytes) {
       return std::bit_ceil(std::max(options.max_send_wr * wqe_bytes, hw::kMinRingBytes));

@@ -11,7 +11,7 @@
 
 namespace manaq::driver {
 
-// The rings of a queue pair, in one piece of DMA memory. A UD QP has two of them.
+// The rings of a queue pair, in one piece of DMA memory. UD has two of them, and UC three.
 class QueuePairRings {
  public:
   QueuePairRings(bus::DmaAllocator& dma, const QueuePairOptions& options, const Limits& limits);

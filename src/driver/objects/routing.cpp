@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/addresses.hpp"
 #include "base/checksum.hpp"
 #include "base/fail.hpp"
 #include "config/config.hpp"
@@ -187,6 +188,7 @@ IpAddress Routing::next_hop(const IpAddress& peer) const noexcept {
 }
 
 std::optional<MacAddress> Routing::known_mac_of(const IpAddress& peer) const {
+  if (is_multicast(peer)) return group_mac_of(peer);
   const IpAddress hop = next_hop(peer);
   for (const IpAddress& address : {peer, hop}) {
     if (const std::optional<MacAddress> mac = given_mac_of(address)) return mac;

@@ -30,6 +30,11 @@ hw::CqeSource source_of(std::uint32_t tag) noexcept {
   return hw::CqeSource{hw::cqe::Source::of(tag)};
 }
 
+// Of a receive from the device's shared queue.
+std::uint32_t tag_in(const hw::Cqe& cqe) noexcept {
+  return cqe.position / hw::extension::position_of(1);
+}
+
 }  // namespace
 
 CompletionQueue::CompletionQueue(Ring ring, bus::DoorbellPage page,
@@ -60,7 +65,7 @@ inline void CompletionQueue::read_receives(QueuePair& qp, CqReader::Run& run,
                                            Completions& out) noexcept {
   do {
     if (!qp.receive_.complete(run.entry(), out)) [[unlikely]]
-      out.next = on_receive_error(qp, run.entry(), out);
+      out.next = on_other_receive(qp, run.entry(), out);
   } while (run.advance(!out.full()));
 }
 
@@ -124,13 +129,32 @@ ibv_wc* CompletionQueue::on_send_error(QueuePair& qp, Completions out) noexcept 
   return out.next;
 }
 
-ibv_wc* CompletionQueue::on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
+// It has failed, was solicited, or has come from a shared queue.
+ibv_wc* CompletionQueue::on_other_receive(QueuePair& qp, const hw::Cqe& entry,
                                           Completions out) noexcept {
-  auto& requests = qp.receive_.requests();
-  if (hw::cqe::Type::of(cqe.kind) == raw(hw::CqeType::error) && requests.device_has_work()) {
-    requests.fail_oldest(fault_of(cqe), out);
+  hw::Cqe cqe = entry;
+  const bool has_failed = hw::cqe::Type::of(cqe.kind) == raw(hw::CqeType::error);
+  const bool is_solicited = (cqe.kind & hw::extension::kSolicitedCqe) != 0;
+  cqe.kind &= ~hw::extension::kSolicitedCqe;
+  ReceiveQueue& own = qp.receive_;
+  if (!has_failed && !own.is_success(cqe)) return out.next;
+
+  std::optional<std::uint64_t> wr_id;
+  if (qp.shared_ != nullptr && qp.lender() == nullptr) {
+    wr_id = qp.shared_->release(tag_in(cqe));
+    if (wr_id && has_failed) *out.next++ = failure(*wr_id, qp.number(), fault_of(cqe));
+    if (wr_id && has_failed) fail(qp);
+  } else if (has_failed && own.requests().device_has_work()) {
+    qp.fail_oldest_receive(fault_of(cqe), out);
     fail(qp);
+  } else if (!has_failed && own.is_for_oldest(cqe)) {
+    wr_id = own.retire_oldest();
+    if (qp.shared_ != nullptr) wr_id = qp.shared_->release(*wr_id);
+    if (qp.shared_ != nullptr) qp.lender()->note_used(qp.borrower_);
   }
+  if (has_failed || !wr_id) return out.next;
+  own.report(cqe, *wr_id, out);
+  solicited_ += is_solicited ? 1 : 0;
   return out.next;
 }
 
@@ -160,8 +184,11 @@ ibv_wc* CompletionQueue::flush(Completions out) noexcept {
   for (const Side side : {Side::send, Side::receive}) {
     std::erase_if(to_flush_[raw(side)], [&](QueuePair* qp) {
       if (!may_flush(*qp, side)) return false;
-      const bool flushed = side == Side::send ? qp->send_.requests().flush(cause, out)
-                                              : qp->receive_.requests().flush(cause, out);
+      auto& receives = qp->receive_.requests();
+      while (side == Side::receive && !receives.empty() && !out.full())
+        qp->fail_oldest_receive(cause, out);
+      const bool flushed =
+          side == Side::send ? qp->send_.requests().flush(cause, out) : receives.empty();
       qp->is_listed_[raw(side)] = !flushed;
       return flushed;
     });
@@ -205,6 +232,8 @@ void CompletionQueue::forget(QueuePair& qp, Side side) noexcept {
   reader_.for_each_unread([&](hw::Cqe& cqe) {
     const Routes::Route* route = routes_.find(source_of(cqe.tag));
     if (route == nullptr || route->qp != &qp || route->side != side) return;
+    if (side == Side::receive && qp.shared_ != nullptr && qp.lender() == nullptr)
+      qp.shared_->release(tag_in(cqe));
     cqe.kind = raw(hw::CqeType::nothing);
     cqe.tag &= hw::Owner::kMask;  // no queue has the id 0
   });

@@ -42,6 +42,7 @@ class CompletionQueue : Immovable {
   void arm() noexcept;
 
   [[nodiscard]] std::uint32_t entries() const noexcept { return reader_.entries(); }
+  [[nodiscard]] std::uint64_t solicited() const noexcept { return solicited_; }
   [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }
 
  private:
@@ -65,8 +66,8 @@ class CompletionQueue : Immovable {
   void read_receives(QueuePair& qp, CqReader::Run& run, Completions& out) noexcept;
   void after_retiring(QueuePair& qp, Completions& out) noexcept;
   [[gnu::cold, gnu::noinline]] ibv_wc* on_send_error(QueuePair& qp, Completions out) noexcept;
-  [[gnu::cold, gnu::noinline]] ibv_wc* on_receive_error(QueuePair& qp, const hw::Cqe& cqe,
-                                                        Completions out) noexcept;
+  [[gnu::noinline]] ibv_wc* on_other_receive(QueuePair& qp, const hw::Cqe& entry,
+                                             Completions out) noexcept;
   [[gnu::cold, gnu::noinline]] void on_overflow() noexcept;
   void fail(QueuePair& qp) noexcept;
   [[nodiscard]] bool may_flush(QueuePair& qp, Side side) const noexcept;
@@ -83,6 +84,7 @@ class CompletionQueue : Immovable {
   std::function<void(QueuePair&)> stop_;
   std::function<void()> wake_;
   Now now_;
+  std::uint64_t solicited_ = 0;
   bool armed_ = false;
 };
 

@@ -176,7 +176,8 @@ Fields decode_scatter_list(const WqeRing& ring, std::uint32_t start, std::uint32
 
 Fields decode_cqe(const hw::Cqe& cqe) {
   using enum hw::CqeType;
-  const auto type = static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind));
+  const auto type =
+      static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind & ~hw::extension::kSolicitedCqe));
   const bool of_sends = hw::cqe::IsSendQueue::of(cqe.tag) != 0;
   const std::uint32_t number = hw::cqe::Number::of(cqe.sequence);
   Fields fields{{"type", cqe_type_name(type)},

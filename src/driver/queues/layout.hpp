@@ -8,7 +8,9 @@
 
 namespace manaq::queues {
 
-enum class Transport : std::uint8_t { rc, ud, gsi };
+class SharedReceiveQueue;
+
+enum class Transport : std::uint8_t { rc, ud, gsi, uc };
 
 // What the device lets an RC queue pair post, beyond the plain requests.
 struct RcFeatures {
@@ -30,6 +32,7 @@ struct QueuePairLayout {
   std::uint32_t max_recv_sge = 0;
   bool signal_all = false;
   std::uint32_t max_inline_bytes = 0;
+  SharedReceiveQueue* shared = nullptr;
 
   // RC only.
   Ring read = {};
@@ -44,6 +47,10 @@ struct QueuePairLayout {
   // UD only: the key under which the device reads address vectors.
   std::uint32_t vector_key = 0;
   bool pkey_indexes = false;  // whether a datagram's CQE has one
+
+  [[nodiscard]] bool is_connected() const noexcept {
+    return transport == Transport::rc || transport == Transport::uc;
+  }
 };
 
 }  // namespace manaq::queues

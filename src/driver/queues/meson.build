@@ -3,10 +3,12 @@ sources += [['driver_queues', files(
   'decoding.cpp',
   'inspector.cpp',
   'queue_pair.cpp',
+  'receive_lender.cpp',
   'receive_queue.cpp',
   'routes.cpp',
   'send_fixed.cpp',
   'send_queue.cpp',
   'send_variable.cpp',
+  'shared_receive_queue.cpp',
   'status.cpp',
 )]]

@@ -12,16 +12,19 @@ QueuePair::QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq,
       receive_(layout),
       send_cq_(send_cq),
       recv_cq_(recv_cq),
+      shared_(layout.shared),
       // Linux's UD code would take a flush CQE for a datagram, so no device can be writing them.
-      device_flushes_(layout.transport == Transport::rc && layout.error_cqes) {
+      device_flushes_(layout.is_connected() && layout.error_cqes) {
   send_cq_.make_room();
   recv_cq_.make_room();
+  if (lender() != nullptr) lender()->make_room();
   send_cq_.attach(*this, Side::send);
   recv_cq_.attach(*this, Side::receive);
 }
 
 QueuePair::~QueuePair() {
   moved_to(IBV_QPS_RESET);
+  if (lender() != nullptr) lender()->give_back_room();
   send_cq_.detach(*this, Side::send);
   recv_cq_.detach(*this, Side::receive);
 }
@@ -34,6 +37,7 @@ Posted QueuePair::post_send_unready(std::span<const SendRequest> requests) noexc
 }
 
 Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexcept {
+  if (shared_ != nullptr && !requests.empty()) return {0, PostStatus::bad_opcode};
   if (state_ != IBV_QPS_ERR)
     return {0, requests.empty() ? PostStatus::ok : PostStatus::wrong_state};
   recv_cq_.flush_later(*this, Side::receive);
@@ -43,15 +47,43 @@ Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexc
 void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
   if (state == IBV_QPS_ERR) enter_error();
   const ibv_qp_state before = std::exchange(state_, state);
+  takes_receives_ = shared_ == nullptr && state != IBV_QPS_RESET && state != IBV_QPS_ERR;
+  if (state == IBV_QPS_INIT && before == IBV_QPS_RESET && shared_ != nullptr) {
+    owes_last_wqe_event_ = true;
+    if (lender() != nullptr) lender()->start(borrower_);
+  }
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) send_.start(sq_psn);
   if (state == IBV_QPS_RESET) {
     send_cq_.forget(*this, Side::send);
     recv_cq_.forget(*this, Side::receive);
+    if (lender() != nullptr) return_borrowed();
     send_.reset();
     receive_.reset();
     failure_reported_ = false;
   } else if (send_cq_.overflowed() || recv_cq_.overflowed()) {
     send_cq_.fail(*this);  // it was in RESET at the time, and no CQE of its will be read
+  }
+}
+
+// The program has seen no completion of these, so they are still posted.
+void QueuePair::return_borrowed() noexcept {
+  lender()->stop(borrower_);
+  while (!receive_.requests().empty())
+    lender()->take_back(static_cast<std::uint32_t>(receive_.retire_oldest()));
+  lender()->share_out(ReceiveLender::kMostLent);
+}
+
+void QueuePair::fail_oldest_receive(hw::Fault fault, Completions& out) noexcept {
+  receive_.requests().fail_oldest(fault, out);
+  if (lender() == nullptr) return;
+  lender()->stop(borrower_);
+  ibv_wc& completion = out.next[-1];
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) {
+    lender()->take_back(static_cast<std::uint32_t>(completion.wr_id));
+    lender()->share_out(1);
+    --out.next;
+  } else {
+    completion.wr_id = shared_->release(completion.wr_id).value_or(0);
   }
 }
 
@@ -80,6 +112,10 @@ void QueuePair::act_on_reports() noexcept {
 
 void QueuePair::enter_error() noexcept {
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
+  takes_receives_ = false;
+  if (lender() != nullptr) lender()->stop(borrower_);
+  if (take_last_wqe_event())
+    shared_->raise({.type = IBV_EVENT_QP_LAST_WQE_REACHED, .qp_num = number()});
   if (device_flushes_) error_cqes_due_ = send_cq_.now_() + kWaitForErrorCqe;
   send_cq_.flush_later(*this, Side::send);
   recv_cq_.flush_later(*this, Side::receive);

@@ -12,6 +12,7 @@
 #include "driver/queues/layout.hpp"
 #include "driver/queues/receive_queue.hpp"
 #include "driver/queues/send_queue.hpp"
+#include "driver/queues/shared_receive_queue.hpp"
 #include "manaq/device_types.hpp"
 #include "manaq/queue_pair_options.hpp"
 #include "manaq/time.hpp"
@@ -38,9 +39,8 @@ class QueuePair : Immovable {
   }
 
   Posted post_recv(std::span<const RecvRequest> requests) noexcept {
-    if (state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) [[unlikely]] {
+    if (!takes_receives_) [[unlikely]]
       return post_recv_unready(requests);
-    }
     return receive_.post(requests);
   }
 
@@ -59,6 +59,9 @@ class QueuePair : Immovable {
   // The device does no more DMA and writes no more CQEs. Any thread may report it.
   void report_device_lost() noexcept;
 
+  // True once each time that it has used a shared receive queue. Any thread may ask.
+  [[nodiscard]] bool take_last_wqe_event() noexcept { return owes_last_wqe_event_.exchange(false); }
+
   [[nodiscard]] ibv_qp_state state() const noexcept;
   [[nodiscard]] std::uint32_t number() const noexcept { return raw(receive_.id()); }
   [[nodiscard]] QueuePairCounters counters() const noexcept;
@@ -69,16 +72,26 @@ class QueuePair : Immovable {
 
   Posted post_send_unready(std::span<const SendRequest> requests) noexcept;
   Posted post_recv_unready(std::span<const RecvRequest> requests) noexcept;
+  [[nodiscard]] ReceiveLender* lender() const noexcept {
+    return shared_ != nullptr ? shared_->lender() : nullptr;
+  }
+  // Ends the oldest receive of its own queue. One that is only flushed goes back to its lender.
+  void fail_oldest_receive(hw::Fault fault, Completions& out) noexcept;
+  void return_borrowed() noexcept;
   void enter_error() noexcept;
   void flush_without_device() noexcept;
   void act_on_reports() noexcept;
   void alert_completion_queues() noexcept;
 
   ibv_qp_state state_ = IBV_QPS_RESET;  // in ERR, the device does no more DMA for it
+  bool takes_receives_ = false;
   SendQueue send_;
   ReceiveQueue receive_;
   CompletionQueue& send_cq_;
   CompletionQueue& recv_cq_;
+  SharedReceiveQueue* shared_;
+  ReceiveLender::Borrower borrower_{receive_};
+  std::atomic<bool> owes_last_wqe_event_ = false;
   bool device_flushes_;
   std::array<bool, 2> is_listed_ = {};     // by side: whether its CQ has it to flush
   std::optional<Instant> error_cqes_due_;  // in ERR; none if there will be none

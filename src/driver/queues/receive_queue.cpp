@@ -24,10 +24,11 @@ ReceiveQueue::ReceiveQueue(const QueuePairLayout& layout)
       page_(layout.page),
       max_sges_(layout.max_recv_sge),
       pkey_index_mask_(layout.pkey_indexes ? hw::extension::PkeyIndex::kMax : 0) {
-  const bool rc = layout.transport == Transport::rc;
-  types_ = rc ? std::span<const Type>(kRcTypes) : kUdTypes;
-  first_type_ = raw(rc ? hw::CqeType::send : hw::CqeType::ud);
-  doorbell_count_mask_ = rc ? hw::kMaxWqesPerRqDoorbell : 0;
+  const bool connected = layout.is_connected();
+  types_ = connected ? std::span<const Type>(kRcTypes) : kUdTypes;
+  first_type_ = raw(connected ? hw::CqeType::send : hw::CqeType::ud);
+  plain_types_ = layout.shared == nullptr ? static_cast<std::uint32_t>(types_.size()) : 0;
+  doorbell_count_mask_ = connected ? hw::kMaxWqesPerRqDoorbell : 0;
 }
 
 Posted ReceiveQueue::post_and_ring(std::span<const RecvRequest> requests) noexcept {

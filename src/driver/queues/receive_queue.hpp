@@ -34,20 +34,33 @@ class ReceiveQueue {
     return post_and_ring(requests);
   }
 
-  // Completes the oldest receive, if the CQE reports its success. `out` has room.
+  // Completes the oldest receive, if the CQE reports its success and nothing else, and the receive
+  // is the queue pair's own. `out` has room.
   bool complete(const hw::Cqe& cqe, Completions& out) noexcept {
-    const std::uint32_t kind = hw::cqe::Type::of(cqe.kind) - first_type_;
-    if (kind >= types_.size() ||
-        round_down(cqe.position, hw::kUnitBytes) != requests_.retired()->end ||
-        !requests_.device_has_work()) [[unlikely]] {
+    if (kind_of(cqe) >= plain_types_ || !is_for_oldest(cqe)) [[unlikely]]
       return false;
-    }
+    report(cqe, retire_oldest(), out);
+    return true;
+  }
+
+  // The parts of that, for the other CQEs.
+  [[nodiscard]] bool is_success(const hw::Cqe& cqe) const noexcept {
+    return kind_of(cqe) < types_.size();
+  }
+  [[nodiscard]] bool is_for_oldest(const hw::Cqe& cqe) const noexcept {
+    return round_down(cqe.position, hw::kUnitBytes) == requests_.retired()->end &&
+           requests_.device_has_work();
+  }
+  // Returns its `wr_id`.
+  std::uint64_t retire_oldest() noexcept {
     Request& request = *requests_.oldest();
     requests_.retired_through(&request);
-
-    const Type& type = types_[kind];
+    return request.wr_id;
+  }
+  void report(const hw::Cqe& cqe, std::uint64_t wr_id, Completions& out) const noexcept {
+    const Type& type = types_[kind_of(cqe)];
     ibv_wc& completion = *out.next++;
-    completion.wr_id = request.wr_id;
+    completion.wr_id = wr_id;
     completion.status = IBV_WC_SUCCESS;
     completion.opcode = type.opcode;
     completion.vendor_err = 0;
@@ -55,7 +68,6 @@ class ReceiveQueue {
     completion.qp_num = requests_.qp_number();
     completion.wc_flags = type.flags;
     if (type.flags != 0) add_details(cqe, completion);
-    return true;
   }
 
   void reset() noexcept { requests_.reset(); }
@@ -75,6 +87,10 @@ class ReceiveQueue {
   };
   static const std::array<Type, 4> kRcTypes;
   static const std::array<Type, 2> kUdTypes;
+
+  [[nodiscard]] std::uint32_t kind_of(const hw::Cqe& cqe) const noexcept {
+    return hw::cqe::Type::of(cqe.kind) - first_type_;
+  }
 
   // The fields that only a flag makes valid.
   void add_details(const hw::Cqe& cqe, ibv_wc& completion) const noexcept {
@@ -99,6 +115,7 @@ class ReceiveQueue {
   bus::DoorbellPage page_;
   std::span<const Type> types_;
   std::uint32_t first_type_;
+  std::uint32_t plain_types_;
   std::uint32_t doorbell_count_mask_;  // a UD doorbell counts no WQEs
   std::uint32_t max_sges_;
   std::uint16_t pkey_index_mask_;

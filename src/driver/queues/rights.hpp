@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "hw/extensions.hpp"
 #include "hw/gdma_commands.hpp"
 
 namespace manaq::queues {
@@ -18,6 +19,11 @@ constexpr std::uint32_t rights_of(unsigned access) noexcept {
          right(IBV_ACCESS_REMOTE_WRITE, hw::remote_write) |
          right(IBV_ACCESS_REMOTE_ATOMIC, hw::remote_atomic) |
          right(IBV_ACCESS_MW_BIND, hw::bind_windows);
+}
+
+constexpr std::uint32_t window_rights_of(unsigned access) noexcept {
+  return rights_of(access) |
+         ((access & IBV_ACCESS_ZERO_BASED) != 0 ? hw::extension::kZeroBased : 0);
 }
 
 }  // namespace manaq::queues

@@ -137,7 +137,8 @@ class SendQueue::Batch : Immovable {
 
   PostStatus append_scatter_list(std::span<const ibv_sge> list, std::uint32_t sequence) noexcept {
     const auto slots = static_cast<std::uint32_t>(list.size());
-    if (slots > queue_.max_read_sges_) return PostStatus::too_many_sges;
+    if (slots > queue_.max_read_sges_) [[unlikely]]
+      return queue_.is_rc() ? PostStatus::too_many_sges : PostStatus::bad_opcode;
     const WqeRing ring = queue_.read_ring_;
     const std::uint32_t start = queue_.read_tail_;
     const std::uint32_t end = start + hw::wqe_bytes(hw::OobSize::small, slots);

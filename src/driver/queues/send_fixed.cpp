@@ -144,7 +144,7 @@ class SendQueue::FixedBatch : Batch {
         .control = raw(opcode) | hw::send::Signalled::with(signalled || queue.reports_progress_) |
                    memory.next_number.in_top_bits(),
         .sequence = queue.next_sequence_ & Psn::kMax,
-        .operands = {request.remote.rkey, binds ? rights_of(request.access) : 0, 0, 0}};
+        .operands = {request.remote.rkey, binds ? window_rights_of(request.access) : 0, 0, 0}};
     wqe.extension = {0, queue.next_psn_.value(), {}};
     copy_sge(invalidates ? kDummySge : request.sges[0], wqe.first_slot);
 

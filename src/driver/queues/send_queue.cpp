@@ -16,7 +16,7 @@ SendQueue::SendQueue(const QueuePairLayout& layout)
       page_(layout.page),
       rollback_(layout.fixed_wqe_bytes != 0 ? &unread_rollback_ : layout.rollback),
       format_(format_of(layout)),
-      is_gsi_(layout.transport == Transport::gsi),
+      transport_(layout.transport),
       max_sges_(layout.max_send_sge),
       read_ring_(layout.read),
       max_read_sges_(layout.max_read_sge),
@@ -33,7 +33,7 @@ SendQueue::SendQueue(const QueuePairLayout& layout)
 
 SendQueue::Format SendQueue::format_of(const QueuePairLayout& layout) noexcept {
   if (layout.max_inline_bytes != 0) return Format::with_inline;
-  if (layout.transport != Transport::rc) return Format::datagram;
+  if (!layout.is_connected()) return Format::datagram;
   return layout.fixed_wqe_bytes != 0 ? Format::fixed : Format::variable;
 }
 
@@ -44,7 +44,7 @@ void SendQueue::set_mtu(std::uint32_t bytes) noexcept {
 
 void SendQueue::start(Psn first) noexcept {
   // Nobody checks a datagram's PSN, and the vendor's driver counts them from 0.
-  if (!is_rc()) return;
+  if (!is_connected()) return;
   next_psn_ = undone_ = first;
   await_progress();
 }
@@ -79,7 +79,7 @@ const SendQueue::Request* SendQueue::note_memory_done(Predicate is_done) noexcep
 void SendQueue::note_other(const hw::Cqe& cqe) noexcept {
   const auto type = static_cast<hw::CqeType>(hw::cqe::Type::of(cqe.kind));
   if (type == hw::CqeType::ud && !is_rc()) {
-    note_datagram_sent(cqe);
+    is_connected() ? note_signalled_sent() : note_datagram_sent(cqe);
   } else if (type == hw::CqeType::memory_done && Psn(cqe.sequence) < memory_.next_number) {
     note_memory_done([&](const Request& request) { return request.number <= Psn(cqe.sequence); });
   } else if (type == hw::CqeType::error) {
@@ -105,6 +105,15 @@ void SendQueue::note_error(const hw::Cqe& cqe) noexcept {
   // A send is not even tried until the memory requests before it have succeeded.
   if (failure_ != hw::Fault::flushed)
     note_memory_done([&](const Request& request) { return request.last_psn <= failed; });
+}
+
+// rdma-core: handle_requester_cqe, which reads nothing of the CQE either.
+void SendQueue::note_signalled_sent() noexcept {
+  for (const Request* request = requests_.retired(); request != requests_.device_newest();) {
+    request = request->next;
+    if (request->signalled != 0 && request->last_psn >= undone_)
+      return note_done_before(request->last_psn + 1);
+  }
 }
 
 void SendQueue::note_datagram_sent(const hw::Cqe& cqe) noexcept {

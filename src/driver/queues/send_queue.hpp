@@ -86,6 +86,9 @@ class SendQueue {
   hw::Fault take_failure() noexcept { return std::exchange(failure_, hw::Fault::none); }
 
   [[nodiscard]] bool is_rc() const noexcept { return rollback_ != nullptr; }
+  [[nodiscard]] bool is_connected() const noexcept {
+    return is_rc() || transport_ == Transport::uc;
+  }
   [[nodiscard]] hw::QueueId id() const noexcept { return ring_.id(); }
   [[nodiscard]] hw::QueueId read_id() const noexcept { return read_ring_.id(); }
   [[nodiscard]] Outstanding<Request>& requests() noexcept { return requests_; }
@@ -120,6 +123,7 @@ class SendQueue {
   }
   void note_other(const hw::Cqe& cqe) noexcept;
   void note_datagram_sent(const hw::Cqe& cqe) noexcept;
+  void note_signalled_sent() noexcept;
   void note_error(const hw::Cqe& cqe) noexcept;
   // Takes down that the memory requests are done, oldest first, for as long as `is_done` says so.
   // Returns the first that is not.
@@ -139,7 +143,7 @@ class SendQueue {
   hw::Rollback* rollback_;
   hw::Fault failure_ = hw::Fault::none;  // of the oldest request that is not done
   Format format_;
-  bool is_gsi_;
+  Transport transport_;
   bool reports_progress_ = false;
   std::uint32_t max_sges_;
   std::uint64_t doorbells_ = 0;

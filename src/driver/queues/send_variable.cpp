@@ -16,7 +16,7 @@ class SendQueue::VariableBatch : Batch {
   }
 
   template <bool TakesInline>
-  Posted append_rc(std::span<const SendRequest> requests) noexcept {
+  Posted append_connected(std::span<const SendRequest> requests) noexcept {
     return append_all<TakesInline>(
         requests, [this]<Content What>(const SendRequest& request, List list) {
           return by_opcode<What>(request, [&]<hw::Opcode Op> {
@@ -62,7 +62,7 @@ class SendQueue::VariableBatch : Batch {
                        hw::wqe::DirectList::with(kDirect) | queue_.data_unit_},
         .control = control(immediate ? hw::Opcode::ud_send_imm : hw::Opcode::ud_send, flags),
         .sequence = to.qpn,
-        .operands = {queue_.is_gsi_ ? hw::kGsiQkey : to.qkey,
+        .operands = {queue_.transport_ == Transport::gsi ? hw::kGsiQkey : to.qkey,
                      immediate ? swap32(request.imm_data) : 0, 0, 0},
     };
     const std::uint32_t list_start = tail_ + sizeof(hw::SendWqe);
@@ -135,7 +135,7 @@ class SendQueue::VariableBatch : Batch {
 };
 
 [[gnu::flatten]] Posted SendQueue::post_variable(std::span<const SendRequest> requests) noexcept {
-  return VariableBatch(*this).append_rc<false>(requests);
+  return VariableBatch(*this).append_connected<false>(requests);
 }
 
 [[gnu::flatten]] Posted SendQueue::post_datagrams(std::span<const SendRequest> requests) noexcept {
@@ -145,8 +145,8 @@ class SendQueue::VariableBatch : Batch {
 [[gnu::flatten]] Posted SendQueue::post_with_inline(
     std::span<const SendRequest> requests) noexcept {
   if (fixed_bytes_ != 0) return post_fixed_with_inline(requests);
-  return is_rc() ? VariableBatch(*this).append_rc<true>(requests)
-                 : VariableBatch(*this).append_datagrams<true>(requests);
+  return is_connected() ? VariableBatch(*this).append_connected<true>(requests)
+                        : VariableBatch(*this).append_datagrams<true>(requests);
 }
 
 }  // namespace manaq::queues

@@ -42,4 +42,18 @@ struct CreateRcQp {
 static_assert(sizeof(CreateRcQp) == 48 && offsetof(CreateRcQp, bytes) == 32);
 static_assert(sizeof(CreateRcQp::Response) == 16);
 
+// struct mana_ib_create_uc_qp, and its response.
+struct CreateUcQp {
+  static constexpr std::array kQueues{hw::rc_send, hw::rc_receive, hw::rc_memory};
+  struct Response {
+    std::array<hw::QueueId, kQueues.size()> ids;
+    std::uint32_t reserved;
+  };
+
+  std::array<std::uint64_t, kQueues.size()> rings;
+  std::array<std::uint32_t, kQueues.size()> bytes;
+  std::uint32_t comp_mask;
+};
+static_assert(sizeof(CreateUcQp) == 40 && sizeof(CreateUcQp::Response) == 16);
+
 }  // namespace manaq::driver::uverbs

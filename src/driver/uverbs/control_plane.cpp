@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/kernel_files.hpp"
+#include "driver/objects/shared_receive_queue.hpp"
 #include "driver/uverbs/abi.hpp"
 #include "hw/transitions.hpp"
 
@@ -93,7 +94,7 @@ ControlPlane::Facts KernelControlPlane::find_facts(const DeviceConfig& config) {
                   "leave device.mtu out, and change it with `ip link`"});
   }
 
-  Limits limits = limits_of(device);
+  Limits limits = with_lent_receives(limits_of(device));
   limits.active_mtu = hw::path_mtu_for(mtu);  // the port's own figure leaves no room for headers
   limits.connection_manager = (query_port().port_cap_flags & IBV_PORT_CM_SUP) != 0;
   if (const long speed = std::strtol(read("speed").value_or("").c_str(), nullptr, 10); speed > 0)

@@ -21,6 +21,7 @@ class KernelControlPlane::KernelQp final : public KernelObject<Qp> {
     control_.qp_numbers_.erase(serial_);
   }
 
+  template <class Rings>
   void create(const QpRequest& wanted);
 
  private:
@@ -31,6 +32,7 @@ class KernelControlPlane::KernelQp final : public KernelObject<Qp> {
   std::uint64_t serial_;
 };
 
+template <class Rings>
 void KernelControlPlane::KernelQp::create(const QpRequest& wanted) {
   ib_uverbs_create_qp request{};
   request.user_handle = serial_;
@@ -41,23 +43,21 @@ void KernelControlPlane::KernelQp::create(const QpRequest& wanted) {
   request.max_recv_wr = wanted.options.max_recv_wr;
   request.max_send_sge = wanted.options.max_send_sge;
   request.max_recv_sge = wanted.options.max_recv_sge;
-  request.qp_type = IBV_QPT_RC;
-  CreateRcQp rings{};
-  for (std::size_t i = 0; i < CreateRcQp::kQueues.size(); ++i) {
-    const std::span<std::byte> region = wanted.rings.region(CreateRcQp::kQueues[i]);
+  request.qp_type = static_cast<std::uint8_t>(wanted.options.type);
+  Rings rings{};
+  for (std::size_t i = 0; i < Rings::kQueues.size(); ++i) {
+    const std::span<std::byte> region = wanted.rings.region(Rings::kQueues[i]);
     rings.rings[i] = address_of(region.data());
-    rings.bytes[i] = static_cast<std::uint32_t>(CreateRcQp::kQueues[i] == hw::rc_read
-                                                    ? read_ring_bytes.value_or(region.size())
-                                                    : region.size());
+    rings.bytes[i] = static_cast<std::uint32_t>(
+        Rings::kQueues[i] == hw::rc_read ? read_ring_bytes.value_or(region.size()) : region.size());
   }
   ib_uverbs_create_qp_resp created{};
-  CreateRcQp::Response queues{};
+  typename Rings::Response queues{};
   control_.file_.call({IB_USER_VERBS_CMD_CREATE_QP, kCreateQp, bytes_of(request),
                        writable_bytes_of(created), bytes_of(rings), writable_bytes_of(queues),
                        wanted.rings.memory().bytes().size()});
   handle = created.qp_handle;
-  for (std::size_t i = 0; i < CreateRcQp::kQueues.size(); ++i)
-    ids[CreateRcQp::kQueues[i]] = queues.ids[i];
+  for (std::size_t i = 0; i < Rings::kQueues.size(); ++i) ids[Rings::kQueues[i]] = queues.ids[i];
   const std::scoped_lock lock(control_.reading_events_);
   control_.qp_numbers_[serial_] = raw(ids[hw::rc_receive]);
 }
@@ -124,16 +124,24 @@ void KernelControlPlane::KernelQp::send(const QpChange& change) {
 // one, a post of READs finds the queue full sooner.
 std::unique_ptr<ControlPlane::Qp> KernelControlPlane::create_qp(const QpRequest& request) {
   auto qp = std::make_unique<KernelQp>(*this);
-  if (takes_long_read_rings_ && request.rings.ring(hw::rc_read).size() > hw::kMinRingBytes) {
+  if (request.options.type == IBV_QPT_UC) {
     try {
-      qp->create(request);
+      qp->create<CreateUcQp>(request);
+    } catch (const Error& error) {
+      if (error.code() != std::errc::invalid_argument) throw;
+      throw Error(std::errc::operation_not_supported,
+                  {kCreateQp, "the kernel has no UC queue pairs", "use RC, or Linux 7.3 or later"});
+    }
+  } else if (takes_long_read_rings_ && request.rings.ring(hw::rc_read).size() > hw::kMinRingBytes) {
+    try {
+      qp->create<CreateRcQp>(request);
     } catch (const Error& error) {
       if (error.code() != std::errc::protocol_error) throw;
     }
   }
   if (!qp->handle) {
     qp->read_ring_bytes = hw::kMinRingBytes;
-    qp->create(request);
+    qp->create<CreateRcQp>(request);
     if (request.rings.ring(hw::rc_read).size() > hw::kMinRingBytes) takes_long_read_rings_ = false;
   }
   for (const hw::QueueId id : qp->ids) require_id_fits(id, hw::doorbell::Queue::kMax, kCreateQp);

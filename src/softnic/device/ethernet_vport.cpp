@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/addresses.hpp"
 #include "softnic/device/ethernet_offloads.hpp"
 #include "softnic/device/gdma.hpp"
 
@@ -20,10 +21,6 @@ constexpr std::uint32_t kMaxSendSges = 31;
 constexpr std::size_t kMaxPacketBytes = 512U << 10;
 constexpr std::size_t kAddressesBytes = offsetof(rte_ether_hdr, ether_type);
 constexpr MacAddress kBroadcast{{0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF}};
-
-bool is_group(const MacAddress& address) noexcept {
-  return (address.bytes[0] & RTE_ETHER_GROUP_ADDR) != 0;
-}
 
 // Copies between `bytes` and those of a list from `offset` on. False if any is out of reach.
 template <class Bytes>

@@ -24,6 +24,9 @@ void Gdma::execute(Message& message) {
                    GenerateTestEvent, CreateQueue, DisableQueue, AllocateResources, FreeResources,
                    CreateRegion, AddPages, DestroyRegion, CreatePd, DestroyPd, CreateMr, DestroyMr>(
       *this);
+  if (adapter_.traits.has(extension::kWindowBinds))
+    message.dispatch<extension::CountWindows>(*this);
+  if (adapter_.traits.has(extension::kKeySwaps)) message.dispatch<extension::SwapKeys>(*this);
   if (!adapter_.traits.oldest_versions) message.dispatch<QueryTimeout>(*this);
 }
 

@@ -65,6 +65,8 @@ class Gdma : Immovable {
   void run(const hw::DestroyPd& request);
   hw::CreateMr::Response run(const hw::CreateMr& request);
   void run(const hw::DestroyMr& request);
+  void run(const hw::extension::SwapKeys& request);
+  hw::extension::CountWindows::Response run(const hw::extension::CountWindows& request);
 
  private:
   void free_page(hw::DoorbellPageId page);

@@ -130,4 +130,16 @@ hw::CreateMr::Response Gdma::run(const hw::CreateMr& request) {
 
 void Gdma::run(const hw::DestroyMr& request) { memory_.remove(request.mr); }
 
+hw::extension::CountWindows::Response Gdma::run(const hw::extension::CountWindows& request) {
+  return {.bound = adapter_.keys.count_windows(*memory_[request.mr])};
+}
+
+void Gdma::run(const hw::extension::SwapKeys& request) {
+  MemoryRegion& one = *memory_[request.mrs[0]];
+  MemoryRegion& other = *memory_[request.mrs[1]];
+  require(one.pages != nullptr && other.pages != nullptr, "one is not an MR of pages");
+  const DoorbellPages::HoldAll held(pages_);
+  adapter_.keys.swap_keys(one, other);
+}
+
 }  // namespace manaq::softnic

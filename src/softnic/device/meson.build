@@ -10,5 +10,6 @@ sources += [['softnic_device', files(
   'open_link.cpp',
   'rnic.cpp',
   'rnic_queues.cpp',
+  'rnic_receives.cpp',
   'rnic_states.cpp',
 )]]

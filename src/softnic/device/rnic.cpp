@@ -14,10 +14,15 @@ constexpr hw::AdapterHandle kAdapter{0x0600'0000'0000'0001};
 void Rnic::execute(Message& message) {
   using namespace hw;
   message.dispatch<GetCapabilities, CreateAdapter, DestroyAdapter, ConfigureIp, ConfigureMac,
-                   QueryCounters, CreateCq, DestroyCq, CreateRcQp, DestroyRcQp, CreateUdQpOnVport,
-                   DestroyUdQp, SetQpStateWithEce>(*this);
+                   QueryCounters, CreateCq, DestroyCq, CreateRcQp, CreateUcQp, DestroyRcQp,
+                   CreateUdQpOnVport, DestroyUdQp, SetQpStateWithEce>(*this);
   if (adapter_.traits.has(extension::kDropCounters)) message.dispatch<extension::QueryDrops>(*this);
   if (has_pkeys()) message.dispatch<extension::QueryPkeys, extension::SetPkey>(*this);
+  if (adapter_.traits.has(extension::kSharedReceives | extension::kQpDetails)) {
+    message.dispatch<extension::CreateSrq, extension::DestroySrq, extension::SrqLimit,
+                     extension::ConfigureQp>(*this);
+  }
+  if (adapter_.traits.has(extension::kMulticast)) message.dispatch<extension::SetMembership>(*this);
   if (adapter_.traits.has(extension::kInsight)) debug_.execute(message);
 }
 
@@ -43,6 +48,7 @@ hw::GetCapabilities::Response Rnic::run(const hw::GetCapabilities& /*request*/) 
       .inbound_reads = kMaxReadsInFlight,
       .outbound_reads = kMaxReadsInFlight,
       .windows = traits.has(hw::extension::kWindowBinds) ? kMaxMrs : 0,
+      .srqs = traits.has(hw::extension::kSharedReceives) ? kMaxSrqs : 0,
       .send_ring_bytes = traits.max_depth * hw::kMaxSendWqeBytes,
       .respond_ring_bytes = hw::kMinRingBytes,
       .read_ring_bytes = traits.max_depth * hw::kMaxRecvWqeBytes,
@@ -69,8 +75,9 @@ hw::CreateAdapter::Response Rnic::run(const hw::CreateAdapter& request) {
 
 void Rnic::run(const hw::DestroyAdapter& request) {
   require_adapter(request.adapter);
-  if (cqs_.size() != 0) pages_.stop_all();
+  if (cqs_.size() != 0 || srqs_.size() != 0) pages_.stop_all();
   qps_.clear();
+  srqs_.clear();
   cqs_.clear();
   clear_tables();
   opened_.reset();

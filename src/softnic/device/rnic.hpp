@@ -22,7 +22,7 @@ class Rnic : Immovable {
 
   void execute(Message& message);
   [[nodiscard]] std::size_t objects() const noexcept {
-    return cqs_.size() + qps_.size() + (opened_ ? 1 : 0);
+    return cqs_.size() + srqs_.size() + qps_.size() + (opened_ ? 1 : 0);
   }
 
   [[nodiscard]] hw::GetCapabilities::Response run(const hw::GetCapabilities& request) const;
@@ -40,9 +40,17 @@ class Rnic : Immovable {
   hw::CreateCq::Response run(const hw::CreateCq& request);
   void run(const hw::DestroyCq& request);
   hw::CreateRcQp::Response run(const hw::CreateRcQp& request);
+  hw::CreateUcQp::Response run(const hw::CreateUcQp& request);
   void run(const hw::DestroyRcQp& request);
   hw::CreateUdQp::Response run(const hw::CreateUdQpOnVport& extended);
   void run(const hw::DestroyUdQp& request);
+  // rnic_receives.cpp
+  hw::extension::CreateSrq::Response run(const hw::extension::CreateSrq& request);
+  void run(const hw::extension::DestroySrq& request);
+  hw::extension::SrqLimit::Response run(const hw::extension::SrqLimit& request);
+  void run(const hw::extension::ConfigureQp& request);
+  void run(const hw::extension::SetMembership& request);
+
   // rnic_states.cpp
   hw::SetQpStateWithEce::Response run(const hw::SetQpStateWithEce& extended);
 
@@ -62,7 +70,7 @@ class Rnic : Immovable {
                                            hw::DoorbellPageId page, const hw::QpLimits& limits);
   [[nodiscard]] WorkQueue work_queue(hw::RegionHandle region, hw::CqeSource source) const;
   hw::QpHandle add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch);
-  void destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc);
+  void destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool connected);
 
   Adapter& adapter_;
   DoorbellPages& pages_;
@@ -71,6 +79,7 @@ class Rnic : Immovable {
   std::optional<Opened> opened_;
   hw::QpHandle gsi_{};  // the latest
   Objects<hw::CqHandle, CompletionQueue> cqs_{"completion queue", kMaxCqs, 4};
+  Objects<hw::extension::SrqHandle, SharedReceives> srqs_{"shared receive queue", kMaxSrqs, 9};
   Objects<hw::QpHandle, QueuePair> qps_{"queue pair", kMaxQps, 5};
 };
 

@@ -184,6 +184,24 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
   return response;
 }
 
+// No driver posts to its memory queue.
+hw::CreateUcQp::Response Rnic::run(const hw::CreateUcQp& request) {
+  require(request.flags == 0, "the adapter has no such kind of UC queue pair");
+  QueuePair::Parts parts =
+      parts_for(hw::QpKind::uc, request.parents, request.doorbell_page, request.limits);
+  hw::CreateUcQp::Response response;
+  std::ranges::transform(hw::CreateUcQp::kQueues, response.ids.begin(),
+                         [&](hw::RcQueue queue) { return id_of(parts.number, queue); });
+  const auto& [sends, receives, memory] = request.regions;
+  parts.sends = work_queue(sends, hw::from_send_queue(response.ids[0]));
+  parts.receives = work_queue(receives, hw::from_receive_queue(response.ids[1]));
+  const std::shared_ptr<DmaRegion>& unused = gdma_.unused_region(memory);
+  unused->open_as_memory(DmaAccess::read);
+  response.qp = add(std::move(parts), unused);
+  for (const hw::RegionHandle region : request.regions) gdma_.take_over(region);
+  return response;
+}
+
 hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQpOnVport& extended) {
   const hw::CreateUdQp& request = extended.base;
   const bool names_vport =
@@ -212,9 +230,9 @@ hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQpOnVport& extended) {
   return response;
 }
 
-void Rnic::destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool rc) {
+void Rnic::destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool connected) {
   require_adapter(adapter);
-  require((qps_[handle]->kind() == hw::QpKind::rc) == rc, "the queue pair is of another type");
+  require(hw::is_connected(qps_[handle]->kind()) == connected, "the queue pair is of another type");
   const DoorbellPages::Hold hold(pages_, qps_[handle]->page());
   qps_.remove(handle);
 }

@@ -104,11 +104,13 @@ hw::SetQpStateWithEce::Response Rnic::run(const hw::SetQpStateWithEce& extended)
             "the ECE options are not an answer to the offer, on the way to RTR");
     qp.use_selective_repeat(window);
   }
-  const bool connects = to == IBV_QPS_RTR && qp.kind() == hw::QpKind::rc;
+  const bool connects = to == IBV_QPS_RTR && hw::is_connected(qp.kind());
   // So that neither its first request nor its first answer waits for a ring.
   if (connects) adapter_.port.prepare(qp.scheduler().port(), attributes.path, attributes.peer);
+  if (to == IBV_QPS_RTR && qp.kind() == hw::QpKind::ud)
+    adapter_.port.prepare_datagrams(qp.scheduler().port());
   qp.move_to(to, attributes, Psn(request.rq_psn), Psn(request.sq_psn));
-  if (connects) qp.find_route();
+  if (connects && qp.kind() == hw::QpKind::rc) qp.find_route();
   const std::uint32_t window = qp.selective_repeat_window();
   return {.ece_options = window != 0 ? ece::word_for(ece::kAcceptance, window) : 0};
 }

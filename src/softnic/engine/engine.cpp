@@ -4,6 +4,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "base/addresses.hpp"
 #include "hw/doorbell.hpp"
 #include "softnic/transport/queue_pair.hpp"
 
@@ -155,7 +156,7 @@ bool Engine::let_adapter_sleep() noexcept {
     if (run.goes_on_with(frame) || starts_run(frame)) {
       // The program has not seen what came before it in this burst, and may answer that with a
       // receive.
-      if (run.qp->receives().empty() && count != 0 && run.packet.info.takes_receive()) [[unlikely]]
+      if (!run.qp->has_receive() && count != 0 && run.packet.info.takes_receive()) [[unlikely]]
         break;
       take(frame, run);
     }
@@ -209,11 +210,20 @@ inline bool Engine::classify(const RxFrame& frame, PacketRun& run) noexcept {
   if (host == nullptr || !host->deliver(frame)) scheduler_.stats().add(Drop::not_roce);
 }
 
+[[gnu::noinline, gnu::cold]] bool Engine::on_other_mac(const RxFrame& frame) noexcept {
+  Stats& stats = scheduler_.stats();
+  if (!is_group(load<MacAddress>(frame.headers)) || !adapter_.multicast.has_members())
+    return stats.drop(Drop::wrong_mac);
+  if (!adapter_.multicast.post(frame.bytes, false)) return stats.drop(Drop::congested);
+  adapter_.port.ask_for_service();
+  return false;
+}
+
 template <wire::IpVersion Version>
 bool Engine::classify(const RxFrame& frame, PacketRun& run) noexcept {
   const auto drop = [this](Drop reason) { return scheduler_.stats().drop(reason); };
   if (std::memcmp(frame.headers, &adapter_.mac, sizeof adapter_.mac) != 0)
-    return drop(Drop::wrong_mac);
+    return on_other_mac(frame);
   wire::Packet& packet = run.packet;
   if (const std::optional<Drop> reason =
           wire::parse<Version>(frame.bytes, frame.headers, frame.icrc_omitted, packet)) [[unlikely]]
@@ -248,10 +258,32 @@ inline bool Engine::ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
     cq->ring(value);
     return true;
   }
-  if (offset == hw::kCqModerationDoorbell) return true;
+  if (offset > hw::kPsnDoorbell) [[unlikely]]
+    return offset == hw::kCqModerationDoorbell || ring_shared_receives(page, offset, value);
   const std::uint32_t group = (offset == hw::kSqDoorbell ? id - kSendIdOffset : id) / hw::kIdsPerQp;
   QueuePair* qp = adapter_.qps.find(group, *this);
   return qp != nullptr && qp->page() == page && qp->ring(offset, value);
+}
+
+[[gnu::noinline]] bool Engine::ring_shared_receives(hw::DoorbellPageId page, std::uint32_t offset,
+                                                    std::uint64_t value) noexcept {
+  const std::size_t id = hw::doorbell::Queue::of(value);
+  SharedReceives* shared = id < shared_receives_.size() ? shared_receives_[id] : nullptr;
+  return offset == hw::extension::kSrqDoorbell && shared != nullptr && shared->page() == page &&
+         shared->ring(value);
+}
+
+hw::QueueId Engine::add(SharedReceives& shared) {
+  auto place = std::ranges::find(shared_receives_, nullptr);
+  if (place == shared_receives_.end()) place = shared_receives_.insert(place, nullptr);
+  scheduler_.writer().deferred().make_room(shared.depth());
+  *place = &shared;
+  return hw::QueueId{static_cast<std::uint32_t>(place - shared_receives_.begin())};
+}
+
+void Engine::remove_shared_receives(hw::QueueId id) noexcept {
+  const SharedReceives* shared = std::exchange(shared_receives_[raw(id)], nullptr);
+  scheduler_.writer().deferred().give_back_room(shared->depth());
 }
 
 [[gnu::noinline, gnu::flatten]] void Engine::transmit() noexcept {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/immovable.hpp"
 #include "softnic/engine/adapter.hpp"
@@ -13,6 +14,7 @@
 namespace manaq::softnic {
 
 class QueuePair;
+class SharedReceives;
 
 enum class Activity : std::uint8_t {
   idle,
@@ -53,6 +55,10 @@ class Engine : Immovable {
 
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
 
+  // While it is held. Its doorbells name the queue by the id.
+  [[nodiscard]] hw::QueueId add(SharedReceives& shared);
+  void remove_shared_receives(hw::QueueId id) noexcept;
+
   [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
 
@@ -68,10 +74,13 @@ class Engine : Immovable {
   [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
   template <wire::IpVersion Version>
   [[nodiscard]] bool classify(const RxFrame& frame, PacketRun& run) noexcept;
+  [[nodiscard]] bool on_other_mac(const RxFrame& frame) noexcept;
   void take(const RxFrame& frame, const PacketRun& run) noexcept;
   void give_to_host(std::span<const std::byte> frame) noexcept;
   [[nodiscard]] bool ring_queue(hw::DoorbellPageId page, std::uint32_t offset,
                                 std::uint64_t value) noexcept;
+  [[nodiscard]] bool ring_shared_receives(hw::DoorbellPageId page, std::uint32_t offset,
+                                          std::uint64_t value) noexcept;
   void transmit() noexcept;
 
   Adapter& adapter_;
@@ -83,6 +92,7 @@ class Engine : Immovable {
   std::uint64_t host_frames_ = 0;
   Scheduler scheduler_;
   std::unique_ptr<RateLimiter> limiter_;
+  std::vector<SharedReceives*> shared_receives_;  // by id
 };
 
 }  // namespace manaq::softnic

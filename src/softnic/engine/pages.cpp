@@ -73,6 +73,18 @@ void DoorbellPages::give_up_on(PeerId peer) noexcept {
   if (!is_halted_) adapter_.qps.for_each([peer](QueuePair& qp) { qp.give_up_on(peer); });
 }
 
+void DoorbellPages::serve_groups() noexcept {
+  const std::vector<Multicast::Frame> frames = adapter_.multicast.take_frames();
+  if (frames.empty() || is_halted_) return;
+  Stats& stats = default_engine_.scheduler().stats();
+  const HoldAll held(*this);
+  for (const auto& [bytes, is_outgoing] : frames) {
+    if (!adapter_.multicast.deliver(bytes) && !is_outgoing) stats.add(Drop::wrong_ip);
+    if (is_outgoing && !host_writer().relay(bytes)) stats.add(Drop::congested);
+  }
+  host_writer().flush(true);
+}
+
 void DoorbellPages::deliver(std::span<const std::byte> frame) noexcept {
   if (is_halted_) return;
   const std::optional<wire::IpVersion> version = wire::roce_version(frame);

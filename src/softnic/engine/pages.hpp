@@ -138,6 +138,7 @@ class DoorbellPages final : Port::Engines {
   void drain() noexcept override;
   void hurry() noexcept override;
   void give_up_on(PeerId peer) noexcept override;
+  void serve_groups() noexcept override;
   void deliver(std::span<const std::byte> frame) noexcept override;
   template <class Visit>
   void for_each_engine(Visit visit);

@@ -102,6 +102,18 @@ void Port::prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint
   if (to && !queue.has_writer({peer->id, *to})) make_ring(queue, *peer, *to);
 }
 
+void Port::prepare_datagrams(PortQueue& queue) {
+  constexpr std::size_t kMostQueues = 16;
+  if (with_datagrams_.size() == kMostQueues || std::ranges::count(with_datagrams_, &queue) != 0)
+    return;
+  for (PortQueue* other : with_datagrams_) {
+    for (const auto& [from, to] : {std::pair(&queue, other), {other, &queue}}) {
+      if (!from->has_writer({kSelf, to->index()})) make_ring(*from, self_, to->index());
+    }
+  }
+  with_datagrams_.push_back(&queue);
+}
+
 void Port::make_wanted_ring(PortQueue& queue) {
   const std::optional<PortQueue::Target> target = queue.wanted();
   if (!target) return;
@@ -124,6 +136,7 @@ bool Port::serve() noexcept {
 
 void Port::serve_requests() noexcept {
   if (!wants_service_.exchange(false)) return;
+  engines_->serve_groups();
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     const Peer& peer = *entry++->second;
     if (peer.broke_a_ring) link_->expel(peer.id);

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
@@ -35,6 +36,8 @@ class Port : Immovable {
     virtual void hurry() noexcept = 0;
     // While they are paused: the RC queue pairs that are bound to it fail.
     virtual void give_up_on(PeerId peer) noexcept = 0;
+    // Gives the waiting frames of multicast groups to their members, and to the link.
+    virtual void serve_groups() noexcept = 0;
     // A frame that has come by no ring.
     virtual void deliver(std::span<const std::byte> frame) noexcept = 0;
 
@@ -66,6 +69,9 @@ class Port : Immovable {
   [[nodiscard]] int wake_socket_of(QueueIndex index);
   // Makes the ring that such frames would wait for, if any. Throws Error.
   void prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint32_t qp_number);
+
+  // The same for datagrams between this queue and the first few others that have been prepared.
+  void prepare_datagrams(PortQueue& queue);
 
   // When one of these is readable, `serve` has something to do.
   [[nodiscard]] std::array<int, 2> event_fds() const noexcept {
@@ -104,6 +110,7 @@ class Port : Immovable {
   std::uint32_t last_peer_;
   std::multimap<MacAddress, std::unique_ptr<Peer>> peers_;  // of two, the earlier has the address
   std::map<QueueIndex, PortQueue> queues_;
+  std::vector<PortQueue*> with_datagrams_;
 };
 
 }  // namespace manaq::softnic

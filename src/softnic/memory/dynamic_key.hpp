@@ -26,6 +26,7 @@ class DynamicKey : Immovable {
     std::uint64_t page_bytes = 0;
     std::vector<std::uint64_t> pages;  // as many as it may ever have
     // Of a window.
+    std::uint64_t region_address = 0;  // of its `start`
     std::uint32_t region_key = 0;
     std::uint64_t connection = 0;
   };
@@ -76,8 +77,9 @@ class DynamicKey : Immovable {
   }
 
   // Whichever variant of the key is valid. After a flush, a program cannot know which that is.
-  [[nodiscard]] bool invalidate_any() noexcept {
-    return invalidate(static_cast<std::uint32_t>(state_));
+  [[nodiscard]] bool invalidate_any() noexcept { return invalidate(latest_key()); }
+  [[nodiscard]] std::uint32_t latest_key() const noexcept {
+    return static_cast<std::uint32_t>(state_);
   }
 
   void start_with(std::uint32_t key) noexcept { state_ = key; }

@@ -56,6 +56,7 @@ AccessError Memory::reach(const hw::Sge& sge, hw::Right right, std::uint32_t off
     if (const AccessError error = find(within, needed, region); error != AccessError::none)
       return error;
     return walk([&](std::uint64_t address) {
+      address += within.address - sge.address;  // a window may start at 0
       return region->pages != nullptr ? region->pages->bus_address(address - region->start)
                                       : address;
     });
@@ -74,7 +75,9 @@ AccessError Memory::reach(const hw::Sge& sge, hw::Right right, std::uint32_t off
   const std::uint64_t at = sge.address - terms->start;
   if (at > terms->bytes || sge.length > terms->bytes - at) return AccessError::range;
   if (dynamic_key->type() != hw::MrType::fast)
-    return walk_region({sge.address, terms->region_key, sge.length}, hw::bind_windows);
+    return walk_region(
+        {sge.address - terms->start + terms->region_address, terms->region_key, sge.length},
+        hw::bind_windows);
   return walk([&](std::uint64_t address) {
     const std::uint64_t from_first_page = address - round_down(terms->start, terms->page_bytes);
     return terms->pages[from_first_page >> std::countr_zero(terms->page_bytes)] +

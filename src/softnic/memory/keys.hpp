@@ -47,6 +47,11 @@ class KeyTable : Immovable {
   void add(MemoryRegion& region);
   // The region is in use until the read sections under way are over.
   void remove(const MemoryRegion& region) noexcept { slots_[slot_of(region.key)] = nullptr; }
+  // While no engine runs.
+  void swap_keys(MemoryRegion& one, MemoryRegion& other) noexcept {
+    std::swap(one.key, other.key);
+    for (const MemoryRegion* region : {&one, &other}) slots_[slot_of(region->key)] = region;
+  }
 
   [[nodiscard]] const MemoryRegion* find(std::uint32_t key) const noexcept {
     const MemoryRegion* region = slots_[slot_of(key)].load(std::memory_order_acquire);
@@ -60,6 +65,11 @@ class KeyTable : Immovable {
     return matches ? region->dynamic_key.get() : nullptr;
   }
 
+  // These two need the function's lock. The first invalidates those of type 2 that were bound
+  // through it.
+  void end_windows_of(std::uint64_t connection) const noexcept;
+  [[nodiscard]] std::size_t count_windows(const MemoryRegion& bound_to) const noexcept;
+
  private:
   static constexpr std::size_t kSlots = 1U << 16;
   static_assert(kMaxMrs < kSlots);
@@ -72,7 +82,7 @@ enum class AccessError : std::uint8_t { none, key, rights, range };
 
 // The memory that a queue pair can reach. Every access is checked anew, since an MR can go away in
 // the middle of a message. An SGE of no length is never checked.
-class Memory {
+class Memory : Immovable {
  public:
   Memory(const KeyTable& keys, const DmaSpace& space,
          std::shared_ptr<const ProtectionDomain> domain) noexcept
@@ -80,7 +90,9 @@ class Memory {
     renew();
   }
 
-  // The windows of type 2 that were bound through it no longer work.
+  ~Memory() { renew(); }
+
+  // Invalidates the windows of type 2 that were bound through it.
   void renew() noexcept;
 
   [[nodiscard]] AccessError check(const hw::Sge& sge, hw::Right right) const noexcept {
@@ -219,6 +231,7 @@ class Memory {
   const DmaSpace& space_;
   std::shared_ptr<const ProtectionDomain> domain_;
   std::uint64_t connection_ = 0;  // never used again
+  mutable bool has_bound_ = false;
 };
 
 }  // namespace manaq::softnic

@@ -1,4 +1,6 @@
 // Making the keys of fast regions and windows valid and invalid.
+#include <algorithm>
+
 #include "hw/extensions.hpp"
 #include "softnic/memory/keys.hpp"
 
@@ -69,16 +71,42 @@ hw::Fault Memory::bind(std::uint32_t key, std::uint32_t rights,
   }
   const bool was_free = dynamic_key->open(key, [&](DynamicKey::Terms& terms) {
     terms.rights = rights & (kRemoteWrites | hw::remote_read);
-    terms.start = range.address;
+    terms.start = (rights & hw::extension::kZeroBased) != 0 ? 0 : range.address;
+    terms.region_address = range.address;
     terms.bytes = range.length;
     terms.region_key = range.key;
     terms.connection = connection_;
+    has_bound_ = true;
     return true;
   });
   return was_free ? hw::Fault::none : hw::extension::kBadBind;
 }
 
+void KeyTable::end_windows_of(std::uint64_t connection) const noexcept {
+  for (const MemoryRegion* region : slots_) {
+    DynamicKey* window = region != nullptr ? region->dynamic_key.get() : nullptr;
+    if (window == nullptr || window->type() != hw::MrType::window_type_2) continue;
+    const std::uint32_t key = window->latest_key();
+    const auto is_its_own = [&] {
+      const DynamicKey::Use use(*window, key);
+      return use.terms() != nullptr && use.terms()->connection == connection;
+    };
+    if (is_its_own()) std::ignore = window->invalidate(key);
+  }
+}
+
+std::size_t KeyTable::count_windows(const MemoryRegion& bound_to) const noexcept {
+  return std::ranges::count_if(slots_, [&](const MemoryRegion* region) {
+    DynamicKey* window = region != nullptr ? region->dynamic_key.get() : nullptr;
+    if (window == nullptr || window->type() == hw::MrType::fast) return false;
+    const DynamicKey::Use use(*window, window->latest_key());
+    return use.terms() != nullptr && use.terms()->bytes != 0 &&
+           use.terms()->region_key == bound_to.key;
+  });
+}
+
 void Memory::renew() noexcept {
+  if (std::exchange(has_bound_, false)) keys_.end_windows_of(connection_);
   static std::atomic<std::uint64_t> connections = 0;
   connection_ = ++connections;
 }
@@ -87,7 +115,7 @@ hw::Fault Memory::invalidate_locally(std::uint32_t key) const noexcept {
   hw::Fault fault = hw::Fault::none;
   DynamicKey* dynamic_key = find_dynamic_key(key, fault);
   if (dynamic_key == nullptr) return fault;
-  if (dynamic_key->type() == hw::MrType::window_type_1) return hw::Fault::key_rights;
+  if (dynamic_key->type() != hw::MrType::fast) return invalidate(key);
   return dynamic_key->invalidate_any() ? hw::Fault::none : hw::Fault::key_state;
 }
 

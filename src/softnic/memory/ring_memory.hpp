@@ -19,6 +19,9 @@ class RingMemory {
   RingMemory() = default;
   // The ring is the largest power of two within the region. Throws CommandError.
   RingMemory(std::shared_ptr<DmaRegion> region, std::uint64_t max_bytes, DmaAccess access);
+  // One in the adapter's own memory, of at most a page. `start` outlives it.
+  RingMemory(std::byte* const* start, std::uint32_t bytes) noexcept
+      : pages_(start), mask_(bytes - 1) {}
 
   [[nodiscard]] std::uint32_t bytes() const noexcept { return mask_ + 1; }
   [[nodiscard]] std::byte* at(std::uint32_t position) const noexcept {

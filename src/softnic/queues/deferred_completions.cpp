@@ -29,11 +29,4 @@ void DeferredCompletions::move_of(hw::CqeSource source, List& from, List& to) no
   from = others;
 }
 
-std::optional<std::uint32_t> DeferredCompletions::discard(List& list) noexcept {
-  if (list.empty()) return std::nullopt;
-  const std::uint32_t position = entries_[list.first_].cqe.position;
-  release(list);
-  return position;
-}
-
 }  // namespace manaq::softnic

@@ -70,8 +70,14 @@ class DeferredCompletions : Immovable {
     }
     release(list);
   }
-  // Returns where the WQE of the first one starts, if there is any.
-  std::optional<std::uint32_t> discard(List& list) noexcept;
+  // Tells `lost` where the WQE of each one starts, oldest first.
+  template <class Lost>
+  void discard(List& list, Lost lost) noexcept {
+    if (list.empty()) return;
+    for (std::uint32_t index = list.first_; index != kNone; index = entries_[index].next)
+      lost(entries_[index].cqe.position);
+    release(list);
+  }
 
  private:
   struct Entry {

@@ -31,7 +31,14 @@ class EventQueue : Immovable {
     if (writer_.push(raw(type), [&](hw::Eqe& slot) { slot.value = value; })) interrupt_(vector_);
   }
 
+  // For one that a driver can do without. An overflow would cost it the device.
+  void offer(hw::EqeType type, std::uint32_t value) noexcept {
+    constexpr std::uint32_t kMostBetweenDoorbells = 512;
+    if (offered_++ < kMostBetweenDoorbells) push(type, value);
+  }
+
   void ring(std::uint64_t doorbell) noexcept {
+    offered_ = 0;
     const std::scoped_lock lock(mutex_);
     if (writer_.ring(doorbell)) interrupt_(vector_);
   }
@@ -39,6 +46,7 @@ class EventQueue : Immovable {
  private:
   std::mutex mutex_;
   EntryWriter<hw::Eqe> writer_;
+  std::atomic<std::uint32_t> offered_ = 0;
   hw::DoorbellPageId page_;
   std::uint32_t vector_;
   const Interrupt& interrupt_;

@@ -45,6 +45,11 @@ class WorkQueue {
     return true;
   }
   void release_up_to(std::uint32_t position) noexcept { head_ = position; }
+  // Where the adapter itself has put the WQE.
+  void hold(std::uint32_t start, std::uint32_t end) noexcept {
+    head_ = start;
+    tail_ = end;
+  }
   void reset() noexcept { head_ = tail_ = 0; }
 
   template <class Part>

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/addresses.hpp"
 #include "softnic/transport/queue_pair.hpp"
 
 namespace manaq::softnic {
@@ -85,6 +86,8 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
        .dscp = static_cast<std::uint8_t>(hw::vector::Dscp::of(read.options)),
        .flow_label = 0,
        .local = adapter.is_own(read.destination_mac.get(), destination)});
+  is_to_group_ = is_multicast(destination) && is_group(read.destination_mac.get()) &&
+                 adapter.traits.has(hw::extension::kMulticast);
   path_.use_pkey(adapter.pkeys[qp_.attributes().pkey_index]);
   return hw::Fault::none;
 }
@@ -130,7 +133,11 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
         const AccessError error = tx->fill(qp_.memory(), payload, hw::local_read, 0);
         if (error != AccessError::none) return fail(send_fault(error));
       }
-      writer.send(route, path_, *tx);
+      if (!is_to_group_) [[likely]] {
+        writer.send(route, path_, *tx);
+      } else if (!writer.send_to_group(path_, *tx)) {
+        return false;
+      }
     } else if (route.flow().is_abandoned) {
       static_cast<void>(qp_.drop(Drop::congested));  // or it would hold up those for other peers
     } else {
@@ -149,15 +156,8 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   if (!pkey_index) return qp_.drop(Drop::pkey);
   const auto deth = packet.extension<wire::Deth>();
   if (swap32(deth.qkey) != qp_.attributes().qkey) return qp_.drop(Drop::qkey);
-  const WorkQueue& receives = qp_.receives();
-  if (receives.empty()) return qp_.drop(Drop::no_receive);
-
   WqeExtent extent;
-  if (!receives.measure_receive(receives.head(), qp_.traits().receive_sges, extent)) {
-    qp_.count(Counter::malformed_receive_wqes);
-    qp_.fail(ErrorTarget::oldest_receive, hw::Fault::malformed_receive);
-    return true;
-  }
+  if (!qp_.find_unreliable_receive(extent)) return false;
   const std::uint32_t length = wire::kGrhBytes + packet.length();
   if (length > extent.list.length()) return qp_.drop(Drop::receive_too_small);
 
@@ -172,7 +172,8 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   }
   qp_.count(Counter::rx_send_requests);
   qp_.complete_receive(extent.end,
-                       {.kind = raw(packet.info.immediate ? hw::CqeType::ud_imm : hw::CqeType::ud),
+                       {.kind = raw(packet.info.immediate ? hw::CqeType::ud_imm : hw::CqeType::ud) |
+                                qp_.mark_of(packet),
                         .value = length,
                         .sequence = (swap32(deth.source_qpn) & Psn::kMax) |
                                     hw::extension::PkeyIndex::with(*pkey_index),

@@ -33,6 +33,7 @@ class Datagrams {
   // The latest address vector and its headers: most datagrams go where the last one went.
   std::optional<hw::AddressVector> vector_;
   wire::HeaderTemplate path_;
+  bool is_to_group_ = false;
 };
 
 }  // namespace manaq::softnic

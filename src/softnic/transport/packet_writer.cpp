@@ -52,6 +52,19 @@ void PacketWriter::send_with_care(const Route& route, const wire::HeaderTemplate
   put_on_wire({route, path, qp_number, omits_icrc}, frame);
 }
 
+bool PacketWriter::send_to_group(const wire::HeaderTemplate& path, const TxPacket& tx) noexcept {
+  if (!can_send(path)) return !stats_.drop(Drop::pkey);
+  if (tx.source != nullptr) std::memcpy(tx.payload.data(), tx.source, tx.payload.size());
+  const std::span<std::byte> frame(tx.frame, tx.bytes + wire::kIcrcBytes);
+  store(&frame[tx.bytes],
+        wire::kIcrc.of(frame.first(tx.bytes).subspan(wire::kIpOffset), path.version()));
+  if (!shared_.multicast.post(frame, true)) return false;
+  stats_.add(Counter::tx_packets);
+  stats_.add(Counter::tx_bytes, frame.size());
+  shared_.port.ask_for_service();
+  return true;
+}
+
 bool PacketWriter::relay(std::span<const std::byte> frame) noexcept {
   if (link_room_ == 0) flush(true);
   const Route link;

@@ -92,6 +92,10 @@ class PacketWriter : Immovable {
     port_.push(*ring, tx.bytes, true);
   }
 
+  // In place of `send`, for a datagram to a group. False if it must be tried again.
+  [[nodiscard, gnu::noinline]] bool send_to_group(const wire::HeaderTemplate& path,
+                                                  const TxPacket& tx) noexcept;
+
   // `send` drops what has no valid P_Key.
   [[nodiscard]] static bool can_send(const wire::HeaderTemplate& path) noexcept {
     return hw::is_valid_pkey(path.pkey());

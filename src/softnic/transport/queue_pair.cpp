@@ -23,15 +23,47 @@ QueuePair::QueuePair(Scheduler& scheduler, Parts parts)
 
 QueuePair::~QueuePair() {
   stop_receiving();
+  if (shares_receives()) report_receive_side(hw::Fault::flushed);
+  scheduler_.shared().multicast.forget(*this);
   scheduler_.remove(*this, most_receives());
 }
 
 void QueuePair::start_transport() noexcept {
   if (is_rc()) {
     transport_.emplace<InOrder>(*this);
+  } else if (kind() == hw::QpKind::uc) {
+    transport_.emplace<UnreliableConnection>(*this);
   } else {
     transport_.emplace<Datagrams>(*this);
   }
+}
+
+void QueuePair::share_receives(std::shared_ptr<SharedReceives> shared) {
+  shared_ = std::make_unique<SharedReceives::Member>(std::move(shared));
+  const std::size_t before = most_receives();
+  parts_.receives = shared_->queue(receives().source());
+  scheduler_.writer().deferred().give_back_room(before - most_receives());
+}
+
+void QueuePair::take_shared_receive() noexcept { shared_->take(receives()); }
+
+// Only its CQE tells the driver that this queue pair has taken it.
+void QueuePair::flush_shared_receive(std::uint32_t position) const noexcept {
+  CqeFields cqe = error_cqe(hw::Fault::flushed);
+  cqe.position = position;
+  parts_.receive_cq->push(parts_.receives.source(), cqe);
+}
+
+void QueuePair::raise(ibv_event_type event) const noexcept {
+  using namespace hw::extension;
+  if (solicited_mark_ != 0)
+    parts_.errors->offer(kQpEvent, EventQp::with(number()) | EventType::with(event));
+}
+
+bool QueuePair::admit_before_rts(const wire::Packet& packet) noexcept {
+  if (!packet.info.is_request()) return drop(Drop::qp_state);
+  if (!std::exchange(has_heard_peer_, true)) raise(IBV_EVENT_COMM_EST);
+  return true;
 }
 
 void QueuePair::use_selective_repeat(std::uint32_t window) {
@@ -57,6 +89,9 @@ bool QueuePair::ring_memory_queue(hw::QueueId id, std::uint64_t value) noexcept 
   if (auto* rc = std::get_if<OutOfOrder>(&transport_);
       rc != nullptr && service == wire::Service::selective_repeat)
     return receive(**rc, packet);
+  if (auto* uc = std::get_if<UnreliableConnection>(&transport_);
+      uc != nullptr && service == wire::Service::unreliable_connection)
+    return admit(packet) && uc->receive(packet);
   if (service != wire::Service::congestion_notice) return drop(Drop::qp_type);
   count(Counter::cnps_received);
   if (!is_rc() || !is_ready() || !attributes_.path.is_return_of(packet)) return true;
@@ -68,7 +103,9 @@ bool QueuePair::ring_memory_queue(hw::QueueId id, std::uint64_t value) noexcept 
   return true;
 }
 
-[[gnu::flatten]] bool QueuePair::transmit_out_of_order() noexcept {
+[[gnu::flatten]] bool QueuePair::transmit_other() noexcept {
+  if (auto* uc = std::get_if<UnreliableConnection>(&transport_))
+    return state_ != IBV_QPS_RTS || uc->transmit();
   return transmit(**std::get_if<OutOfOrder>(&transport_));
 }
 
@@ -118,8 +155,12 @@ void QueuePair::stop_receiving() noexcept {
     std::ignore = with_rc(transport_, [](auto& rc) { return rc.responder.send_last_reply(); });
   }
   writer.complete_early(receives().source());
-  if (const std::optional<std::uint32_t> first = writer.deferred().discard(unacknowledged_))
-    receives().release_up_to(*first);
+  std::optional<std::uint32_t> first;
+  writer.deferred().discard(unacknowledged_, [&](std::uint32_t position) {
+    if (shares_receives()) return flush_shared_receive(position);
+    first = first.value_or(position);
+  });
+  if (first) receives().release_up_to(*first);
 }
 
 void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn,
@@ -135,6 +176,7 @@ void QueuePair::move_to(ibv_qp_state state, const Attributes& attributes, Psn rq
     with_rc(transport_, [rq_psn](auto& rc) { rc.responder.start(rq_psn); });
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) {
     if (is_rc()) with_rc(transport_, [sq_psn](auto& rc) { rc.requester.start(sq_psn); });
+    if (auto* uc = std::get_if<UnreliableConnection>(&transport_)) uc->start_sending(sq_psn);
     if (!sends().empty() || !memory_queue_.requests().empty()) scheduler_.schedule(*this);
   }
   if (state == IBV_QPS_ERR) report_flushes();
@@ -147,6 +189,7 @@ std::optional<std::uint16_t> QueuePair::look_up_pkey(std::uint16_t pkey) const n
 }
 
 void QueuePair::reset() noexcept {
+  if (shares_receives()) report_receive_side(hw::Fault::flushed);
   sends().reset();
   receives().reset();
   reads().reset();
@@ -155,7 +198,7 @@ void QueuePair::reset() noexcept {
   start_transport();
   attributes_ = {};
   history_.reset();
-  send_side_reported_ = receive_side_reported_ = false;
+  send_side_reported_ = receive_side_reported_ = has_heard_peer_ = false;
 }
 
 void QueuePair::fail(ErrorTarget target, hw::Fault fault) noexcept {
@@ -171,6 +214,8 @@ void QueuePair::fail(ErrorTarget target, hw::Fault fault) noexcept {
   if (target == ErrorTarget::oldest_send) report_send_side(fault);
   if (target == ErrorTarget::oldest_memory_request) report_memory_side(fault);
   if (target == ErrorTarget::oldest_receive) report_receive_side(fault);
+  if (target == ErrorTarget::nobody && fault != hw::Fault::retries_exceeded)
+    raise(fault == hw::Fault::invalid_request ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
   const bool told = send_side_reported_ || receive_side_reported_;
   report_flushes();
   if (!told) {
@@ -196,6 +241,7 @@ hw::Fault QueuePair::count_fatal_nak(std::uint8_t syndrome) const noexcept {
 
 Psn QueuePair::oldest_psn() noexcept {
   if (const auto* ud = std::get_if<Datagrams>(&transport_)) return ud->next_psn();
+  if (const auto* uc = std::get_if<UnreliableConnection>(&transport_)) return uc->oldest_psn();
   return with_rc(transport_, [](const auto& rc) { return rc.requester.oldest_psn(); });
 }
 
@@ -206,11 +252,11 @@ void QueuePair::report_progress() noexcept {
 // Each side gets exactly one error CQE, as soon as it has a WQE; the driver flushes the rest.
 // Linux's UD code would take a flush CQE for a datagram, so UD gets none.
 void QueuePair::report_flushes() noexcept {
-  if (!is_rc()) return;
-  report_send_side(hw::Fault::flushed);
-  report_memory_side(hw::Fault::flushed);
-  report_receive_side(hw::Fault::flushed);
-  if (send_side_reported_) return;
+  const bool is_connected = hw::is_connected(kind());
+  if (is_connected) report_send_side(hw::Fault::flushed);
+  if (is_rc()) report_memory_side(hw::Fault::flushed);
+  if (is_connected || shares_receives()) report_receive_side(hw::Fault::flushed);
+  if (!is_rc() || send_side_reported_) return;
   report_progress();
   memory_queue_.report_progress();
 }
@@ -232,7 +278,9 @@ void QueuePair::report_memory_side(hw::Fault fault) noexcept {
 void QueuePair::report_receive_side(hw::Fault fault) noexcept {
   if (!parts_.error_cqes || receives().empty() || std::exchange(receive_side_reported_, true))
     return;
-  parts_.receive_cq->push(receives().source(), error_cqe(fault));
+  CqeFields cqe = error_cqe(fault);
+  if (shares_receives()) cqe.position = receives().head();
+  parts_.receive_cq->push(receives().source(), cqe);
 }
 
 }  // namespace manaq::softnic

@@ -20,8 +20,17 @@
 #include "softnic/transport/memory_queue.hpp"
 #include "softnic/transport/rc/reliable_connection.hpp"
 #include "softnic/transport/scheduler.hpp"
+#include "softnic/transport/shared_receives.hpp"
+#include "softnic/transport/unreliable_connection.hpp"
 
 namespace manaq::softnic {
+
+// Of the last packet of a connection's message that takes a receive.
+inline hw::CqeType cqe_type_of(const wire::OpcodeInfo& info) noexcept {
+  if (info.kind == wire::Kind::write) return hw::CqeType::write_imm;
+  if (info.invalidates) return hw::CqeType::send_invalidate;
+  return info.immediate ? hw::CqeType::send_imm : hw::CqeType::send;
+}
 
 // The device's end of a queue pair: its queues and state, which the transport's parts work on.
 class QueuePair : public Scheduled {
@@ -57,6 +66,10 @@ class QueuePair : public Scheduled {
   // The transition has been checked. The PSNs count on the way into RTR and RTS.
   void move_to(ibv_qp_state state, const Attributes& attributes, Psn rq_psn, Psn sq_psn) noexcept;
 
+  // These two are for RESET. Its own receive queue is then no longer used.
+  void share_receives(std::shared_ptr<SharedReceives> shared);
+  void give_details() noexcept { solicited_mark_ = hw::extension::kSolicitedCqe; }
+  [[nodiscard]] bool shares_receives() const noexcept { return shared_ != nullptr; }
   // Just before the move to RTR: it then delivers out of order, until RESET.
   void use_selective_repeat(std::uint32_t window);
   [[nodiscard]] std::uint32_t offered_window() const noexcept { return parts_.offered_window; }
@@ -109,6 +122,28 @@ class QueuePair : public Scheduled {
   // The fault that such a NAK stands for.
   [[nodiscard, gnu::cold]] hw::Fault count_fatal_nak(std::uint8_t syndrome) const noexcept;
 
+  [[nodiscard]] bool has_receive() const noexcept {
+    return !parts_.receives.empty() || (shared_ != nullptr && shared_->can_take());
+  }
+  // Where the oldest receive WQE starts, or the queue's tail if there is none.
+  [[nodiscard]] std::uint32_t next_receive() noexcept {
+    if (receives().empty() && shared_ != nullptr) [[unlikely]]
+      take_shared_receive();
+    return receives().head();
+  }
+  // Measures it, for UD and UC. If false, the packet has been dropped or the queue pair has failed.
+  [[nodiscard]] bool find_unreliable_receive(WqeExtent& extent) noexcept {
+    const std::uint32_t position = next_receive();
+    if (receives().empty()) return drop(Drop::no_receive);
+    if (receives().measure_receive(position, traits().receive_sges, extent)) return true;
+    count(Counter::malformed_receive_wqes);
+    fail(ErrorTarget::oldest_receive, hw::Fault::malformed_receive);
+    return false;
+  }
+  // What goes beside the type of the packet's CQE.
+  [[nodiscard]] std::uint32_t mark_of(const wire::Packet& packet) const noexcept {
+    return packet.is_solicited() ? solicited_mark_ : 0;
+  }
   // Completes the oldest receive, whose WQE ends at `end`.
   void complete_receive(std::uint32_t end, CqeFields cqe) noexcept {
     cqe.position = receives().head();
@@ -183,7 +218,7 @@ class QueuePair : public Scheduled {
   [[nodiscard, gnu::noinline]] bool receive_other(const wire::Packet& packet) noexcept;
   template <class Policy>
   [[nodiscard]] bool transmit(ReliableConnection<Policy>& rc) noexcept;
-  [[nodiscard, gnu::noinline]] bool transmit_out_of_order() noexcept;
+  [[nodiscard, gnu::noinline]] bool transmit_other() noexcept;
   [[nodiscard, gnu::noinline]] bool ring_memory_queue(hw::QueueId id, std::uint64_t value) noexcept;
   void report_memory_side(hw::Fault fault) noexcept;
   [[nodiscard]] bool is_rc() const noexcept { return parts_.kind == hw::QpKind::rc; }
@@ -192,6 +227,12 @@ class QueuePair : public Scheduled {
   [[nodiscard]] std::size_t most_receives() const noexcept {
     return is_rc() ? parts_.receives.bytes() / hw::kUnitBytes : 0;
   }
+  [[gnu::noinline]] void take_shared_receive() noexcept;
+  void flush_shared_receive(std::uint32_t position) const noexcept;
+  [[gnu::cold]] void raise(ibv_event_type event) const noexcept;
+  // Whether a packet of its peer may come in while it is not in RTS.
+  [[nodiscard, gnu::noinline]] bool admit_before_rts(const wire::Packet& packet) noexcept;
+  [[nodiscard]] bool admit(const wire::Packet& packet) noexcept;
   [[gnu::cold, gnu::noinline]] void complete_unacknowledged() noexcept;
   // Its peer's process has ended.
   [[gnu::cold, gnu::noinline]] void give_up_on_peer(bool has_requests) noexcept;
@@ -206,13 +247,16 @@ class QueuePair : public Scheduled {
   bool has_memory_requests_ = false;  // as far as the straight path need know
   bool send_side_reported_ = false;
   bool receive_side_reported_ = false;
+  bool has_heard_peer_ = false;      // in RTR
+  std::uint8_t solicited_mark_ = 0;  // not 0 if the driver has asked for details
   DeferredCompletions::List unacknowledged_;
   Route route_;
   Attributes attributes_;
   Memory memory_;
   Parts parts_;
+  std::unique_ptr<SharedReceives::Member> shared_;
   LazyZeroed<ColdState> cold_;
-  std::variant<std::monostate, InOrder, OutOfOrder, Datagrams> transport_;
+  std::variant<std::monostate, InOrder, OutOfOrder, Datagrams, UnreliableConnection> transport_;
   MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
   mutable ErrorHistory history_{cold_->stats};
 };
@@ -227,7 +271,8 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
     if (!sends().ring(value)) return false;
     scheduler_.schedule(*this);
   } else if (offset == hw::kRqDoorbell) {
-    if (!for_reads && hw::from_receive_queue(id) != receives().source()) return false;
+    if (!for_reads && (hw::from_receive_queue(id) != receives().source() || shares_receives()))
+      return false;
     if (!(for_reads ? reads() : receives()).ring(value)) return false;
   } else if (offset == hw::kPsnDoorbell && for_reads) {
     const Psn psn(static_cast<std::uint32_t>(hw::doorbell::Tail::of(value)));
@@ -240,13 +285,18 @@ inline bool QueuePair::ring(std::uint32_t offset, std::uint64_t value) noexcept 
   return true;
 }
 
-template <class Policy>
-bool QueuePair::receive(ReliableConnection<Policy>& rc, const wire::Packet& packet) noexcept {
+inline bool QueuePair::admit(const wire::Packet& packet) noexcept {
   if (!is_ready()) return drop(Drop::qp_state);
   if (!pkey_index_for(packet)) return drop(Drop::pkey);
   if (!attributes_.path.is_return_of(packet)) return drop(Drop::wrong_peer);
+  return state_ == IBV_QPS_RTS || admit_before_rts(packet);
+}
+
+template <class Policy>
+bool QueuePair::receive(ReliableConnection<Policy>& rc, const wire::Packet& packet) noexcept {
+  if (!admit(packet)) [[unlikely]]
+    return false;
   if (packet.info.is_request()) return rc.responder.receive(packet);
-  if (state_ != IBV_QPS_RTS) return drop(Drop::qp_state);
   if (has_memory_requests_) [[unlikely]]
     scheduler_.schedule(*this);  // a fence may be passed now
   return rc.requester.receive(packet);
@@ -297,7 +347,7 @@ inline bool QueuePair::transmit() noexcept {
     return transmit(*rc);
   if (auto* ud = std::get_if<Datagrams>(&transport_))
     return state_ != IBV_QPS_RTS || ud->transmit();
-  return transmit_out_of_order();
+  return transmit_other();
 }
 
 inline bool QueuePair::tick(Time now) noexcept {

@@ -13,6 +13,7 @@
 #include "softnic/memory/rcu.hpp"
 #include "softnic/traits.hpp"
 #include "softnic/transport/gid_table.hpp"
+#include "softnic/transport/multicast.hpp"
 #include "softnic/transport/pkey_table.hpp"
 
 namespace manaq::softnic {
@@ -43,6 +44,7 @@ struct SharedState : Immovable {
   KeyTable keys;
   GidTable gids;
   PkeyTable pkeys;
+  Multicast multicast;
 };
 
 }  // namespace manaq::softnic

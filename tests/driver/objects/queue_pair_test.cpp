@@ -81,9 +81,9 @@ TEST_F(QueuePairs, CompletionQueuesAreAPowerOfTwoAndAPageAtLeast) {
 
 TEST_F(QueuePairs, RefuseOtherTypesAndStrangersAsParents) {
   const Loop loop(device);
-  for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
+  for (const ibv_qp_type type : {IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
     EXPECT_TRUE(fails([&] { QueuePair(loop.domain, loop.cq, loop.cq, {type}); },
-                      errc::operation_not_supported, "only RC and UD"));
+                      errc::operation_not_supported, "only RC, UC and UD"));
   }
   const Loop other(device);
   EXPECT_TRUE(fails([&] { QueuePair(loop.domain, loop.cq, other.cq); }, errc::invalid_argument,
@@ -135,7 +135,8 @@ TEST_F(QueuePairs, ABadConnectionAttributeIsNamedAndChangesNothing) {
   EXPECT_TRUE(refused(peer, {.retry_cnt = 8}, "RETRY_CNT is 8"));
   EXPECT_TRUE(refused(peer, {.rnr_retry = 8}, "RNR_RETRY is 8"));
   EXPECT_TRUE(refused(peer, {.min_rnr_timer = 32}, "MIN_RNR_TIMER is 32"));
-  EXPECT_TRUE(fails([&] { loop.a.activate(kQkey); }, errc::invalid_argument, "RC takes connect"));
+  EXPECT_TRUE(
+      fails([&] { loop.a.activate(kQkey); }, errc::invalid_argument, "RC and UC take connect"));
   EXPECT_EQ(loop.a.state(), IBV_QPS_RESET);
 
   const ConnectOptions most{

@@ -80,7 +80,8 @@ TEST(Completions, PollMovesPastEveryUnknownType) {
   for (std::uint32_t type = 0; type < 256; ++type) {
     if (type == 34) continue;
     if (type != 7) rig.cq.append({type, 0, 0, 0, 0, {}, raw(rig.qp.rrq())});
-    if (type < 3 || type > 6) rig.cq.append({type, 0, 0, 0, 0, {}, raw(rig.qp.rq())});
+    const std::uint32_t plain = type & ~hw::extension::kSolicitedCqe;
+    if (plain < 3 || plain > 6) rig.cq.append({type, 0, 0, 0, 0, {}, raw(rig.qp.rq())});
   }
   EXPECT_THAT(rig.poll(), IsEmpty());
   rig.acknowledge(0);

@@ -63,7 +63,7 @@ class Commands : public testing::Test {
 };
 
 TEST_F(Commands, OfUnknownCodeAreNotSupported) {
-  for (const std::uint32_t code : {0U, 96U, 0x1'0001U, 0x2'000CU, 0x3'0020U, 0x4'0001U, ~0U}) {
+  for (const std::uint32_t code : {0U, 96U, 0x1'0001U, 0x2'000CU, 0x3'0030U, 0x4'0001U, ~0U}) {
     edit_next([&](hw::RequestHeader& header, hw::Sge&) { header.request.code = code; });
     EXPECT_TRUE(fails([&] { driver.call(Blank{}); }, errc::operation_not_supported, "lacks"))
         << code;

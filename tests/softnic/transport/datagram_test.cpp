@@ -174,7 +174,7 @@ TEST(SilentDrops, OfRcPacketsMoveOnlyTheirCounters) {
     const auto drop = [&](const Packet& packet, const std::string& reason) {
       expect_drop(us, us.frame_of(packet), reason);
     };
-    for (const std::uint8_t opcode : Bytes{0x15, 0x1C, 0x1D, 0x24, 0x66, 0xFF}) {
+    for (const std::uint8_t opcode : Bytes{0x15, 0x1C, 0x1D, 0x2C, 0x66, 0xFF}) {
       drop({.op = Op{opcode}}, "opcode");
     }
     drop({.version = 1}, "version");
@@ -184,6 +184,7 @@ TEST(SilentDrops, OfRcPacketsMoveOnlyTheirCounters) {
       drop({.qpn = qpn}, "unknown_qp");
     expect_drop(us, encode({.qpn = 0, .family = family}), "unknown_qp");
     drop(datagram({1}), "qp_type");
+    drop({.op = Op{0x24}}, "qp_type");  // UC's SEND
     drop({.from = 3}, "wrong_peer");
     drop({.to = 3}, "wrong_mac");
     const Family other = family == Family::ipv4 ? Family::ipv6 : Family::ipv4;

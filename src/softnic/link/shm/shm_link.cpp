@@ -132,16 +132,16 @@ void ShmLink::expel(PeerId peer) noexcept {
 bool ShmLink::send(QueueIndex from, std::span<const std::byte> frame) noexcept {
   if (from != 0) return false;
   const auto destination = load<MacAddress>(frame.data());
-  const bool is_group = (destination.bytes[0] & 1) != 0;
   const std::optional<IpAddress> sought = wire::neighbour_target(frame);
   bool sent = false;
   for (const auto& [key, other] : connections_) {
     if (other.peer == nullptr) continue;
     const bool may_answer =
         !sought || other.addresses.empty() || std::ranges::count(other.addresses, *sought) != 0;
-    if (is_group ? may_answer : other.peer->mac == destination) sent |= other.send_frame(frame);
+    if (is_group(destination) ? may_answer : other.peer->mac == destination)
+      sent |= other.send_frame(frame);
   }
-  return sent || (is_group && is_up());
+  return sent || (is_group(destination) && is_up());
 }
 
 ShmLink::Connections::iterator ShmLink::connection_to(PeerId peer) noexcept {

@@ -28,7 +28,7 @@ ResponderBase::Admission GoBackN::Receiver::admit(const wire::Packet& packet) no
 
 ResponderBase::Verdict GoBackN::Receiver::find_receive(const Segment& /*segment*/,
                                                        WqeExtent& extent) const noexcept {
-  return find_receive_at(qp_->receives().head(), extent);
+  return find_receive_at(qp_->next_receive(), extent);
 }
 
 ResponderBase::Verdict GoBackN::Receiver::on_placed(const wire::Packet& packet,

@@ -43,7 +43,8 @@ auto Responder<Receiver>::place(const wire::Packet& packet) noexcept -> Verdict 
                   .offset = 0,
                   .length = packet.length(),
                   .immediate = info.immediate || info.invalidates ? packet.immediate() : 0,
-                  .receive = {}};
+                  .receive = {},
+                  .mark = qp_->mark_of(packet)};
   const bool fits = info.last ? segment.length <= mtu && (info.first || segment.length != 0)
                               : segment.length == mtu;
   if (!fits || !Receiver::locate(packet, segment)) [[unlikely]]

@@ -16,12 +16,6 @@ wire::Opcode opcode_of(const ResponderBase::Answer& answer, wire::Service servic
   return last ? wire::read_response_last : wire::read_response_middle;
 }
 
-hw::CqeType cqe_type_of(const wire::OpcodeInfo& info) noexcept {
-  if (info.kind == wire::Kind::write) return hw::CqeType::write_imm;
-  if (info.invalidates) return hw::CqeType::send_invalidate;
-  return info.immediate ? hw::CqeType::send_imm : hw::CqeType::send;
-}
-
 }  // namespace
 
 ResponderBase::ResponderBase(QueuePair& qp) noexcept
@@ -81,7 +75,7 @@ ResponderBase::Verdict ResponderBase::retire(const Segment& segment,
   qp_->count(info.kind == wire::Kind::send ? Counter::rx_send_requests
                                            : Counter::rx_write_requests);
   if (!info.takes_receive()) return std::nullopt;
-  qp_->defer_receive(receive_end, {.kind = raw(cqe_type_of(info)),
+  qp_->defer_receive(receive_end, {.kind = raw(cqe_type_of(info)) | segment.mark,
                                    .value = total,
                                    .sequence = psn.value(),
                                    .immediate = segment.immediate});

@@ -69,6 +69,7 @@ class ResponderBase {
     std::uint32_t length;
     std::uint32_t immediate;  // or the key to invalidate
     Psn receive;              // the number of its message's, for selective repeat
+    std::uint32_t mark;       // for its CQE
   };
 
   // A READ or an atomic.
