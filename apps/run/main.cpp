@@ -28,13 +28,23 @@ constexpr const char* kLibrary = "libmanaq-verbs.so";
 constexpr const char* kSuppressions = "libmanaq-verbs.supp";
 
 // Middleware would pick shared memory or TCP, and queues deeper than real adapters have.
-constexpr std::array<std::pair<const char*, const char*>, 5> kMiddlewareDefaults{{
-    {"OMPI_MCA_pml", "ucx"},
-    {"OMPI_MCA_pml_ucx_tls", "any"},
-    {"OMPI_MCA_pml_ucx_devices", "any"},
-    {"UCX_TLS", "ud_verbs,self"},
-    {"UCX_UD_VERBS_RX_QUEUE_LEN", "1024"},
-}};
+void prepare_middleware(const Config& config) {
+  const auto suggest = [](const char* name, const char* value) { setenv(name, value, 0); };
+  suggest("OMPI_MCA_pml", "ucx");
+  suggest("OMPI_MCA_osc", "ucx");
+  suggest("OMPI_MCA_pml_ucx_tls", "any");
+  suggest("OMPI_MCA_pml_ucx_devices", "any");
+  if (std::getenv("UCX_TLS") == nullptr) {
+    // With no UD, peers must meet over TCP.
+    suggest("UCX_TLS", config.device.name.starts_with("kernel") ? "rc_verbs,tcp:aux,self"
+                                                                : "rc_verbs,ud_verbs,self");
+    // A strong one reads with a key that only mlx5 has, and one QP for each peer needs none.
+    suggest("UCX_FENCE_MODE", "weak");
+  }
+  suggest("UCX_UD_VERBS_RX_QUEUE_LEN", "1024");
+  suggest("UCX_IB_ROCE_REACHABILITY_MODE", "all");  // the kernel has no route to the local link
+  suggest("UCX_WARN_UNUSED_ENV_VARS", "n");         // not every UCX uses all of these
+}
 
 struct Words {
   std::vector<const char*> ours;
@@ -165,7 +175,7 @@ app::Exit start(std::span<char*> argv) {
   pass_on(config);
   prepare_checkers(preload());
   warn_if_out_of_reach(words.program.front());
-  for (const auto& [name, value] : kMiddlewareDefaults) setenv(name, value, /*replace=*/0);
+  prepare_middleware(config);
   execvp(words.program.front(), words.program.data());  // argv ends with a null
   const int error = errno;
   app::refuse({.action = fmt::format("run {}", words.program.front()),

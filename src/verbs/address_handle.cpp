@@ -39,7 +39,7 @@ extern "C" {
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return null_on_error([&] {
     require_port(attr->port_num, kCreateAh);
-    Context& context = Context::of(pd->context);
+    Context& context = Context::of(pd->context, Verb::create_ah);
     const ibv_ah_attr address = native_address(context, *attr);
     Ah* made = context.make<Ah>(Pd::of(pd), address);
     context.note_peer(IpAddress::from_gid(address.grh.dgid));

@@ -22,7 +22,6 @@ bool is_quiet(const Error& error) noexcept {
 int number_of(const std::function<void()>& body) noexcept {
   const Uncancellable uncancellable;
   try {
-    if (forked) return EIO;
     body();
     return 0;
   } catch (const Error& error) {
@@ -37,6 +36,12 @@ int number_of(const std::function<void()>& body) noexcept {
 }
 
 }  // namespace
+
+void ProcessTag::require_own() const {
+  if (is_inherited())
+    refuse_quietly(std::errc::io_error, "use an object",
+                   "it belongs to the parent of this process");
+}
 
 void refuse(std::errc code, const std::string& action, const std::string& cause) {
   throw Error(code, {.action = action, .cause = cause});

@@ -13,8 +13,21 @@
 // How an exception becomes the result of a C function.
 namespace manaq::verbs {
 
-// Set in a child that was forked with the device open. It has none of the device's threads.
-inline std::atomic<bool> forked = false;
+// It rises in a child that is forked with the device open.
+inline std::atomic<unsigned> fork_generation = 0;
+
+// Part of an object that is of no use in a forked child, which has none of its device's threads.
+class ProcessTag {
+ public:
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return generation_ != fork_generation.load(std::memory_order_relaxed);
+  }
+  // Throws EIO.
+  void require_own() const;
+
+ private:
+  unsigned generation_ = fork_generation;
+};
 
 // Posts and polls may then reach a cancellation point, such as af_packet's `sendto`.
 inline std::atomic<bool> port_may_call_kernel = false;

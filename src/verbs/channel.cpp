@@ -4,12 +4,11 @@
 #include <sys/uio.h>
 
 #include "base/fail.hpp"
-#include "verbs/calls.hpp"
 
 namespace manaq::verbs {
 
 void UnackedEvents::add(std::int64_t events) noexcept {
-  if (forked) return;
+  if (tag_.is_inherited()) return;
   const std::scoped_lock lock(mutex_);
   open_ += events;
   changed_.notify_all();
@@ -30,7 +29,7 @@ void Semaphore::raise() const noexcept {
 }
 
 bool Semaphore::lower() const {
-  if (forked) {
+  if (tag_.is_inherited()) {
     errno = EIO;
     return false;
   }

@@ -11,6 +11,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
+#include "verbs/calls.hpp"
 #include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs {
@@ -28,6 +29,7 @@ class UnackedEvents : Immovable {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::int64_t open_ = 0;
+  ProcessTag tag_;
 };
 
 // A descriptor that the program may poll, or make non-blocking.
@@ -43,6 +45,7 @@ class Semaphore {
 
  private:
   Descriptor descriptor_;
+  ProcessTag tag_;
 };
 
 // Events on their way to the program. Any thread may use it.

@@ -26,6 +26,8 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   // As `Channel::take`.
   [[nodiscard]] std::optional<Cq*> next_event();
 
+  [[nodiscard]] const std::shared_ptr<QueueGroup>& group() const noexcept { return group_; }
+
   // These need the lock.
   [[nodiscard]] bool is_polled() const noexcept { return is_polled_; }
   // For the library's thread, since the program may go on to wait on the descriptor. Returns when
@@ -40,6 +42,7 @@ class CompletionChannel final : public ibv_comp_channel, public Object {
   void poll_briefly(Time until);
 
   Stack& stack_;
+  std::shared_ptr<QueueGroup> group_;
   std::vector<Cq*> queues_;
   std::atomic<bool> waits_are_short_ = false;
   bool is_polled_ = false;
@@ -56,16 +59,19 @@ class Cq final : public ibv_cq_ex, public Object, BackgroundWork {
   [[nodiscard]] static Cq& of(ibv_cq* cq) noexcept { return of(reinterpret_cast<ibv_cq_ex*>(cq)); }
   [[nodiscard]] static Cq& of(ibv_cq_ex* cq) noexcept { return *static_cast<Cq*>(cq); }
 
-  // Returns the count, or minus an error number.
-  [[nodiscard]] int poll(std::span<ibv_wc> completions) noexcept;
-  void request_event();
+  // Returns the count, or minus an error number. `stamp` gets the time of the first.
+  [[nodiscard]] int poll(std::span<ibv_wc> completions, Time* stamp = nullptr) noexcept;
+  void request_event(bool solicited_only);
   void resize(int entries);
   // Removes its undelivered events, and waits until the rest are acknowledged.
   void end_events();
   [[nodiscard]] UnackedEvents& unacked() noexcept { return unacked_; }
+  [[nodiscard]] QueueGroup& group() const noexcept { return *group_; }
 
   // These need the lock.
   [[nodiscard]] NativeCqs& natives() noexcept { return *natives_; }
+  // A request of that QP has been made to fail.
+  void expect(injection::Failure failure, std::uint32_t qp_num) noexcept;
   // Raises its event if one is due.
   void look_for_event() noexcept;
   // Has the device tell of the next completion, if an event is asked for.
@@ -79,25 +85,42 @@ class Cq final : public ibv_cq_ex, public Object, BackgroundWork {
   struct Cursor {
     std::mutex mutex;
     ibv_wc completion{};
+    Time stamp;
   };
   [[nodiscard]] Cursor& cursor() noexcept { return cursor_; }
 
  private:
+  enum class Arming : std::uint8_t { none, solicited, any };
+  struct Taken {
+    ibv_wc completion;
+    Time stamp;
+  };
+
   std::optional<Time> attend() override;
   [[nodiscard]] std::size_t take(std::span<ibv_wc> completions) noexcept;
-  [[nodiscard]] std::size_t take_backlog(std::span<ibv_wc> completions) noexcept;
+  [[nodiscard]] std::size_t take_backlog(std::span<ibv_wc> completions, Time* stamp) noexcept;
+  [[nodiscard]] std::size_t take_with_care(std::span<ibv_wc> completions) noexcept;
+  void finish_injected(std::span<ibv_wc> completions) noexcept;
+  // Whether it takes each completion from the device as it comes.
+  [[nodiscard]] bool is_watched() const noexcept {
+    return armed_ != Arming::none || has_stamps_ || injected_ != injection::Failure::none;
+  }
   void collect(std::size_t most) noexcept;
   void fire() noexcept;
   void withdraw_events();
 
   Context& owner_;
-  Lock& lock_;
   CompletionChannel* channel_;
+  std::shared_ptr<QueueGroup> group_;
+  std::shared_ptr<const void> share_;
   Use channel_use_;
   std::optional<NativeCqs> natives_;
-  std::deque<ibv_wc> backlog_;
+  std::deque<Taken> backlog_;
   bool has_datagrams_ = false;
-  bool armed_ = false;
+  Arming armed_ = Arming::none;
+  bool has_stamps_;
+  injection::Failure injected_ = injection::Failure::none;
+  std::uint32_t injected_qp_ = 0;
   UnackedEvents unacked_;
   Cursor cursor_;
 };

@@ -4,8 +4,8 @@
 #include <array>
 #include <functional>
 
-#include "base/log.hpp"
 #include "verbs/queue_pair.hpp"
+#include "verbs/shared_receive_queue.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -44,16 +44,26 @@ Context::Context() : verbs_context{}, stack_(Stack::open()) {
   install_windows(context.ops);
   install_completions(*this);
   install_queue_pairs(*this);
-  const std::scoped_lock lock(stack().lock());
-  stack().add(*this);
+  install_shared_receives(*this);
+  Shard& first = stack().shards().first();
+  const std::scoped_lock lock(first);
+  first.add(*this);
+}
+
+Context& Context::of(ibv_context* context, std::optional<Verb> verb) {
+  Context& self = unchecked(context);
+  self.stack().tag().require_own();
+  if (verb) injection::check(*verb);
+  return self;
 }
 
 Context::~Context() {
   std::map<std::uint64_t, std::unique_ptr<Object>, std::greater<>> newest_first;
   for (auto& [key, owned] : objects_) newest_first.emplace(owned.serial, std::move(owned.object));
   for (auto& [serial, object] : newest_first) object.reset();
-  const std::scoped_lock lock(stack().lock());
-  stack().remove(*this);
+  Shard& first = stack().shards().first();
+  const std::scoped_lock lock(first);
+  first.remove(*this);
 }
 
 void Context::destroy(const Object& object, const char* action) {
@@ -63,13 +73,33 @@ void Context::destroy(const Object& object, const char* action) {
   lock.unlock();
 }
 
+void Context::watch(EventSource source, decltype(ibv_async_event::element) element,
+                    UnackedEvents& unacked) {
+  const std::scoped_lock lock(mutex_);
+  targets_.insert_or_assign(source, EventTarget{element, &unacked});
+}
+
+void Context::unwatch(EventSource source, const UnackedEvents& unacked) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = targets_.find(source);
+  if (found != targets_.end() && found->second.unacked == &unacked) targets_.erase(found);
+  events_.withdraw(unacked);
+}
+
 void Context::hear(const Event& event) {
+  using enum EventSource::Kind;
   ibv_async_event told{.element = {}, .event_type = event.type};
-  if (event.type == IBV_EVENT_QP_FATAL) {
-    const auto found = qps_.find(event.qp_num);
-    if (found == qps_.end()) return;
-    told.element.qp = found->second.qp;
-    return events_.push(told, found->second.unacked);
+  if (event.qp_num != 0 || event.srq_num != 0) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = targets_.find(event.qp_num != 0 ? EventSource{qp, event.qp_num}
+                                                       : EventSource{srq, event.srq_num});
+    if (found == targets_.end()) return;
+    EventTarget& target = found->second;
+    if (event.type == IBV_EVENT_QP_FATAL && std::exchange(target.knows_cause, false)) return;
+    target.knows_cause |=
+        event.type == IBV_EVENT_QP_ACCESS_ERR || event.type == IBV_EVENT_QP_REQ_ERR;
+    told.element = target.element;
+    return events_.push(told, target.unacked);
   }
   const bool of_link = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
   if (of_link && stack().port_is_always_up()) return;
@@ -80,8 +110,7 @@ void Context::hear(const Event& event) {
 extern "C" {
 
 ibv_device** ibv_get_device_list(int* num_devices) {
-  if (forked) log::warning("a forked child has no RDMA device, since its parent has opened it");
-  const int count = forked || Stack::is_opening_on_this_thread() ? 0 : 1;
+  const int count = Stack::is_opening_on_this_thread() ? 0 : 1;
   auto** list = new (std::nothrow) ibv_device*[2]{count != 0 ? &the_device() : nullptr, nullptr};
   if (num_devices != nullptr) *num_devices = count;
   return list;
@@ -92,7 +121,11 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 const char* ibv_get_device_name(ibv_device* device) { return &device->name[0]; }
 
 ibv_context* ibv_open_device(ibv_device* /*device*/) {
-  return null_on_error([] { return &(new Context)->context; });
+  return null_on_error([] {
+    auto context = std::make_unique<Context>();
+    injection::check(Verb::open_device);
+    return &context.release()->context;
+  });
 }
 
 int ibv_close_device(ibv_context* context) {
@@ -100,13 +133,21 @@ int ibv_close_device(ibv_context* context) {
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  const std::optional<ibv_async_event> taken = Context::of(context).events().take();
+  const std::optional<ibv_async_event> taken = Context::unchecked(context).events().take();
   if (taken) *event = *taken;
   return taken ? 0 : -1;
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {
-  if (event->event_type == IBV_EVENT_QP_FATAL) Qp::of(event->element.qp).unacked().acknowledge(1);
+  switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return Qp::of(event->element.qp).unacked().acknowledge(1);
+    case IBV_EVENT_SRQ_LIMIT_REACHED: return Srq::of(event->element.srq).unacked().acknowledge(1);
+    default: return;
+  }
 }
 
 // A child gets a copy of registered memory, and the parent keeps its own.

@@ -5,8 +5,8 @@ namespace manaq::verbs {
 namespace {
 
 int next_poll(ibv_cq_ex* cq) {
-  ibv_wc& completion = Cq::of(cq).cursor().completion;
-  const int count = Cq::of(cq).poll({&completion, 1});
+  auto& [mutex, completion, stamp] = Cq::of(cq).cursor();
+  const int count = Cq::of(cq).poll({&completion, 1}, &stamp);
   if (count <= 0) return count == 0 ? ENOENT : -count;
   cq->status = completion.status;
   cq->wr_id = completion.wr_id;
@@ -17,7 +17,7 @@ void end_poll(ibv_cq_ex* cq) { Cq::of(cq).cursor().mutex.unlock(); }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
-  if (forked) return EIO;
+  if (Cq::of(cq).tag().is_inherited()) return EIO;
   Cq::of(cq).cursor().mutex.lock();
   const int number = next_poll(cq);
   if (number != 0) end_poll(cq);
@@ -32,6 +32,7 @@ void read_with(Value (*&reader)(ibv_cq_ex*)) noexcept {
 }  // namespace
 
 void install_extended_polling(ibv_cq_ex& cq) noexcept {
+  using namespace std::chrono;
   cq.start_poll = start_poll;
   cq.next_poll = next_poll;
   cq.end_poll = end_poll;
@@ -45,6 +46,13 @@ void install_extended_polling(ibv_cq_ex& cq) noexcept {
   read_with<&ibv_wc::sl>(cq.read_sl);
   read_with<&ibv_wc::dlid_path_bits>(cq.read_dlid_path_bits);
   cq.read_imm_data = [](ibv_cq_ex* of) { return Cq::of(of).cursor().completion.imm_data; };
+  cq.read_completion_ts = [](ibv_cq_ex* of) -> std::uint64_t {
+    return nanoseconds(Cq::of(of).cursor().stamp.time_since_epoch()).count();
+  };
+  cq.read_completion_wallclock_ns = [](ibv_cq_ex* of) -> std::uint64_t {
+    const nanoseconds age = steady_clock::now() - Cq::of(of).cursor().stamp;
+    return nanoseconds(system_clock::now().time_since_epoch() - age).count();
+  };
 }
 
 }  // namespace manaq::verbs

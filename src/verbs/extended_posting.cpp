@@ -11,7 +11,9 @@ namespace {
 std::uint64_t operations_of(ibv_qp_type type, const Limits& limits) noexcept {
   std::uint64_t all = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
   if (type == IBV_QPT_UD) return all;
-  all |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+  all |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+  if (type == IBV_QPT_UC) return all;
+  all |= IBV_QP_EX_WITH_RDMA_READ;
   if (limits.atomics)
     all |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
   if (limits.max_mw != 0) all |= IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
@@ -85,13 +87,14 @@ void set_inline_data(ibv_qp_ex* qp, std::size_t count, const ibv_data_buf* buffe
 bool is_sound(const ibv_send_wr& request, const Qp& qp) noexcept {
   constexpr unsigned kFlags =
       IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
-  const Limits& limits = Context::of(qp.qp_base.context).device().limits();
+  const Limits& limits = Context::unchecked(qp.qp_base.context).device().limits();
   std::uint64_t length = 0;
   for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
   if ((request.send_flags & ~kFlags) != 0) return false;
   if (qp.qp_base.qp_type == IBV_QPT_UD)
     return request.wr.ud.ah != nullptr && length <= mtu_bytes(limits.active_mtu);
-  if (request.opcode == IBV_WR_BIND_MW) return is_bindable(request.bind_mw.bind_info);
+  if (request.opcode == IBV_WR_BIND_MW)
+    return request.bind_mw.mw != nullptr && is_bindable(request.bind_mw.bind_info);
   const bool is_atomic =
       request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   return is_atomic ? length == sizeof(std::uint64_t) : length <= limits.max_msg_sz;
@@ -101,7 +104,7 @@ void start_draft(ibv_qp_ex* qp) {
   PendingRequest& pending = pending_of(qp);
   pending.mutex.lock();
   pending.count = 0;
-  pending.error = forked ? EIO : 0;
+  pending.error = Qp::of(qp).tag().is_inherited() ? EIO : 0;
 }
 
 int post_draft(ibv_qp_ex* qp) {
@@ -169,7 +172,7 @@ void install_setters(ibv_qp_ex& table) noexcept {
 }  // namespace
 
 std::unique_ptr<PendingRequest> install_extended_posting(Qp& qp, std::uint64_t operations) {
-  const Limits& limits = Context::of(qp.qp_base.context).device().limits();
+  const Limits& limits = Context::unchecked(qp.qp_base.context).device().limits();
   require_support((operations & ~operations_of(qp.qp_base.qp_type, limits)) == 0,
                   "create a queue pair", "one of its send_ops_flags");
   const std::size_t places = qp.capacity().max_send_wr + 1;

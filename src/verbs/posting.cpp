@@ -4,40 +4,12 @@
 
 #include "verbs/address_handle.hpp"
 #include "verbs/queue_pair.hpp"
+#include "verbs/receive_lists.hpp"
 
 namespace manaq::verbs {
-namespace {
-
-// Guarded by the stack's lock.
-std::array<SendRequest, Qp::kBatch> sends;
-std::array<RecvRequest, Qp::kBatch> receives;
-std::array<ibv_sge, Qp::kBatch> made_sges;
-
-template <class Request>
-std::span<const ibv_sge> sges_of(const Request& request) noexcept {
-  return {request.sg_list, static_cast<unsigned>(request.num_sge)};  // too many, if negative
-}
-
-template <class Request>
-int refused(Request* first, const Posted& posted, Request** bad) noexcept {
-  for (std::size_t i = 0; i < posted.count; ++i) first = first->next;
-  *bad = first;
-  return posted.status == PostStatus::queue_full ? ENOMEM : EINVAL;
-}
-
-template <class Request>
-[[gnu::flatten]] int post_list(ibv_qp* qp, Request* first, Request** bad) {
-  if (forked.load(std::memory_order_relaxed)) [[unlikely]] {
-    *bad = first;
-    return EIO;
-  }
-  return Qp::of(qp).post(first, bad);
-}
-
-}  // namespace
-
 inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
-  SendRequest& to = sends[place];
+  auto& made_sges = shard_.batch().made_sges;
+  SendRequest& to = shard_.batch().sends[place];
   to.wr_id = from.wr_id;
   to.sges = sges_of(from);
   to.opcode = from.opcode;
@@ -80,11 +52,11 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
       break;
     case IBV_WR_BIND_MW: {
       const ibv_mw_bind_info& part = from.bind_mw.bind_info;
-      if (!is_bindable(part)) return EINVAL;
+      if (from.bind_mw.mw == nullptr || !is_bindable(part)) return EINVAL;
       made_sges[place] = {part.addr, static_cast<std::uint32_t>(part.length),
                           part.mr != nullptr ? part.mr->lkey : 0};
       to.sges = {&made_sges[place], 1};
-      to.remote = {part.addr, from.bind_mw.rkey};
+      to.remote = {part.addr, static_cast<const Mw*>(from.bind_mw.mw)->key_like(from.bind_mw.rkey)};
       to.access = part.mw_access_flags;
       break;
     }
@@ -95,20 +67,17 @@ inline int Qp::translate(const ibv_send_wr& from, std::size_t place) noexcept {
   return 0;
 }
 
-int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
-  const Uncancellable uncancellable(port_may_call_kernel);
-  const std::scoped_lock lock(lock_);
-  if (whole != 0 && !native_->has_room_for(whole)) return ENOMEM;
+inline int Qp::post_batches(ibv_send_wr* next, ibv_send_wr** bad) noexcept {
   while (next != nullptr) {
     ibv_send_wr* const first = next;
     std::size_t count = 0;
     int error = 0;
-    for (; next != nullptr && count < kBatch; next = next->next, ++count) {
+    for (; next != nullptr && count < Shard::kBatch; next = next->next, ++count) {
       error = translate(*next, count);
       if (error != 0) [[unlikely]]
         break;
     }
-    const Posted posted = native_->post_send({sends.data(), count});
+    const Posted posted = native_->post_send({shard_.batch().sends.data(), count});
     if (bounce_) bounce_->advance(posted.count);
     if (!posted) [[unlikely]]
       return refused(first, posted, bad);
@@ -120,27 +89,54 @@ int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
   return 0;
 }
 
-int Qp::post(ibv_recv_wr* next, ibv_recv_wr** bad) noexcept {
-  const Uncancellable uncancellable(port_may_call_kernel);
-  const std::scoped_lock lock(lock_);
-  while (next != nullptr) {
-    ibv_recv_wr* const first = next;
-    std::size_t count = 0;
-    for (; next != nullptr && count < kBatch; next = next->next)
-      receives[count++] = {next->wr_id, sges_of(*next)};
-    const Posted posted = native_->post_recv({receives.data(), count});
-    if (!posted) [[unlikely]]
-      return refused(first, posted, bad);
+// The one that is to fail gets a key that the device refuses when its turn comes. So all before it
+// end as they would have, in every run.
+[[gnu::noinline]] int Qp::post_counted(ibv_send_wr* next, ibv_send_wr** bad) noexcept {
+  ibv_sge nowhere{.addr = 0, .length = 1, .lkey = 0};
+  for (; next != nullptr; next = next->next) {
+    ibv_send_wr one = *next;
+    one.next = nullptr;
+    const injection::Failure failure = injection::count_request();
+    if (failure != injection::Failure::none) {
+      one.opcode = IBV_WR_SEND;
+      one.send_flags = IBV_SEND_SIGNALED | (qp_base.qp_type == IBV_QPT_RC ? IBV_SEND_FENCE : 0);
+      one.sg_list = &nowhere;
+      one.num_sge = 1;
+    }
+    if (const int number = post_batches(&one, bad); number != 0) {
+      injection::take_back_request();
+      *bad = next;
+      return number;
+    }
+    if (failure != injection::Failure::none) send_cq_.expect(failure, qp_base.qp_num);
   }
   return 0;
 }
 
+[[gnu::flatten]] int Qp::post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole) noexcept {
+  if (const int number = refusal_of(Verb::post_send); number != 0) [[unlikely]] {
+    *bad = next;
+    return number;
+  }
+  const Uncancellable uncancellable(port_may_call_kernel);
+  const std::scoped_lock lock(shard_);
+  shard_.note_use();
+  if (whole != 0 && !native_->has_room_for(whole)) return ENOMEM;
+  if (injection::counts_requests.load(std::memory_order_relaxed)) [[unlikely]]
+    return post_counted(next, bad);
+  return post_batches(next, bad);
+}
+
+[[gnu::flatten]] int Qp::post(ibv_recv_wr* next, ibv_recv_wr** bad) noexcept {
+  return post_receives(*this, Verb::post_recv, shard_, *native_, next, bad);
+}
+
 void install_posting(ibv_context_ops& table) noexcept {
-  table.post_send = post_list<ibv_send_wr>;
-  table.post_recv = post_list<ibv_recv_wr>;
-  table.post_srq_recv = [](ibv_srq*, ibv_recv_wr* first, ibv_recv_wr** bad) {
-    *bad = first;
-    return EOPNOTSUPP;
+  table.post_send = [](ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
+    return Qp::of(qp).post(first, bad);
+  };
+  table.post_recv = [](ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** bad) {
+    return Qp::of(qp).post(first, bad);
   };
 }
 

@@ -37,10 +37,10 @@ ibv_device_attr attributes_of(const Device& device) {
   out.max_qp_wr = count(limits.max_qp_wr);
   out.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID |
                          IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_CURR_QP_STATE_MOD;
-  out.max_sge = count(std::min(limits.max_send_sge, limits.max_recv_sge));
-  out.max_sge_rd = count(limits.max_recv_sge);
+  out.max_sge = count(max_sge(limits));
+  out.max_sge_rd = out.max_sge;
   out.max_cq = count(limits.max_cq);
-  out.max_cqe = count(limits.max_cqe);
+  out.max_cqe = count(kMaxCqe);
   out.max_mr = count(limits.max_mr);
   out.max_pd = count(limits.max_pd);
   out.max_qp_rd_atom = limits.max_qp_rd_atom;
@@ -50,6 +50,12 @@ ibv_device_attr attributes_of(const Device& device) {
   out.max_mw = count(limits.max_mw);
   if (limits.max_mw != 0)
     out.device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  out.max_srq = count(limits.max_srq);
+  out.max_srq_wr = count(limits.max_srq_wr);
+  out.max_srq_sge = count(limits.max_recv_sge);
+  out.max_mcast_grp = count(limits.max_mcast_grp);
+  out.max_mcast_qp_attach = count(limits.max_mcast_qp_attach);
+  out.max_total_mcast_qp_attach = count(limits.max_mcast_grp * limits.max_mcast_qp_attach);
   out.max_ah = INT_MAX;
   out.max_pkeys = limits.max_pkeys;
   out.local_ca_ack_delay = limits.ack_delay;
@@ -114,7 +120,7 @@ int query_port_sized(ibv_context* context, std::uint8_t port, ibv_port_attr* out
                      std::size_t size) {
   return number_on_error([&] {
     require_port(port, "query a port");
-    copy_sized(out, size, port_attributes_of(Context::of(context)));
+    copy_sized(out, size, port_attributes_of(Context::of(context, Verb::query_port)));
   });
 }
 
@@ -123,11 +129,21 @@ int query_device_sized(ibv_context* context, const ibv_query_device_ex_input* in
   return number_on_error([&] {
     require(input == nullptr || input->comp_mask == 0, "query the device", "comp_mask is not 0");
     ibv_device_attr_ex all{};
-    all.orig_attr = attributes_of(Context::of(context).device());
+    all.orig_attr = attributes_of(Context::of(context, Verb::query_device).device());
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
     all.phys_port_cnt_ex = 1;
+    all.completion_timestamp_mask = UINT64_MAX;
+    all.hca_core_clock = 1'000'000;  // kHz: it counts nanoseconds
     copy_sized(out, size, all);
   });
+}
+
+int query_clock(ibv_context* /*context*/, ibv_values_ex* values) {
+  if ((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) != 0) return EINVAL;
+  // As other providers do, it gives all the ticks in one field.
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  if (values->comp_mask != 0) values->raw_clock = {.tv_sec = 0, .tv_nsec = now.count()};
+  return 0;
 }
 
 ibv_gid_entry gid_at(ibv_context* context, std::uint32_t port, std::uint32_t index) {
@@ -152,6 +168,7 @@ std::vector<std::uint16_t> pkeys_of(ibv_context* context, std::uint8_t port) {
 }  // namespace
 
 void install_queries(verbs_context& table) noexcept {
+  table.query_rt_values = query_clock;
   table.query_port = query_port_sized;
   table.query_device_ex = query_device_sized;
 }
@@ -165,7 +182,8 @@ __be64 ibv_get_device_guid(ibv_device* /*device*/) {
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
-  return number_on_error([&] { *device_attr = attributes_of(Context::of(context).device()); });
+  return number_on_error(
+      [&] { *device_attr = attributes_of(Context::of(context, Verb::query_device).device()); });
 }
 
 // The parentheses keep a macro of the same name away.
@@ -198,7 +216,7 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
 
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
                              std::uint32_t flags, std::size_t entry_size) {
-  const std::size_t count = Context::of(context).device().addresses().size();
+  const std::size_t count = Context::unchecked(context).device().addresses().size();
   const int number = number_on_error([&] {
     require(flags == 0, "query the GID table", "the flags are not 0");
     require(max_entries >= count, "query the GID table", "it has more entries than fit");

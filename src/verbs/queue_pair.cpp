@@ -13,23 +13,31 @@ constexpr std::uint32_t kPsnMask = 0xFF'FFFF;
 // The ECE options with which a program asks for out-of-order delivery. No call returns them, so
 // passing on a peer's options unread never asks.
 constexpr std::uint32_t kAskForOutOfOrder = 0x4D51'1400;
+constexpr std::uint32_t kEceVendor = 0x02'4D51;
 
-const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const ibv_context& context) {
+const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const Context& owner) {
+  const ibv_context& context = owner.context;
   constexpr unsigned kKnown =
       IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  require_support(wanted.qp_type == IBV_QPT_RC || wanted.qp_type == IBV_QPT_UD, kCreateQp,
-                  "types other than RC and UD");
+  require_support(
+      wanted.qp_type == IBV_QPT_RC || wanted.qp_type == IBV_QPT_UC || wanted.qp_type == IBV_QPT_UD,
+      kCreateQp, "types other than RC, UC and UD");
   require_support((wanted.comp_mask & ~kKnown) == 0, kCreateQp, "XRC, TSO and RSS");
   require_support(
       (wanted.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) == 0 || wanted.create_flags == 0,
       kCreateQp, "create_flags");
-  require_support(wanted.srq == nullptr, kCreateQp, "shared receive queues");
   require((wanted.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && wanted.pd != nullptr &&
               wanted.send_cq != nullptr && wanted.recv_cq != nullptr,
           kCreateQp, "it needs a PD and both CQs");
   require(wanted.pd->context == &context && wanted.send_cq->context == &context &&
               wanted.recv_cq->context == &context,
           kCreateQp, "its PD and its CQs belong to different contexts");
+  require(wanted.srq == nullptr || wanted.srq->pd == wanted.pd, kCreateQp,
+          "its shared receive queue belongs to another PD");
+  if (const std::uint32_t most = max_sge(owner.device().limits()); wanted.cap.max_send_sge > most) {
+    fail_invalid({kCreateQp, fmt::format("max_send_sge is {}; the device's max_sge is {}",
+                                         wanted.cap.max_send_sge, most)});
+  }
   if (wanted.cap.max_inline_data > BounceRing::kMaxBytes) {
     refuse_quietly(std::errc::invalid_argument, kCreateQp,
                    fmt::format("max_inline_data is {}; the limit is {}", wanted.cap.max_inline_data,
@@ -38,26 +46,36 @@ const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const ibv_
   return wanted;  // NOLINT(bugprone-return-const-ref-from-parameter): for a member initialiser
 }
 
-QueuePairOptions options_for(const ibv_qp_init_attr_ex& wanted, const Limits& limits) {
-  const ibv_qp_cap& cap = wanted.cap;
-  const Want if_rc = wanted.qp_type == IBV_QPT_RC ? Want::preferred : Want::no;
-  return {
-      .type = wanted.qp_type,
-      .max_send_wr = cap.max_send_wr,
-      .max_recv_wr = cap.max_recv_wr,
-      .max_send_sge = cap.max_send_sge,
-      .max_recv_sge = cap.max_recv_sge,
-      .sq_sig_all = wanted.sq_sig_all != 0,
-      .max_inline_data = cap.max_inline_data <= limits.max_inline_data ? cap.max_inline_data : 0,
-      .memory_queue = limits.max_mw != 0 ? if_rc : Want::no,
-      .out_of_order = if_rc};
+// Adapters grant more than is asked, and UCX counts on it: it asks for 64 bytes, and may use the
+// buffer of a 68-byte connection request again before that has been sent.
+std::uint32_t inline_bytes_for(const ibv_qp_init_attr_ex& wanted) noexcept {
+  constexpr std::uint32_t kLeastForDatagrams = 96;
+  const std::uint32_t asked = wanted.cap.max_inline_data;
+  return wanted.qp_type == IBV_QPT_UD && asked != 0 ? std::max(asked, kLeastForDatagrams) : asked;
 }
 
-// Every datagram and every request of a memory queue gets an entry, signalled or not.
+QueuePairOptions options_for(const ibv_qp_init_attr_ex& wanted, const Limits& limits) {
+  const ibv_qp_cap& cap = wanted.cap;
+  const std::uint32_t inline_bytes = inline_bytes_for(wanted);
+  const Want if_rc = wanted.qp_type == IBV_QPT_RC ? Want::preferred : Want::no;
+  return {.type = wanted.qp_type,
+          .max_send_wr = cap.max_send_wr,
+          .max_recv_wr = cap.max_recv_wr,
+          .max_send_sge = cap.max_send_sge,
+          .max_recv_sge = cap.max_recv_sge,
+          .sq_sig_all = wanted.sq_sig_all != 0,
+          .max_inline_data = inline_bytes <= limits.max_inline_data ? inline_bytes : 0,
+          .memory_queue = limits.max_mw != 0 ? if_rc : Want::no,
+          .out_of_order = if_rc,
+          .detailed_events = true};
+}
+
+// Every datagram and every request of a memory queue gets an entry, signalled or not, and a UC
+// request may. One more is for an error.
 std::uint32_t send_entries(const QueuePairOptions& options) noexcept {
   constexpr std::uint32_t kPerConnection = 3;  // see `CompletionQueue`
   const std::uint32_t depth = std::max(options.max_send_wr, 1U);
-  if (options.type == IBV_QPT_UD) return depth;
+  if (options.type != IBV_QPT_RC) return depth + (options.type == IBV_QPT_UC ? 1 : 0);
   return kPerConnection + (options.memory_queue != Want::no ? depth : 0);
 }
 
@@ -82,9 +100,17 @@ void remember(ibv_qp_attr& known, const ibv_qp_attr& set, unsigned mask) noexcep
   take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
 }
 
+Shard& shard_for(Stack& stack, const ibv_qp_init_attr_ex& wanted) {
+  QueueGroup& sends = Cq::of(wanted.send_cq).group();
+  return stack.shards().join(
+      std::array{wanted.srq != nullptr ? &Srq::of(wanted.srq).group() : &sends, &sends,
+                 &Cq::of(wanted.recv_cq).group()});
+}
+
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   return null_on_error([&] {
-    Qp* qp = Context::of(context).make<Qp>(checked(*wanted, *context));
+    Context& owner = Context::of(context, Verb::create_qp);
+    Qp* qp = owner.make<Qp>(checked(*wanted, owner));
     wanted->cap = qp->capacity();
     return &qp->qp_base;
   });
@@ -109,17 +135,19 @@ ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& wanted, ibv_pd* pd) noexcep
 Qp::Qp(Context& owner, const ibv_qp_init_attr_ex& wanted)
     : ibv_qp_ex{},
       owner_(owner),
-      lock_(owner.stack().lock()),
+      shard_(shard_for(owner.stack(), wanted)),
       send_cq_(Cq::of(wanted.send_cq)),
-      uses_{Pd::of(wanted.pd).use(), send_cq_.use(), Cq::of(wanted.recv_cq).use()} {
+      uses_{Pd::of(wanted.pd).use(), send_cq_.use(), Cq::of(wanted.recv_cq).use(),
+            wanted.srq != nullptr ? Srq::of(wanted.srq).use() : nullptr} {
   qp_base.context = &owner.context;
   qp_base.qp_context = wanted.qp_context;
   qp_base.pd = wanted.pd;
   qp_base.send_cq = wanted.send_cq;
   qp_base.recv_cq = wanted.recv_cq;
+  qp_base.srq = wanted.srq;
   qp_base.qp_type = wanted.qp_type;
 
-  const std::scoped_lock lock(lock_);
+  const std::scoped_lock lock(shard_);
   try {
     create(wanted);
   } catch (...) {
@@ -132,29 +160,38 @@ void Qp::create(const ibv_qp_init_attr_ex& wanted) {
   const ProtectionDomain& domain = Pd::of(wanted.pd).native;
   Cq& recv_cq = Cq::of(wanted.recv_cq);
   const QueuePairOptions options = options_for(wanted, owner_.device().limits());
-  const std::uint32_t receive_depth = std::max(options.max_recv_wr, 1U);
-  send_entries_.emplace(send_cq_.natives(), send_entries(options),
+  const SharedReceiveQueue* shared =
+      wanted.srq != nullptr ? &Srq::of(wanted.srq).native() : nullptr;
+  const std::uint32_t receive_depth = shared != nullptr ? 0 : std::max(options.max_recv_wr, 1U);
+  const manaq::Context& context = shard_.context();
+  send_entries_.emplace(send_cq_.natives(), context, send_entries(options),
                         &recv_cq == &send_cq_ ? receive_depth : 0);
-  receive_entries_.emplace(recv_cq.natives(), receive_depth);
+  receive_entries_ = shared != nullptr ? recv_cq.natives().book_for(*shared, context)
+                                       : std::make_shared<NativeCqs::Booking>(
+                                             recv_cq.natives(), context, receive_depth);
   for (Cq* cq : {&send_cq_, &recv_cq}) cq->note_qp(wanted.qp_type);
-  const QueuePair& made =
-      native_.emplace(domain, send_entries_->cq(), receive_entries_->cq(), options);
+  const CompletionQueue& sends = send_entries_->cq();
+  const CompletionQueue& receives = receive_entries_->cq();
+  const QueuePair& made = shared != nullptr
+                              ? native_.emplace(domain, sends, receives, *shared, options)
+                              : native_.emplace(domain, sends, receives, options);
+  shard_.note_use();
   device_takes_inline_ = made.options().max_inline_data != 0;
-  ece_vendor_ = made.ece().vendor_id;
   const QueuePairOptions& sizes = made.options();
   attributes_.cap = {sizes.max_send_wr, sizes.max_recv_wr, sizes.max_send_sge, sizes.max_recv_sge,
-                     std::max(sizes.max_inline_data, wanted.cap.max_inline_data)};
+                     std::max(sizes.max_inline_data, inline_bytes_for(wanted))};
+  if (shared != nullptr) attributes_.cap.max_recv_wr = attributes_.cap.max_recv_sge = 0;
   // A batch is copied before the driver says how much of it fits.
-  if (wanted.cap.max_inline_data > sizes.max_inline_data)
-    bounce_.emplace(domain, sizes.max_send_wr + kBatch, wanted.cap.max_inline_data);
+  if (attributes_.cap.max_inline_data > sizes.max_inline_data)
+    bounce_.emplace(domain, sizes.max_send_wr + Shard::kBatch, attributes_.cap.max_inline_data);
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
     pending_ = install_extended_posting(*this, wanted.send_ops_flags);
   qp_base.qp_num = made.number();
-  owner_.qps()[made.number()] = {&qp_base, &unacked_};
+  owner_.watch({Context::EventSource::Kind::qp, made.number()}, {.qp = &qp_base}, unacked_);
 }
 
 Qp::~Qp() {
-  const std::scoped_lock lock(lock_);
+  const std::scoped_lock lock(shard_);
   withdraw_events();
   release_queues();
 }
@@ -172,14 +209,11 @@ void Qp::forget_completions() const noexcept {
 }
 
 void Qp::withdraw_events() {
-  owner_.qps().erase(qp_base.qp_num);
-  owner_.events().withdraw(unacked_);
+  owner_.unwatch({Context::EventSource::Kind::qp, qp_base.qp_num}, unacked_);
 }
 
 void Qp::end_events() {
-  std::unique_lock lock(lock_);
   withdraw_events();
-  lock.unlock();
   unacked_.await_all();
 }
 
@@ -193,7 +227,7 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
     if (owner_.device().limits().datagrams) AddressHandle(owner_.device(), attributes.ah_attr);
   }
 
-  const std::scoped_lock lock(lock_);
+  const std::scoped_lock lock(shard_);
   native_->modify(attributes, mask);
   remember(attributes_, attributes, mask);
   if ((mask & IBV_QP_STATE) != 0) qp_base.state = attributes.qp_state;
@@ -201,33 +235,52 @@ void Qp::modify(ibv_qp_attr attributes, unsigned mask) {
 }
 
 void Qp::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {
-  const std::scoped_lock lock(lock_);
+  const std::scoped_lock lock(shard_);
   attributes = attributes_;
   attributes.qp_state = attributes.cur_qp_state = qp_base.state = native_->state();
   if (qp_base.qp_type == IBV_QPT_UD) attributes.path_mtu = owner_.device().limits().active_mtu;
   initial = {.qp_context = qp_base.qp_context,
              .send_cq = qp_base.send_cq,
              .recv_cq = qp_base.recv_cq,
-             .srq = nullptr,
+             .srq = qp_base.srq,
              .cap = capacity(),
              .qp_type = qp_base.qp_type,
              .sq_sig_all = native_->options().sq_sig_all};
 }
 
+void Qp::set_membership(const IpAddress& group, bool is_member) {
+  const std::scoped_lock lock(shard_);
+  is_member ? native_->attach_to_group(group) : native_->detach_from_group(group);
+  if (is_member) groups_.insert(group);
+  if (!is_member) groups_.erase(group);
+}
+
+bool Qp::is_in(const IpAddress& group) {
+  const std::scoped_lock lock(shard_);
+  return groups_.contains(group);
+}
+
+void Qp::require_no_groups(const char* action) {
+  const std::scoped_lock lock(shard_);
+  if (!groups_.empty())
+    refuse(std::errc::device_or_resource_busy, action, "it is attached to a multicast group");
+}
+
+// UCX asks one QP, and then expects all to answer: also those that have no options.
 ibv_ece Qp::ece() {
-  require_support(ece_vendor_ != 0, "query a QP's ECE", "options to agree on");
-  const std::scoped_lock lock(lock_);
-  return {.vendor_id = ece_vendor_,
+  require_support(owner_.device().limits().out_of_order, "query a QP's ECE", "options to agree on");
+  const std::scoped_lock lock(shard_);
+  return {.vendor_id = kEceVendor,
           .options = asks_out_of_order_ ? native_->ece().options : 0,
           .comp_mask = 0};
 }
 
 std::uint32_t Qp::set_ece(const ibv_ece& given) {
   constexpr const char* kAction = "set a QP's ECE";
-  require_support(ece_vendor_ != 0, kAction, "options to agree on");
-  const std::scoped_lock lock(lock_);
+  require_support(owner_.device().limits().out_of_order, kAction, "options to agree on");
+  const std::scoped_lock lock(shard_);
   require(native_->state() <= IBV_QPS_INIT, kAction, "they are fixed from RTR on");
-  if (given.vendor_id == ece_vendor_ && given.options == kAskForOutOfOrder) {
+  if (given.vendor_id == kEceVendor && given.options == kAskForOutOfOrder) {
     asks_out_of_order_ = true;
   } else if (asks_out_of_order_) {
     native_->set_ece(given);
@@ -250,18 +303,35 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 }
 
 int ibv_destroy_qp(ibv_qp* qp) {
+  constexpr const char* kAction = "destroy a queue pair";
   return number_on_error([&] {
+    Context& owner = Context::of(qp->context, Verb::destroy_qp);
+    Qp::of(qp).require_no_groups(kAction);
     Qp::of(qp).end_events();
-    Context::of(qp->context).destroy(Qp::of(qp), "destroy a queue pair");
+    owner.destroy(Qp::of(qp), kAction);
   });
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
-  return number_on_error([&] { Qp::of(qp).modify(*attr, attr_mask); });
+  return number_on_error([&] {
+    injection::check(Verb::modify_qp);
+    own(Qp::of(qp)).modify(*attr, attr_mask);
+  });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
-  return number_on_error([&] { Qp::of(qp).query(*attr, *init_attr); });
+  return number_on_error([&] { own(Qp::of(qp)).query(*attr, *init_attr); });
+}
+
+int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t /*lid*/) {
+  return number_on_error([&] {
+    injection::check(Verb::attach_mcast);
+    own(Qp::of(qp)).set_membership(IpAddress::from_gid(*gid), true);
+  });
+}
+
+int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t /*lid*/) {
+  return number_on_error([&] { own(Qp::of(qp)).set_membership(IpAddress::from_gid(*gid), false); });
 }
 
 ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
@@ -274,11 +344,11 @@ int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, std::uint32
 }
 
 int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) {
-  return number_on_error([&] { *ece = Qp::of(qp).ece(); });
+  return number_on_error([&] { *ece = own(Qp::of(qp)).ece(); });
 }
 
 int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) {
-  return number_on_error([&] { ece->options = Qp::of(qp).set_ece(*ece); });
+  return number_on_error([&] { ece->options = own(Qp::of(qp)).set_ece(*ece); });
 }
 
 }  // extern "C"

@@ -5,12 +5,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "manaq/queue_pair.hpp"
 #include "verbs/bounce_ring.hpp"
 #include "verbs/completion_queue.hpp"
 #include "verbs/memory.hpp"
+#include "verbs/shared_receive_queue.hpp"
 
 namespace manaq::verbs {
 
@@ -27,9 +29,6 @@ struct PendingRequest {
 
 class Qp final : public ibv_qp_ex, public Object {
  public:
-  // The requests that share a doorbell.
-  static constexpr std::size_t kBatch = 128;
-
   Qp(Context& owner, const ibv_qp_init_attr_ex& wanted);
   ~Qp() override;
 
@@ -41,6 +40,11 @@ class Qp final : public ibv_qp_ex, public Object {
   [[nodiscard]] ibv_ece ece();
   // Returns the options that are now on offer, or agreed.
   [[nodiscard]] std::uint32_t set_ece(const ibv_ece& given);
+
+  void set_membership(const IpAddress& group, bool is_member);
+  [[nodiscard]] bool is_in(const IpAddress& group);
+  // Throws EBUSY.
+  void require_no_groups(const char* action);
 
   // These return an error number. With `whole`, a list that does not fit is not begun.
   [[nodiscard]] int post(ibv_send_wr* next, ibv_send_wr** bad, std::size_t whole = 0) noexcept;
@@ -55,24 +59,26 @@ class Qp final : public ibv_qp_ex, public Object {
 
  private:
   [[nodiscard]] int translate(const ibv_send_wr& from, std::size_t place) noexcept;
+  [[nodiscard]] int post_batches(ibv_send_wr* next, ibv_send_wr** bad) noexcept;
+  [[nodiscard]] int post_counted(ibv_send_wr* next, ibv_send_wr** bad) noexcept;
   void create(const ibv_qp_init_attr_ex& wanted);
   void release_queues() noexcept;
   void withdraw_events();
   void forget_completions() const noexcept;
 
   Context& owner_;
-  Lock& lock_;
+  Shard& shard_;
   Cq& send_cq_;
-  std::array<Use, 3> uses_;
+  std::array<Use, 4> uses_;
   std::optional<NativeCqs::Booking> send_entries_;
-  std::optional<NativeCqs::Booking> receive_entries_;
+  std::shared_ptr<const NativeCqs::Booking> receive_entries_;
   std::optional<BounceRing> bounce_;
   bool device_takes_inline_ = false;
-  std::uint32_t ece_vendor_ = 0;  // none if the device has no options for this QP
   bool asks_out_of_order_ = false;
   std::optional<QueuePair> native_;
   ibv_qp_attr attributes_{};  // as last set: the device cannot be asked
   std::unique_ptr<PendingRequest> pending_;
+  std::set<IpAddress> groups_;
   UnackedEvents unacked_;
 };
 

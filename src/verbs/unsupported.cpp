@@ -28,7 +28,6 @@ int manaq_lacks_nothing() noexcept { return 0; }
 // These return null.
 MANAQ_LACKS(object, ibv_alloc_dmah);
 MANAQ_LACKS(object, ibv_create_comp_cntr);
-MANAQ_LACKS(object, ibv_create_srq);
 MANAQ_LACKS(object, ibv_import_device);
 MANAQ_LACKS(object, ibv_import_dm);
 MANAQ_LACKS(object, ibv_import_mr);
@@ -38,22 +37,11 @@ MANAQ_LACKS(object, ibv_reg_mr_ex);
 
 // These return the error number.
 MANAQ_LACKS(verb, _ibv_query_comp_cntr_caps);
-MANAQ_LACKS(verb, ibv_attach_mcast);
-MANAQ_LACKS(verb, ibv_destroy_srq);
-MANAQ_LACKS(verb, ibv_detach_mcast);
-MANAQ_LACKS(verb, ibv_modify_srq);
 MANAQ_LACKS(verb, ibv_query_port_speed);
-MANAQ_LACKS(verb, ibv_query_srq);
 MANAQ_LACKS(verb, ibv_resolve_eth_l2_from_gid);
 
 // These return -1.
 MANAQ_LACKS(call, ibv_export_buf_dmabuf_fd);
-MANAQ_LACKS(call, ibv_rereg_mr);
-MANAQ_LACKS(call, rdma_create_srq);
-MANAQ_LACKS(call, rdma_create_srq_ex);
-MANAQ_LACKS(call, rdma_join_multicast);
-MANAQ_LACKS(call, rdma_join_multicast_ex);
-MANAQ_LACKS(call, rdma_leave_multicast);
 MANAQ_LACKS(call, rdma_query_addrinfo);
 MANAQ_LACKS(call, rdma_resolve_addrinfo);
 MANAQ_LACKS(call, rdma_write_cm_event);
@@ -65,4 +53,3 @@ MANAQ_LACKS(nothing, ibv_dontfork_range);
 MANAQ_LACKS(nothing, ibv_unimport_dm);
 MANAQ_LACKS(nothing, ibv_unimport_mr);
 MANAQ_LACKS(nothing, ibv_unimport_pd);
-MANAQ_LACKS(nothing, rdma_destroy_srq);

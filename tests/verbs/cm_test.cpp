@@ -299,7 +299,7 @@ TEST_F(VerbsCm, EachBadCallHasItsErrorNumber) {
   for (const int result : {error_of(rdma_resolve_route(id, 1)), error_of(rdma_connect(id, nullptr)),
                            error_of(rdma_accept(id, nullptr)), error_of(rdma_disconnect(id))})
     EXPECT_EQ(result, EINVAL);
-  EXPECT_EQ(error_of(rdma_join_multicast(id, &local, nullptr)), EOPNOTSUPP);
+  EXPECT_EQ(error_of(rdma_join_multicast(id, &local, nullptr)), EINVAL);
   rdma_cm_event* event = nullptr;
   make_non_blocking(client_->fd);
   EXPECT_EQ(error_of(rdma_get_cm_event(client_, &event)), EAGAIN);

@@ -145,13 +145,10 @@ TEST_F(VerbsEvents, DestroyingACqDropsUndeliveredEventsAndAwaitsTheOthers) {
 TEST_F(VerbsEvents, APeersBadRequestIsAnEventOfItsQpInItsContextAlone) {
   ibv_context* other = open_verbs();
   EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(0, 8), address(8), mr_->rkey + 1), IBV_WC_REM_ACCESS_ERR);
-  ibv_async_event event{};
-  do {
-    ASSERT_TRUE(becomes_readable(context_->async_fd));
-    ASSERT_EQ(ibv_get_async_event(context_, &event), 0);
-    EXPECT_EQ(event.event_type, IBV_EVENT_QP_FATAL);
-    ibv_ack_async_event(&event);
-  } while (event.element.qp != b_.qp);
+  const ibv_async_event event = next_event(context_);
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_ACCESS_ERR);
+  EXPECT_EQ(event.element.qp, b_.qp);
+  EXPECT_FALSE(readable(context_->async_fd, 50));
   ibv_qp_attr now{};
   ibv_qp_init_attr initial{};
   ASSERT_EQ(ibv_query_qp(b_.qp, &now, IBV_QP_STATE, &initial), 0);
@@ -159,6 +156,94 @@ TEST_F(VerbsEvents, APeersBadRequestIsAnEventOfItsQpInItsContextAlone) {
   EXPECT_FALSE(readable(other->async_fd, 0));
   EXPECT_EQ(ibv_destroy_qp(b_.qp), 0);
   EXPECT_EQ(ibv_close_device(other), 0);
+}
+
+TEST_F(VerbsEvents, TheFirstPacketInRtrEstablishesTheConnection) {
+  a_ = make_end();
+  b_ = make_end();
+  bring_up(a_.qp, way_to_self(), b_.qp->qp_num);
+  bring_up(b_.qp, way_to_self(), a_.qp->qp_num, IBV_QPS_RTR);
+  deliver_one();
+  deliver_one();
+  const ibv_async_event event = next_event(context_);
+  EXPECT_EQ(event.event_type, IBV_EVENT_COMM_EST);
+  EXPECT_EQ(event.element.qp, b_.qp);
+  EXPECT_FALSE(readable(context_->async_fd, 50));
+}
+
+TEST_F(VerbsEvents, SolicitedOnlyFiresForSuchAMessageOrAnError) {
+  ASSERT_EQ(ibv_req_notify_cq(a_.cq, 1), 0);
+  ASSERT_EQ(ibv_req_notify_cq(b_.cq, 1), 0);
+  deliver_one();
+  EXPECT_FALSE(readable(channel_->fd, 50));
+  post_receive(b_, sge(100, 8));
+  ibv_send_wr request{};
+  request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_SOLICITED;
+  ibv_send_wr* bad = nullptr;
+  ASSERT_EQ(ibv_post_send(a_.qp, &request, &bad), 0);
+  EXPECT_EQ(take_event(), b_.cq);
+  ASSERT_EQ(post(a_, IBV_WR_SEND, {address(0), 8, 0}), 0);
+  EXPECT_EQ(take_event(), a_.cq);
+}
+
+TEST_F(VerbsEvents, ACompletionIsStampedWhenItComesAndNotWhenItIsPolled) {
+  ibv_cq_init_attr_ex wanted{};
+  wanted.cqe = 8;
+  wanted.channel = channel_;
+  wanted.cq_context = static_cast<Verbs*>(this);
+  wanted.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+  ibv_cq_ex* cq = ibv_create_cq_ex(context_, &wanted);
+  ASSERT_NE(cq, nullptr);
+  make_ends({.cq = ibv_cq_ex_to_cq(cq)});
+  const auto clock = [this] {
+    ibv_values_ex values{.comp_mask = IBV_VALUES_MASK_RAW_CLOCK, .raw_clock = {}};
+    EXPECT_EQ(ibv_query_rt_values_ex(context_, &values), 0);
+    return static_cast<std::uint64_t>(values.raw_clock.tv_nsec);
+  };
+  const std::uint64_t posted = clock();
+  ASSERT_EQ(ibv_req_notify_cq(a_.cq, 0), 0);
+  ASSERT_EQ(post(a_, IBV_WR_RDMA_WRITE, sge(0, 8), address(8), mr_->rkey), 0);
+  ASSERT_EQ(take_event(), a_.cq);
+  ASSERT_EQ(ibv_req_notify_cq(a_.cq, 0), 0);  // waits for the thread that fired
+  const std::uint64_t known = clock();
+  ibv_poll_cq_attr none{};
+  ASSERT_EQ(ibv_start_poll(cq, &none), 0);
+  EXPECT_GT(ibv_wc_read_completion_ts(cq), posted);
+  EXPECT_LT(ibv_wc_read_completion_ts(cq), known);
+  ibv_end_poll(cq);
+}
+
+TEST_F(VerbsEvents, AnSrqTellsOfItsLimitAndOfAQpThatIsDoneWithIt) {
+  ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {4, 1, 0}};
+  ibv_srq* srq = ibv_create_srq(pd_, &wanted);
+  ASSERT_NE(srq, nullptr);
+  make_ends({.srq = srq});
+  ibv_sge into = sge(100, 8);
+  ibv_recv_wr request{7, nullptr, &into, 1};
+  ibv_recv_wr* bad = nullptr;
+  EXPECT_EQ(ibv_post_recv(b_.qp, &request, &bad), EINVAL);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(ibv_post_srq_recv(srq, &request, &bad), i < 4 ? 0 : ENOMEM);
+  ibv_srq_attr attributes{.max_wr = 8, .max_sge = 0, .srq_limit = 4};
+  EXPECT_EQ(ibv_modify_srq(srq, &attributes, IBV_SRQ_MAX_WR), EINVAL);
+  ASSERT_EQ(ibv_modify_srq(srq, &attributes, IBV_SRQ_LIMIT), 0);
+  ASSERT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
+  ibv_async_event event = next_event(context_);
+  EXPECT_EQ(event.event_type, IBV_EVENT_SRQ_LIMIT_REACHED);
+  EXPECT_EQ(event.element.srq, srq);
+  ASSERT_EQ(ibv_query_srq(srq, &attributes), 0);
+  EXPECT_EQ(attributes.max_wr, 4);
+  EXPECT_EQ(attributes.srq_limit, 0);
+  EXPECT_EQ(next_completion(b_.cq).wr_id, 7);
+
+  ASSERT_EQ(move_to(b_.qp, IBV_QPS_ERR), 0);
+  event = next_event(context_);
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
+  EXPECT_EQ(event.element.qp, b_.qp);
+  ASSERT_EQ(ibv_destroy_qp(b_.qp), 0);
+  EXPECT_EQ(ibv_destroy_srq(srq), EBUSY);
+  ASSERT_EQ(ibv_destroy_qp(a_.qp), 0);
+  EXPECT_EQ(ibv_destroy_srq(srq), 0);
 }
 
 TEST_F(VerbsEvents, ASleepingProgramUsesLittleCpu) {

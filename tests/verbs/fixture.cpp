@@ -18,8 +18,9 @@ const bool kIsConfigured =
 
 }  // namespace
 
-void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer) {
+void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer, ibv_qp_state last) {
   const bool rc = qp->qp_type == IBV_QPT_RC;
+  const bool ud = qp->qp_type == IBV_QPT_UD;
   ibv_qp_attr wanted{};
   wanted.port_num = 1;
   wanted.qp_access_flags = kAllAccess;
@@ -37,10 +38,10 @@ void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer) {
     ASSERT_EQ(ibv_modify_qp(qp, &wanted, IBV_QP_STATE | mask), 0);
     ASSERT_EQ(qp->state, state);
   };
-  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
-  step(IBV_QPS_RTR, rc ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER
-                       : 0);
+  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+  step(IBV_QPS_RTR, (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+                        (rc ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0));
+  if (last == IBV_QPS_RTR) return;
   step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                                               IBV_QP_MAX_QP_RD_ATOMIC
                                         : 0));
@@ -70,6 +71,14 @@ ibv_wc next_completion(ibv_cq* cq) {
   throw std::runtime_error("no completion came");
 }
 
+ibv_async_event next_event(ibv_context* context) {
+  ibv_async_event event{};
+  if (!becomes_readable(context->async_fd) || ibv_get_async_event(context, &event) != 0)
+    throw std::runtime_error("no event came");
+  ibv_ack_async_event(&event);
+  return event;
+}
+
 int move_to(ibv_qp* qp, ibv_qp_state state) {
   ibv_qp_attr wanted{};
   wanted.qp_state = state;
@@ -92,8 +101,12 @@ End Verbs::make_end(const Shape& shape) {
       shape.cq != nullptr ? shape.cq : ibv_create_cq(context_, shape.cqe, this, channel_, 0);
   ibv_qp_init_attr_ex wanted{};
   wanted.send_cq = wanted.recv_cq = cq;
-  wanted.cap = {shape.depth, shape.depth, 2, 1, shape.inline_bytes};
+  ibv_device_attr device{};
+  EXPECT_EQ(ibv_query_device(context_, &device), 0);
+  const std::uint32_t sges = device.max_sge > 1 ? 2 : 1;
+  wanted.cap = {shape.depth, shape.depth, sges, 1, shape.inline_bytes};
   wanted.qp_type = shape.type;
+  wanted.srq = shape.srq;
   wanted.pd = pd_;
   wanted.send_ops_flags = shape.operations;
   wanted.comp_mask =

@@ -27,16 +27,20 @@ struct Shape {
   int cqe = 64;
   std::uint64_t operations = 0;  // for ibv_wr_start
   ibv_cq* cq = nullptr;          // for `a_`, in place of one of its own
+  ibv_srq* srq = nullptr;
 };
 
 ibv_context* open_verbs();
-void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer);
+void bring_up(ibv_qp* qp, const ibv_ah_attr& way, std::uint32_t peer,
+              ibv_qp_state last = IBV_QPS_RTS);
 // Whether `fd` is readable within the time.
 bool readable(int fd, int milliseconds);
 bool becomes_readable(int fd);
 void make_non_blocking(int fd);
 // Throws if none comes.
 ibv_wc next_completion(ibv_cq* cq);
+// It is acknowledged. Throws if none comes.
+ibv_async_event next_event(ibv_context* context);
 int move_to(ibv_qp* qp, ibv_qp_state state);
 
 // Closing the context destroys whatever a test leaves.

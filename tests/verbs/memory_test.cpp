@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include <tuple>
+
 #include "verbs/fixture.hpp"
 
 namespace manaq::test {
@@ -115,16 +117,116 @@ TEST_F(VerbsMemory, AWindowOpensPartOfARegionUntilItIsUnbound) {
   EXPECT_EQ(ibv_dealloc_mw(window), 0);
 }
 
-TEST_F(VerbsMemory, AWindowIsWorthlessOnceItsRegionIsGone) {
+TEST_F(VerbsMemory, AWindowIsBoundByItsHandleMayStartAtZeroAndHasOneKeyAndQp) {
+  ibv_mr* region =
+      ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  const auto at = [](const End& end, ibv_send_wr request) {
+    request.send_flags = IBV_SEND_SIGNALED;
+    ibv_send_wr* bad = nullptr;
+    EXPECT_EQ(ibv_post_send(end.qp, &request, &bad), 0);
+    return next_completion(end.cq).status;
+  };
+  for (const auto& [by_binder, key_error, outcome] : {std::tuple(true, 0U, IBV_WC_SUCCESS),
+                                                      {true, 1U, IBV_WC_LOC_PROT_ERR},
+                                                      {false, 0U, IBV_WC_LOC_PROT_ERR}}) {
+    make_ends();
+    ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_2);
+    const std::uint32_t key = ibv_inc_rkey(window->rkey);
+    ibv_send_wr request{};
+    request.opcode = IBV_WR_BIND_MW;
+    request.bind_mw = {window,
+                       key & 0xFF,
+                       {region, address(100), 10, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED}};
+    ASSERT_EQ(at(b_, request), IBV_WC_SUCCESS);
+    memory_[109] = 0;
+    EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 8), 2, key), IBV_WC_SUCCESS);
+    EXPECT_EQ(memory_[109], 12);
+    request = {};
+    request.opcode = IBV_WR_LOCAL_INV;
+    request.invalidate_rkey = key ^ key_error;
+    EXPECT_EQ(at(by_binder ? b_ : a_, request), outcome);
+  }
+}
+
+TEST_F(VerbsMemory, ARegionThatIsRegisteredAnewHasOnlyItsNewTerms) {
+  ibv_mr* region = ibv_reg_mr(pd_, memory_.data(), 100, 0);
+  const std::uint32_t first_key = region->rkey;
+  EXPECT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                         IBV_ACCESS_REMOTE_WRITE),
+            IBV_REREG_MR_ERR_INPUT);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, {address(0), 8, region->lkey}, address(8), mr_->rkey),
+            IBV_WC_SUCCESS);
+  ASSERT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_ACCESS,
+                         nullptr, &memory_[500], 10, kAllAccess),
+            0);
+  EXPECT_EQ(region->addr, &memory_[500]);
+  EXPECT_EQ(region->rkey, first_key);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(20, 10), address(500), region->rkey), IBV_WC_SUCCESS);
+  EXPECT_EQ(memory_[509], 29);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, {address(0), 8, first_key}, address(8), mr_->rkey),
+            IBV_WC_LOC_PROT_ERR);
+
+  ibv_pd* other = ibv_alloc_pd(context_);
+  ASSERT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, other, nullptr, 0, 0), 0);
+  EXPECT_EQ(ibv_dealloc_pd(other), EBUSY);
+  make_ends();
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(20, 10), address(500), region->rkey), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(VerbsMemory, AnEmptyRegionTakesOnlyEmptyRequests) {
+  ibv_mr* empty = ibv_reg_mr(pd_, memory_.data(), 0, kAllAccess);
+  ASSERT_NE(empty, nullptr);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, {address(0), 0, empty->lkey}, address(0), empty->rkey),
+            IBV_WC_SUCCESS);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 1), address(0), empty->rkey), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(ibv_dereg_mr(empty), 0);
+}
+
+TEST_F(VerbsMemory, EachSizeThatTheQueryReportsIsTheLargestThatWorks) {
+  ibv_device_attr device{};
+  ASSERT_EQ(ibv_query_device(context_, &device), 0);
+  for (const std::uint32_t more : {0U, 1U}) {
+    EXPECT_EQ(ibv_create_cq(context_, device.max_cqe + static_cast<int>(more), nullptr, nullptr,
+                            0) == nullptr,
+              more != 0);
+    const std::uint32_t depth = device.max_qp_wr + more;
+    const std::uint32_t sges = device.max_sge + more;
+    for (const ibv_qp_cap& cap : {ibv_qp_cap{depth, 1, 1, 1, 0},
+                                  {1, depth, 1, 1, 0},
+                                  {1, 1, sges, 1, 0},
+                                  {1, 1, 1, sges, 0}}) {
+      ibv_qp_init_attr wanted{nullptr, a_.cq, a_.cq, nullptr, cap, IBV_QPT_RC, 0};
+      EXPECT_EQ(ibv_create_qp(pd_, &wanted) == nullptr, more != 0);
+    }
+    for (const ibv_srq_attr& sizes :
+         {ibv_srq_attr{device.max_srq_wr + more, 1, 0}, {1, device.max_srq_sge + more, 0}}) {
+      ibv_srq_init_attr wanted{nullptr, sizes};
+      EXPECT_EQ(ibv_create_srq(pd_, &wanted) == nullptr, more != 0);
+    }
+  }
+}
+
+TEST_F(VerbsMemory, ADatagramQpTakesUcxsConnectionRequestInline) {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr made{};
+  ibv_qp* qp = make_end({.type = IBV_QPT_UD, .inline_bytes = 64}).qp;
+  ASSERT_EQ(ibv_query_qp(qp, &attributes, IBV_QP_CAP, &made), 0);
+  EXPECT_GE(made.cap.max_inline_data, 68);
+}
+
+TEST_F(VerbsMemory, ARegionStaysWhileAWindowIsBoundToIt) {
   ibv_mr* region =
       ibv_reg_mr(pd_, memory_.data(), 1000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
   ibv_mw* window = ibv_alloc_mw(pd_, IBV_MW_TYPE_1);
   ibv_mw_bind bind{7, IBV_SEND_SIGNALED, {region, address(100), 10, IBV_ACCESS_REMOTE_WRITE}};
   ASSERT_EQ(ibv_bind_mw(b_.qp, window, &bind), 0);
   ASSERT_EQ(next_completion(b_.cq).status, IBV_WC_SUCCESS);
-  ASSERT_EQ(ibv_dereg_mr(region), 0);
-  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 10), address(100), window->rkey), IBV_WC_REM_ACCESS_ERR);
-  EXPECT_EQ(memory_[100], 100);
+  ASSERT_EQ(ibv_dereg_mr(region), EINVAL);
+  EXPECT_EQ(run(IBV_WR_RDMA_WRITE, sge(5, 10), address(100), window->rkey), IBV_WC_SUCCESS);
+  bind.bind_info.length = 0;
+  ASSERT_EQ(ibv_bind_mw(b_.qp, window, &bind), 0);
+  ASSERT_EQ(next_completion(b_.cq).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(ibv_dereg_mr(region), 0);
 }
 
 TEST_F(VerbsMemory, QueriesWriteNoMoreThanTheCallersStructure) {

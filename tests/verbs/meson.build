@@ -5,6 +5,7 @@ verbs_preloaded = executable(
     'fixture.cpp',
     'preloaded/full_cq_test.cpp',
     'preloaded/giving_back_test.cpp',
+    'preloaded/injected_test.cpp',
     'preloaded/one_host_test.cpp',
     'preloaded/reopening_test.cpp',
     'preloaded/sudden_end_test.cpp',

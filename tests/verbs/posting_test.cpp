@@ -241,7 +241,8 @@ TEST_F(VerbsPosting, OnlyQpsThatBothAskAgreeOnOutOfOrderDelivery) {
     }
   }
   ibv_ece word{};
-  EXPECT_EQ(ibv_query_ece(make_end({.type = IBV_QPT_UD}).qp, &word), EOPNOTSUPP);
+  ASSERT_EQ(ibv_query_ece(make_end({.type = IBV_QPT_UD}).qp, &word), 0);
+  EXPECT_EQ(word.options, 0);
 }
 
 TEST_F(VerbsPosting, AnEmptyInlineMessageNeedsNoInlineRoom) {

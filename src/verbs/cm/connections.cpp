@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "verbs/cm/id.hpp"
 #include "verbs/cm/ucma_bridge.hpp"
+#include "verbs/injection.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -135,6 +136,7 @@ extern "C" {
 
 int rdma_listen(rdma_cm_id* id, int backlog) {
   return minus_one_on_error([&] {
+    injection::check(Verb::cm_listen);
     Id& self = Id::of(id);
     const Session session(self.bridge);
     if (self.step == Id::Step::idle) self.bridge.bind(self, {IpAddress::from_ipv4({})});
@@ -147,6 +149,7 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id& self = Id::of(id);
   const int result = minus_one_on_error([&] {
+    injection::check(Verb::cm_connect);
     const Session session(self.bridge);
     require(self.step == Id::Step::route_resolved, "connect",
             "it follows rdma_resolve_route, once");
@@ -161,7 +164,10 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
 int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id& self = Id::of(id);
   if (self.step == Id::Step::requesting) return minus_one_on_error([&] { accept_reply(self); });
-  const int result = minus_one_on_error([&] { accept_request(self, conn_param); });
+  const int result = minus_one_on_error([&] {
+    injection::check(Verb::cm_accept);
+    accept_request(self, conn_param);
+  });
   return result != 0 || self.is_datagram() ? result : complete(self);
 }
 
@@ -219,7 +225,7 @@ int rdma_set_local_ece(rdma_cm_id* id, ibv_ece* ece) {
 int rdma_get_remote_ece(rdma_cm_id* id, ibv_ece* ece) {
   return minus_one_on_error([&] {
     require(id->qp == nullptr && ece != nullptr, "get a peer's ECE", "it needs an id with no QP");
-    const std::scoped_lock lock(Id::of(id).bridge.stack().lock());
+    const std::scoped_lock lock(Id::of(id).bridge.shard());
     *ece = Id::of(id).peer_offer.value_or(cm::Offer{}).ece;
   });
 }

@@ -1,4 +1,6 @@
 // An id's own QP, and the endpoint calls, which are shorthands for the others.
+#include <rdma/rdma_verbs.h>
+
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -22,7 +24,11 @@ void add_qp(Id& id, ibv_qp_init_attr_ex& wanted) {
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted.pd == nullptr) wanted.pd = id.pd;
   wanted.comp_mask |= IBV_QP_INIT_ATTR_PD;
   require(wanted.pd->context == id.verbs, kCreateIdQp, "the PD belongs to another context");
-  if (wanted.recv_cq == nullptr) add_cq(id, wanted.cap.max_recv_wr, id.recv_cq_channel, id.recv_cq);
+  if (wanted.srq == nullptr) wanted.srq = id.srq;
+  const std::uint32_t receives = wanted.srq != nullptr
+                                     ? Srq::of(wanted.srq).native().options().max_wr
+                                     : wanted.cap.max_recv_wr;
+  if (wanted.recv_cq == nullptr) add_cq(id, receives, id.recv_cq_channel, id.recv_cq);
   if (wanted.send_cq == nullptr) add_cq(id, wanted.cap.max_send_wr, id.send_cq_channel, id.send_cq);
   if (wanted.recv_cq == nullptr) wanted.recv_cq = id.recv_cq;
   if (wanted.send_cq == nullptr) wanted.send_cq = id.send_cq;
@@ -91,6 +97,33 @@ void rdma_destroy_qp(rdma_cm_id* id) {
   }
 }
 
+int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
+  constexpr const char* kAction = "create an id's SRQ";
+  return minus_one_on_error([&] {
+    require(id->verbs != nullptr && id->srq == nullptr, kAction, "it has one, or no address yet");
+    if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) attr->pd = id->pd;
+    attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+    id->srq = ibv_create_srq_ex(id->verbs, attr);
+    if (id->srq == nullptr) fail_with_errno(kAction);
+    id->pd = attr->pd;
+  });
+}
+
+int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
+  ibv_srq_init_attr_ex wanted{};
+  wanted.srq_context = attr->srq_context;
+  wanted.attr = attr->attr;
+  wanted.comp_mask = IBV_SRQ_INIT_ATTR_PD;
+  wanted.pd = pd;
+  const int result = rdma_create_srq_ex(id, &wanted);
+  attr->attr = wanted.attr;
+  return result;
+}
+
+void rdma_destroy_srq(rdma_cm_id* id) {
+  if (id->srq != nullptr) ibv_destroy_srq(std::exchange(id->srq, nullptr));
+}
+
 int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
                    ibv_qp_init_attr* qp_init_attr) {
   rdma_cm_id* made = nullptr;
@@ -107,6 +140,7 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
 
 void rdma_destroy_ep(rdma_cm_id* id) {
   rdma_destroy_qp(id);
+  rdma_destroy_srq(id);
   rdma_destroy_id(id);
 }
 

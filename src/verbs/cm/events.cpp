@@ -17,6 +17,11 @@ void deliver(CmEvent& notice) noexcept {
     notice.event = notice.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
     if (notice.status != 0) rdma_reject(&id, nullptr, 0);
   }
+  if (notice.event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+    notice.status =
+        -number_on_error([&] { attach_to_group(id, notice.param.ud.ah_attr.grh.dgid); });
+    if (notice.status != 0) notice.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+  }
   if (notice.event == RDMA_CM_EVENT_REJECTED || notice.event == RDMA_CM_EVENT_CONNECT_ERROR)
     flush_qp(id);
   if (is_final(notice.event)) id.told_of_end = true;
@@ -106,7 +111,7 @@ int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
             "migrate an id", "it is synchronous already");
     forget_event(self);
     {
-      const std::scoped_lock lock(self.bridge.stack().lock());
+      const std::scoped_lock lock(self.bridge.shard());
       move_to(self, channel);
     }
     self.unacked.await_all();

@@ -4,10 +4,12 @@
 #include <endian.h>
 
 #include <cstring>
+#include <tuple>
 
 #include "base/addresses.hpp"
 #include "verbs/cm/addresses.hpp"
 #include "verbs/cm/ucma_bridge.hpp"
+#include "verbs/injection.hpp"
 
 namespace manaq::verbs {
 namespace {
@@ -158,12 +160,15 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
   return minus_one_on_error([&] {
     require_support(ps == RDMA_PS_TCP || ps == RDMA_PS_UDP, "create an id",
                     "port spaces other than TCP and UDP");
-    *id = new Id(UcmaBridge::open(), channel, context, ps);
+    UcmaBridge& bridge = UcmaBridge::open();
+    injection::check(Verb::cm_create_id);
+    *id = new Id(bridge, channel, context, ps);
   });
 }
 
 int rdma_destroy_id(rdma_cm_id* id) {
   return minus_one_on_error([&] {
+    std::ignore = Id::of(id).bridge.shard();  // refuses an id that a child has inherited
     const std::unique_ptr<Id> self(&Id::of(id));
     forget_event(*self);
     {
@@ -176,8 +181,9 @@ int rdma_destroy_id(rdma_cm_id* id) {
 
 int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
   return minus_one_on_error([&] {
+    injection::check(Verb::cm_bind_addr);
     Id& self = Id::of(id);
-    const std::scoped_lock lock(self.bridge.stack().lock());
+    const std::scoped_lock lock(self.bridge.shard());
     require(addr != nullptr && self.step == Id::Step::idle, "bind an id",
             "it is bound, or the address is null");
     self.bridge.bind(self, endpoint_of(*addr));
@@ -186,6 +192,7 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
 
 int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int /*timeout_ms*/) {
   const int result = minus_one_on_error([&] {
+    injection::check(Verb::cm_resolve_addr);
     require(dst_addr != nullptr, "resolve an address", "it is null");
     resolve_address(Id::of(id), src_addr, endpoint_of(*dst_addr));
   });
@@ -195,7 +202,8 @@ int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, in
 int rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
   Id& self = Id::of(id);
   const int result = minus_one_on_error([&] {
-    const std::scoped_lock lock(self.bridge.stack().lock());
+    injection::check(Verb::cm_resolve_route);
+    const std::scoped_lock lock(self.bridge.shard());
     require(self.step == Id::Step::address_resolved, "resolve a route",
             "it follows rdma_resolve_addr, once");
     self.step = Id::Step::route_resolved;
@@ -208,7 +216,7 @@ int rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
 int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, std::size_t optlen) {
   return minus_one_on_error([&] {
     require_support(level == RDMA_OPTION_ID, "set an option", "InfiniBand's paths");
-    const std::scoped_lock lock(Id::of(id).bridge.stack().lock());
+    const std::scoped_lock lock(Id::of(id).bridge.shard());
     set_option(Id::of(id), optname, optval, optlen);
   });
 }

@@ -3,6 +3,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -90,6 +91,7 @@ struct Id : rdma_cm_id, detail::TimerEntry {
   std::optional<cm::Offer> peer_offer;
   std::optional<std::uint8_t> ack_timeout;
   ibv_ece local_ece{};
+  std::map<IpAddress, bool> groups;  // whether it receives from each
   bool holds_port = false;
   bool is_for_this_machine = false;  // it has dialled an address of the host's
   bool reuses_port = false;
@@ -106,6 +108,8 @@ void forget_event(Id& id) noexcept;
 
 // Connects the id's QP after the peer's reply, and tells the peer. Throws Error.
 void accept_reply(Id& id);
+// For the event of its join. Throws Error.
+void attach_to_group(Id& id, const ibv_gid& group);
 void flush_qp(Id& id) noexcept;
 // Takes a QP through one transition with the connection's attributes. Throws Error.
 void move_qp(Id& id, ibv_qp& qp, ibv_qp_state state, const cm::Offer* own = nullptr);

@@ -9,13 +9,13 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "verbs/context.hpp"
+#include "verbs/memory.hpp"
 
 namespace manaq::verbs {
 namespace {
 
 // Linux's CMA_CM_RESPONSE_TIMEOUT and CMA_MAX_CM_RETRIES.
-constexpr cm::Options kLinuxsPatience{.response_timeout = 20, .retries = 15};
+constexpr cm::Options kLinuxTimeouts{.response_timeout = 20, .retries = 15};
 
 std::unique_ptr<CmEvent> with_offer(std::unique_ptr<CmEvent> notice, const cm::Offer& offer) {
   notice->data = offer.private_data;
@@ -44,11 +44,12 @@ UcmaBridge& UcmaBridge::open() {
   static std::mutex mutex;
   static auto* const kAll = new std::vector<UcmaBridge*>;
   const std::scoped_lock opening(mutex);
-  if (!kAll->empty() && !kAll->back()->stack_.is_lost()) return *kAll->back();
+  if (!kAll->empty() && !kAll->back()->stack_.is_lost() &&
+      !kAll->back()->stack_.tag().is_inherited())
+    return *kAll->back();
   auto context = std::make_unique<Context>();
-  ibv_pd* domain = ibv_alloc_pd(&context->context);
-  if (domain == nullptr) fail_with_errno("start the connection manager");
-  const std::scoped_lock lock(context->stack().lock());
+  ibv_pd* domain = context->make<Pd>();
+  const std::scoped_lock lock(context->stack().shards().first());
   kAll->push_back(new UcmaBridge(context->stack(), &context->context, domain));
   std::ignore = context.release();
   return *kAll->back();
@@ -58,10 +59,10 @@ UcmaBridge::UcmaBridge(Stack& stack, ibv_context* verbs, ibv_pd* default_pd)
     : stack_(stack),
       verbs_(verbs),
       default_pd_(default_pd),
-      manager_(stack.device(), stack.context(), kLinuxsPatience),
+      manager_(stack.device(), shard_.context(), kLinuxTimeouts),
       last_port_(static_cast<std::uint16_t>(std::random_device{}())) {
-  stack.add(*this);
-  stack.wake();
+  shard_.add(*this);
+  shard_.wake();
 }
 
 void UcmaBridge::attach(Id& id, cm::Id handle) {

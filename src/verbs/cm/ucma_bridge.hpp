@@ -18,19 +18,24 @@ class UcmaBridge final : BackgroundWork {
   static UcmaBridge& open();
 
   [[nodiscard]] Stack& stack() const noexcept { return stack_; }
+  // Its lock guards the ids. Throws Error in a forked child.
+  [[nodiscard]] Shard& shard() const {
+    stack_.tag().require_own();
+    return shard_;
+  }
   [[nodiscard]] ibv_context* verbs() const noexcept { return verbs_; }
   [[nodiscard]] ibv_pd* default_pd() const noexcept { return default_pd_; }
 
   // Holds the lock, and then lets the manager's timers start.
   class Session : manaq::Immovable {
    public:
-    explicit Session(UcmaBridge& bridge) noexcept : bridge_(bridge), lock_(bridge.stack_.lock()) {}
-    ~Session() { bridge_.stack_.wake(); }
+    explicit Session(UcmaBridge& bridge) : bridge_(bridge), lock_(bridge.shard()) {}
+    ~Session() { bridge_.shard_.wake(); }
     [[nodiscard]] cm::Manager& manager() const noexcept { return bridge_.manager_; }
 
    private:
     UcmaBridge& bridge_;
-    std::scoped_lock<Lock> lock_;
+    std::scoped_lock<Shard> lock_;
   };
 
   // Returns once the manager's messages have left, since the program may then end with `_exit`.
@@ -77,6 +82,7 @@ class UcmaBridge final : BackgroundWork {
   void on_resolution(Id& id, const cm::Event& event);
 
   Stack& stack_;
+  Shard& shard_ = stack_.shards().first();
   ibv_context* verbs_;
   ibv_pd* default_pd_;
   cm::Manager manager_;

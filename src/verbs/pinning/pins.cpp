@@ -37,11 +37,13 @@ std::byte* move_pages(Range pages) noexcept {
 }  // namespace
 
 Pins& Pins::keep_for(const Device& device) {
-  static auto* const kPins = new Pins(device);
+  static std::atomic<Pins*> kept = nullptr;
+  if (kept == nullptr || kept.load()->tag_.is_inherited()) kept = new Pins(device);
+  Pins& pins = *kept;
   Device other(object_of(device));  // the earlier one is closed with no lock held
-  const std::scoped_lock lock(kPins->pages_mutex_);
-  std::swap(kPins->device_, other);
-  return *kPins;
+  const std::scoped_lock lock(pins.pages_mutex_);
+  std::swap(pins.device_, other);
+  return pins;
 }
 
 std::uint64_t Pins::add(Range bytes, bool writable) {

@@ -34,14 +34,14 @@ class Pins : Immovable {
     std::uint64_t region_;
   };
 
-  // There is one, and it lasts as long as the process. From now on it serves this device: one that
+  // Each process has one, for as long as it lasts. From now on it serves this device: one that
   // has been lost no longer reaches any page.
   [[nodiscard]] static Pins& keep_for(const Device& device);
 
-  // Null until memory has been registered, and in a forked child.
+  // Null until this process has registered memory.
   [[nodiscard]] static Pins* active() noexcept {
     Pins* pins = instance().load(std::memory_order_acquire);
-    return pins != nullptr && !forked.load(std::memory_order_relaxed) ? pins : nullptr;
+    return pins != nullptr && !pins->tag_.is_inherited() ? pins : nullptr;
   }
   // Null unless a region lies in a page of the range. It takes no lock.
   [[nodiscard]] static Pins* in(Range range) noexcept {
@@ -78,6 +78,7 @@ class Pins : Immovable {
   [[nodiscard]] Range set_front_aside(Range run, Transfer transfer) noexcept;
   void note_move(Range from, std::uintptr_t to, bool is_aside) noexcept;
 
+  ProcessTag tag_;
   Device device_;  // under `pages_mutex_`
   // Its holder may wait for the adapter, whose threads call `free`. So `free_later` needs only the
   // second lock, whose holder waits for nothing.

@@ -1,6 +1,7 @@
-// It forks before the device is open, so it needs a process of its own.
+// These fork, most before the device is open, so each needs a process of its own.
 #include <rdma/rdma_cma.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -84,6 +85,36 @@ TEST_F(SuddenEnd, AReceiverMayExitRightAfterItsPoll) {
   ASSERT_EQ(next_completion(a_.cq).status, IBV_WC_SUCCESS);
   EXPECT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
   EXPECT_EQ(status_of(child_), 0);
+}
+
+using Forked = Verbs;
+
+// Each generation has the device of its parent open, and unmaps memory that it has registered.
+TEST_F(Forked, EachGenerationHasItsOwnDeviceAndAddress) {
+  for (int generation = 0; generation < 3; ++generation) {
+    make_ends();
+    void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const ibv_mr* region = ibv_reg_mr(pd_, page, 4096, kAllAccess);
+    ASSERT_EQ(munmap(page, 4096), 0);
+    const auto write = [&] {
+      return run(IBV_WR_RDMA_WRITE, sge(0, 8), reinterpret_cast<std::uintptr_t>(page),
+                 region->rkey);
+    };
+    EXPECT_EQ(write(), IBV_WC_SUCCESS);
+    EXPECT_EQ(way_to_self().grh.dgid.raw[15], generation + 1);
+    const pid_t child = generation < 2 ? fork() : -1;
+    if (child == 0) {
+      EXPECT_EQ(ibv_alloc_pd(context_), nullptr);
+      SetUp();
+      continue;
+    }
+    if (child > 0) {
+      EXPECT_EQ(status_of(child), 0);
+    }
+    EXPECT_EQ(write(), IBV_WC_SUCCESS);
+    if (generation == 0) return;
+    _exit(HasFailure() ? 1 : 0);
+  }
 }
 
 // Each end is a new process, since only the first message to a peer has to wait for anything.

@@ -69,10 +69,10 @@ TEST_F(Launcher, TheProgramKeepsItsCpusAndSignalsAndMayEndWithObjectsOpen) {
   EXPECT_EQ(run(fmt::format("--set eal.cpu={} /usr/bin/python3", sched_getcpu()),
                 {source_file("tests/verbs/programs/bystander.py")}),
             "threads before: 1\nopened: True\nunchanged: True\nthreads that take signals: 1\n"
-            "child opened: False\nchild's status: 0\n");
+            "child opened: True\nchild's status: 0\n");
   using std::filesystem::perms;
   EXPECT_EQ(status(folder_ / "counters").permissions(), perms::owner_read | perms::owner_write);
-  EXPECT_EQ(take_counters().size(), 1);
+  EXPECT_EQ(take_counters().size(), 2);
 }
 
 TEST_F(Launcher, TheProgramGetsItsWordsAndGivesItsStatus) {

@@ -14,9 +14,9 @@ using testing::HasSubstr;
 class Middleware : public Programs {
  protected:
   // Returns how many passed.
-  [[nodiscard]] std::size_t run_pyverbs(const std::string& options, const char* part) const {
-    const std::string output = run(options + " /usr/bin/python3",
-                                   {source_file("tests/verbs/programs/pyverbs_suite.py"), part});
+  [[nodiscard]] std::size_t run_pyverbs(const std::string& options) const {
+    const std::string output =
+        run(options + " /usr/bin/python3", {source_file("tests/verbs/programs/pyverbs_suite.py")});
     const nlohmann::json outcomes = nlohmann::json::parse(output.substr(output.rfind("{\"tests.")));
     std::size_t passed = 0;
     for (const auto& [name, outcome] : outcomes.items()) {
@@ -29,7 +29,7 @@ class Middleware : public Programs {
 
 TEST_F(Middleware, LibfabricPingPong) {
   MANAQ_NEEDS("fi_pingpong");
-  for (const char* kind : {"msg -S 70000", "dgram -S 1024"}) {
+  for (const char* kind : {"msg -S 70000", "rdm -S 70000", "dgram -S 1024"}) {
     const std::string line = fmt::format("fi_pingpong -p verbs -c -I 20 -e {}", kind);
     EXPECT_THAT(meet(line + " -B PORT", line + " -P PORT 127.0.0.1"), ContainsRegex(" 20 +=20 "));
     for (const nlohmann::json& counters : take_counters()) EXPECT_GE(counters.at("rx_packets"), 20);
@@ -41,7 +41,7 @@ constexpr const char* kMpirun =
 
 TEST_F(Middleware, MpiRanksGetAnAddressEachAndUseIt) {
   MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");
-  for (const auto& [profile, ranks] : {std::pair("full", 8), {"azure", 3}}) {
+  for (const auto& [profile, ranks] : {std::pair("full", 8), {"azure", 4}}) {
     const std::string output =
         run(fmt::format("--profile {} {} -np {} /usr/bin/python3", profile, kMpirun, ranks),
             {source_file("tests/verbs/programs/mpi_job.py")});
@@ -54,7 +54,8 @@ TEST_F(Middleware, MpiRanksGetAnAddressEachAndUseIt) {
     for (const nlohmann::json& counters : take_counters()) {
       addresses.push_back(counters.at("address"));
       EXPECT_GT(counters.at("tx_bytes"), 1 << 20);
-      EXPECT_GT(counters.at("rx_bytes"), 1 << 20);
+      EXPECT_GT(counters.at("rx_bytes"), 16 << 20);
+      EXPECT_GT(counters.at("rx_read_requests"), 0) << "which UD does not have";
     }
     EXPECT_THAT(addresses, testing::UnorderedElementsAreArray(expected));
   }
@@ -73,10 +74,8 @@ TEST_F(Middleware, MpiRanksReachThoseThatTheySpawn) {
 // The floors are rdma-core 44's counts, so that a feature cannot turn into a skip unnoticed.
 TEST_F(Middleware, RdmaCoresOwnTests) {
   MANAQ_NEEDS("/usr/lib/python3/dist-packages/pyverbs /usr/share/doc/rdma-core/tests/run_tests.py");
-  EXPECT_GE(run_pyverbs("", "verbs"), 80);
-  EXPECT_GE(run_pyverbs("--profile azure", "verbs"), 63);
-  EXPECT_GE(run_pyverbs("--profile azure", "cm"), 7);
-  EXPECT_GE(run_pyverbs("", "cm"), 7);
+  EXPECT_GE(run_pyverbs(""), 100);
+  EXPECT_GE(run_pyverbs("--profile azure"), 75);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Ranks pass short and long messages round a ring, and take a sum. Each checks what it gets.
+"""Ranks pass messages round a ring, take a sum, and use a window. Each checks what it gets.
 
 With a number, they first spawn so many more, which join them.
 """
@@ -7,13 +7,34 @@ import importlib
 import random
 import sys
 from array import array
+from typing import Any
 
-SIZES = (1, 4000, 1 << 20)
+SIZES = (1, 4000, 1 << 20, 16 << 20)
 TERMS = 10_000
 
 
 def message(rank: int, size: int) -> bytes:
     return random.Random(rank * 31 + size).randbytes(size)
+
+
+def uses_window(mpi: Any, world: Any) -> bool:
+    """Each puts into the next one's, gets that back, and adds to a counter of the first."""
+    size, rank, ranks = 100_000, world.rank, world.size
+    after, before = (rank + 1) % ranks, (rank - 1) % ranks
+    memory, got = bytearray(size + 8), bytearray(size)
+    window = mpi.Win.Create(memory, comm=world)
+    mine, one = message(rank, size), array("q", [1])
+    window.Fence()
+    window.Put(mine, after)
+    window.Accumulate([one, mpi.INT64_T], 0, target=(size, 1, mpi.INT64_T))
+    window.Fence()
+    window.Get(got, after)
+    window.Fence()
+    window.Free()
+    count = int.from_bytes(memory[size:], sys.byteorder)
+    return (
+        got == mine and memory[:size] == message(before, size) and count == (0 if rank else ranks)
+    )
 
 
 def main() -> int:
@@ -35,6 +56,8 @@ def main() -> int:
     world.Allreduce(array("q", [(rank + 1) * term for term in range(TERMS)]), sums)
     if list(sums) != [ranks * (ranks + 1) // 2 * term for term in range(TERMS)]:
         wrong.append("the sum")
+    if not uses_window(mpi, world):
+        wrong.append("the window")
     sys.stdout.write(f"rank {rank} of {world.size}: wrong: {wrong}\n")
     return 1 if wrong else 0
 

@@ -1,8 +1,7 @@
 """Runs rdma-core's own tests, from Debian's python3-pyverbs, and prints how each ended as JSON.
 
-Run it under manaq-run, with `verbs` or `cm`. The tests of `cm` fork a client and a server. A forked
-child can open the device only if its parent has not, so their set-up, which opens it to find an
-address, is replaced by one that names this machine.
+Run it under manaq-run. The tests of the connection manager look for an interface of the kernel's
+with the device's address, and are given 127.0.0.1 instead.
 """
 
 import gzip
@@ -30,21 +29,15 @@ def cases_in(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
         yield from cases_in(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
-def without_opening_the_device(case: unittest.TestCase) -> None:
-    vars(case).update(
-        setUp=lambda: None,
-        is_eth_and_has_roce_hw_bug=lambda: False,
-        ip_addr="127.0.0.1",
-        dev_name="manaq0",
-    )
+def on_loopback(case: unittest.TestCase) -> None:
+    def with_address() -> None:
+        importlib.import_module("tests.base").RDMATestCase.setUp(case)
+        vars(case).update(ip_addr="127.0.0.1")
+
+    vars(case).update(setUp=with_address)
 
 
-def is_of_cm(case: unittest.TestCase) -> bool:
-    """Those of multicast ask the device first, and are then skipped."""
-    return type(case).__module__ == CM_MODULE and "multicast" not in case.id()
-
-
-def main(part: str) -> None:
+def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         unpack(Path(scratch, "tests"))
         sys.path[:0] = [scratch, str(Path(scratch, "tests"))]
@@ -53,10 +46,10 @@ def main(part: str) -> None:
         everything = unittest.defaultTestLoader.loadTestsFromModule(
             importlib.import_module("tests")
         )
-        cases = [case for case in cases_in(everything) if is_of_cm(case) == (part == "cm")]
+        cases = list(cases_in(everything))
         for case in cases:
             if type(case).__module__ == CM_MODULE:
-                without_opening_the_device(case)
+                on_loopback(case)
         outcomes = {case.id(): "passed" for case in cases}
         result = unittest.TestSuite(cases).run(unittest.TestResult())
     outcomes |= {case.id(): f"skipped: {reason}" for case, reason in result.skipped}
@@ -65,4 +58,4 @@ def main(part: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -10,10 +10,11 @@ namespace {
 
 class Safety : public Programs {
  protected:
-  void expect_passes(const std::string& options, const std::string& suite) const {
-    EXPECT_THAT(
-        run(options, {built("tests/verbs/verbs_preloaded"), "--gtest_filter=" + suite + ".*"}),
-        testing::ContainsRegex("PASSED  \\] [1-9]"));
+  void expect_passes(const std::string& options, const std::string& suite,
+                     const std::string& test = "*") const {
+    EXPECT_THAT(run(options,
+                    {built("tests/verbs/verbs_preloaded"), "--gtest_filter=" + suite + "." + test}),
+                testing::ContainsRegex("PASSED  \\] [1-9]"));
   }
 };
 
@@ -25,6 +26,27 @@ TEST_F(Safety, NoProfileOverflowsACq) {
 TEST_F(Safety, WhatAReceiverHasPolledSucceedsAtTheSender) { expect_passes("", "SuddenEnd"); }
 
 TEST_F(Safety, ARejectionOutlivesItsProcess) { expect_passes("", "SuddenRejection"); }
+
+TEST_F(Safety, SettingsMakeACallAQpOrTheDeviceFail) {
+  const std::string third = "--set verbs.fail_call_at=3 --set verbs.fail_call=";
+  expect_passes(third + "ibv_reg_mr", "Injected", "ThirdRegistration");
+  expect_passes(third + "ibv_post_send", "Injected", "ThirdPost");
+  for (const std::string profile : {"--profile full", "--profile azure"}) {
+    expect_passes(profile + " --set verbs.fail_qp_at=3", "Injected", "QpAtThirdRequest");
+    expect_passes(profile + " --set verbs.fail_device_at=3", "Injected", "DeviceAtThirdRequest");
+  }
+}
+
+TEST_F(Safety, ASettingMakesACallOfTheConnectionManagerFail) {
+  for (const std::string call :
+       {"create_id", "bind_addr", "listen", "resolve_addr", "resolve_route", "connect", "accept"}) {
+    EXPECT_THAT(run("--set verbs.fail_call=rdma_" + call,
+                    {built("tests/verbs/verbs_preloaded"), "--gtest_filter=Injected.Connecting"}),
+                testing::HasSubstr("Connecting\nfailed: rdma_" + call + "\n[       OK"));
+  }
+}
+
+TEST_F(Safety, AChildOpensADeviceOfItsOwn) { expect_passes("", "Forked"); }
 
 TEST_F(Safety, ProcessesMeetAsOnOneHost) { expect_passes("", "OneHost"); }
 

@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <deque>
+
 #include "support/paths.hpp"
 #include "verbs/programs/pair.hpp"
 
@@ -23,20 +25,23 @@ TEST_F(Tools, ListAndDescribeTheDevice) {
   const std::string full = run("ibv_devinfo -v");
   for (const char* line :
        {"state:\\s+PORT_ACTIVE", "link_layer:\\s+Ethernet", "::ffff:192.0.2.1, RoCE v2",
-        "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+0", "MEM_WINDOW"})
+        "2001:db8::1, RoCE v2", "atomic_cap:\\s+ATOMIC_HCA", "max_srq:\\s+32000", "MEM_WINDOW"})
     EXPECT_THAT(full, ContainsRegex(line));
   const std::string azure = run("--profile azure ibv_devinfo -v");
   for (const char* line :
-       {"max_cqe:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0", "local_ca_ack_delay:\\s+16",
+       {"max_qp_wr:\\s+2048", "ATOMIC_NONE", "max_mw:\\s+0", "local_ca_ack_delay:\\s+16",
         "active_mtu:\\s+1024", "active_width:\\s+4X", "active_speed:\\s+50.0 Gbps"})
     EXPECT_THAT(azure, ContainsRegex(line));
 }
 
 TEST_F(Tools, PingPong) {
-  MANAQ_NEEDS("ibv_rc_pingpong ibv_ud_pingpong");
+  MANAQ_NEEDS("ibv_rc_pingpong ibv_ud_pingpong ibv_uc_pingpong ibv_srq_pingpong");
   for (const char* line :
        {"ibv_rc_pingpong -g 0", "ibv_rc_pingpong -g 1 -e", "ibv_rc_pingpong -g 0 -N -s 20",
-        "ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 1 -e",
+        "ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 1 -e", "ibv_rc_pingpong -g 0 -t",
+        "ibv_uc_pingpong -g 0", "--profile azure ibv_uc_pingpong -g 1 -e",
+        "ibv_srq_pingpong -g 0 -e", "--profile azure ibv_srq_pingpong -g 1",
+        "--profile minimal ibv_srq_pingpong -g 0 -e",
         "--profile minimal ibv_rc_pingpong -g 0 -e"}) {
     const std::string output = against_itself(fmt::format("{} -c -n 50 -p PORT", line));
     EXPECT_THAT(output, HasSubstr("50 iters"));
@@ -111,7 +116,7 @@ TEST_P(Perftest, WithAndWithoutTheConnectionManager) {
   MANAQ_NEEDS("ib_send_lat");
   for (const char* meeting : {"", "-R"}) {
     const std::string line = fmt::format("{} -F -n 30 -u 18 -p PORT {}", GetParam(), meeting);
-    EXPECT_THAT(against_itself(line), ContainsRegex("\n +[0-9]+ +30 "));
+    EXPECT_THAT(against_itself(line), ContainsRegex("\n +[0-9]+ +[39]0 "));  // 30 for each QP
   }
 }
 
@@ -120,6 +125,8 @@ INSTANTIATE_TEST_SUITE_P(Tools, Perftest,
                                          "ib_atomic_lat", "ib_send_bw", "ib_write_bw", "ib_read_bw",
                                          "ib_atomic_bw", "ib_send_lat -c UD",
                                          "ib_send_bw -c UD -s 4096", "ib_send_lat -e",
+                                         "ib_send_bw --use-srq -q 3",
+                                         "--profile azure ib_send_lat --use-srq",
                                          "--profile azure ib_send_bw -e -s 64 -I 64"),
                          [](const auto& test) {
                            std::string name = test.param;
@@ -128,6 +135,28 @@ INSTANTIATE_TEST_SUITE_P(Tools, Perftest,
                            return name;
                          });
 
+// The connection manager has no UC.
+TEST_F(Tools, PerftestOverUc) {
+  MANAQ_NEEDS("ib_send_lat");
+  for (const char* test : {"ib_send_lat", "ib_send_bw", "ib_write_lat", "ib_write_bw"})
+    EXPECT_THAT(against_itself(fmt::format("{} -c UC -F -n 30 -p PORT", test)),
+                ContainsRegex("\n +[0-9]+ +30 "));
+}
+
+// Its sender waits 3 s for the switches, and a receiver ends when it has every message.
+TEST_F(Tools, MckeyReachesThreeReceivers) {
+  MANAQ_NEEDS("mckey stdbuf");
+  const std::string line = "stdbuf -oL mckey -m 239.1.2.3 -b 127.0.0.1 -C 20";
+  std::deque<Process> receivers;
+  for (int i = 0; i < 3; ++i) {
+    const Process& receiver = receivers.emplace_back(under_manaq(line));
+    while (receiver.await_out().find("joined dgid") == std::string::npos) continue;
+  }
+  EXPECT_THAT(run(line + " -s"), HasSubstr("return status 0"));
+  for (Process& receiver : receivers)
+    EXPECT_THAT(output_of(receiver), HasSubstr("data transfers complete"));
+}
+
 // Its server forks for each test. Without -cm1, which its UD tests lack, it knows only LIDs.
 TEST_F(Tools, Qperf) {
   MANAQ_NEEDS("qperf");
@@ -135,7 +164,7 @@ TEST_F(Tools, Qperf) {
   await_port();
   for (const std::string tests : {"rc_lat rc_bi_bw rc_rdma_read_bw rc_rdma_write_lat "
                                   "rc_rdma_write_poll_lat ver_rc_compare_swap "
-                                  "ver_rc_fetch_add ud_lat ud_bw",
+                                  "ver_rc_fetch_add ud_lat ud_bw uc_lat",
                                   "-cm1 rc_bw rc_rdma_read_lat rc_rdma_write_bw"}) {
     const std::string output = run("qperf 127.0.0.1 -lp PORT -t 1 -to 30 " + tests);
     for (const std::string& test : words_of(tests)) {
