@@ -61,6 +61,7 @@ def make(folder: Path, scratch: Path) -> None:
         release = archive.dependency(f"linux-image-amd64/{suite}", r"linux-image-(\d\S+)")
         (folder / f"{suite}.release").write_text(release)
         archive.fetch(*(f"linux-{part}-{release}" for part in parts))
+    archive.fetch("libucx0")  # Its dependencies are those of modules for GPUs.
     (folder / "packages").write_text("\n".join(archive.unpack(tree.root)) + "\n")
 
     for applet in call(tree.root / "usr/bin/busybox", "--list").decode().split():

@@ -7,6 +7,7 @@ the host. Programs that meet over TCP reach the host by the side link.
 import json
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import vendor
 from adapter import PCI_ADDRESS, ServedAdapter
@@ -31,6 +32,10 @@ TRANSFERS = (
     "read-bw --api async -s 64k -n 40 -t 8",
 )
 LOAD = "--rw randrw --bs 16k --iodepth 4 --verify --force --reconnect 120"
+# Debian 12's UCX cannot meet its peers over TCP, so the ranks take the libraries of the guest.
+NEWER_LIBRARIES = "/guest/x86_64-linux-gnu"
+RANK = f"{NEWER_LIBRARIES}/ld-linux-x86-64.so.2 --library-path {NEWER_LIBRARIES} /usr/bin/python3"
+MPIRUN = "mpirun.openmpi --oversubscribe --mca oob_tcp_if_include lo --mca btl self"
 # Each command that makes an object, and the one that destroys it.
 UNDOING = {22: 24, 29: 30, 31: 32, 0x30008: 0x30009, 0x3000A: 0x3000B}
 
@@ -201,6 +206,26 @@ def check_verbs_programs(site: Site, rxe: End, mana: End) -> None:
                     require("invalid data" not in output, "wrong bytes were received")
 
 
+def check_other_transports(site: Site, mana: End) -> None:
+    """UC against the vendor's provider, and Open MPI on receives that the driver lends."""
+    guest, options = site.guest, "--chk -n 20 -s 9000 -m 1024"
+    serving = guest.start(under_manaq(f"ibv_uc_pingpong {options} -g 0"))
+    guest.wait_for(vendor.listens_on(18515))
+    theirs = f"ibv_uc_pingpong {options} -d {mana.device} -g {mana.gid_index[4]} {OURS.ipv4}"
+    require("invalid data" not in guest.run(theirs) + serving.finish(), "wrong bytes were received")
+
+    job = Path(__file__).parents[1] / "verbs/programs/mpi_job.py"
+    (guest.jobs / "mpi_job.py").write_bytes(job.read_bytes())
+    guest.run("mkdir -p /host/guest /host/tmp && chmod 1777 /host/tmp")
+    guest.run("mount --bind /usr/lib /host/guest && cp /jobs/mpi_job.py /host/tmp")
+    ranks = guest.run(
+        "ulimit -l unlimited; export HOME=/tmp UCX_LOG_LEVEL=info; "
+        + under_manaq(f"{MPIRUN} -np 4 {RANK} /tmp/mpi_job.py")
+    )
+    find("rc_verbs/manaq0", ranks)
+    require(ranks.count(" of 4: wrong: []") == 4, "a rank has got something wrong")
+
+
 def check_failed_connections(site: Site) -> None:
     for address, cause in (
         (Station(99).ipv4, "did not answer the kernel's ARP"),
@@ -315,6 +340,7 @@ def play(lab: Lab, profile: str = "full") -> None:
     check_programs(site)
     rxe = vendor.start_peer(site.guest)
     check_verbs_programs(site, rxe, vendor.await_mana(site.guest))
+    check_other_transports(site, vendor.await_mana(site.guest))
     check_failed_connections(site)
     check_losses(site, ("unloading", "suspend", "reset"))
     check_storage(site, ("suspend", "reset", "removal"))

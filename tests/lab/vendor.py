@@ -70,14 +70,20 @@ def check_tcp(guest: Guest, mana: End, rxe: End, interface: str) -> None:
 
 
 def check_pingpong(guest: Guest, server: End, client: End, ip_version: int) -> None:
-    command = "ibv_rc_pingpong -d {device} -g {gid} --chk --events -n 50 -s 10000 -m 4096"
-    output = verbs_pair(guest, server, client, command, ip_version)
-    find(r"^50 iters", output)
-    require("invalid data" not in output, "ibv_rc_pingpong received wrong bytes")
+    for program in ("ibv_rc_pingpong", "ibv_uc_pingpong"):
+        command = f"{program} -d {{device}} -g {{gid}} --chk --events -n 50 -s 10000 -m 4096"
+        output = verbs_pair(guest, server, client, command, ip_version)
+        find(r"^50 iters", output)
+        require("invalid data" not in output, f"{program} received wrong bytes")
 
 
 def check_bandwidth(guest: Guest, server: End, client: End) -> None:
-    for program in ("ib_send_bw", "ib_write_bw", f"ib_read_bw -o {READS_IN_FLIGHT}"):
+    for program in (
+        "ib_send_bw",
+        "ib_write_bw",
+        "ib_write_bw -c UC -Q 4",
+        f"ib_read_bw -o {READS_IN_FLIGHT}",
+    ):
         command = f"{program} -d {{device}} -x {{gid}} -F -n 100 -s 65536 -u {ACK_TIMEOUT}"
         find(r"^ *65536 +100 ", verbs_pair(guest, server, client, command, 4))
 
