@@ -11,6 +11,12 @@ foreach name : ['scale_bench', 'workers_bench']
   benchmarks += executable(name, name + '.cpp', dependencies: [manaq, fmt], build_by_default: false)
 endforeach
 
+benchmarks += [
+  manaq_run,
+  manaq_verbs,
+  executable('verbs_threads', 'verbs_threads.cpp', dependencies: [verbs, fmt], build_by_default: false),
+]
+
 google_benchmark = dependency('benchmark', include_type: 'system', required: false)
 if google_benchmark.found()
   benchmarks += executable(

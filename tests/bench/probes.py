@@ -174,10 +174,15 @@ class UcxFigures:
 
 
 def ucx(transports: str, test: str, size: int, count: int) -> UcxFigures:
-    perftest = installed("ucx_perftest")
+    environment = {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+    return ucx_perftest([installed("ucx_perftest")], environment, test, size, count)
+
+
+def ucx_perftest(
+    command: Sequence[str], environment: Mapping[str, str], test: str, size: int, count: int
+) -> UcxFigures:
     first, second = two_cpus()
     port = free_port()
-    environment = {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
     common = [
         "-p",
         str(port),
@@ -190,8 +195,8 @@ def ucx(transports: str, test: str, size: int, count: int) -> UcxFigures:
         "-w",
         str(count // 10),
     ]
-    with serving([perftest, *common, "-c", str(second)], port, environment):
-        done = run([perftest, LOOPBACK, *common, "-c", str(first), "-f", "-v"], environment)
+    with serving([*command, *common, "-c", str(second)], port, environment):
+        done = run([*command, LOOPBACK, *common, "-c", str(first), "-f", "-v"], environment)
     return ucx_figures(done.stdout, size)
 
 
