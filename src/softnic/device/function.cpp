@@ -73,7 +73,8 @@ void Function::ring_slowly(hw::DoorbellPageId page, std::uint32_t offset,
                            std::uint64_t value) noexcept {
   const std::scoped_lock lock(mutex_);
   if (offset != hw::kEqDoorbell) {
-    pages_.take_back(page);
+    if (offset == hw::kPsnDoorbell && pages_.ring_offered(page, offset, value)) return;
+    pages_.resume(page);
     if (pages_.ring(page, offset, value)) return;
   }
   if (channel_) channel_->ring(page, offset, value);
@@ -82,8 +83,17 @@ void Function::ring_slowly(hw::DoorbellPageId page, std::uint32_t offset,
 
 // A poll does not wait for another thread's command: the next one tries again.
 void Function::take_back(hw::DoorbellPageId page) noexcept {
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) pages_.take_back(page);
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) pages_.resume(page);
   std::ignore = pages_.poll(page);
+}
+
+void Function::poll_and_offer(hw::DoorbellPageId page) noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) {
+    std::ignore = pages_.poll(page);
+  } else if (!pages_.poll_and_offer(page) && serve_soon_) {
+    serve_soon_();
+  }
 }
 
 int Function::wake_socket_of(hw::DoorbellPageId page) {

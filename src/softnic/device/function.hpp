@@ -49,6 +49,8 @@ class Function : Immovable {
   }
   // Runs the page's engine for one turn.
   void poll(hw::DoorbellPageId page) noexcept {
+    if (pages_.watches_memory(page)) [[unlikely]]
+      return poll_and_offer(page);
     if (!pages_.poll(page) && pages_.is_borrowed(page)) [[unlikely]]
       take_back(page);
   }
@@ -107,6 +109,7 @@ class Function : Immovable {
 
  private:
   [[gnu::cold]] void take_back(hw::DoorbellPageId page) noexcept;
+  [[gnu::cold, gnu::noinline]] void poll_and_offer(hw::DoorbellPageId page) noexcept;
   void ring_slowly(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;
   [[nodiscard]] bool serve_window(hw::WindowMessage message) noexcept;
   void drop_channel() noexcept;

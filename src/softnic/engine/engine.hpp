@@ -19,6 +19,7 @@ class SharedReceives;
 enum class Activity : std::uint8_t {
   idle,
   waiting,  // for an answer, for a timer or for room
+  written,  // to a program that watches its memory, and may need this CPU to see it
   busy,
 };
 
@@ -59,6 +60,9 @@ class Engine : Immovable {
   [[nodiscard]] hw::QueueId add(SharedReceives& shared);
   void remove_shared_receives(hw::QueueId id) noexcept;
 
+  [[nodiscard]] std::uint64_t count_of(Counter counter) noexcept {
+    return scheduler_.stats().counters()[raw(counter)];
+  }
   [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
 

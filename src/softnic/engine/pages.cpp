@@ -123,6 +123,38 @@ void DoorbellPages::take_back(hw::DoorbellPageId page) noexcept {
   if (state.borrowed.exchange(false)) hand_to_owner(state, *state.own_engine);
 }
 
+void DoorbellPages::resume(hw::DoorbellPageId page) noexcept {
+  constexpr std::uint8_t kMostInVain = 4;
+  Page& state = pages_[raw(page)];
+  if (!state.borrowed) return;
+  if (std::exchange(state.was_written, false)) {
+    state.offers_left = kMostInVain;
+  } else if (state.offers_left != 0) {
+    --state.offers_left;
+  }
+  state.is_offered = false;
+  take_back(page);
+}
+
+bool DoorbellPages::ring_offered(hw::DoorbellPageId page, std::uint32_t offset,
+                                 std::uint64_t value) noexcept {
+  const Page& state = pages_[raw(page)];
+  if (state.is_offered) state.own_engine->ring(page, offset, value);
+  return state.is_offered;
+}
+
+bool DoorbellPages::poll_and_offer(hw::DoorbellPageId page) noexcept {
+  resume(page);
+  Engine* engine = running(page);
+  if (engine == nullptr) return true;
+  const std::uint64_t before = engine->count_of(Counter::rx_packets);
+  std::ignore = poll(page);
+  if (engine->count_of(Counter::rx_packets) == before) return true;
+  borrow_own(page);
+  pages_[raw(page)].is_offered = true;
+  return engine->let_adapter_sleep();
+}
+
 void DoorbellPages::hand_to_owner(Page& page, Engine& engine) noexcept {
   page.running = &engine;
   if (!std::exchange(is_watched_, true) && watch_) watch_();
@@ -134,8 +166,20 @@ Activity DoorbellPages::serve() noexcept {
     drain();
     return most;
   }
-  for_each_served_engine([&](Engine& engine) { most = std::max(most, engine.poll_round()); });
+  most = default_engine_.poll_round();
+  for (const std::uint32_t index : with_own_engine_) {
+    if (pages_[index].running == nullptr) most = std::max(most, serve(pages_[index]));
+  }
   return most;
+}
+
+Activity DoorbellPages::serve(Page& page) noexcept {
+  Engine& engine = *page.own_engine;
+  const std::uint64_t before = engine.count_of(Counter::rx_write_requests);
+  const Activity activity = engine.poll_round();
+  if (engine.count_of(Counter::rx_write_requests) == before) return activity;
+  page.was_written = true;
+  return std::exchange(page.is_offered, false) ? Activity::written : activity;
 }
 
 bool DoorbellPages::let_adapter_sleep() noexcept {
@@ -195,6 +239,8 @@ void DoorbellPages::stop(Page& page) noexcept {
 void DoorbellPages::clear(Page& page) noexcept {
   page.allocated = false;
   page.polls_seen.reset();
+  page.offers_left = 0;
+  page.is_offered = page.was_written = false;
   page.users.reset();
   if (page.own_engine == nullptr) return;
   page.own_engine->read_link(false);

@@ -61,6 +61,10 @@ class DoorbellPages final : Port::Engines {
   [[nodiscard]] bool is_borrowed(hw::DoorbellPageId page) const noexcept {
     return pages_[raw(page)].borrowed;
   }
+  // Whether its thread has lately waited for a WRITE, and made no call until that had come.
+  [[nodiscard]] bool watches_memory(hw::DoorbellPageId page) const noexcept {
+    return pages_[raw(page)].offers_left.load(std::memory_order_relaxed) != 0;
+  }
 
   // All else needs the function's lock.
 
@@ -91,6 +95,14 @@ class DoorbellPages final : Port::Engines {
   // From the page's own thread.
   void borrow_own(hw::DoorbellPageId page) noexcept;
   void take_back(hw::DoorbellPageId page) noexcept;
+  // The same for a post or a poll.
+  void resume(hw::DoorbellPageId page) noexcept;
+  // The poll that has made the offer may go on to arm a PSN. False if there is no offer.
+  [[nodiscard]] bool ring_offered(hw::DoorbellPageId page, std::uint32_t offset,
+                                  std::uint64_t value) noexcept;
+  // Polls for a thread that watches its memory. A packet may be the last that it polls for, so
+  // after one the next frame wakes the adapter's thread. False if that must be woken now.
+  [[nodiscard]] bool poll_and_offer(hw::DoorbellPageId page) noexcept;
   // While it may not touch memory, it still answers the link, and drops the frames. Only where one
   // thread runs all.
   void halt(bool halts) noexcept { is_halted_ = halts; }
@@ -125,8 +137,11 @@ class DoorbellPages final : Port::Engines {
     std::atomic<Engine*> running = nullptr;
     std::atomic<bool> borrowed = false;
     bool allocated = false;
-    std::atomic<std::uint32_t> polls = 0;     // a doorbell alone receives nothing
-    std::optional<std::uint32_t> polls_seen;  // at the last look
+    std::atomic<std::uint32_t> polls = 0;       // a doorbell alone receives nothing
+    std::optional<std::uint32_t> polls_seen;    // at the last look
+    std::atomic<std::uint8_t> offers_left = 0;  // of its engine, that may yet be in vain
+    bool is_offered = false;                    // and no WRITE has come since
+    bool was_written = false;                   // while it was borrowed
     std::unique_ptr<Engine> own_engine;
     std::shared_ptr<Engine> users;  // owns nothing: it only counts
   };
@@ -144,6 +159,7 @@ class DoorbellPages final : Port::Engines {
   void for_each_engine(Visit visit);
   template <class Visit>
   void for_each_served_engine(Visit visit);
+  Activity serve(Page& page) noexcept;
   void hand_to_owner(Page& page, Engine& engine) noexcept;
   static void stop(Page& page) noexcept;
   void clear(Page& page) noexcept;

@@ -24,6 +24,12 @@ class ServicePace {
   [[nodiscard]] Duration pause_after(Activity activity) noexcept {
     using namespace std::chrono_literals;
     const Instant now = Backoff::Clock::now();
+    if (activity == Activity::written && !polls_) {
+      silence_.restart(now);
+      spin_from_ = {};
+      return 5ms;  // a timer that is due before the kernel's tick takes long to set
+    }
+    if (activity == Activity::written) activity = Activity::busy;
     if (activity == Activity::busy) spin_from_ = now;
     if (activity == Activity::busy || (activity == Activity::waiting && was_idle_))
       silence_.restart(now);
