@@ -135,7 +135,8 @@ TEST_P(Everywhere, TwentyAtOnceAndThreeHundredInARowShareOneLink) {
   EXPECT_EQ(net.at_server("fallbacks"), 0);
   EXPECT_EQ(net.at_client("add_links_rejected"), version() == 1 ? 1 : 0);
   pairs.clear();
-  EXPECT_LE(net.b().counters().at("buffers"), 3);  // the receives, and a message at most
+  // The receives, and a message at most. More may be on their way just now.
+  net.drive([&] { return net.b().counters().at("buffers") <= 3; });
 }
 
 TEST(Streams, AThousandShareOneLinkGroup) {
