@@ -210,7 +210,10 @@ void Cq::expect(injection::Failure failure, std::uint32_t qp_num) noexcept {
 
 void Cq::finish_injected(std::span<ibv_wc> completions) noexcept {
   const auto failed = std::ranges::find_if(completions, [&](const ibv_wc& one) {
-    return one.qp_num == injected_qp_ && one.status == IBV_WC_LOC_PROT_ERR;
+    // A QP that has failed before flushes the request, and the device must still fail.
+    return one.qp_num == injected_qp_ &&
+           (one.status == IBV_WC_LOC_PROT_ERR ||
+            (injected_ == injection::Failure::device && one.status != IBV_WC_SUCCESS));
   });
   if (failed == completions.end()) return;
   const bool is_of_device = std::exchange(injected_, {}) == injection::Failure::device;

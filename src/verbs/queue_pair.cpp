@@ -32,8 +32,8 @@ const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const Cont
   require(wanted.pd->context == &context && wanted.send_cq->context == &context &&
               wanted.recv_cq->context == &context,
           kCreateQp, "its PD and its CQs belong to different contexts");
-  require(wanted.srq == nullptr || wanted.srq->pd == wanted.pd, kCreateQp,
-          "its shared receive queue belongs to another PD");
+  require_support(wanted.srq == nullptr || wanted.srq->pd == wanted.pd, kCreateQp,
+                  "shared receive queues that serve another PD");
   if (const std::uint32_t most = max_sge(owner.device().limits()); wanted.cap.max_send_sge > most) {
     fail_invalid({kCreateQp, fmt::format("max_send_sge is {}; the device's max_sge is {}",
                                          wanted.cap.max_send_sge, most)});

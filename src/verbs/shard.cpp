@@ -20,16 +20,6 @@ bool Shard::try_lock() noexcept {
   return false;
 }
 
-std::optional<Time> Shard::attend() {
-  context_.wait(std::chrono::milliseconds(0));
-  std::optional<Time> first;
-  for (BackgroundWork* work : background_work_) {
-    const std::optional<Time> next = work->attend();
-    if (next && (!first || *next < *first)) first = next;
-  }
-  return first;
-}
-
 // A thread often has two groups, as for the two ends of a test.
 Shards::Shards(const Device& device, const EventFd& wake)
     : device_(device),
@@ -91,6 +81,20 @@ void Shards::share_lock(const Shard& kept, const Shard& other) noexcept {
   for (const std::unique_ptr<Shard>& shard : all()) {
     if (shard->current_lock() == going) shard->lock_ = staying;
   }
+}
+
+// A CQ's entries may come in any shard that has its lock.
+std::optional<Time> Shards::attend(Shard& woken) const {
+  woken.context_.wait(std::chrono::milliseconds(0));
+  std::optional<Time> first;
+  for (const std::unique_ptr<Shard>& shard : all()) {
+    if (shard->current_lock() != woken.current_lock()) continue;
+    for (BackgroundWork* work : shard->background_work_) {
+      const std::optional<Time> next = work->attend();
+      if (next && (!first || *next < *first)) first = next;
+    }
+  }
+  return first;
 }
 
 void Shards::run_others(const Shard& polled) const noexcept {

@@ -85,7 +85,6 @@ class Shard : Immovable {
   [[nodiscard]] const std::set<BackgroundWork*>& background_work() const noexcept {
     return background_work_;
   }
-  [[nodiscard]] std::optional<Time> attend();
 
  private:
   friend class QueueGroup;
@@ -130,6 +129,9 @@ class Shards : Immovable {
   // Puts the groups under one lock, and returns the shard for a queue that they all have a part
   // in: that of the first one which has any. No lock may be held.
   Shard& join(std::span<QueueGroup* const> groups);
+
+  // With its lock held, does the background work. Returns when that is next due.
+  [[nodiscard]] std::optional<Time> attend(Shard& woken) const;
 
   // For a thread that finds nothing in one shard, and may be waiting for the work of another of
   // its own. No lock may be held.

@@ -176,7 +176,7 @@ void Stack::run(const EventFd& stop) noexcept {
         continue;
       const int number = number_on_error([&] {
         const std::scoped_lock lock(shard);
-        due[i] = shard.attend().value_or(Time::max());
+        due[i] = shards_.attend(shard).value_or(Time::max());
       });
       if (number != 0) due[i] = now + 100ms;
     }

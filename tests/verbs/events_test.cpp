@@ -246,6 +246,34 @@ TEST_F(VerbsEvents, AnSrqTellsOfItsLimitAndOfAQpThatIsDoneWithIt) {
   EXPECT_EQ(ibv_destroy_srq(srq), 0);
 }
 
+TEST_F(VerbsEvents, AChannelHearsOfEachOfThreeSrqs) {
+  for (int i = 0; i < 3; ++i) {
+    ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {4, 1, 0}};
+    ibv_srq* srq = ibv_create_srq(pd_, &wanted);
+    make_ends({.srq = srq});
+    ibv_sge into = sge(100, 8);
+    ibv_recv_wr request{7, nullptr, &into, 1};
+    ibv_recv_wr* bad = nullptr;
+    ASSERT_EQ(ibv_post_srq_recv(srq, &request, &bad), 0);
+    ASSERT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
+    std::this_thread::sleep_for(20ms);  // for the library's thread to go to sleep
+    ASSERT_EQ(run(IBV_WR_SEND, sge(0, 8), 0, 0), IBV_WC_SUCCESS);
+    ASSERT_EQ(take_event(), b_.cq);
+    ibv_ack_cq_events(b_.cq, 1);
+  }
+}
+
+TEST_F(VerbsEvents, AQpThatFailsIsDoneWithItsSrqBeforeAnyPoll) {
+  ibv_srq_init_attr wanted{.srq_context = nullptr, .attr = {4, 1, 0}};
+  make_ends({.srq = ibv_create_srq(pd_, &wanted)});
+  ASSERT_EQ(post(a_, IBV_WR_SEND, {address(0), 8, mr_->lkey + 1}), 0);
+  const ibv_async_event event = next_event(context_);
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
+  EXPECT_EQ(event.element.qp, a_.qp);
+  EXPECT_EQ(next_completion(a_.cq).status, IBV_WC_LOC_PROT_ERR);
+  EXPECT_FALSE(readable(context_->async_fd, 0));
+}
+
 TEST_F(VerbsEvents, ASleepingProgramUsesLittleCpu) {
   ASSERT_EQ(ibv_req_notify_cq(b_.cq, 0), 0);
   const std::clock_t before = std::clock();

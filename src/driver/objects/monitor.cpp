@@ -47,6 +47,10 @@ void Monitor::on_qp_failure(std::uint32_t qp_number) noexcept {
 
 void Monitor::on_event(const Event& event) noexcept {
   const std::scoped_lock lock(mutex_);
+  if (event.type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+    const auto found = qps_.find(event.qp_num);
+    if (found == qps_.end() || !found->second->qp_.take_last_wqe_event()) return;
+  }
   events_->publish(event);
 }
 

@@ -150,7 +150,8 @@ ibv_wc* CompletionQueue::on_other_receive(QueuePair& qp, const hw::Cqe& entry,
   } else if (!has_failed && own.is_for_oldest(cqe)) {
     wr_id = own.retire_oldest();
     if (qp.shared_ != nullptr) wr_id = qp.shared_->release(*wr_id);
-    if (qp.shared_ != nullptr) qp.lender()->note_used(qp.borrower_);
+    // The rest are with other queue pairs, so a program that waits for the limit must post now.
+    if (qp.shared_ != nullptr && !qp.lender()->note_used(qp.borrower_)) qp.shared_->reach_limit();
   }
   if (has_failed || !wr_id) return out.next;
   own.report(cqe, *wr_id, out);

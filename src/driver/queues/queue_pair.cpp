@@ -114,7 +114,7 @@ void QueuePair::enter_error() noexcept {
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
   takes_receives_ = false;
   if (lender() != nullptr) lender()->stop(borrower_);
-  if (take_last_wqe_event())
+  if (owes_last_wqe_event_)  // whoever passes it on takes it, since the device may say so too
     shared_->raise({.type = IBV_EVENT_QP_LAST_WQE_REACHED, .qp_num = number()});
   if (device_flushes_) error_cqes_due_ = send_cq_.now_() + kWaitForErrorCqe;
   send_cq_.flush_later(*this, Side::send);

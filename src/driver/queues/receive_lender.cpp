@@ -51,11 +51,12 @@ void ReceiveLender::stop(Borrower& borrower) noexcept {
   if (*link == nullptr) empty_end_ = link;
 }
 
-void ReceiveLender::note_used(Borrower& borrower) noexcept {
+bool ReceiveLender::note_used(Borrower& borrower) noexcept {
   --borrower.held_;
-  if (borrower.wanted_ == 0) return;
+  if (borrower.wanted_ == 0) return true;
   borrower.wanted_ = std::min(borrower.wanted_ + 1, kMostLent);
   if (4 * borrower.held_ <= 3 * borrower.wanted_) top_up(borrower);
+  return borrower.held_ != 0;
 }
 
 void ReceiveLender::top_up(Borrower& borrower) noexcept {

@@ -46,8 +46,8 @@ class ReceiveLender : Immovable {
   // It may borrow from `start` to `stop`.
   void start(Borrower& borrower) noexcept;
   void stop(Borrower& borrower) noexcept;
-  // A message has taken one of its receives.
-  void note_used(Borrower& borrower) noexcept;
+  // A message has taken one of its receives. False if it now has none, and can get none.
+  [[nodiscard]] bool note_used(Borrower& borrower) noexcept;
   // One that a borrower has not used, after it has stopped. `share_out` is to follow.
   void take_back(std::uint32_t tag) noexcept;
 

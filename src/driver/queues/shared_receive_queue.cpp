@@ -52,11 +52,14 @@ void SharedReceiveQueue::write_wqe(std::uint32_t tag, std::span<const ibv_sge> l
 std::optional<std::uint64_t> SharedReceiveQueue::release(std::uint64_t tag) noexcept {
   if (tag >= wr_ids_.size() || !wr_ids_[tag]) return std::nullopt;
   free_tags_.push_back(static_cast<std::uint32_t>(tag));
-  if (wr_ids_.size() - free_tags_.size() < limit_) [[unlikely]] {
-    limit_ = 0;
-    raise({.type = IBV_EVENT_SRQ_LIMIT_REACHED, .srq_num = number_});
-  }
+  if (wr_ids_.size() - free_tags_.size() < limit_) [[unlikely]]
+    reach_limit();
   return std::exchange(wr_ids_[tag], std::nullopt);
+}
+
+void SharedReceiveQueue::reach_limit() noexcept {
+  if (std::exchange(limit_, 0) != 0)
+    raise({.type = IBV_EVENT_SRQ_LIMIT_REACHED, .srq_num = number_});
 }
 
 }  // namespace manaq::queues

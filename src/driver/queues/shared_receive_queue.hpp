@@ -37,6 +37,8 @@ class SharedReceiveQueue : Immovable {
   [[nodiscard]] ReceiveLender* lender() noexcept { return lender_ ? &*lender_ : nullptr; }
   [[nodiscard]] std::uint32_t limit() const noexcept { return limit_; }
   void set_limit(std::uint32_t limit) noexcept { limit_ = limit; }
+  // Raises its event, if it is set.
+  void reach_limit() noexcept;
 
  private:
   void write_wqe(std::uint32_t tag, std::span<const ibv_sge> list) noexcept;

@@ -159,7 +159,10 @@ hw::Fault Datagrams::follow(const hw::Sge& vector) noexcept {
   WqeExtent extent;
   if (!qp_.find_unreliable_receive(extent)) return false;
   const std::uint32_t length = wire::kGrhBytes + packet.length();
-  if (length > extent.list.length()) return qp_.drop(Drop::receive_too_small);
+  if (length > extent.list.length()) {
+    qp_.leave_receive();
+    return qp_.drop(Drop::receive_too_small);
+  }
 
   const auto grh = grh_of(packet);
   AccessError error =

@@ -221,6 +221,8 @@ void QueuePair::fail(ErrorTarget target, hw::Fault fault) noexcept {
   if (!told) {
     count(Counter::fatal_errors);
     parts_.errors->push(hw::EqeType::qp_fatal, number());
+  } else if (shares_receives()) {
+    raise(IBV_EVENT_QP_LAST_WQE_REACHED);  // or the driver would know only from a poll
   }
 }
 

@@ -140,6 +140,10 @@ class QueuePair : public Scheduled {
     fail(ErrorTarget::oldest_receive, hw::Fault::malformed_receive);
     return false;
   }
+  // Leaves the receive that it has just found to whichever queue pair gets the next message.
+  void leave_receive() noexcept {
+    if (shared_ != nullptr) shared_->put_back(receives());
+  }
   // What goes beside the type of the packet's CQE.
   [[nodiscard]] std::uint32_t mark_of(const wire::Packet& packet) const noexcept {
     return packet.is_solicited() ? solicited_mark_ : 0;

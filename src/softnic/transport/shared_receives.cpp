@@ -30,4 +30,10 @@ void SharedReceives::Member::take(WorkQueue& queue) noexcept {
   parts.events->push(hw::extension::kSrqLimit, parts.cookie);
 }
 
+void SharedReceives::Member::put_back(WorkQueue& queue) const noexcept {
+  Parts& parts = shared_->parts_;
+  parts.wqes.hold(parts.wqes.head() - parts.stride, parts.wqes.tail());
+  queue.release_up_to(queue.tail());
+}
+
 }  // namespace manaq::softnic

@@ -37,6 +37,8 @@ class SharedReceives : Immovable {
     [[nodiscard]] bool can_take() const noexcept { return !shared_->parts_.wqes.empty(); }
     // Moves the oldest WQE, if any, into `queue`. Linux: get_srq_wqe, in rxe_resp.c.
     void take(WorkQueue& queue) noexcept;
+    // Undoes that, before any other has taken one.
+    void put_back(WorkQueue& queue) const noexcept;
 
    private:
     std::shared_ptr<SharedReceives> shared_;

@@ -182,6 +182,29 @@ TEST_P(SharedReceives, TheLimitRaisesOneEvent) {
   }
 }
 
+TEST_P(SharedReceives, TheLimitIsReachedBeforeABusyQueuePairStallsBesideIdleOnes) {
+  post_all();
+  for (int idle = 0; idle < 3; ++idle) add();
+  Connection& busy = add();
+  shared_.set_limit(8);
+  for (send(busy, 1); !received().empty(); send(busy, 1)) std::ignore = busy.sender.completions();
+  EXPECT_EQ(events().count({IBV_EVENT_SRQ_LIMIT_REACHED, shared_.number()}), 1);
+}
+
+TEST_P(SharedReceives, ADatagramThatIsTooLongUsesUpNone) {
+  post_all();
+  Connection& dropping = add(IBV_QPT_UD);
+  send(dropping, 1, kBufferBytes);
+  EXPECT_TRUE(received().empty());
+  connections_.pop_back();
+  Connection& other = add();
+  for (std::uint32_t i = 0; i < kDepth; ++i) {
+    send(other, 1);
+    ASSERT_EQ(received().size(), 1) << i;
+    std::ignore = other.sender.completions();
+  }
+}
+
 TEST_P(SharedReceives, AQueuePairThatStopsSaysSoAndLeavesThemToTheOthers) {
   post_all();
   for (const ibv_qp_state state : {IBV_QPS_ERR, IBV_QPS_RESET, IBV_QPS_RTS}) {
