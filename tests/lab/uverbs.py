@@ -216,7 +216,7 @@ def check_other_transports(site: Site, mana: End) -> None:
 
     job = Path(__file__).parents[1] / "verbs/programs/mpi_job.py"
     (guest.jobs / "mpi_job.py").write_bytes(job.read_bytes())
-    guest.run("mkdir -p /host/guest /host/tmp && chmod 1777 /host/tmp")
+    guest.run("hostname guest && mkdir -p -m 1777 /host/guest /host/tmp /host/dev/shm")
     guest.run("mount --bind /usr/lib /host/guest && cp /jobs/mpi_job.py /host/tmp")
     ranks = guest.run(
         "ulimit -l unlimited; export HOME=/tmp UCX_LOG_LEVEL=info; "
