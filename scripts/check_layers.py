@@ -64,7 +64,7 @@ HEADERS = {
     "driver/queues": "queue_pair_options requests ring_dump",
     "softnic/server": "host_action",
     "api": "adapter_server address_handle completion_queue device discovery gsi handle inspection "
-    "memory memory_keys queue_pair relocation shared_port",
+    "memory memory_keys queue_pair relocation shared_port shared_receive_queue",
     "cm": "connection_manager",
     "async": "async_queue_pair buffer linger listener manaq operation runtime task waiting worker",
     "nvmf": "nvmf nvmf_initiator nvmf_target",

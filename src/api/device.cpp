@@ -57,6 +57,7 @@ bool Device::address_is_taken() const noexcept {
   return link != nullptr && link->address_is_taken();
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it ends the device
 void Device::give_up(std::string_view reason) noexcept {
   driver_of(*this)->health().give_up(reason);
 }

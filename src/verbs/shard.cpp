@@ -72,7 +72,7 @@ void Shards::give_own_lock(Shard& shard) noexcept {
 }
 
 // Only the holder of `mutex_` takes two locks, or changes one.
-void Shards::share_lock(const Shard& kept, const Shard& other) noexcept {
+void Shards::share_lock(const Shard& kept, const Shard& other) const noexcept {
   Lock* const staying = kept.current_lock();
   Lock* const going = other.current_lock();
   if (staying == going) return;

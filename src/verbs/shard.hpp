@@ -142,7 +142,7 @@ class Shards : Immovable {
 
   [[nodiscard]] Shard& least_used();
   void give_own_lock(Shard& shard) noexcept;
-  void share_lock(const Shard& kept, const Shard& other) noexcept;
+  void share_lock(const Shard& kept, const Shard& other) const noexcept;
 
   const Device& device_;
   const EventFd& wake_;
@@ -159,7 +159,7 @@ class QueueGroup : Immovable {
   ~QueueGroup();
 
   // It may get its own shard while a thread waits for the first.
-  void lock() noexcept {
+  void lock() const noexcept {
     for (Shard* held = &shard();; held = &shard()) {
       held->lock();
       if (held == &shard()) [[likely]]
@@ -167,7 +167,7 @@ class QueueGroup : Immovable {
       held->unlock();
     }
   }
-  void unlock() noexcept { shard().unlock(); }
+  void unlock() const noexcept { shard().unlock(); }
   [[nodiscard]] Shard& shard() const noexcept { return *shard_.load(std::memory_order_acquire); }
 
   // These need the lock.

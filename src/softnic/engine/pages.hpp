@@ -159,7 +159,7 @@ class DoorbellPages final : Port::Engines {
   void for_each_engine(Visit visit);
   template <class Visit>
   void for_each_served_engine(Visit visit);
-  Activity serve(Page& page) noexcept;
+  static Activity serve(Page& page) noexcept;
   void hand_to_owner(Page& page, Engine& engine) noexcept;
   static void stop(Page& page) noexcept;
   void clear(Page& page) noexcept;

@@ -7,8 +7,8 @@ import importlib
 import random
 import sys
 from array import array
-from typing import Any
 
+mpi = importlib.import_module("mpi4py.MPI")  # Linting needs no MPI this way.
 SIZES = (1, 4000, 1 << 20, 16 << 20)
 TERMS = 10_000
 
@@ -17,8 +17,9 @@ def message(rank: int, size: int) -> bytes:
     return random.Random(rank * 31 + size).randbytes(size)
 
 
-def uses_window(mpi: Any, world: Any) -> bool:
+def uses_window(handle: int) -> bool:
     """Each puts into the next one's, gets that back, and adds to a counter of the first."""
+    world = mpi.Intracomm.f2py(handle)
     size, rank, ranks = 100_000, world.rank, world.size
     after, before = (rank + 1) % ranks, (rank - 1) % ranks
     memory, got = bytearray(size + 8), bytearray(size)
@@ -38,7 +39,6 @@ def uses_window(mpi: Any, world: Any) -> bool:
 
 
 def main() -> int:
-    mpi = importlib.import_module("mpi4py.MPI")  # Linting needs no MPI this way.
     world = mpi.COMM_WORLD
     if len(sys.argv) > 1:
         world = world.Spawn(sys.executable, [__file__], int(sys.argv[1])).Merge(high=False)
@@ -56,7 +56,7 @@ def main() -> int:
     world.Allreduce(array("q", [(rank + 1) * term for term in range(TERMS)]), sums)
     if list(sums) != [ranks * (ranks + 1) // 2 * term for term in range(TERMS)]:
         wrong.append("the sum")
-    if not uses_window(mpi, world):
+    if not uses_window(world.py2f()):
         wrong.append("the window")
     sys.stdout.write(f"rank {rank} of {world.size}: wrong: {wrong}\n")
     return 1 if wrong else 0
