@@ -26,16 +26,17 @@ checked_builds = {
   'plain': [],
   'asan': '-fsanitize=address',
   'tsan': '-fsanitize=thread',
-  # Its wrappers then come before the library's, as clang's always do.
-  'static_tsan': ['-fsanitize=thread', cpp.get_id() == 'gcc' ? ['-static-libtsan', '-rdynamic'] : []],
+  'static_tsan': '-fsanitize=thread',
 }
+# TSan's wrappers then come before the library's, as clang's always do.
+static_tsan = cpp.get_id() == 'gcc' ? ['-static-libtsan', '-rdynamic'] : []
 foreach name, flags : checked_builds
   sought_programs += executable(
     'checked_' + name,
     files('../fixture.cpp', 'checked_test.cpp'),
     include_directories: include_directories('../..'),
     cpp_args: flags,
-    link_args: flags,
+    link_args: [flags, name == 'static_tsan' ? static_tsan : []],
     dependencies: [verbs, rdmacm, gtest_main],
     kwargs: as_a_test,
   )
