@@ -159,10 +159,8 @@ bool is_unicast(const MacAddress& address) noexcept {
 }
 
 bool is_unicast(const IpAddress& address) noexcept {
-  const bool group = address.is_ipv4() ? ipv4_of(address)[0] >> 4 == 0xE ||
-                                             ipv4_of(address) == Ipv4{255, 255, 255, 255}
-                                       : address.bytes[0] == 0xFF;
-  return !group && !is_any(address);
+  const bool is_broadcast = address == IpAddress::from_ipv4({255, 255, 255, 255});
+  return !is_multicast(address) && !is_broadcast && !is_any(address);
 }
 
 Neighbour all_nodes() noexcept {

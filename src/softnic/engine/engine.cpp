@@ -60,8 +60,7 @@ Engine::Engine(Adapter& adapter, PortQueue& port)
 
 [[gnu::cold]] Activity Engine::poll_round() noexcept {
   const auto packets = [this] {
-    return scheduler_.stats().counters()[raw(Counter::rx_packets)] +
-           scheduler_.stats().counters()[raw(Counter::tx_packets)] + host_frames_;
+    return count_of(Counter::rx_packets) + count_of(Counter::tx_packets) + host_frames_;
   };
   const std::uint64_t before = packets();
   for (std::uint32_t i = 0; i < kPollsPerRound; ++i) poll();

@@ -1,6 +1,7 @@
 #include "softnic/engine/pages.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "softnic/memory/command_error.hpp"
@@ -125,10 +126,13 @@ void DoorbellPages::take_back(hw::DoorbellPageId page) noexcept {
 
 void DoorbellPages::resume(hw::DoorbellPageId page) noexcept {
   constexpr std::uint8_t kMostInVain = 4;
+  // Only an offer shows whether the thread still watches its memory.
+  constexpr std::uint16_t kWaitsBetweenOffers = 256;
   Page& state = pages_[raw(page)];
   if (!state.borrowed) return;
   if (std::exchange(state.was_written, false)) {
     state.offers_left = kMostInVain;
+    state.waits_left = kWaitsBetweenOffers;
   } else if (state.offers_left != 0) {
     --state.offers_left;
   }
@@ -143,13 +147,35 @@ bool DoorbellPages::ring_offered(hw::DoorbellPageId page, std::uint32_t offset,
   return state.is_offered;
 }
 
+DoorbellPages::Arrivals::Arrivals(Engine& engine) noexcept
+    : packets(engine.count_of(Counter::rx_packets)),
+      sends(engine.count_of(Counter::rx_send_requests)),
+      writes(engine.count_of(Counter::rx_write_requests)) {}
+
+// To wake the adapter's thread, and to switch to it and back, takes many times as long as a peer
+// takes to answer.
+bool DoorbellPages::wait_for_write(hw::DoorbellPageId page, const Arrivals& before) noexcept {
+  constexpr Time kLongestWait = std::chrono::microseconds(20);
+  Page& state = pages_[raw(page)];
+  if (state.waits_left == 0) return false;
+  Engine& engine = *state.own_engine;
+  if (const Arrivals now(engine); now.writes == before.writes && now.sends == before.sends) {
+    const Time end = adapter_.clock.now() + kLongestWait;
+    while (poll(page) && Arrivals(engine).packets == now.packets && adapter_.clock.now() < end) {
+    }
+  }
+  const bool has_come = Arrivals(engine).writes != before.writes;
+  state.waits_left = has_come ? state.waits_left - 1 : 0;
+  return has_come;
+}
+
 bool DoorbellPages::poll_and_offer(hw::DoorbellPageId page) noexcept {
   resume(page);
   Engine* engine = running(page);
   if (engine == nullptr) return true;
-  const std::uint64_t before = engine->count_of(Counter::rx_packets);
+  const Arrivals before(*engine);
   std::ignore = poll(page);
-  if (engine->count_of(Counter::rx_packets) == before) return true;
+  if (Arrivals(*engine).packets == before.packets || wait_for_write(page, before)) return true;
   borrow_own(page);
   pages_[raw(page)].is_offered = true;
   return engine->let_adapter_sleep();
@@ -240,6 +266,7 @@ void DoorbellPages::clear(Page& page) noexcept {
   page.allocated = false;
   page.polls_seen.reset();
   page.offers_left = 0;
+  page.waits_left = 0;
   page.is_offered = page.was_written = false;
   page.users.reset();
   if (page.own_engine == nullptr) return;

@@ -101,7 +101,8 @@ class DoorbellPages final : Port::Engines {
   [[nodiscard]] bool ring_offered(hw::DoorbellPageId page, std::uint32_t offset,
                                   std::uint64_t value) noexcept;
   // Polls for a thread that watches its memory. A packet may be the last that it polls for, so
-  // after one the next frame wakes the adapter's thread. False if that must be woken now.
+  // after one this waits a little for a WRITE. Failing that, the next frame wakes the adapter's
+  // thread. False if that must be woken now.
   [[nodiscard]] bool poll_and_offer(hw::DoorbellPageId page) noexcept;
   // While it may not touch memory, it still answers the link, and drops the frames. Only where one
   // thread runs all.
@@ -140,10 +141,19 @@ class DoorbellPages final : Port::Engines {
     std::atomic<std::uint32_t> polls = 0;       // a doorbell alone receives nothing
     std::optional<std::uint32_t> polls_seen;    // at the last look
     std::atomic<std::uint8_t> offers_left = 0;  // of its engine, that may yet be in vain
+    std::uint16_t waits_left = 0;               // for a WRITE, in place of an offer
     bool is_offered = false;                    // and no WRITE has come since
     bool was_written = false;                   // while it was borrowed
     std::unique_ptr<Engine> own_engine;
     std::shared_ptr<Engine> users;  // owns nothing: it only counts
+  };
+
+  struct Arrivals {
+    explicit Arrivals(Engine& engine) noexcept;
+
+    std::uint64_t packets;
+    std::uint64_t sends;
+    std::uint64_t writes;
   };
 
   [[nodiscard]] Engine* running(hw::DoorbellPageId page) const noexcept {
@@ -159,6 +169,8 @@ class DoorbellPages final : Port::Engines {
   void for_each_engine(Visit visit);
   template <class Visit>
   void for_each_served_engine(Visit visit);
+  // Whether one has come since `before`.
+  [[nodiscard]] bool wait_for_write(hw::DoorbellPageId page, const Arrivals& before) noexcept;
   static Activity serve(Page& page) noexcept;
   void hand_to_owner(Page& page, Engine& engine) noexcept;
   static void stop(Page& page) noexcept;

@@ -87,8 +87,12 @@ class PortQueue : Immovable {
     return frame != nullptr ? frame : on_full(ring);
   }
   void push(TxRing& ring, std::uint32_t bytes, bool icrc_omitted) noexcept {
+    if (!std::exchange(ring.is_pushed, true)) {
+      ring.next_pushed = std::exchange(pushed_, &ring);
+      // Doorbells with no poll between them are a stream, although each has one frame.
+      if (++bursts_since_poll_ > kBurstsOfExchange) ring.writer.prefetch_for_stream();
+    }
     ring.writer.push(bytes, icrc_omitted);
-    if (!std::exchange(ring.is_pushed, true)) ring.next_pushed = std::exchange(pushed_, &ring);
     // The reader copies one long frame out while the next is copied in.
     if (ring.writer.unpublished_bytes() > kBurst * 2 * ring::kLine) ring.writer.commit();
   }
@@ -110,6 +114,7 @@ class PortQueue : Immovable {
   // Looks at the rings that have had frames of late, and at a few of the others in turn.
   template <class Read>
   void poll_rings(Read read) noexcept {
+    bursts_since_poll_ = 0;
     const std::size_t count = readers_.size();
     if (count > kBusyRings) [[unlikely]]
       look_at_quiet_rings(kQuietRingsPerPoll);
@@ -146,6 +151,7 @@ class PortQueue : Immovable {
  private:
   static constexpr std::size_t kBusyRings = 6;
   static constexpr std::size_t kQuietRingsPerPoll = 2;
+  static constexpr std::uint32_t kBurstsOfExchange = 2;  // an ACK and an answer
 
   [[gnu::noinline]] void find(Route& route, const wire::HeaderTemplate& path,
                               std::uint32_t qp_number) noexcept;
@@ -160,6 +166,7 @@ class PortQueue : Immovable {
   std::vector<TxRing*> watched_;
   std::uint32_t epoch_ = 1;  // odd, so that no route of epoch 0 is current
   std::uint32_t fences_left_ = 0;
+  std::uint32_t bursts_since_poll_ = 0;
   std::size_t next_quiet_ = kBusyRings;
   std::size_t next_to_demote_ = 0;
   std::unique_ptr<LinkQueue> link_;

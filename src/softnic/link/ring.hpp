@@ -94,6 +94,13 @@ class RingWriter {
     }
     tail_ += ring::record_bytes(frame);
   }
+  // The reader has the lines ahead in its cache, and each store would wait for one in turn.
+  void prefetch_for_stream() const noexcept {
+    constexpr std::uint32_t kAhead = 8 * ring::kLine;
+    if (tail_ + kAhead + 2 * ring::kLine >= limit_) return;
+    prefetch_to_write(address_of(records_) + tail_ + kAhead);
+    prefetch_to_write(address_of(records_) + tail_ + kAhead + ring::kLine);
+  }
   [[nodiscard]] std::uint32_t unpublished_bytes() const noexcept { return tail_ - published_; }
   // Publishes all that has been pushed.
   void commit() noexcept {
@@ -128,13 +135,6 @@ class RingWriter {
 
  private:
   [[nodiscard, gnu::noinline]] bool make_room(std::uint32_t frame) noexcept;
-  // The reader has the lines ahead in its cache, and each store would wait for one in turn.
-  void prefetch_for_stream() const noexcept {
-    constexpr std::uint32_t kAhead = 8 * ring::kLine;
-    if (tail_ + kAhead + 2 * ring::kLine >= limit_) return;
-    prefetch_to_write(address_of(records_) + tail_ + kAhead);
-    prefetch_to_write(address_of(records_) + tail_ + kAhead + ring::kLine);
-  }
 
   std::byte* records_;
   std::uint32_t tail_ = 0;
