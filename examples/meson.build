@@ -11,7 +11,9 @@ foreach name : [
   'own_loop',
   'own_queue_pair',
   'ping',
+  'replicated_store',
   'shared_port',
+  'simulated_store',
   'storage',
   'streams',
 ]

@@ -51,6 +51,7 @@ USES: dict[str, tuple[str, ...]] = {
     ),
     "cm": ("api",),
     "async": ("cm",),
+    "sim": ("async", "api"),
 }
 # Only api opens the software adapter, so these do not get it by way of api.
 NO_ADAPTER = ("cm", "async")
@@ -66,7 +67,9 @@ HEADERS = {
     "api": "adapter_server address_handle completion_queue device discovery gsi handle inspection "
     "memory memory_keys queue_pair relocation shared_port shared_receive_queue",
     "cm": "connection_manager",
-    "async": "async_queue_pair buffer linger listener manaq operation runtime task waiting worker",
+    "async": "async_queue_pair buffer cancel_scope linger listener manaq message operation runtime "
+    "task task_group task_handle waiting worker",
+    "sim": "simulation",
     "nvmf": "nvmf nvmf_initiator nvmf_target",
     "smcr": "smc",
 }

@@ -19,6 +19,7 @@ subdir('net')
 subdir('nvmf')
 subdir('nvmf/host')
 subdir('nvmf/target')
+subdir('sim')
 subdir('smcr')
 subdir('softnic/device')
 subdir('softnic/embedded')
@@ -39,7 +40,8 @@ foreach entry : sources
   units += {entry[0]: units.get(entry[0], []) + entry[1]}
 endforeach
 # g++ would gather the fields of headers into vectors, whose loads then wait for the stores.
-extra_arguments = {'softnic_data_path': ['-fno-tree-slp-vectorize']}
+no_gathering = ['-fno-tree-slp-vectorize']
+extra_arguments = {'async': no_gathering, 'softnic_data_path': no_gathering}
 
 private_include = include_directories('.')
 libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, threads]

@@ -12,6 +12,7 @@
 #include "manaq/address.hpp"
 #include "manaq/address_handle.hpp"
 #include "manaq/buffer.hpp"
+#include "manaq/message.hpp"
 #include "manaq/operation.hpp"
 #include "manaq/queue_pair.hpp"
 
@@ -34,6 +35,7 @@ class AsyncQueuePair {
   AsyncQueuePair& operator=(const AsyncQueuePair&) = delete;
   ~AsyncQueuePair() { close(); }
 
+  /// Throws Error if there is an inbox.
   Operation receive(const Payload& into);
   /// Any request of the burst API, such as a FastRegion's. Its `wr_id` and IBV_SEND_SIGNALED do not
   /// count, and its memory must stay until it completes, even with IBV_SEND_INLINE.
@@ -79,13 +81,22 @@ class Connection : public AsyncQueuePair {
  public:
   using AsyncQueuePair::AsyncQueuePair;
 
-  Operation send(const Payload& message, const SendOptions& options = {});
+  Operation send(const Payload& message);
+  Operation send(const Payload& message, const SendOptions& options);
   Operation write(const Payload& from, RemoteMemory to, const SendOptions& options = {});
   Operation read(const Payload& into, RemoteMemory from, const SendOptions& options = {});
   /// On 8 aligned bytes, where `Limits::atomics` says so. `before` gets what they held.
   Operation fetch_add(const Payload& before, RemoteMemory word, std::uint64_t addend);
   Operation compare_swap(const Payload& before, RemoteMemory word, std::uint64_t expected,
                          std::uint64_t desired);
+
+  /// The oldest message of its inbox. If none comes within `limit`, that gives `timed_out`, and the
+  /// connection goes on. Throws Error if it was made with no `ConnectionOptions::inbox`.
+  NextMessage next_message(Duration limit = Duration::max()) const;
+
+  /// As `ConnectionOptions::keep_alive`. One from `Worker::open` starts with none, because only the
+  /// program knows when its peer is ready, and whether it allows WRITEs.
+  void keep_alive(Duration period);
 
   /// For one from `Worker::open`, whose ends tell each other their numbers themselves. Sends wait
   /// until this is done. If it throws, the connection closes.

@@ -26,7 +26,8 @@ struct Incoming;
 struct ConnectionOptions {
   /// The depths bound what is with the device; further operations wait.
   QueuePairOptions queues = {.max_recv_wr = 64};
-  /// Up to 56 bytes with a request, and 196 with a reply. They are copied during the call.
+  /// Up to 56 bytes with a request, and 196 with a reply; with an inbox, 12 fewer. They are copied
+  /// during the call.
   std::span<const std::byte> private_data = {};
   /// READs in flight towards this end, and from it. By default, as many as both ends allow.
   std::optional<std::uint8_t> responder_resources = {};
@@ -41,6 +42,12 @@ struct ConnectionOptions {
   std::uint8_t retry_cnt = 7;
   std::uint16_t pkey_index = 0;
   Duration timeout = std::chrono::seconds(10);  ///< For connecting.
+
+  // Each end has its own of these.
+  /// How often an idle connection sends an empty WRITE. The peer's device answers that, or the
+  /// connection closes. Zero for never.
+  Duration keep_alive = std::chrono::seconds(5);
+  InboxOptions inbox = {};
 };
 
 /// What `Worker::connect` throws when the peer says no. Its code is `connection_refused`.

@@ -16,10 +16,14 @@
 
 #include "manaq/buffer.hpp"
 #include "manaq/requests.hpp"
-#include "manaq/task.hpp"
+#include "manaq/task_group.hpp"
 #include "manaq/time.hpp"
 
 namespace manaq {
+
+namespace async {
+class OperationGroup;
+}
 
 /// With any but `ok` and `refused`, a send may still have reached the peer.
 enum class Status : std::uint8_t {
@@ -28,7 +32,7 @@ enum class Status : std::uint8_t {
   failed,     ///< The device or the peer failed it, as `wc_status` says. The queue pair closes.
   closed,     ///< The queue pair closed first; its `why_closed()` says why.
   cancelled,  ///< By `Operation::cancel`.
-  timed_out,  ///< By `Operation::within`.
+  timed_out,  ///< By `Operation::within`, or the limit of `next_message`.
 };
 
 struct Result {
@@ -82,25 +86,31 @@ struct Pending {
 /// queue has room, and completes exactly once. Await it or give it a callback, now or later.
 class [[nodiscard]] Operation {
  public:
-  class Awaiter {
+  class Awaiter final : detail::Cancellable {
    public:
     explicit Awaiter(detail::Pending& pending) noexcept : pending_(pending) {}
-    Awaiter(const Awaiter&) = delete;
-    Awaiter& operator=(const Awaiter&) = delete;
     ~Awaiter() {
       if (waiting_) pending_.notify = nullptr;
     }
 
     [[nodiscard]] bool await_ready() const noexcept { return pending_.done; }
-    void await_suspend(std::coroutine_handle<> task) {
-      pending_.listen(task, [](detail::Pending& done) {
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> task) {
+      pending_.listen(std::coroutine_handle<>(task), [](detail::Pending& done) {
         std::coroutine_handle<>(done.stored<std::coroutine_handle<>>()).resume();
       });
       waiting_ = true;
+      enter(detail::scope_of(task));
     }
-    Result await_resume() const noexcept { return pending_.result; }  // NOLINT(*-nodiscard)
+    Result await_resume() const {  // NOLINT(modernize-use-nodiscard)
+      if (leave() && !pending_.result) [[unlikely]]
+        detail::throw_cancelled();
+      return pending_.result;
+    }
 
    private:
+    void on_cancel() noexcept override;
+
     detail::Pending& pending_;
     bool waiting_ = false;
   };
@@ -138,6 +148,7 @@ class [[nodiscard]] Operation {
 
  private:
   friend class async::AsyncQp;
+  friend class async::OperationGroup;
   explicit Operation(detail::Pending& pending) noexcept : pending_(&pending) {}
 
   detail::Ref<detail::Pending> pending_;
@@ -145,6 +156,12 @@ class [[nodiscard]] Operation {
 
 /// Waits for all. Returns the first that did not succeed, or else success with the sum of bytes.
 Task<Result> all(std::span<const Operation> operations);
+
+/// Waits until `count` have succeeded, and leaves the others under way. Returns success with the
+/// sum of their bytes, or a failure once too few are left.
+Task<Result> at_least(std::size_t count, std::span<const Operation> operations);
+/// Waits until one is done, however that ends, and returns its place. The others stay under way.
+Task<std::size_t> any(std::span<const Operation> operations);
 
 template <std::size_t Count>
   requires detail::kDestroysAwaitedTemporariesTwice
@@ -159,6 +176,18 @@ template <class... Named>
 Task<Result> all(Named&... named) {
   const std::array<Operation, sizeof...(Named)> operations{named...};
   co_return co_await all(std::span<const Operation>(operations));
+}
+template <class... Named>
+  requires(std::same_as<const Named, const Operation> && ...)
+Task<Result> at_least(std::size_t count, Named&... named) {
+  const std::array<Operation, sizeof...(Named)> operations{named...};
+  co_return co_await at_least(count, std::span<const Operation>(operations));
+}
+template <class... Named>
+  requires(std::same_as<const Named, const Operation> && ...)
+Task<std::size_t> any(Named&... named) {
+  const std::array<Operation, sizeof...(Named)> operations{named...};
+  co_return co_await any(std::span<const Operation>(operations));
 }
 
 }  // namespace manaq

@@ -6,9 +6,10 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "manaq/await_safe.hpp"
+#include "manaq/cancel_scope.hpp"
+#include "manaq/time.hpp"
 
 namespace manaq {
 
@@ -38,6 +39,7 @@ struct PromiseBase {
 
   std::coroutine_handle<> waiter = std::noop_coroutine();
   std::exception_ptr failure;
+  CancelScope* cancel_scope = nullptr;
 };
 
 template <class T>
@@ -60,6 +62,9 @@ struct Returns<void> : PromiseBase {
 
 /// A coroutine of one worker. It starts when it is awaited or spawned, and what it returns or
 /// throws goes to whoever awaits it, once.
+///
+/// When it is cancelled, what it awaits ends and throws Error with `std::errc::operation_canceled`,
+/// and so does each later wait.
 template <class T = void>
 class [[nodiscard]] Task {
  public:
@@ -76,23 +81,53 @@ class [[nodiscard]] Task {
     if (frame_) frame_.destroy();
   }
 
+  /// The same task, cancelled if it has not ended `limit` after its start. Once it has unwound,
+  /// that throws Error with `std::errc::timed_out`.
+  Task within(Duration limit) && { return limited(std::move(*this), limit); }
+
   [[nodiscard]] static bool await_ready() noexcept { return false; }
   // A task that ends without waiting returns here, so no loop of them can exhaust the stack.
-  [[nodiscard]] bool await_suspend(std::coroutine_handle<> waiter) const {
+  template <class Promise>
+  [[nodiscard]] bool await_suspend(std::coroutine_handle<Promise> waiter) const {
+    detail::CancelScope*& scope = frame_.promise().cancel_scope;
+    if (scope == nullptr) scope = detail::scope_of(waiter);
     frame_.resume();
     frame_.promise().waiter = waiter;
     return !frame_.done();
   }
   T await_resume() { return frame_.promise().take(); }
 
+  /// For manaq's own use: it is cancelled with `scope`, and not with the task that awaits it.
+  friend void set_cancel_scope(const Task& task, detail::CancelScope& scope) noexcept {
+    task.frame_.promise().cancel_scope = &scope;
+  }
+
  private:
   using Frame = std::coroutine_handle<promise_type>;
   explicit Task(Frame frame) noexcept : frame_(frame) {}
+  static Task limited(Task task, Duration limit);
 
   Frame frame_;
 };
 
 namespace detail {
+
+Task<> run_within(Task<> task, Duration limit);
+
+/// Holds what a `Task<T>` returns. `std::optional` cannot hold void.
+template <class T>
+using ValueOf = std::optional<std::conditional_t<std::is_void_v<T>, bool, T>>;
+
+/// `place` points at a `ValueOf<T>`.
+template <class T, class Pointer>
+Task<> keep_value(Task<T> task, Pointer place) {
+  if constexpr (std::is_void_v<T>) {
+    co_await task;
+    place->emplace();
+  } else {
+    place->emplace(co_await task);
+  }
+}
 
 /// A task that was made from a temporary `Argument`: it may be kept or spawned, but not awaited in
 /// the same expression.
@@ -103,6 +138,9 @@ struct TaskOfTemporary : Task<T> {
     refuse_temporary<Argument>();
     return *this;
   }
+  TaskOfTemporary within(Duration limit) && {
+    return {static_cast<Task<T>&&>(*this).within(limit)};
+  }
 };
 
 template <class T, class Argument>
@@ -111,7 +149,11 @@ using TaskFrom =
 
 }  // namespace detail
 
-/// Runs the tasks side by side until all have ended. Throws the first failure, and logs any other.
-Task<> all(std::vector<Task<>> tasks);
+template <class T>
+Task<T> Task<T>::limited(Task task, Duration limit) {
+  detail::ValueOf<T> value;
+  co_await detail::run_within(detail::keep_value(std::move(task), &value), limit);
+  if constexpr (!std::is_void_v<T>) co_return std::move(*value);
+}
 
 }  // namespace manaq

@@ -59,11 +59,16 @@ class Deferred : public ListNode, public TimerEntry {
 }  // namespace detail
 
 /// Await it to get true if it was notified, and false if its time has come. If the worker stops
-/// first, or the condition is destroyed, that throws Error with `std::errc::operation_canceled`.
-class [[nodiscard]] Wait final : detail::Deferred {
+/// first, the task is cancelled or the condition is destroyed, that throws Error with
+/// `std::errc::operation_canceled`.
+class [[nodiscard]] Wait final : detail::Deferred, detail::Cancellable {
  public:
   [[nodiscard]] static bool await_ready() noexcept { return false; }
-  void await_suspend(std::coroutine_handle<> task);
+  template <class Promise>
+  void await_suspend(std::coroutine_handle<Promise> task) {
+    suspend(task);
+    enter(detail::scope_of(task));
+  }
   bool await_resume() const;  // NOLINT(modernize-use-nodiscard)
 
  private:
@@ -73,7 +78,9 @@ class [[nodiscard]] Wait final : detail::Deferred {
 
   Wait(async::Reactor& reactor, Instant deadline, detail::ListNode* waiters) noexcept
       : reactor_(reactor), deadline_(deadline), waiters_(waiters) {}
+  void suspend(std::coroutine_handle<> task);
   void wake(Outcome outcome) noexcept;
+  void on_cancel() noexcept override;
   void run() override;
   void abandon() noexcept override { wake(Outcome::cancelled); }
 

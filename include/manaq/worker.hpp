@@ -17,6 +17,7 @@
 #include "manaq/listener.hpp"
 #include "manaq/memory.hpp"
 #include "manaq/task.hpp"
+#include "manaq/task_handle.hpp"
 #include "manaq/waiting.hpp"
 
 namespace manaq {
@@ -42,8 +43,8 @@ class Worker {
   [[nodiscard]] Duration arm();
   [[nodiscard]] int event_fd() const noexcept;
 
-  /// Starts a task now. It ends by itself, or when the worker stops and its waits are cancelled.
-  void spawn(Task<> task);
+  /// Starts a task now. It ends by itself, when it is cancelled, or when the worker stops.
+  TaskHandle spawn(Task<> task);
   /// Whether the worker is closing all that it has. No new queue pair or wait succeeds then.
   [[nodiscard]] bool stopping() const noexcept;
 
@@ -91,6 +92,7 @@ class Worker {
     return {result_elsewhere(&other, std::forward<Work>(work))};
   }
   /// The same on a background thread, for what blocks. One worker's calls run one after another.
+  /// A task that is cancelled in either waits for `work`, which may use what the task has.
   template <class Work, class Value = std::invoke_result_t<std::decay_t<Work>&>>
   detail::TaskFrom<Value, Work> offload(Work&& work) {
     return {result_elsewhere(nullptr, std::forward<Work>(work))};

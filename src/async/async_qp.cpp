@@ -1,8 +1,6 @@
 // How operations reach the device, and come back.
 #include "async/async_qp.hpp"
 
-#include <endian.h>
-
 #include <type_traits>
 
 namespace manaq::async {
@@ -29,6 +27,8 @@ std::span<const ibv_sge> AsyncQp::keep_list(Request& request, const Payload& pay
 void AsyncQp::stay_while_scheduled() noexcept { while_scheduled_ = shared_from_this(); }
 
 Operation AsyncQp::receive(const Payload& into) {
+  if (inbox_ != nullptr) [[unlikely]]
+    refuse_with_inbox();
   receives_.make_room();
   std::span<const ibv_sge> list;
   Request& request = begin(into, list);
@@ -43,8 +43,13 @@ void AsyncQp::post(OperationQueue<Posting>& queue) noexcept {
   for (std::span<Posting> batch = queue.batch(); !batch.empty(); batch = queue.batch()) {
     Posted posted;
     if constexpr (std::is_same_v<Posting, SendRequest>) {
+      if (credits_ != nullptr) batch = credits_->spend(batch);
+      if (batch.empty()) [[unlikely]]
+        return;
       batch.back().flags |= IBV_SEND_SIGNALED;
       posted = qp_->post_send(batch);
+      if (!posted && credits_ != nullptr) [[unlikely]]
+        credits_->refund(batch.subspan(posted.count));
     } else {
       posted = qp_->post_recv(batch);
     }
@@ -64,8 +69,26 @@ void AsyncQp::post() noexcept {
   if (posts_sends_ && sends_go_first_) post(sends_);
   if (posts_receives_) post(receives_);
   if (posts_sends_ && !sends_go_first_) post(sends_);
+  if (inbox_ != nullptr) inbox_->refill(posts_receives_ ? &*qp_ : nullptr);
+  if (credits_ != nullptr) credits_->ask_if_low(sends_.has_waiting());
   if (unusual_) [[unlikely]]
     attend();
+}
+
+Request* AsyncQp::post_ahead(SendRequest posting) noexcept {
+  if (!posts_sends_ || !sends_.has_room() || request_pool_ == nullptr) return nullptr;
+  std::span<const ibv_sge> none;
+  Request& request = begin({}, none);
+  request.is_receive = false;
+  posting.wr_id = request.wr_id();
+  posting.flags = IBV_SEND_SIGNALED;
+  if (!qp_->post_send(posting)) {
+    request.recycle();
+    return nullptr;
+  }
+  request.users = 1;
+  sends_.posted_ahead(request);
+  return &request;
 }
 
 [[gnu::always_inline]] inline void AsyncQp::finish(Request& request) noexcept {
@@ -90,15 +113,11 @@ void AsyncQp::complete(Request& request, const ibv_wc& completion) noexcept {
     Result& result = request.result;
     result.bytes = completion.byte_len;
     if (completion.status == IBV_WC_SUCCESS && completion.wc_flags != 0) {
-      if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0)
-        result.immediate = be32toh(completion.imm_data);
-      if ((completion.wc_flags & IBV_WC_WITH_INV) != 0)
-        result.invalidated = completion.invalidated_rkey;
+      add_details(result, completion.wc_flags, completion.imm_data,
+                  completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
       if ((completion.wc_flags & IBV_WC_GRH) != 0) result.source_qpn = completion.src_qp;
-      result.written = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
     }
-    if (!posts_sends_ && completion.status == IBV_WC_SUCCESS && on_early_message) [[unlikely]]
-      std::exchange(on_early_message, {})();
+    if (completion.status == IBV_WC_SUCCESS) note_message();
   } else {
     if (sends_.has_waiting() || unusual_) schedule();
     for (Request* earlier = &sends_.take_posted(); earlier != &request;
@@ -125,6 +144,8 @@ void AsyncQp::complete_failed(Request& request, const ibv_wc& completion) noexce
                     .wc_status = completion.status,
                     .vendor_err = completion.vendor_err};
   close_if_device_is_lost();
+  if (keep_alive_.is_unanswered && completion.status == IBV_WC_RETRY_EXC_ERR)
+    close("the peer has not answered a keep-alive");
   if (!flushed || !restarting_) close(describe(completion));
   finish(request);
 }

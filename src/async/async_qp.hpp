@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "async/completions.hpp"
+#include "async/credits.hpp"
+#include "async/inbox.hpp"
 #include "async/operation_queue.hpp"
 #include "async/reactor.hpp"
 #include "manaq/async_queue_pair.hpp"
@@ -30,15 +32,39 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
 
   // It takes receives at once. A datagram socket, which is one with a `qkey`, also takes sends.
   static Task<std::shared_ptr<AsyncQp>> create(Reactor& reactor, QueuePairOptions options,
+                                               InboxOptions inbox = {},
                                                std::optional<std::uint32_t> qkey = {});
-  AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, std::uint32_t qkey);
+  AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, std::uint32_t qkey,
+          std::unique_ptr<Inbox> inbox);
 
-  // queues.cpp: the hot path.
+  // async_qp.cpp: the hot path.
   [[nodiscard]] Operation receive(const Payload& into);
   // `fill(posting, request)` completes a copy of `form`.
   template <class Fill>
   [[nodiscard]] Operation send(const Payload& from, const SendRequest& form, Fill fill);
+  // Posts a request that is not the program's, now, unless there is no room. Its memory stays.
+  template <class Callback>
+  bool post_own(const SendRequest& posting, Callback callback) noexcept {
+    Request* request = post_ahead(posting);
+    if (request != nullptr) Operation(*request).then(callback);
+    return request != nullptr;
+  }
+  // Has `post` called at the end of the turn.
+  void schedule() noexcept;
   void post() noexcept;
+  // A receive has succeeded.
+  void note_message() noexcept {
+    if (!posts_sends_ && on_early_message) [[unlikely]]
+      std::exchange(on_early_message, {})();
+  }
+  [[nodiscard]] bool has_waiting_sends() const noexcept { return sends_.has_waiting(); }
+  [[nodiscard]] bool has_inbox() const noexcept { return inbox_ != nullptr; }
+  // Throws Error if there is none.
+  [[nodiscard]] Inbox& inbox() const {
+    if (inbox_ == nullptr) [[unlikely]]
+      refuse_without_inbox();
+    return *inbox_;
+  }
   void complete(Request& request, const ibv_wc& completion) noexcept;
 
   // async_qp_life.cpp.
@@ -49,7 +75,11 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
     if (is_open()) qp_->set_ece(peer);
   }
   void allow_sends() noexcept;
+  void keep_to(const CreditSource& source);
+  void keep_alive(Duration period);
   void cancel(Request& request, Status verdict);
+  // The task that awaits it has been cancelled.
+  void cancel_for_task(Request& request);
   void close(std::string_view why) noexcept override;
   void expire() noexcept override { request_pool_ = nullptr; }
   void orphan() noexcept override;
@@ -77,14 +107,38 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   friend class Reactor;
 
   // Suspends a task until `notify_change`, even while the worker stops.
-  struct StateChange : std::suspend_always, detail::ListNode {
-    explicit StateChange(ListNode& list) noexcept : sleepers(list) {}
-    void await_suspend(std::coroutine_handle<> sleeper) noexcept {
+  class StateChange final : public detail::ListNode, detail::Cancellable {
+   public:
+    explicit StateChange(AsyncQp& queues) noexcept : queues_(queues) {}
+
+    [[nodiscard]] static bool await_ready() noexcept { return false; }
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> sleeper) noexcept {
       task = sleeper;
-      move_before(sleepers);
+      move_before(queues_.sleepers_);
+      enter(detail::scope_of(sleeper));
     }
-    ListNode& sleepers;
+    void await_resume() const {
+      if (leave()) detail::throw_cancelled();
+    }
+
     std::coroutine_handle<> task;
+
+   private:
+    void on_cancel() noexcept override { queues_.notify_change(); }
+
+    AsyncQp& queues_;
+  };
+
+  // An empty WRITE now and then. It needs no key, and only the peer's device hears of it.
+  struct KeepAlive final : detail::Deferred {
+    explicit KeepAlive(AsyncQp& owner) noexcept : queues(owner) {}
+    void start();
+    void run() override;
+
+    AsyncQp& queues;
+    Duration period{};
+    bool is_unanswered = false;
   };
 
   // Sets `list` to the request's own copy of the payload's SGEs.
@@ -93,7 +147,7 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
                                                               const Payload& payload);
   [[nodiscard]] Operation enlist(Request& request) noexcept;
   [[gnu::cold, gnu::noinline]] void stay_while_scheduled() noexcept;
-  void schedule() noexcept;
+  [[nodiscard]] Request* post_ahead(SendRequest posting) noexcept;
   template <class Posting>
   void post(OperationQueue<Posting>& queue) noexcept;
   void finish(Request& request) noexcept;
@@ -104,12 +158,15 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   [[gnu::cold, gnu::noinline]] void end_later(Request& request, Status status) noexcept;
   [[gnu::cold, gnu::noinline]] void refuse_unheard(PostStatus status) noexcept;
   [[noreturn]] void refuse_more() const;
+  [[noreturn]] static void refuse_without_inbox();
+  [[noreturn]] static void refuse_with_inbox();
   void end_waiting() noexcept;
   void notify_change() noexcept;
-  StateChange state_change() noexcept { return StateChange(sleepers_); }
+  StateChange state_change() noexcept { return StateChange(*this); }
   static Task<> tear_down(std::shared_ptr<AsyncQp> self);
   static Task<> restart(std::shared_ptr<AsyncQp> self);
   Task<bool> stop_device();
+  Task<> await_shared_receives();
 
   Reactor* reactor_;           // null once the worker is gone
   RequestPool* request_pool_;  // null once it takes no more operations
@@ -121,6 +178,8 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   bool unusual_ = false;  // `attend` has something to do
   OperationQueue<SendRequest> sends_;
   OperationQueue<RecvRequest> receives_;
+  std::unique_ptr<Inbox> inbox_;
+  std::unique_ptr<SendCredits> credits_;  // if the peer has an inbox
   std::optional<QueuePair> qp_;
   const driver::Device* device_;  // which `qp_` keeps
 
@@ -135,6 +194,7 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   std::uint32_t configuring_ = 0;
   std::vector<Request*> ended_;          // with no word from the device
   std::vector<RecvRequest> taken_back_;  // by a restart, to be posted again
+  KeepAlive keep_alive_{*this};
   detail::ListNode sleepers_;
   detail::ListNode waking_;
   std::shared_ptr<AsyncQp> while_scheduled_;  // of one that has closed
@@ -149,7 +209,10 @@ inline Request& AsyncQp::begin(const Payload& payload, std::span<const ibv_sge>&
   request.result = {.bytes = payload.sge_.length};
   request.queues = this;
   request.verdict = Status::closed;
-  request.sge = payload.sge_;
+  // A wider load would wait until the caller's stores have left the store buffer.
+  request.sge.addr = payload.sge_.addr;
+  request.sge.length = opaque(payload.sge_.length);
+  request.sge.lkey = payload.sge_.lkey;
   if (payload.list_.index() == 0) [[likely]] {
     list = {&request.sge, payload.sge_.length != 0 ? 1U : 0U};
     request.memory = payload.block_.get();

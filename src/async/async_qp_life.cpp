@@ -1,4 +1,5 @@
 // How a worker's queue pair comes and goes.
+#include <chrono>
 #include <utility>
 
 #include "async/async_qp.hpp"
@@ -20,34 +21,59 @@ void move_to(QueuePair& qp, ibv_qp_state state) {
 }  // namespace
 
 Task<std::shared_ptr<AsyncQp>> AsyncQp::create(Reactor& reactor, QueuePairOptions options,
+                                               InboxOptions inbox_options,
                                                std::optional<std::uint32_t> qkey) {
   reactor.require_own_thread();
   reactor.require_running("open a queue pair");
   options.type = qkey ? IBV_QPT_UD : IBV_QPT_RC;
   options.sq_sig_all = false;
   options = reactor.completions().fitted(options);
-  const Completions::Booking booking = co_await reactor.completions().book(options);
+  std::unique_ptr<Inbox> inbox;
+  if (inbox_options.message_bytes != 0) {
+    if (reactor.lacks_device()) co_await reactor.follow_device();
+    std::shared_ptr<ReceivePool> pool = co_await reactor.receive_pools().open(inbox_options);
+    options.max_recv_wr = std::clamp(options.max_recv_wr, 1U, CreditSource::kLargestWindow);
+    inbox = std::make_unique<Inbox>(reactor, std::move(pool), options.max_recv_wr);
+    // Its rings are most of what an idle connection takes.
+    if (inbox->pool().is_shared())
+      options.max_send_wr = std::min(options.max_send_wr, (options.max_recv_wr + 1) / 2);
+    if (inbox->pool().queue() != nullptr) options.max_recv_wr = 0;
+  } else if (inbox_options.shared_receives != 0) {
+    fail_invalid({.action = "give a connection an inbox",
+                  .cause = "it has shared_receives, and no message_bytes"});
+  }
+  const Completions::Booking booking =
+      co_await reactor.completions().book(Completions::entries_for(options));
   std::optional<QueuePair> qp;
   const std::function<void()> commands = [&] {
-    QueuePair made(reactor.domain(), booking.queue->cq, booking.queue->cq, options);
+    const CompletionQueue& cq = booking.queue->cq;
+    const SharedReceiveQueue* shared = inbox != nullptr ? inbox->pool().queue() : nullptr;
+    QueuePair made =
+        shared != nullptr
+            ? QueuePair(reactor.domain(), cq, inbox->pool().completions()->cq, *shared, options)
+            : QueuePair(reactor.domain(), cq, cq, options);
     qkey ? made.activate(*qkey) : move_to(made, IBV_QPS_INIT);
+    if (inbox != nullptr) inbox->register_word(reactor.domain());
     qp = std::move(made);
   };
   if (const std::exception_ptr failure = co_await reactor.try_command(commands)) {
     reactor.completions().release(booking);
     std::rethrow_exception(failure);
   }
-  auto queues = std::make_shared<AsyncQp>(reactor, std::move(*qp), booking, qkey.value_or(0));
+  auto queues = std::make_shared<AsyncQp>(reactor, std::move(*qp), booking, qkey.value_or(0),
+                                          std::move(inbox));
   if (qkey) queues->allow_sends();
   if (reactor.stopping()) queues->close(kWorkerStops);
   co_return queues;
 }
 
-AsyncQp::AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, std::uint32_t qkey)
+AsyncQp::AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, std::uint32_t qkey,
+                 std::unique_ptr<Inbox> inbox)
     : reactor_(&reactor),
       request_pool_(&reactor.request_pool()),
       sends_(qp.options().max_send_wr),
       receives_(qp.options().max_recv_wr),
+      inbox_(std::move(inbox)),
       qp_(std::move(qp)),
       device_(&object_of(*qp_)->device()),
       booking_(booking),
@@ -56,6 +82,7 @@ AsyncQp::AsyncQp(Reactor& reactor, QueuePair qp, Completions::Booking booking, s
       options_(qp_->options()) {
   object_of(*qp_)->queues().report_progress();
   reactor.admit(*this);
+  if (inbox_ != nullptr) inbox_->attach(*this);
 }
 
 QueuePairCounters AsyncQp::counters() const noexcept {
@@ -85,6 +112,33 @@ void AsyncQp::allow_sends() noexcept {
   on_early_message = {};
   posts_sends_ = true;
   schedule();
+}
+
+void AsyncQp::keep_to(const CreditSource& source) {
+  credits_ = std::make_unique<SendCredits>(*this, source);
+}
+
+void AsyncQp::keep_alive(Duration period) {
+  keep_alive_.period = period;
+  keep_alive_.start();
+}
+
+// Many connections share a wake-up.
+void AsyncQp::KeepAlive::start() {
+  disarm();
+  unlink();
+  if (period <= Duration::zero() || !queues.is_open()) return;
+  Reactor& reactor = queues.reactor();
+  const Instant due = later(reactor.now(), period);
+  reactor.timers().set(*this, due - due.time_since_epoch() % std::max(period / 16, Duration(1)));
+}
+
+// A request that the device has would find out as much.
+void AsyncQp::KeepAlive::run() {
+  start();
+  if (queues.sends_.has_posted()) return;
+  is_unanswered = queues.post_own({.opcode = IBV_WR_RDMA_WRITE},
+                                  [this](const Result&) { is_unanswered = false; });
 }
 
 void AsyncQp::notify_change() noexcept {
@@ -139,12 +193,23 @@ void AsyncQp::cancel(Request& request, Status verdict) {
   }
 }
 
+// A peer that is well answers within this, and then the connection need not close.
+void AsyncQp::cancel_for_task(Request& request) {
+  constexpr Duration kTimeToEnd = std::chrono::milliseconds(10);
+  if (request.is_receive || request.result.status != Status::ok ||
+      request.verdict != Status::closed)
+    return cancel(request, Status::cancelled);
+  if (sends_.withdraw(request)) return end_later(request, Status::cancelled);
+  reactor_->timers().set(request.use_extras(), reactor_->now() + kTimeToEnd);
+}
+
 void AsyncQp::close(std::string_view why) noexcept {
   if (!is_open()) return;
   reactor_->require_own_thread();
   why_closed_ = why;
   posts_sends_ = posts_receives_ = false;
   on_early_message = {};
+  keep_alive_.start();
   reactor_->spawn(tear_down(shared_from_this()));
 }
 
@@ -157,8 +222,22 @@ Task<bool> AsyncQp::stop_device() {
   const std::function<void()> stop = [this] { move_to(*qp_, IBV_QPS_ERR); };
   const bool stopped = co_await reactor_->try_command(stop) == nullptr;
   if (!is_open() && on_stopped) std::exchange(on_stopped, {})();
-  while (stopped && (sends_.has_posted() || receives_.has_posted())) co_await state_change();
+  const auto device_has_any = [this] {
+    return sends_.has_posted() || receives_.has_posted() || (has_inbox() && inbox_->has_posted());
+  };
+  while (stopped && device_has_any()) co_await state_change();
   co_return stopped;
+}
+
+// Nothing says how many the queue pair has taken, and their completions would be destroyed with it.
+Task<> AsyncQp::await_shared_receives() {
+  const Completions::Queue& queue = *inbox_->pool().completions();
+  // A turn rings doorbells up to twice, and polls in between.
+  const std::uint32_t most_waits = 2 * (queue.cq.entries() / Completions::kBurst + 2);
+  for (std::uint32_t waits = 0; waits < 3 || (queue.has_more && waits < most_waits); ++waits) {
+    notify_change();
+    co_await state_change();
+  }
 }
 
 Task<> AsyncQp::tear_down(std::shared_ptr<AsyncQp> self) {
@@ -168,10 +247,15 @@ Task<> AsyncQp::tear_down(std::shared_ptr<AsyncQp> self) {
     co_await self->state_change();
   } while (self->configuring_ != 0 || self->restarting_);
   co_await self->stop_device();
+  Inbox* const inbox = self->inbox_.get();
+  if (inbox != nullptr && inbox->pool().queue() != nullptr) co_await self->await_shared_receives();
 
   self->last_counters_ = self->qp_->counters();
   std::optional<QueuePair> qp = std::exchange(self->qp_, std::nullopt);
-  const std::function<void()> destroy = [&] { qp.reset(); };
+  const std::function<void()> destroy = [&] {
+    qp.reset();
+    if (inbox != nullptr) inbox->deregister_word();
+  };
   co_await reactor.try_command(destroy);
   reactor.completions().release(self->booking_);
 
@@ -179,9 +263,11 @@ Task<> AsyncQp::tear_down(std::shared_ptr<AsyncQp> self) {
   while (self->sends_.has_posted()) self->end_later(self->sends_.take_posted(), Status::closed);
   while (self->receives_.has_posted())
     self->end_later(self->receives_.take_posted(), Status::closed);
+  self->credits_.reset();
   self->gone_ = true;
   self->while_scheduled_ = self;
   self->notify_change();
+  if (inbox != nullptr) inbox->finish();
 }
 
 // Takes every receive of a datagram socket back from the device, and posts the wanted ones again.
@@ -213,6 +299,18 @@ Task<> AsyncQp::closed() {
 void AsyncQp::orphan() noexcept {
   reactor_ = nullptr;
   request_pool_ = nullptr;
+}
+
+void AsyncQp::refuse_without_inbox() {
+  fail_invalid({.action = "take a connection's next message",
+                .cause = "it has no inbox",
+                .remedy = "connect or accept with ConnectionOptions::inbox, or use receive"});
+}
+
+void AsyncQp::refuse_with_inbox() {
+  fail_invalid({.action = "post a receive",
+                .cause = "the connection has an inbox, which posts its own",
+                .remedy = "use next_message"});
 }
 
 void AsyncQp::refuse_more() const {

@@ -16,9 +16,7 @@ constexpr ibv_wr_opcode kNoSuchOperation = IBV_WR_TSO;
 template <ibv_wr_opcode Opcode>
 const SendRequest& blank() noexcept {
   static const SendRequest kBlank{.opcode = Opcode};
-  const SendRequest* opaque = &kBlank;
-  asm("" : "+r"(opaque));  // or the compiler clears after all
-  return *opaque;
+  return *async::opaque(&kBlank);  // or the compiler clears after all
 }
 
 inline void apply(const SendOptions& options, ibv_wr_opcode with_immediate,
@@ -91,6 +89,10 @@ const QueuePairOptions& AsyncQueuePair::options() const noexcept { return queues
 
 QueuePairCounters AsyncQueuePair::counters() const noexcept { return queues_->counters(); }
 
+[[gnu::flatten]] Operation Connection::send(const Payload& message) {
+  return queues().send(message, blank<IBV_WR_SEND>(), [](SendRequest&, async::Request&) {});
+}
+
 Operation Connection::send(const Payload& message, const SendOptions& options) {
   return queues().send(message, blank<IBV_WR_SEND>(), [&](SendRequest& posting, async::Request&) {
     apply(options, IBV_WR_SEND_WITH_IMM, posting);
@@ -129,6 +131,10 @@ Operation Connection::compare_swap(const Payload& before, RemoteMemory word, std
                          posting.swap = desired;
                        });
 }
+
+NextMessage Connection::next_message(Duration limit) const { return {queues().inbox(), limit}; }
+
+void Connection::keep_alive(Duration period) { queues().keep_alive(period); }
 
 ibv_ece Connection::ece() const noexcept { return queues().ece(); }
 

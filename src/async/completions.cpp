@@ -18,12 +18,12 @@ bool has_entry_per_send(const QueuePairOptions& options) noexcept {
   return options.type == IBV_QPT_UD || options.memory_queue != Want::no;
 }
 
-std::uint32_t entries_for(const QueuePairOptions& options) noexcept {
+}  // namespace
+
+std::uint32_t Completions::entries_for(const QueuePairOptions& options) noexcept {
   return std::max(options.max_recv_wr, 1U) + kEntriesPerConnection +
          (has_entry_per_send(options) ? std::max(options.max_send_wr, 1U) : 0);
 }
-
-}  // namespace
 
 Completions::Completions(Reactor& reactor)
     : reactor_(reactor), largest_(reactor.device().limits().max_cqe), grown_(reactor.worker()) {
@@ -49,8 +49,7 @@ QueuePairOptions Completions::fitted(QueuePairOptions options) const noexcept {
   return options;
 }
 
-Task<Completions::Booking> Completions::book(QueuePairOptions options) {
-  const std::uint32_t entries = entries_for(options);
+Task<Completions::Booking> Completions::book(std::uint32_t entries) {
   const auto find_room = [&] {
     return std::ranges::find_if(queues_, [&](const Queue& queue) {
       return !queue.is_retired && queue.cq.entries() - queue.booked >= entries;
@@ -92,11 +91,22 @@ void Completions::release(Booking booking) noexcept {
 [[gnu::flatten]] bool Completions::reap() noexcept {
   bool any = false;
   for (Queue& queue : queues_) {
-    for (const ibv_wc& completion : std::span(burst_.data(), queue.cq.poll(burst_))) {
-      Request& request = Request::named(completion.wr_id);
-      request.queues->complete(request, completion);
-      any = true;
+    const std::size_t count = queue.cq.poll(burst_);
+    queue.has_more = count == kBurst;
+    if (count == 0) continue;
+    any = true;
+    // A task takes a run of messages with one resumption.
+    Inbox* filled = nullptr;
+    for (const ibv_wc& completion : std::span(burst_.data(), count)) {
+      if (Receive::is_named_by(completion.wr_id)) {
+        Inbox* const earlier = std::exchange(filled, Inbox::complete(completion));
+        if (earlier != filled && earlier != nullptr) earlier->resume_waiters();
+      } else {
+        Request& request = Request::named(completion.wr_id);
+        request.queues->complete(request, completion);
+      }
     }
+    if (filled != nullptr) filled->resume_waiters();
   }
   return any;
 }

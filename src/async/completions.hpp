@@ -24,7 +24,10 @@ class Completions : Immovable {
     CompletionQueue cq;
     std::uint32_t booked = 0;
     bool is_retired = false;  // its device is lost
+    bool has_more = false;    // the last poll has not emptied it
   };
+
+  static constexpr std::uint32_t kBurst = 64;
 
   struct Booking {
     Queue* queue = nullptr;
@@ -35,7 +38,8 @@ class Completions : Immovable {
 
   // Lowers depths that no completion queue of the device could hold.
   [[nodiscard]] QueuePairOptions fitted(QueuePairOptions options) const noexcept;
-  Task<Booking> book(QueuePairOptions options);
+  [[nodiscard]] static std::uint32_t entries_for(const QueuePairOptions& options) noexcept;
+  Task<Booking> book(std::uint32_t entries);
   void release(Booking booking) noexcept;
   [[nodiscard]] std::uint32_t first_entries() const noexcept;
   // Takes the first queue of a new context, and lets each old one go once it is empty.
@@ -52,7 +56,7 @@ class Completions : Immovable {
   std::list<Queue> queues_;
   bool growing_ = false;
   Condition grown_;
-  std::array<ibv_wc, 64> burst_{};
+  std::array<ibv_wc, kBurst> burst_{};
 };
 
 }  // namespace manaq::async

@@ -28,6 +28,8 @@ class Environment : Immovable {
   }
   // Starts a job of the worker's that may block.
   virtual void start(Job& job, BlockingThread& thread, Reactor& /*worker*/) { thread.put(job); }
+  // Throws Error if tasks cannot wait for descriptors.
+  virtual void require_descriptors() const {}
 
  private:
   Clock clock_;

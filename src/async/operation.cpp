@@ -27,6 +27,60 @@ Task<std::optional<Result>> wait_until(detail::Ref<detail::Pending> pending, Dur
 
 }  // namespace
 
+// Lets a task wait for the next of several operations.
+class async::OperationGroup : Immovable {
+ public:
+  explicit OperationGroup(std::span<const Operation> operations) : operations_(operations) {
+    for (const Operation& operation : operations) {
+      if (!operation.done() && operation.pending_->notify != nullptr)
+        detail::Pending::refuse_second_listener();
+    }
+    done_.reserve(operations.size());
+    for (std::size_t index = 0; index < operations.size(); ++index) {
+      detail::Pending& pending = *operations[index].pending_.get();
+      if (pending.done) {
+        done_.push_back(index);
+        continue;
+      }
+      if (!completed_)
+        completed_.emplace(request_of(operations[index].pending_).queues->reactor().worker());
+      if (pending.notify != nullptr) {
+        stop_listening();
+        fail_invalid({.action = "wait for operations", .cause = "one is in the list twice"});
+      }
+      pending.listen(Place{this, index}, [](detail::Pending& done) {
+        const auto [group, place] = done.stored<Place>();
+        group->done_.push_back(place);
+        group->completed_->notify_all();
+      });
+    }
+  }
+  ~OperationGroup() { stop_listening(); }
+
+  // Their places, in the order of their ends. At least one is left.
+  Task<std::size_t> next() {
+    while (given_ == done_.size()) co_await completed_->wait();
+    co_return done_[given_++];
+  }
+
+ private:
+  struct Place {
+    OperationGroup* group;
+    std::size_t index;
+  };
+
+  void stop_listening() const noexcept {
+    for (const Operation& operation : operations_) {
+      if (!operation.done()) operation.pending_->notify = nullptr;
+    }
+  }
+
+  std::span<const Operation> operations_;
+  std::vector<std::size_t> done_;
+  std::size_t given_ = 0;
+  std::optional<Condition> completed_;
+};
+
 std::string Result::describe() const {
   switch (status) {
     case Status::ok: return "success";
@@ -78,6 +132,11 @@ void async::Request::let_go_of_more() noexcept {
 
 void async::Request::Extras::run() { request.queues->cancel(request, Status::timed_out); }
 
+void Operation::Awaiter::on_cancel() noexcept {
+  auto& request = static_cast<async::Request&>(pending_);
+  if (!request.done) request.queues->cancel_for_task(request);
+}
+
 void Operation::cancel() const {
   async::Request& request = request_of(pending_);
   if (!done()) request.queues->cancel(request, Status::cancelled);
@@ -98,16 +157,50 @@ Task<std::optional<Result>> Operation::wait_for(Duration limit) const {
 
 Task<Result> all(std::span<const Operation> operations) {
   Result total;
+  std::exception_ptr failure;
   for (const Operation& operation : operations) {
-    const Result one = co_await operation;
-    if (!total) continue;
+    // Even a task that is cancelled may count on it that none is left with the device.
+    try {
+      const Result one = co_await operation;
+      if (!total) continue;
+      if (one) {
+        total.bytes += one.bytes;
+      } else {
+        total = one;
+      }
+    } catch (const Error&) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  co_return total;
+}
+
+Task<Result> at_least(std::size_t count, std::span<const Operation> operations) {
+  if (count > operations.size()) {
+    fail_invalid({.action = fmt::format("wait for {} operations", count),
+                  .cause = fmt::format("there are {}", operations.size())});
+  }
+  async::OperationGroup group(operations);
+  Result total;
+  for (std::size_t may_fail = operations.size() - count; count != 0;) {
+    const std::size_t index = co_await group.next();
+    const Result& one = operations[index].result();
     if (one) {
       total.bytes += one.bytes;
-    } else {
-      total = one;
+      --count;
+    } else if (may_fail-- == 0) {
+      co_return one;
     }
   }
   co_return total;
+}
+
+Task<std::size_t> any(std::span<const Operation> operations) {
+  if (operations.empty())
+    fail_invalid({.action = "wait for an operation", .cause = "there is none"});
+  async::OperationGroup group(operations);
+  co_return co_await group.next();
 }
 
 }  // namespace manaq

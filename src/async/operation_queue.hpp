@@ -30,6 +30,7 @@ class OperationQueue : Immovable {
   }
   [[nodiscard]] bool has_waiting() const noexcept { return first_ != staged_.size(); }
   [[nodiscard]] bool has_posted() const noexcept { return oldest_ != nullptr; }
+  [[nodiscard]] bool has_room() const noexcept { return room_ != 0; }
 
   // The waiting ones that the queue has room for.
   [[nodiscard]] std::span<Posting> batch() noexcept {
@@ -43,6 +44,13 @@ class OperationQueue : Immovable {
     *end_ = nullptr;
     room_ -= static_cast<std::uint32_t>(count);
     drop_waiting(count);
+  }
+
+  // One that has gone ahead of those that wait.
+  void posted_ahead(Request& request) noexcept {
+    request.next = nullptr;
+    *std::exchange(end_, &request.next) = &request;
+    --room_;
   }
 
   [[nodiscard]] Request& take_posted() noexcept {

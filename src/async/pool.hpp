@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,6 +30,15 @@ class Pool final : public detail::Counted, Immovable {
   static void check_size(std::size_t bytes);
   // All of a region, which `owner` keeps.
   [[nodiscard]] static Buffer whole(const MemoryRegion& region, detail::Block& owner) noexcept;
+
+  [[nodiscard]] static bool is_only_user(const Buffer& buffer) noexcept {
+    return buffer.block_.get() != nullptr && buffer.block_->users == 1;
+  }
+  // As `empty = buffer.first(bytes)`, with nothing to release. A device may name any length.
+  static void share_start(Buffer& empty, const Buffer& buffer, std::uint32_t bytes) noexcept {
+    std::construct_at(&empty, buffer);
+    empty.size_ = std::min(bytes, buffer.size_);
+  }
 
   [[nodiscard]] Buffer take(std::size_t bytes);
   [[nodiscard]] std::size_t in_use() const noexcept { return users - 1; }

@@ -77,7 +77,7 @@ Instant Reactor::now() const noexcept { return reactor_pool_.now(); }
     mailbox_.run();
     busy = true;
   }
-  if (glance && clock_.now() >= next_look_) [[unlikely]]
+  if (glance ? clock_.now() >= next_look_ : next_look_ == Time::min()) [[unlikely]]
     busy |= keep_time();
   if (!pollers_.alone()) busy |= run_pollers();
   if (!ready_.alone()) busy |= run_ready();
@@ -168,14 +168,16 @@ void Reactor::trim_pool() {
 void Reactor::work() noexcept {
   const bool may_sleep = reactor_pool_.config().idle == Idle::sleep;
   CpuSharing sharing;
-  Instant idle_since = Instant::max();
+  Time idle_since = Time::max();
   for (std::uint32_t idle_turns = 0; !reactor_pool_.is_done();) {
     const bool yields = waits_for_commands() || reactor_pool_.is_crowded() || sharing.is_shared();
-    // Only such a turn is sure to have taken no time.
+    // The clock is read between turns, where no answer waits for that. Only a turn that has done
+    // nothing is sure to have taken no time.
     const bool spins = idle_turns % kIdleTurnsPerGlance != 0 && pollers_.alone() && !yields;
-    if (turn(!spins)) {
+    if (!spins && clock_.now() >= next_look_) look_soon();
+    if (turn(false)) {
       idle_turns = 0;
-      idle_since = Instant::max();
+      idle_since = Time::max();
       continue;
     }
     if (++idle_turns % kIdleTurnsPerGlance != 0 && !yields) continue;
@@ -183,16 +185,17 @@ void Reactor::work() noexcept {
       if (yields) sched_yield();
       continue;
     }
-    const Instant time = now();
-    idle_since = std::min(idle_since, time);
-    const Duration idle = time - idle_since;
+    const Time glance = clock_.now();
+    idle_since = std::min(idle_since, glance);
+    const Duration idle = glance - idle_since;
     if (idle < kSpinBeforeYielding && !yields) continue;
+    const Instant time = now();
     const bool has_rival = sharing.has_busy_rival(time);
     if (idle < (has_rival ? kSpinBeforeYielding : kSpinBeforeSleeping)) {
       if (!has_rival) sharing.yield(time);
       continue;
     }
-    if (rest()) idle_since = Instant::max();
+    if (rest()) idle_since = Time::max();
     idle_turns = 0;
   }
 }
@@ -203,20 +206,26 @@ bool Reactor::rest() {
   return limit == Duration{} || reactor_pool_.is_done() || object_of(context_)->wait(limit);
 }
 
+bool Reactor::has_work() const noexcept {
+  return first_scheduled_ != nullptr || !afterwards_.empty() || !ready_.alone() ||
+         (kept_awake_ && !pollers_.alone()) || (stopping() && has_tasks()) || !mailbox_.empty() ||
+         reactor_pool_.is_stopping() != stopping();
+}
+
+Instant Reactor::next_due() {
+  Service* service = index_ == 0 ? reactor_pool_.service() : nullptr;
+  return std::min(timers_.next_due(), service != nullptr ? service->arm() : Instant::max());
+}
+
 Duration Reactor::arm() {
   using namespace std::chrono_literals;
   require_own_thread();
-  const bool has_work = first_scheduled_ != nullptr || !afterwards_.empty() || !ready_.alone() ||
-                        (kept_awake_ && !pollers_.alone()) || (stopping() && has_tasks());
-  Instant due = timers_.next_due();
-  if (has_work || due - kShortestSleep < now()) return 0ms;
+  if (has_work() || timers_.next_due() - kShortestSleep < now()) return 0ms;
   asleep_ = true;
   look_soon();
   completions_.arm();
-  if (Service* service = index_ == 0 ? reactor_pool_.service() : nullptr)
-    due = std::min(due, service->arm());
-  if (!mailbox_.empty() || reactor_pool_.is_stopping() != stopping()) return 0ms;
-  return std::clamp<Duration>(due - now(), 0ms, 1h);
+  const Instant due = next_due();
+  return has_work() ? 0ms : std::clamp<Duration>(due - now(), 0ms, 1h);
 }
 
 }  // namespace manaq::async

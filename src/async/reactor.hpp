@@ -20,6 +20,7 @@
 #include "async/completions.hpp"
 #include "async/mailbox.hpp"
 #include "async/pool.hpp"
+#include "async/receive_pools.hpp"
 #include "async/request.hpp"
 #include "base/clock.hpp"
 #include "base/immovable.hpp"
@@ -83,12 +84,16 @@ class Reactor : Immovable {
   ~Reactor();
 
   // reactor.cpp: the turn.
-  // Without `glance` it does not read the clock.
+  // Without `glance` it does not read the clock, and runs timers only after `look_soon`.
   bool turn(bool glance = true) noexcept;
   [[nodiscard]] bool in_turn() const noexcept { return in_turn_; }
   // Turns until the whole reactor pool has no task left.
   void work() noexcept;
   [[nodiscard]] Duration arm();
+  // Whether a turn has something to do, even if no time passes and nothing completes.
+  [[nodiscard]] bool has_work() const noexcept;
+  // Of its timers. The connection manager is armed, too.
+  [[nodiscard]] Instant next_due();
   // The pool has grown.
   void trim_pool_later();
   void schedule(AsyncQp& queues) noexcept;
@@ -102,7 +107,7 @@ class Reactor : Immovable {
   [[nodiscard]] Instant now() const noexcept;
 
   // reactor_tasks.cpp: tasks, their failures, and stopping.
-  void spawn(Task<> task) noexcept;
+  TaskHandle spawn(Task<> task) noexcept;
   [[gnu::cold, gnu::noinline]] void fail(const std::exception_ptr& failure) noexcept;
   // The same, but the worker goes on.
   void keep_failure(const std::exception_ptr& failure);
@@ -161,6 +166,7 @@ class Reactor : Immovable {
   [[nodiscard]] const ProtectionDomain& domain() const noexcept;
   [[nodiscard]] Context& context() noexcept { return context_; }
   [[nodiscard]] Completions& completions() noexcept { return completions_; }
+  [[nodiscard]] ReceivePools& receive_pools() noexcept { return receive_pools_; }
   [[nodiscard]] TimerQueue& timers() noexcept { return timers_; }
   [[nodiscard]] RequestPool& request_pool() const noexcept { return *request_pool_.get(); }
   [[nodiscard]] Pool& pool() const noexcept { return *pool_.get(); }
@@ -177,7 +183,7 @@ class Reactor : Immovable {
   [[gnu::noinline]] void ring_doorbells() noexcept;
   void trim_pool();
   [[nodiscard]] bool rest();
-  static Root run_root(Reactor& reactor, Task<> task);
+  static Root run_root(Reactor& reactor, Task<> task, const TaskHandle& handle);
   void wind_down(Instant time) noexcept;
   void settle(const Context& context);
   void run_at_home(const std::function<void()>& step);
@@ -228,6 +234,7 @@ class Reactor : Immovable {
   detail::Ref<Pool> pool_;
   Timer pool_trimmer_;
   Completions completions_{*this};
+  ReceivePools receive_pools_{*this};
   Mailbox mailbox_;
   std::atomic<bool> asleep_ = false;
   BlockingThread commands_;

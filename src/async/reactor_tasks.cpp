@@ -14,6 +14,29 @@ namespace {
 // all they wait for has ended.
 constexpr Duration kGrace = std::chrono::seconds(2);
 
+// What a TaskHandle stands for.
+struct Spawned final : detail::Counted {
+  static void* operator new(std::size_t bytes) { return detail::allocate_frame(bytes); }
+  static void operator delete(void* address, std::size_t bytes) noexcept {
+    detail::free_frame(address, bytes);
+  }
+
+  explicit Spawned(Reactor& reactor) noexcept : scope{&reactor}, ended(reactor.worker()) {}
+  void recycle() noexcept override { delete this; }
+
+  detail::CancelScope scope;
+  Condition ended;
+  bool done = false;
+};
+
+Spawned& spawned_of(const detail::Ref<detail::Counted>& state) noexcept {
+  return static_cast<Spawned&>(*state.get());
+}
+
+Task<> wait_for_end(detail::Ref<detail::Counted> state) {
+  while (state.get() != nullptr && !spawned_of(state).done) co_await spawned_of(state).ended.wait();
+}
+
 }  // namespace
 
 bool is_cancellation(const std::exception_ptr& failure) noexcept {
@@ -56,11 +79,15 @@ struct Reactor::Root {
       detail::free_frame(frame, bytes);
     }
 
-    promise_type(Reactor& owner, const Task<>&) noexcept : reactor(owner) {
+    promise_type(Reactor& owner, const Task<>& task, const TaskHandle& handle) noexcept
+        : reactor(owner), state(&spawned_of(handle.state_)) {
+      set_cancel_scope(task, state->scope);
       move_before(reactor.roots_);
       if (reactor.tasks_++ == 0) reactor.reactor_pool_.add_work();
     }
     ~promise_type() {
+      state->done = true;
+      state->ended.notify_all();
       if (--reactor.tasks_ == 0) reactor.reactor_pool_.finish_work();
     }
 
@@ -68,20 +95,29 @@ struct Reactor::Root {
     static std::suspend_never initial_suspend() noexcept { return {}; }
     static std::suspend_never final_suspend() noexcept { return {}; }
     static void return_void() noexcept {}
-    void unhandled_exception() const noexcept { reactor.fail(std::current_exception()); }
+    void unhandled_exception() const noexcept {
+      const std::exception_ptr failure = std::current_exception();
+      if (!state->scope.is_cancelled || !is_cancellation(failure)) reactor.fail(failure);
+    }
 
     Reactor& reactor;
+    detail::Ref<Spawned> state;
   };
 };
 
 // The task is a local, so that what it holds is gone, and may spawn more, before it counts as
 // ended.
-Reactor::Root Reactor::run_root(Reactor&, Task<> task) {
+Reactor::Root Reactor::run_root(Reactor&, Task<> task, const TaskHandle&) {
   Task<> own = std::move(task);
   co_await own;
 }
 
-void Reactor::spawn(Task<> task) noexcept { run_root(*this, std::move(task)); }
+TaskHandle Reactor::spawn(Task<> task) noexcept {
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): nor could the task's root be made
+  TaskHandle handle(*new Spawned(*this));
+  run_root(*this, std::move(task), handle);
+  return handle;
+}
 
 void Reactor::fail(const std::exception_ptr& failure) noexcept {
   if (reactor_pool_.is_stopping() && is_cancellation(failure))
@@ -151,3 +187,20 @@ Counters Reactor::counters() const {
 }
 
 }  // namespace manaq::async
+
+namespace manaq {
+
+void TaskHandle::cancel() const noexcept {
+  if (done()) return;
+  detail::CancelScope& scope = async::spawned_of(state_).scope;
+  scope.reactor->require_own_thread();
+  scope.cancel();
+}
+
+bool TaskHandle::done() const noexcept {
+  return state_.get() == nullptr || async::spawned_of(state_).done;
+}
+
+Task<> TaskHandle::operator co_await() const { return async::wait_for_end(state_); }
+
+}  // namespace manaq

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <endian.h>
 #include <infiniband/verbs.h>
 
 #include <deque>
@@ -14,8 +15,36 @@ namespace manaq::async {
 
 class RequestPool;
 
+// Keeps the compiler from knowing where a value has come from.
+template <class Value>
+[[nodiscard]] Value opaque(Value value) noexcept {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// Of a receive whose completion has flags. `word` is its `imm_data`.
+inline void add_details(Result& result, unsigned flags, std::uint32_t word, bool written) noexcept {
+  if ((flags & IBV_WC_WITH_IMM) != 0) result.immediate = be32toh(word);
+  if ((flags & IBV_WC_WITH_INV) != 0) result.invalidated = word;
+  result.written = written;
+}
+
+struct Request;
+
+// What every operation uses. With the start of its Pending, that is two cache lines.
+struct RequestHead {
+  Request* next = nullptr;
+  AsyncQp* queues = nullptr;
+  ibv_sge sge = {};
+  detail::Counted* memory = nullptr;  // of which it is a user
+  RequestPool* request_pool = nullptr;
+  bool is_receive = false;
+  bool holds_more = false;          // an address, or extras in use
+  Status verdict = Status::closed;  // if it is flushed
+};
+
 // The state of one operation. The device knows it by its address.
-struct alignas(64) Request : detail::Pending {
+struct alignas(64) Request : RequestHead, detail::Pending {
   // What few operations need.
   struct Extras final : detail::Deferred {
     explicit Extras(Request& owner) noexcept : request(owner) {}
@@ -33,14 +62,6 @@ struct alignas(64) Request : detail::Pending {
   Extras& use_extras();
   [[gnu::noinline]] void let_go_of_more() noexcept;
 
-  Request* next = nullptr;
-  AsyncQp* queues = nullptr;
-  ibv_sge sge = {};
-  detail::Counted* memory = nullptr;  // of which it is a user
-  bool is_receive = false;
-  bool holds_more = false;          // an address, or extras in use
-  Status verdict = Status::closed;  // if it is flushed
-  RequestPool* request_pool = nullptr;
   detail::Ref<detail::Counted> address;
   std::unique_ptr<Extras> extras;
 };

@@ -4,69 +4,8 @@
 #include "base/fail.hpp"
 
 namespace manaq {
-namespace {
 
-// Starts at once, and frees nothing: `all` owns the frame.
-struct Member {
-  struct promise_type {
-    Member get_return_object() noexcept {
-      return {Frame(std::coroutine_handle<promise_type>::from_promise(*this).address())};
-    }
-    static std::suspend_never initial_suspend() noexcept { return {}; }
-    static std::suspend_always final_suspend() noexcept { return {}; }
-    static void return_void() noexcept {}
-    [[noreturn]] static void unhandled_exception() noexcept { std::terminate(); }
-  };
-  struct Destroy {
-    void operator()(void* address) const noexcept {
-      std::coroutine_handle<>::from_address(address).destroy();
-    }
-  };
-  using Frame = std::unique_ptr<void, Destroy>;
-
-  Frame frame;
-};
-
-struct TaskGroup {
-  // The last member to leave passes on to the task that waits.
-  struct Leave : std::suspend_always {
-    [[nodiscard]] std::coroutine_handle<> await_suspend(std::coroutine_handle<>) const noexcept {
-      return --group.present == 0 ? group.host : std::noop_coroutine();
-    }
-    TaskGroup& group;
-  };
-
-  [[nodiscard]] bool await_ready() const noexcept { return present == 0; }
-  void await_suspend(std::coroutine_handle<> task) noexcept { host = task; }
-  static void await_resume() noexcept {}
-
-  std::size_t present = 0;
-  std::coroutine_handle<> host = std::noop_coroutine();
-  std::exception_ptr failure;
-};
-
-Member join(TaskGroup& group, Task<>& task) {
-  try {
-    co_await task;
-  } catch (...) {
-    async::keep_first(group.failure, std::current_exception());
-  }
-  co_await TaskGroup::Leave{{}, group};
-}
-
-}  // namespace
-
-Task<> all(std::vector<Task<>> tasks) {
-  TaskGroup group;
-  group.present = tasks.size();
-  std::vector<Member> members;
-  members.reserve(tasks.size());
-  for (Task<>& task : tasks) members.push_back(join(group, task));
-  co_await group;
-  if (group.failure) std::rethrow_exception(group.failure);
-}
-
-void Wait::await_suspend(std::coroutine_handle<> task) {
+void Wait::suspend(std::coroutine_handle<> task) {
   reactor_.require_own_thread();
   task_ = task;
   if (reactor_.stopping()) return wake(Outcome::cancelled);
@@ -76,6 +15,8 @@ void Wait::await_suspend(std::coroutine_handle<> task) {
 }
 
 bool Wait::await_resume() const {
+  // A task that has been notified must act on that, or nobody would.
+  if (leave() && outcome_ != Outcome::notified) detail::throw_cancelled();
   if (outcome_ != Outcome::cancelled) return outcome_ == Outcome::notified;
   throw Error(std::errc::operation_canceled,
               {.action = "wait",
@@ -86,6 +27,10 @@ void Wait::wake(Outcome outcome) noexcept {
   outcome_ = outcome;
   disarm();
   reactor_.soon(*this);
+}
+
+void Wait::on_cancel() noexcept {
+  if (outcome_ == Outcome::timed_out) wake(Outcome::cancelled);
 }
 
 void Wait::run() { task_.resume(); }

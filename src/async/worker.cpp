@@ -75,9 +75,9 @@ Duration Worker::arm() { return reactor_.arm(); }
 
 int Worker::event_fd() const noexcept { return reactor_.context().event_fd(); }
 
-void Worker::spawn(Task<> task) {
+TaskHandle Worker::spawn(Task<> task) {
   reactor_.require_own_thread();
-  reactor_.spawn(std::move(task));
+  return reactor_.spawn(std::move(task));
 }
 
 bool Worker::stopping() const noexcept { return reactor_.stopping(); }
@@ -103,7 +103,8 @@ Task<Connection> Worker::open(QueuePairOptions options) {
 }
 
 Task<DatagramSocket> Worker::open_datagram_socket(DatagramOptions options) {
-  co_return DatagramSocket(co_await async::AsyncQp::create(reactor_, options.queues, options.qkey));
+  co_return DatagramSocket(
+      co_await async::AsyncQp::create(reactor_, options.queues, {}, options.qkey));
 }
 
 Instant Worker::now() const noexcept { return reactor_.now(); }
@@ -113,6 +114,7 @@ Wait Worker::sleep(Duration delay) noexcept {
 }
 
 Task<bool> Worker::ready(int descriptor, short events, Instant deadline) {
+  reactor_.reactor_pool().environment().require_descriptors();
   return reactor_.watcher().ready(descriptor, events, deadline);
 }
 
@@ -123,7 +125,9 @@ void Worker::take_submission(std::unique_ptr<Submission> submission) {
 }
 
 Task<> Worker::call_elsewhere(Worker* other, const std::function<void()>& work) {
-  if (reactor_.overdue()) co_await sleep({});  // which throws
+  const detail::CancelScope* const scope = co_await detail::CurrentScope();
+  if (reactor_.overdue() || (scope != nullptr && scope->is_cancelled))
+    co_await sleep({});  // which throws
   async::Reactor::RemoteCall trip =
       other != nullptr ? async::Reactor::RemoteCall(reactor_, &other->reactor_, work)
                        : reactor_.try_offload(work);

@@ -145,7 +145,7 @@ class Agent final : public Provider {
   bus::LocalLink* local_link_;
   Options options_;
   wire::Guid guid_;
-  std::mt19937 random_{std::random_device()()};
+  std::mt19937 random_{device_->control().random().next<std::uint32_t>()};
   std::uint64_t last_id_ = 0;
   std::uint32_t last_comm_id_ = static_cast<std::uint32_t>(random_());
   Stats stats_;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <set>
 
+#include "base/scope_exit.hpp"
 #include "smcr/link_group.hpp"
 
 namespace manaq::smcr {
@@ -98,12 +99,15 @@ Task<std::optional<llc::Any>> LinkGroup::ask(std::span<const std::byte> request,
   }
   asked_ = load<llc::Any>(request.data());
   ++unanswered_;
+  const ScopeExit pass_turn([this] {
+    asked_.reset();
+    response_.reset();
+    may_ask_.notify_one();
+  });
   send(request).detach();
   for (bool in_time = true; in_time && !response_ && state_ != State::ended;)
     in_time = co_await changed_.wait(deadline);
-  asked_.reset();
-  may_ask_.notify_one();
-  co_return std::exchange(response_, std::nullopt);
+  co_return response_;
 }
 
 // Linux: smc_llc_send_confirm_link.

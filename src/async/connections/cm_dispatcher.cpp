@@ -165,6 +165,8 @@ void CmDispatcher::on_event(Event event) {
   CmEvent news{std::move(event)};
   const Id id = news.event.id;
   const bool is_request = news.event.type == Event::Type::request;
+  if (is_request || news.event.type == Event::Type::reply)
+    news.credits = async::CreditSource::take_from(news.event.offer);
   const auto port = std::ranges::find(ports_, is_request ? news.event.listener : id, &Port::id);
   if (is_request)
     return port != ports_.end() ? on_request(*port, std::move(news)) : manager_->release(id);

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "async/credits.hpp"
 #include "async/reactor_pool.hpp"
 #include "manaq/connection_manager.hpp"
 
@@ -21,8 +22,9 @@ class CmConnection;
 // What the dispatcher tells a worker.
 struct CmEvent {
   Event event = {};
-  ibv_qp_attr attributes = {};      // with a request or a reply
-  std::exception_ptr failure = {};  // instead of an event
+  ibv_qp_attr attributes = {};                      // with a request or a reply
+  std::exception_ptr failure = {};                  // instead of an event
+  std::optional<async::CreditSource> credits = {};  // if the peer has an inbox
 };
 
 // The connection manager of a runtime. It runs on the first worker, and passes each event on to the

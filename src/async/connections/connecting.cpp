@@ -23,8 +23,11 @@ static_assert(std::is_trivially_destructible_v<ConnectionOptions> &&
 // A caller's options, with a copy of what they point at.
 struct Terms {
   Terms(const ConnectionOptions& given, std::size_t most_bytes)
-      : options(given), private_data(given.private_data.begin(), given.private_data.end()) {
-    require_fit(given.private_data, most_bytes);
+      : options(given),
+        private_data(given.private_data.begin(), given.private_data.end()),
+        full_bytes(most_bytes) {
+    const bool has_inbox = given.inbox.message_bytes != 0;
+    require_fit(given.private_data, most_bytes - (has_inbox ? async::CreditSource::kBytes : 0));
   }
 
   static void require_fit(std::span<const std::byte> data, std::size_t most_bytes) {
@@ -35,19 +38,24 @@ struct Terms {
 
   [[nodiscard]] Offer offer(const AsyncQp& queues, std::uint8_t most_reads_in,
                             std::uint8_t most_reads_out) const {
-    return {.qpn = queues.number(),
-            .responder_resources =
-                std::min(options.responder_resources.value_or(most_reads_in), most_reads_in),
-            .initiator_depth =
-                std::min(options.initiator_depth.value_or(most_reads_out), most_reads_out),
-            .retry_count = options.retry_cnt,
-            .rnr_retry_count = options.rnr_retry,
-            .ece = queues.ece(),
-            .private_data = private_data};
+    Offer made{.qpn = queues.number(),
+               .responder_resources =
+                   std::min(options.responder_resources.value_or(most_reads_in), most_reads_in),
+               .initiator_depth =
+                   std::min(options.initiator_depth.value_or(most_reads_out), most_reads_out),
+               .retry_count = options.retry_cnt,
+               .rnr_retry_count = options.rnr_retry,
+               .ece = queues.ece(),
+               .private_data = private_data};
+    const bool can_be_read =
+        made.responder_resources != 0 && (options.access & IBV_ACCESS_REMOTE_READ) != 0;
+    if (queues.has_inbox() && can_be_read) queues.inbox().source().put_into(made, full_bytes);
+    return made;
   }
 
   ConnectionOptions options;
   std::vector<std::byte> private_data;
+  std::size_t full_bytes;
 };
 
 constexpr std::size_t kRequestBytes = 56;
@@ -68,17 +76,24 @@ Task<> join(AsyncQp& queues, CmEvent& news, const Terms& terms) {
   news.attributes.qp_access_flags &= terms.options.access;
   news.attributes.min_rnr_timer =
       min_rnr_timer_for(std::min(terms.options.rnr_retry, news.event.offer.rnr_retry_count));
+  // Only a peer that keeps to no credits finds an inbox full, and must not storm it.
+  constexpr std::uint8_t kRnrTimerOfInbox = 12;  // 0.64 ms
+  if (queues.has_inbox() && news.attributes.min_rnr_timer == min_rnr_timer_for(7))
+    news.attributes.min_rnr_timer = kRnrTimerOfInbox;
   queues.ends = {news.event.local, news.event.peer, std::move(news.event.offer.private_data)};
   const std::function<void(QueuePair&)> commands = [&](QueuePair& qp) {
     qp.connect(news.attributes);
   };
   co_await queues.configure(commands);
+  if (news.credits && news.attributes.max_rd_atomic != 0) queues.keep_to(*news.credits);
+  queues.keep_alive(terms.options.keep_alive);
 }
 
 Task<Connection> connect_once(async::Reactor& reactor, const Endpoint& peer, const Terms& terms,
                               Instant deadline) {
   const ConnectionOptions& options = terms.options;
-  const std::shared_ptr<AsyncQp> queues = co_await AsyncQp::create(reactor, options.queues);
+  const std::shared_ptr<AsyncQp> queues =
+      co_await AsyncQp::create(reactor, options.queues, options.inbox);
   Connection connection(queues);
   const auto cm_connection = std::make_shared<CmConnection>(reactor.reactor_pool(), &reactor);
   cm_connection->tie(queues);
@@ -115,7 +130,7 @@ Task<Connection> accept(async::Reactor& reactor, std::unique_ptr<Incoming> reque
   const std::shared_ptr<CmConnection> cm_connection = std::move(request->cm_connection);
   std::shared_ptr<AsyncQp> queues;
   try {
-    queues = co_await AsyncQp::create(reactor, terms.options.queues);
+    queues = co_await AsyncQp::create(reactor, terms.options.queues, terms.options.inbox);
   } catch (...) {
     cm_connection->disconnect(Reason::no_resources);
     throw;

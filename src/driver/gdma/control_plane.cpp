@@ -56,8 +56,10 @@ Limits limits_of(const hw::GetCapabilities::Response& device, std::uint32_t link
 
 }  // namespace
 
-GdmaControlPlane::GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config)
-    : function_(std::move(bus), config.command_timeout),
+GdmaControlPlane::GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config,
+                                   GdmaOptions options)
+    : options_(std::move(options)),
+      function_(std::move(bus), config.command_timeout),
       ethernet_(function_, require(function_, hw::DeviceType::ethernet), config),
       rnic_(function_, require(function_, hw::DeviceType::rnic)),
       capabilities_(rnic_.call(hw::GetCapabilities{})),

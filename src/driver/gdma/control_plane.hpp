@@ -13,11 +13,18 @@
 
 namespace manaq::driver {
 
+struct GdmaOptions {
+  Random random = {};
+  // Without it, events wait for `catch_up`, so that a run can be repeated.
+  bool event_thread = true;
+};
+
 // The control plane of a function that is ours alone: commands on its hardware channel. The members
 // are the steps of bring-up, in Linux's order, and tear-down is their destruction.
 class GdmaControlPlane final : public ControlPlane {
  public:
-  GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config);
+  GdmaControlPlane(std::unique_ptr<bus::Bus> bus, const DeviceConfig& config,
+                   GdmaOptions options = {});
 
   // Only of a device that has such a control plane.
   [[nodiscard]] static GdmaControlPlane& of(const Device& device) {
@@ -46,6 +53,7 @@ class GdmaControlPlane final : public ControlPlane {
   [[nodiscard]] bus::LocalLink* local_link() noexcept override {
     return function_.bus().local_link();
   }
+  [[nodiscard]] Random random() const override { return options_.random; }
   void use_addresses(std::span<const IpAddress> addresses) override;
   [[nodiscard]] Pkeys query_pkeys() override;
   void set_pkey(std::uint16_t index, std::uint16_t value) override;
@@ -77,6 +85,7 @@ class GdmaControlPlane final : public ControlPlane {
   [[nodiscard]] hw::AdapterHandle create_adapter();
   void on_event(Listener& listener, hw::EqeType type, std::uint32_t value) noexcept;
 
+  GdmaOptions options_;
   Function function_;
   EthernetDevice ethernet_;
   Registration rnic_;

@@ -85,6 +85,7 @@ std::unique_ptr<ControlPlane::Page> GdmaControlPlane::create_page() {
 
 std::unique_ptr<ControlPlane::Object> GdmaControlPlane::listen(Listener& listener) {
   function_.channel().hand_over_events();
+  if (!options_.event_thread) return nullptr;
   return std::make_unique<EventThread>(*this, listener);
 }
 

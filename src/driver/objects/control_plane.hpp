@@ -11,6 +11,7 @@
 #include <span>
 
 #include "base/immovable.hpp"
+#include "base/random.hpp"
 #include "bus/bus.hpp"
 #include "driver/objects/dma_memory.hpp"
 #include "driver/objects/health.hpp"
@@ -145,6 +146,8 @@ class ControlPlane : Immovable {
   [[nodiscard]] virtual bus::DmaAllocator& dma() noexcept = 0;
   [[nodiscard]] virtual Health& health() noexcept = 0;
   [[nodiscard]] virtual bus::LocalLink* local_link() noexcept = 0;
+  // For keys, PSNs and connection ids.
+  [[nodiscard]] virtual Random random() const { return {}; }
   // Once. They become its GIDs, in this order.
   virtual void use_addresses(std::span<const IpAddress> addresses) = 0;
 

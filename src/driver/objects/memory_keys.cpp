@@ -1,8 +1,7 @@
 #include "driver/objects/memory_keys.hpp"
 
-#include <sys/random.h>
-
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -39,12 +38,11 @@ std::uint32_t checked_pages(const ProtectionDomain& domain, std::uint32_t pages)
 }
 
 // Sattolo's shuffle.
-std::array<std::uint8_t, 256> random_cycle() {
+std::array<std::uint8_t, 256> random_cycle(const Random& source) {
+  using Half = std::array<std::uint16_t, 128>;
+  const auto random = std::bit_cast<std::array<std::uint16_t, 256>>(
+      std::array{source.next<Half>(), source.next<Half>()});
   std::array<std::uint8_t, 256> successors{};
-  std::array<std::uint16_t, 256> random{};
-  for (std::size_t at = 0; at < random.size(); at += 128) {  // a larger request can be cut short
-    if (getrandom(&random[at], 256, 0) != 256) fail_with_errno("get randomness for a key");
-  }
   std::iota(successors.begin(), successors.end(), 0);
   for (std::size_t i = successors.size() - 1; i != 0; --i)
     std::swap(successors[i], successors[random[i] % i]);
@@ -61,7 +59,7 @@ ChangingKey::ChangingKey(std::shared_ptr<ProtectionDomain> domain, ControlPlane:
                          std::uint32_t pages)
     : domain_(std::move(domain)),
       share_(domain_->device().quotas().mrs),
-      successors_(random_cycle()),
+      successors_(random_cycle(domain_->device().control().random())),
       key_(domain_->device().control().create_key(domain_->created(), kind, pages)),
       remote_{.rkey = key_->rkey} {}
 

@@ -28,8 +28,9 @@ std::optional<std::size_t> window_word(std::uint64_t offset) noexcept {
 Function::Function(const Config& config, Options options)
     : interrupt_(std::move(options.interrupt)),
       serve_soon_(std::move(options.serve_soon)),
-      adapter_(config, options.traits, options.clock, options.seed,
-               open_link(config, options.traits)),
+      adapter_(
+          config, options.traits, options.clock, options.seed, std::move(options.random),
+          options.link != nullptr ? std::move(options.link) : open_link(config, options.traits)),
       pages_(adapter_, options.threading, std::move(options.watch_engines)) {}
 
 Function::~Function() { reset(); }
@@ -118,6 +119,11 @@ bool Function::serve_port() noexcept {
 void Function::serve_requests() noexcept {
   const std::scoped_lock lock(mutex_);
   adapter_.port.serve_requests();
+}
+
+void Function::deliver(std::span<const std::byte> frame) noexcept {
+  const std::scoped_lock lock(mutex_);
+  adapter_.port.deliver(frame);
 }
 
 bool Function::borrow_idle_engines(std::uint32_t least_polls) noexcept {

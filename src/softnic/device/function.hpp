@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -30,6 +31,8 @@ class Function : Immovable {
     Interrupt interrupt;
     Clock clock = {};
     std::uint32_t seed = 0;  // of the QP numbers
+    Random random = {};
+    std::unique_ptr<Link> link = {};  // in place of the one that the configuration names
     // Called, with the function's lock, when `borrow_idle_engines` is needed again.
     std::function<void()> watch_engines = {};
     // The same for `serve`, when the Ethernet device's frames have found no room.
@@ -76,6 +79,8 @@ class Function : Immovable {
   // As `Port::serve` and `Port::serve_requests`. `serve` includes the second.
   bool serve_port() noexcept;
   void serve_requests() noexcept;
+  // A frame that has come by no ring, and through no queue of the link.
+  void deliver(std::span<const std::byte> frame) noexcept;
   void halt(bool halts) noexcept { pages_.halt(halts); }
   [[nodiscard]] const Port& port() const noexcept { return adapter_.port; }
 

@@ -43,7 +43,7 @@ class KeyedRegion : public MemoryRegion, Immovable {
  public:
   KeyedRegion(MemoryRegion region, Adapter& adapter)
       : MemoryRegion(std::move(region)), adapter_(adapter) {
-    adapter.keys.add(*this);
+    adapter.keys.add(*this, adapter.random);
   }
   ~KeyedRegion() {
     adapter_.keys.remove(*this);

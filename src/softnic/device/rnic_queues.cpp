@@ -117,7 +117,7 @@ QueuePair::Parts Rnic::parts_for(hw::QpKind kind, const hw::QpParents& parents,
   require(kind != hw::QpKind::gsi || adapter_.qps.owner(0) == nullptr, "the GSI queue pair exists");
   // Other connection managers remember the numbers of a process that was killed. Without one they
   // stay 256, 260 and so on, which a script can name.
-  if (kind == hw::QpKind::gsi) adapter_.qps.skip(adapter_.seed);
+  if (kind == hw::QpKind::gsi) adapter_.qps.skip(adapter_.qp_seed);
   const std::uint32_t number =
       kind == hw::QpKind::gsi ? hw::kGsiQpn : free_qp_group(page) * hw::kIdsPerQp;
   return {.kind = kind,

@@ -56,15 +56,17 @@ class EmbeddedBus::Mapping final : public bus::DmaMapping {
   bus::AddressAllocator::Range range_;
 };
 
-EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, const EmbeddedOptions& options)
+EmbeddedBus::EmbeddedBus(const Config& config, const Traits& traits, EmbeddedOptions options)
     : addresses_({kFirstAddress, DmaSpace::kBytes - kFirstAddress}),
       function_(std::make_unique<Function>(
           config, Function::Options{
                       .traits = in_this_process(traits),
-                      .threading = Threading::per_page,
+                      .threading = options.threading,
                       .interrupt = [this](std::uint32_t vector) { interrupts_[vector].signal(); },
                       .clock = options.clock,
                       .seed = options.seed,
+                      .random = std::move(options.random),
+                      .link = std::move(options.link),
                       .watch_engines = [this] { signals_.watch_engines(); },
                       .serve_soon = [this] { signals_.serve_soon(); }})) {
   if (options.progress_thread) progress_.emplace(*function_, signals_);
@@ -106,6 +108,11 @@ bus::LocalLink* EmbeddedBus::local_link() noexcept { return function_->port().li
 std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages,
                                                   bus::DmaAccess access) {
   bus::populate(pages, access == bus::DmaAccess::read_write);
+  return map_unchecked(pages, access);
+}
+
+std::unique_ptr<bus::DmaMapping> EmbeddedBus::map_unchecked(std::span<std::byte> pages,
+                                                            bus::DmaAccess access) {
   return std::make_unique<Mapping>(*this, pages, access);
 }
 

@@ -8,10 +8,13 @@
 
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
+#include "base/random.hpp"
 #include "bus/address_allocator.hpp"
 #include "bus/bus.hpp"
 #include "manaq/config.hpp"
 #include "softnic/embedded/progress_thread.hpp"
+#include "softnic/engine/pages.hpp"
+#include "softnic/link/link.hpp"
 #include "softnic/traits.hpp"
 
 namespace manaq::softnic {
@@ -23,13 +26,16 @@ struct EmbeddedOptions {
   std::uint32_t seed = 0;  // of the QP numbers
   // Without it the adapter runs only inside posts and polls, so that a run can be repeated.
   bool progress_thread = true;
+  Threading threading = Threading::per_page;
+  Random random = {};
+  std::unique_ptr<Link> link = {};  // in place of the one that the configuration names
 };
 
 // The software adapter in this process. A doorbell is a call into it, and it runs when a poll lends
 // it the lcore. Like an IOMMU, the bus gives out addresses of its own, and nothing else is reached.
-class EmbeddedBus final : public bus::Bus {
+class EmbeddedBus : public bus::Bus {
  public:
-  EmbeddedBus(const Config& config, const Traits& traits, const EmbeddedOptions& options = {});
+  EmbeddedBus(const Config& config, const Traits& traits, EmbeddedOptions options = {});
   ~EmbeddedBus() override;
 
   [[nodiscard]] Function& function() const noexcept { return *function_; }
@@ -54,6 +60,11 @@ class EmbeddedBus final : public bus::Bus {
   [[nodiscard]] int poll_request(std::uint64_t page_offset) override;
   [[nodiscard]] std::optional<std::uint32_t> link_mtu() const noexcept override;
   [[nodiscard]] bus::LocalLink* local_link() noexcept override;
+
+ protected:
+  // For pages that are known to be there.
+  [[nodiscard]] std::unique_ptr<bus::DmaMapping> map_unchecked(std::span<std::byte> pages,
+                                                               bus::DmaAccess access);
 
  private:
   class Mapping;

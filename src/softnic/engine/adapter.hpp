@@ -39,10 +39,11 @@ class HostFrames : Immovable {
 
 // What the engines of an adapter share.
 struct Adapter : SharedState {
-  Adapter(const Config& config, const Traits& device, const Clock& time, std::uint32_t qp_seed,
-          std::unique_ptr<Link> link)
+  Adapter(const Config& config, const Traits& device, const Clock& time, std::uint32_t seed,
+          Random source, std::unique_ptr<Link> link)
       : SharedState(config, device, time, std::move(link)),
-        seed(qp_seed),
+        qp_seed(seed),
+        random(std::move(source)),
         capture_folder(config.adapter.capture_folder),
         line_rate{config.port.mbit_s} {}
 
@@ -61,7 +62,8 @@ struct Adapter : SharedState {
     return std::nullopt;
   }
 
-  std::uint32_t seed;  // of its QP numbers
+  std::uint32_t qp_seed;
+  Random random;  // for its keys
   std::string capture_folder;
   LineRate line_rate;              // 0 for no limit
   bool rdma_is_suspended = false;  // by the host, so no reset ends it

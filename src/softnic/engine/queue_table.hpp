@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <vector>
 
 #include "base/immovable.hpp"
 #include "softnic/memory/command_error.hpp"
+#include "softnic/memory/sparse_array.hpp"
 
 namespace manaq::softnic {
 
@@ -51,7 +51,7 @@ class QueueTable : Immovable {
   // While no engine runs.
   template <class Visit>
   void for_each(Visit visit) const {
-    for (const Slot& slot : slots_) {
+    for (const Slot& slot : slots_.all()) {
       if (slot.owner != nullptr) visit(*slot.queue);
     }
   }
@@ -62,7 +62,7 @@ class QueueTable : Immovable {
     Queue* queue = nullptr;
   };
 
-  std::vector<Slot> slots_{kSize};
+  SparseArray<Slot, kSize> slots_;
   std::uint32_t first_;
   std::uint32_t next_;
 };

@@ -1,17 +1,15 @@
 #include "softnic/memory/keys.hpp"
 
-#include <sys/random.h>
-
-#include "softnic/memory/command_error.hpp"
-
 namespace manaq::softnic {
 
-void KeyTable::add(MemoryRegion& region) {
+void KeyTable::add(MemoryRegion& region, const Random& random) {
   do {
-    require(getrandom(&region.key, sizeof region.key, 0) == sizeof region.key,
-            "there is no randomness for a key");
+    region.key = random.next<std::uint32_t>();
   } while (region.key == 0 || slots_[slot_of(region.key)] != nullptr);
-  if (region.dynamic_key != nullptr) region.dynamic_key->start_with(region.key);
+  if (DynamicKey* dynamic_key = region.dynamic_key.get()) {
+    dynamic_key->start_with(region.key);
+    if (dynamic_key->type() != hw::MrType::fast) windows_.insert(dynamic_key);
+  }
   slots_[slot_of(region.key)] = &region;
 }
 

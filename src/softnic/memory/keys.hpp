@@ -9,16 +9,19 @@
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "base/random.hpp"
 #include "hw/faults.hpp"
 #include "hw/gdma_commands.hpp"
 #include "hw/memory_queue.hpp"
 #include "softnic/memory/dma_region.hpp"
 #include "softnic/memory/dynamic_key.hpp"
 #include "softnic/memory/ring_memory.hpp"
+#include "softnic/memory/sparse_array.hpp"
 
 namespace manaq::softnic {
 
@@ -44,9 +47,12 @@ struct MemoryRegion {
 class KeyTable : Immovable {
  public:
   // Sets the region's key.
-  void add(MemoryRegion& region);
+  void add(MemoryRegion& region, const Random& random);
   // The region is in use until the read sections under way are over.
-  void remove(const MemoryRegion& region) noexcept { slots_[slot_of(region.key)] = nullptr; }
+  void remove(const MemoryRegion& region) noexcept {
+    slots_[slot_of(region.key)] = nullptr;
+    windows_.erase(region.dynamic_key.get());
+  }
   // While no engine runs.
   void swap_keys(MemoryRegion& one, MemoryRegion& other) noexcept {
     std::swap(one.key, other.key);
@@ -75,7 +81,8 @@ class KeyTable : Immovable {
   static_assert(kMaxMrs < kSlots);
   static std::size_t slot_of(std::uint32_t key) noexcept { return (key >> 8) % kSlots; }
 
-  std::vector<std::atomic<const MemoryRegion*>> slots_{kSlots};
+  SparseArray<std::atomic<const MemoryRegion*>, kSlots> slots_;
+  std::unordered_set<DynamicKey*> windows_;
 };
 
 enum class AccessError : std::uint8_t { none, key, rights, range };

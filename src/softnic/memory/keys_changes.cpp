@@ -83,9 +83,8 @@ hw::Fault Memory::bind(std::uint32_t key, std::uint32_t rights,
 }
 
 void KeyTable::end_windows_of(std::uint64_t connection) const noexcept {
-  for (const MemoryRegion* region : slots_) {
-    DynamicKey* window = region != nullptr ? region->dynamic_key.get() : nullptr;
-    if (window == nullptr || window->type() != hw::MrType::window_type_2) continue;
+  for (DynamicKey* window : windows_) {
+    if (window->type() != hw::MrType::window_type_2) continue;
     const std::uint32_t key = window->latest_key();
     const auto is_its_own = [&] {
       const DynamicKey::Use use(*window, key);
@@ -96,9 +95,7 @@ void KeyTable::end_windows_of(std::uint64_t connection) const noexcept {
 }
 
 std::size_t KeyTable::count_windows(const MemoryRegion& bound_to) const noexcept {
-  return std::ranges::count_if(slots_, [&](const MemoryRegion* region) {
-    DynamicKey* window = region != nullptr ? region->dynamic_key.get() : nullptr;
-    if (window == nullptr || window->type() == hw::MrType::fast) return false;
+  return std::ranges::count_if(windows_, [&](DynamicKey* window) {
     const DynamicKey::Use use(*window, window->latest_key());
     return use.terms() != nullptr && use.terms()->bytes != 0 &&
            use.terms()->region_key == bound_to.key;

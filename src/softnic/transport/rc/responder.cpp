@@ -82,7 +82,9 @@ auto Responder<Receiver>::place_write(const wire::Packet& packet, const Segment&
   const wire::OpcodeInfo& info = segment.info;
   const hw::Sge target = Receiver::target_of(packet);
   const std::uint32_t total = segment.offset + segment.length;
-  if ((qp_->attributes().access & IBV_ACCESS_REMOTE_WRITE) == 0 ||
+  // A keep-alive changes nothing, so it needs no right. rxe wants one.
+  const bool has_effect = target.length != 0 || info.immediate;
+  if (((qp_->attributes().access & IBV_ACCESS_REMOTE_WRITE) == 0 && has_effect) ||
       target.length > wire::kMaxMessageBytes ||
       (info.last ? total != target.length : total >= target.length)) [[unlikely]] {
     return Receiver::invalid(info);

@@ -1,0 +1,1 @@
+sources += [['sim', files('device.cpp', 'host.cpp', 'network.cpp', 'simulation.cpp', 'world.cpp')]]
