@@ -7,8 +7,15 @@ count_allocations = shared_module(
 )
 
 benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, mesh, count_allocations]
+benchmarks += examples['simulated_store']
 foreach name : ['scale_bench', 'workers_bench']
-  benchmarks += executable(name, name + '.cpp', dependencies: [manaq, fmt], build_by_default: false)
+  benchmarks += executable(
+    name,
+    name + '.cpp',
+    include_directories: include_directories('../..'),
+    dependencies: [manaq, fmt],
+    build_by_default: false,
+  )
 endforeach
 
 benchmarks += [

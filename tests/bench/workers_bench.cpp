@@ -1,6 +1,9 @@
 // Figures of the async API that manaq-perf does not give, as one line of JSON.
 //   workers_bench loopback     each worker sends 64-byte messages to itself
 //   workers_bench connect N    a process makes N connections to another
+//   workers_bench latency      64-byte round trips through inboxes, written in the simplest way
+//   workers_bench rate         the same for a stream
+//   workers_bench idle N       the resident bytes of each of N connections that share a pool
 //   workers_bench wake         round trips of 64 bytes, before each of which both ends have slept
 //   workers_bench wake-tcp     the same with blocking TCP on loopback
 #include <fmt/core.h>
@@ -15,8 +18,11 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <fstream>
 #include <manaq/manaq.hpp>
 #include <thread>
+
+#include "apps/common/clock.hpp"
 
 namespace {
 
@@ -174,6 +180,88 @@ Task<> time_wakings(Worker& worker) {
   print_median(trips);
 }
 
+constexpr ConnectionOptions kInbox{.inbox = {.message_bytes = 64}};
+// The depths of manaq-perf.
+constexpr ConnectionOptions kDeepInbox{.queues = {.max_send_wr = 256, .max_recv_wr = 512},
+                                       .inbox = kInbox.inbox};
+constexpr ConnectionOptions kSharing{.inbox = {.message_bytes = 4096, .shared_receives = 256}};
+
+Task<> echo_messages(Worker& worker) {
+  Listener listener = worker.listen(kPort);
+  Connection peer = co_await listener.accept(kInbox);
+  while (const Message message = co_await peer.next_message()) co_await peer.send(message.buffer);
+}
+
+// With manaq-perf's clock.
+Task<> time_round_trips(Worker& worker) {
+  co_await await_server(worker);
+  Connection peer = co_await worker.connect("192.0.2.1", kPort, kInbox);
+  const Buffer request = worker.buffer(64);
+  std::vector<Duration> trips(500'000);
+  for (Duration& trip : trips) {
+    const app::Ticks start = app::now();
+    (co_await peer.send(request)).check();
+    (co_await peer.next_message()).check();
+    trip = Duration(app::to_nanoseconds(app::now() - start) / 2);
+  }
+  print_median(trips);
+}
+
+Task<> take_messages(Worker& worker) {
+  Listener listener = worker.listen(kPort);
+  Connection peer = co_await listener.accept(kDeepInbox);
+  while (const Message message = co_await peer.next_message()) {
+  }
+}
+
+Task<> send_bursts(Connection& peer, Buffer message, std::uint64_t count) {
+  constexpr std::uint64_t kBurst = 32;
+  for (; count >= kBurst; count -= kBurst) {
+    for (std::uint64_t i = 1; i < kBurst; ++i) peer.send(message).detach();
+    (co_await peer.send(message)).check();
+  }
+}
+
+Task<> time_stream(Worker& worker) {
+  constexpr std::uint64_t kTasks = 16;
+  constexpr std::uint64_t kEach = 1 << 19;
+  co_await await_server(worker);
+  Connection peer = co_await worker.connect("192.0.2.1", kPort, kDeepInbox);
+  std::vector<Task<>> tasks;
+  while (tasks.size() < kTasks) tasks.push_back(send_bursts(peer, worker.buffer(64), kEach));
+  const Instant start = worker.now();
+  co_await all(std::move(tasks));
+  fmt::print("{{\"mmsg_s\": {}}}\n", kTasks * kEach / ((worker.now() - start) / 1.0us));
+}
+
+std::size_t resident_bytes() {
+  std::size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * static_cast<std::size_t>(getpagesize());
+}
+
+Task<> greet_and_stay(Worker& worker) {
+  std::vector<Connection> kept;
+  for (Listener listener = worker.listen(kPort);;) {
+    kept.push_back(co_await listener.accept(kSharing));
+    kept.back().send({}).detach();
+  }
+}
+
+// Each has carried a message both ways. The first brings the pool and the connection manager.
+Task<> weigh_connections(Worker& worker, std::size_t count) {
+  co_await await_server(worker);
+  std::vector<Connection> kept;
+  std::size_t before = 0;
+  while (kept.size() <= count) {
+    kept.push_back(co_await worker.connect("192.0.2.1", kPort, kSharing));
+    (co_await kept.back().next_message()).check();
+    (co_await kept.back().send({})).check();
+    if (kept.size() == 1) before = resident_bytes();
+  }
+  fmt::print("{{\"bytes\": {}}}\n", (resident_bytes() - before) / count);
+}
+
 int time_tcp_wakings() {
   sockaddr_in address{
       .sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
@@ -213,6 +301,14 @@ int main(int argc, char** argv) {
     return run_two_ends(
         serve, [&](Worker& worker) { return time_connections(worker, std::stoul(words[1])); });
   }
+  if (words.size() == 2 && words[0] == "idle") {
+    return run_two_ends(greet_and_stay, [&](Worker& worker) {
+      return weigh_connections(worker, std::stoul(words[1]));
+    });
+  }
+  if (words == std::vector<std::string>{"latency"})
+    return run_two_ends(echo_messages, time_round_trips);
+  if (words == std::vector<std::string>{"rate"}) return run_two_ends(take_messages, time_stream);
   if (words == std::vector<std::string>{"wake"}) return run_two_ends(echo, time_wakings);
   if (words == std::vector<std::string>{"wake-tcp"}) return time_tcp_wakings();
   if (!words.empty() && words[0] == "loopback") {
@@ -220,6 +316,7 @@ int main(int argc, char** argv) {
     return loopback(runtime);
   }
   fmt::print(stderr,
-             "usage: workers_bench loopback [--set KEY=VALUE] | connect COUNT | wake | wake-tcp\n");
+             "usage: workers_bench loopback [--set KEY=VALUE] | connect COUNT | idle COUNT | "
+             "latency | rate | wake | wake-tcp\n");
   return 2;
 }

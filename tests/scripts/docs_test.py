@@ -17,7 +17,7 @@ def unindented(text: str) -> str:
 
 class Manual(unittest.TestCase):
     def test_every_block_is_part_of_an_example(self) -> None:
-        programs = [unindented(example.read_text()) for example in EXAMPLES]
+        programs = [unindented(part.read_text()) for part in ROOT.glob("examples/*.[ch]*")]
         blocks = [(page, block) for page in PAGES for block in BLOCK.findall(page.read_text())]
         self.assertGreater(len(blocks), 5)
         for page, block in blocks:
