@@ -1,11 +1,13 @@
 project(
   'manaq',
-  'cpp',
+  ['cpp', 'c'],
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
   default_options: [
     'cpp_std=c++20',
+    # DPDK's headers are not ISO C. tests/install/ checks that manaq.h is.
+    'c_std=gnu11',
     'optimization=2',
     'debug=false',
     'b_ndebug=true',
@@ -26,6 +28,13 @@ add_project_arguments(
   # So that the compiler's cache serves a checkout in any folder.
   '-ffile-prefix-map=@0@/='.format(meson.project_source_root()),
   language: 'cpp',
+)
+add_project_arguments(
+  '-Wshadow',
+  '-Wconversion',
+  '-Wno-sign-conversion',
+  '-ffile-prefix-map=@0@/='.format(meson.project_source_root()),
+  language: 'c',
 )
 
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')

@@ -18,3 +18,7 @@ foreach name : [
   examples += {name: executable(name, name + '.cpp', dependencies: manaq)}
   example_programs += examples[name]
 endforeach
+foreach name : ['c_echo_client', 'c_echo_server']
+  examples += {name: executable(name, name + '.c', dependencies: manaq)}
+  example_programs += examples[name]
+endforeach

@@ -2,7 +2,7 @@
 python = find_program('python3')
 public_headers = files(
   run_command(
-    'find', meson.project_source_root() / 'include', '-name', '*.hpp', check: true,
+    'find', meson.project_source_root() / 'include', '-type', 'f', check: true,
   ).stdout().strip().split('\n'),
 )
 install_subdir('../include/manaq', install_dir: get_option('includedir'))
@@ -35,7 +35,8 @@ pkgconfig.generate(
 pkgconfig.generate(
   name: 'manaq-static',
   description: 'A poll-mode RDMA driver for MANA, linked statically',
-  libraries: '${libdir}/libmanaq.a',
+  # A C compiler does not link the last two by itself.
+  libraries: ['${libdir}/libmanaq.a', '-lstdc++', '-lm'],
   requires: ['libibverbs', 'libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid'],
 )
 
@@ -59,6 +60,7 @@ foreach name, summary : {
     )
   endif
 endforeach
+install_man('manaq.7')
 
 manual = get_option('datadir') / 'doc/manaq'
 install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE', install_dir: manual)

@@ -12,6 +12,7 @@ FORWARD_DECLARATIONS = re.compile(
 )
 CLASS = re.compile(r"(?:class|struct) (?:\[\[\w+\]\] )?(\w+)[^;]*\{$")
 FUNCTION = re.compile(r"(?!template|using|inline|constexpr|enum)[\w\[][^(=]*?(\w+)\(")
+C_FUNCTION = re.compile(r"^\w[^(\n]*\b(manaq_\w+)\(", re.MULTILINE)
 
 
 def patterns_of(header: str) -> Iterator[str]:
@@ -31,10 +32,17 @@ def patterns_of(header: str) -> Iterator[str]:
 
 
 def main(headers: list[str]) -> None:
-    patterns = {p for header in headers for p in patterns_of(Path(header).read_text())}
+    def texts(suffix: str) -> list[str]:
+        return [Path(header).read_text() for header in headers if header.endswith(suffix)]
+
+    patterns = {pattern for text in texts(".hpp") for pattern in patterns_of(text)}
     print('MANAQ_0 {\n  global:\n    extern "C++" {')
     print(*(f"      {pattern};" for pattern in sorted(patterns)), sep="\n")
     print("    };\n  local: *;\n};")
+    # A version of their own, which outlasts changes to the C++ classes.
+    print("MANAQ_C_1 {\n  global:")
+    print(*(f"    {name};" for text in texts(".h") for name in C_FUNCTION.findall(text)), sep="\n")
+    print("};")
 
 
 if __name__ == "__main__":

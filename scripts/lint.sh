@@ -21,7 +21,7 @@ choose_files() {
 
   for file in "${files[@]}"; do
     case $file in
-      *.cpp | *.hpp)
+      *.cpp | *.hpp | *.c | *.h)
         cpp_files+=("$file")
         if (($# > 0)); then tidy_files+=("$file"); fi
         ;;

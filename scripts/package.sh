@@ -11,7 +11,7 @@ build_package() {
   rm -rf "$folder/debian"
   meson install -C "$folder" --no-rebuild --quiet --strip --destdir "$root"
   mv "$root/usr/share/doc/manaq/LICENSE" "$root/usr/share/doc/manaq/copyright"
-  gzip -9n "$root"/usr/share/man/man1/*
+  gzip -9n "$root"/usr/share/man/man*/*
 
   version=$(awk '/^Version:/ { print $2 }' "$root"/usr/lib/*/pkgconfig/manaq.pc)
   architecture=$(dpkg --print-architecture)

@@ -21,6 +21,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TOOL = "clang-tidy-19"
 SECONDS_KEPT = 30 * 24 * 3600
+# C has no namespaces or classes, and so has other habits of naming.
+NOT_FOR_C = "-readability-identifier-naming"
 NOISE = re.compile(r"^\d+ warnings? (and \d+ errors? )?generated\.\n", re.MULTILINE)
 
 
@@ -32,12 +34,16 @@ class Unit:
     sources: tuple[Path, ...]
     flags: tuple[str, ...]
 
+    @property
+    def is_c(self) -> bool:
+        return self.file.suffix == ".c"
+
 
 def units_in(build: Path) -> list[Unit]:
     units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = (build / entry["file"]).resolve()
-        included = re.findall(r"^#include ?<(.*\.cpp)>", file.read_text(), re.MULTILINE)
+        included = re.findall(r"^#include ?<(.*\.c(?:pp)?)>", file.read_text(), re.MULTILINE)
         words = shlex.split(entry["command"])
         first_flag = next(i for i, word in enumerate(words) if word.startswith("-"))
         sources = tuple(Path(name).resolve() for name in included) or (file,)
@@ -54,7 +60,8 @@ def unit_for(file: Path, units: list[Unit]) -> Unit:
     def nearness(unit: Unit) -> int:
         return max(len(Path(os.path.commonpath([file, other])).parts) for other in unit.sources)
 
-    return Unit(file, (file,), (*max(units, key=nearness).flags, "-xc++"))
+    in_cpp = [unit for unit in units if not unit.is_c]
+    return Unit(file, (file,), (*max(in_cpp, key=nearness).flags, "-xc++"))
 
 
 @functools.cache
@@ -71,7 +78,8 @@ def tool_version() -> bytes:
 
 def key_of(unit: Unit, flags: list[str], config: Path, build: Path) -> str | None:
     """All that the findings depend on. None if the unit does not even preprocess."""
-    command = ["clang++-19", *flags, "-w", "-M", "-MT", "unit", str(unit.file)]
+    compiler = "clang-19" if unit.is_c else "clang++-19"
+    command = [compiler, *flags, "-w", "-M", "-MT", "unit", str(unit.file)]
     listing = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
     if listing.returncode != 0:
         return None
@@ -89,6 +97,8 @@ def findings(unit: Unit, build: Path, cache: Path) -> str:
     key = key_of(unit, flags, config, build)
     if key is None or not (cache / key).exists():
         command = [TOOL, "--quiet", f"--config-file={config}", str(unit.file), "--", *flags]
+        if unit.is_c:
+            command.insert(1, f"--checks={NOT_FOR_C}")
         done = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             return NOISE.sub("", done.stdout + done.stderr) or f"{TOOL} failed on {unit.file}\n"
@@ -113,7 +123,8 @@ def main(build: Path, cache: Path, files: list[Path]) -> int:
     else:
         built = {source for unit in units for source in unit.sources}
         for folder in ("src", "apps", "examples", "tests"):
-            for source in sorted(set((ROOT / folder).rglob("*.cpp")) - built):
+            sources = {*(ROOT / folder).rglob("*.cpp"), *(ROOT / folder).rglob("*.c")}
+            for source in sorted(sources - built):
                 print(f"{source.relative_to(ROOT)}: no target builds it")
                 failed = True
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -28,6 +28,11 @@ done
 find "$prefix/include" -name '*.hpp' -print0 |
   xargs -0 -n 8 -P 2 c++ -std=c++20 -fsyntax-only -I"$prefix/include" -x c++-header ||
   fail 'a header does not compile alone'
+for compiler in 'cc -x c -std=c11' 'c++ -x c++ -std=c++17'; do
+  # shellcheck disable=SC2046  # The flags are several words.
+  $compiler -pedantic-errors -Wall -Wextra -Wshadow -Wconversion -Werror -fsyntax-only \
+    $(pkg-config --cflags manaq) - <<<'#include <manaq/manaq.h>' || fail "$compiler refuses manaq.h"
+done
 
 exported=$(nm -DC --defined-only "$libdir/libmanaq.so.0" | cut -c20-)
 if grep -E '^manaq::(async|bus|driver|eal|hw|log|net|queues|settings|softnic|wire)::' <<<"$exported"; then
@@ -39,6 +44,11 @@ wanted=$(nm -C --undefined-only "${users[@]}" | cut -c20- | sort -u)
 offered=$(nm -C --defined-only "$libdir/libmanaq.a" 2>/dev/null | grep ' T manaq::' | cut -c20- | sort -u)
 hidden=$(comm -12 <(echo "$wanted") <(echo "$offered") | comm -23 - <(cut -d@ -f1 <<<"$exported" | sort -u))
 [[ -z $hidden ]] || fail "the shared library hides what programs use: $hidden"
+for function in $(cc -E -I"$prefix/include" "$prefix/include/manaq/manaq.h" 2>/dev/null |
+  grep -oP '\bmanaq_\w+(?=\()'); do
+  grep -qx "$function@@MANAQ_C_1" <<<"$exported" || fail "$function is not exported with its version"
+  grep -qw "$function" "$prefix/share/man/man7/manaq.7" || fail "manaq(7) does not name $function"
+done
 
 mkdir project
 cp "$source/examples/one_sided.cpp" "$source"/tests/install/project/* project/
@@ -51,4 +61,13 @@ ninja -C with-cmake >/dev/null
 c++ with-cmake/CMakeFiles/one_sided.dir/*.o -o static $(pkg-config --libs manaq-static)
 for program in with-meson/one_sided with-cmake/one_sided ./static; do
   [[ $("$program" --set port.kind=none) == 'written, then read' ]] || fail "$program"
+done
+
+# With no link, it gets as far as looking for its server.
+for package in manaq manaq-static; do
+  # shellcheck disable=SC2046  # The flags are several words.
+  cc -std=c11 -pedantic-errors $(pkg-config --cflags manaq) "$source/examples/c_echo_client.c" \
+    -o from-c $(pkg-config --libs "$package")
+  said=$(./from-c --set port.kind=none --set device.addresses=192.0.2.1 2>&1) || true
+  [[ $said == 'there is no listener on 192.0.2.1:7471' ]] || fail "a C program with $package: $said"
 done
