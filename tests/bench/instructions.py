@@ -3,8 +3,12 @@
 A figure is callgrind's Ir from the entry of a call to its return: that of 1152 rounds less that
 of 128, divided by 1024 rounds of 32 requests. The vendor's figures were counted the same way on
 rdma-core's providers/mana at 691953d8d (x86-64, gcc 12.2, -O2), on in-memory queues.
+
+What the C API adds to a call is counted on a software adapter, from the entry of the C function to
+its return, less the C++ method that it calls. It is set against the driver's cheapest such call.
 """
 
+import json
 import re
 import subprocess
 import tempfile
@@ -54,27 +58,67 @@ CASES = (
 )
 
 
-def count(bench: str, case: Case, rounds: int) -> int:
-    """The instructions that the case's entry function executes in so many rounds."""
-    call = case.name.split("/")[0]
-    entry = "entry_poll" if call.startswith("poll") else f"entry_{call}"
+class CCall(NamedTuple):
+    function: str
+    method: str
+    case: str  # of CASES, with one call a request
+
+
+C_CALLS = (
+    CCall("manaq_post_send", "QueuePair::post_send", "post_send/1"),
+    CCall("manaq_post_recv", "QueuePair::post_recv", "post_recv/1"),
+    CCall("manaq_poll", "CompletionQueue::poll", "poll_empty/32"),
+)
+
+
+def callgrind(toggles: list[str], program: list[str]) -> tuple[int, str]:
+    """The instructions that run inside an odd number of those functions, and the output."""
     with tempfile.TemporaryDirectory() as folder:
         command = [
             "valgrind",
             "--tool=callgrind",
             "--collect-atstart=no",
-            f"--toggle-collect=manaq::test::{entry}(*",
+            *(f"--toggle-collect={function}" for function in toggles),
             f"--callgrind-out-file={folder}/out",
-            bench,
-            "--rounds",
-            case.name,
-            str(rounds),
+            *program,
         ]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     collected = re.search(r"Collected : ([1-9]\d*)", result.stderr)
     if result.returncode != 0 or collected is None:
-        raise FailedError(f"callgrind counted nothing for {case.name}:\n{result.stderr}")
-    return int(collected[1])
+        raise FailedError(f"callgrind counted nothing for {' '.join(program)}:\n{result.stderr}")
+    return int(collected[1]), result.stdout
+
+
+def count(bench: str, case: Case, rounds: int) -> int:
+    """The instructions that the case's entry function executes in so many rounds."""
+    call = case.name.split("/")[0]
+    entry = "entry_poll" if call.startswith("poll") else f"entry_{call}"
+    return callgrind([f"manaq::test::{entry}(*"], [bench, "--rounds", case.name, str(rounds)])[0]
+
+
+def per_request(bench: str, case: Case) -> float:
+    extra = count(bench, case, MANY_ROUNDS) - count(bench, case, FEW_ROUNDS)
+    return extra / ((MANY_ROUNDS - FEW_ROUNDS) * REQUESTS_PER_ROUND)
+
+
+def added_by_c(program: str, call: CCall) -> float:
+    # The connection manager never starts, so only the C function calls the method.
+    instructions, output = callgrind([call.function, f"manaq::{call.method}(*"], [program])
+    return instructions / int(json.loads(output)[call.function])
+
+
+def c_table(build: Build) -> Iterator[str]:
+    installed("valgrind")
+    yield from heading("C call", "the driver's", "added by C", "ratio", "target")
+    for call in C_CALLS:
+        case = next(case for case in CASES if case.name == call.case)
+        driver = per_request(build.path("tests/bench/driver_bench"), case)
+        added = added_by_c(build.path("tests/bench/c_calls"), call)
+        ratio = (driver + added) / driver
+        yield row(
+            *(f"`{call.function}`", f"{driver:.1f}", f"{added:.1f}", f"{ratio:.2f}"),
+            Target(1.1, at_most=True).judge(ratio),
+        )
 
 
 def table(build: Build) -> Iterator[str]:
@@ -85,8 +129,7 @@ def table(build: Build) -> Iterator[str]:
         *("manaq", "vendor", "ratio", "target"),
     )
     for case in CASES:
-        extra = count(bench, case, MANY_ROUNDS) - count(bench, case, FEW_ROUNDS)
-        ours = extra / ((MANY_ROUNDS - FEW_ROUNDS) * REQUESTS_PER_ROUND)
+        ours = per_request(bench, case)
         call, size = case.name.split("/")[:2]
         batched = int(size) == REQUESTS_PER_ROUND and case.per != "call"
         ratio = ours / case.vendor
@@ -95,3 +138,5 @@ def table(build: Build) -> Iterator[str]:
             *(f"{ours:.1f}", str(case.vendor), f"{ratio:.2f}"),
             Target(0.33 if batched else 0.5, at_most=True).judge(ratio),
         )
+    yield ""
+    yield from c_table(build)

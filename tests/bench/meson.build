@@ -12,6 +12,7 @@ foreach name : ['scale_bench', 'workers_bench']
 endforeach
 
 benchmarks += [
+  executable('c_calls', 'c_calls.c', dependencies: manaq, build_by_default: false),
   manaq_run,
   manaq_verbs,
   executable('verbs_threads', 'verbs_threads.cpp', dependencies: [verbs, fmt], build_by_default: false),
