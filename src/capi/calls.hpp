@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -85,7 +86,7 @@ int create(const char* action, Handle** handle, const Step& step) noexcept {
   return attempt(action, [&](const Call& call) {
     if (handle == nullptr) call.refuse("the place for the new handle is NULL");
     *handle = nullptr;
-    *handle = new Handle(step(call));
+    *handle = std::make_unique<Handle>(step(call)).release();
   });
 }
 

@@ -1,6 +1,7 @@
 // Listeners and connections. This does for a C program's queue pair what docs/cm.md asks of one.
 #include <algorithm>
 #include <cerrno>
+#include <memory>
 #include <utility>
 
 #include "base/bytes.hpp"
