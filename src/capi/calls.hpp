@@ -1,7 +1,6 @@
 // What every call from C needs: its arguments checked, and no exception let out.
 #pragma once
 
-#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <limits>
@@ -10,6 +9,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "manaq/manaq.h"
 
@@ -27,6 +27,13 @@ int record_failure() noexcept;
 
 // Cuts a text that is too long, between two characters, and ends it with a zero.
 void copy_text(std::string_view text, std::span<char> to) noexcept;
+
+// In C, an enum can hold any number. C++ may not read such a one as the enum.
+template <class Enum>
+[[nodiscard]] int number_in(const Enum& value) noexcept {
+  static_assert(sizeof value == sizeof(int));
+  return load<int>(bytes_of(value).data());
+}
 
 // Names a call in the errors about its arguments.
 class Call {
@@ -56,9 +63,8 @@ class Call {
     return static_cast<Number>(value);
   }
 
-  // In C, an enum can hold any number.
   [[nodiscard]] std::optional<ibv_mtu> path_mtu(const ibv_mtu& mtu) const {
-    const auto number = std::bit_cast<int>(mtu);
+    const auto number = number_in(mtu);
     if (number == 0) return std::nullopt;
     if (number < IBV_MTU_256 || number > IBV_MTU_4096)
       refuse(fmt::format("`path_mtu` is {}, which is no ibv_mtu, such as IBV_MTU_1024", number));

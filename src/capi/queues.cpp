@@ -1,6 +1,4 @@
 // Completion queues, shared receive queues and queue pairs.
-#include <bit>
-
 #include "base/bytes.hpp"
 #include "capi/calls.hpp"
 #include "capi/handles.hpp"
@@ -11,9 +9,8 @@ namespace {
 static_assert(MANAQ_WANT_NO == raw(Want::no) && MANAQ_WANT_PREFERRED == raw(Want::preferred) &&
               MANAQ_WANT_REQUIRED == raw(Want::required));
 
-// In C, an enum can hold any number.
 Want want_from(const Call& call, const manaq_want& want, std::string_view name) {
-  const auto number = std::bit_cast<int>(want);
+  const auto number = number_in(want);
   if (number < MANAQ_WANT_NO || number > MANAQ_WANT_REQUIRED)
     call.refuse(fmt::format("`{}` is {}, which is no manaq_want", name, number));
   return static_cast<Want>(number);

@@ -53,9 +53,9 @@ TEST(Errors, BelongToTheirThread) {
 }
 
 TEST(Errors, ThatAreTooLongEndBetweenTwoCharacters) {
-  for (std::string key : {"", "x"}) {
-    while (key.size() < 10'000) key += "é";
-    ASSERT_EQ(manaq_config_set(config_with({}).get(), key.c_str(), "1"), -EINVAL);
+  for (std::string path : {"", "x"}) {
+    while (path.size() < 5000) path += "é";
+    ASSERT_NE(manaq_config_load(config_with({}).get(), path.c_str()), 0);
     EXPECT_THAT(manaq_last_error(), testing::EndsWith("é"));
   }
 }

@@ -199,8 +199,10 @@ TEST_F(Traffic, AnArmedQueueMakesItsContextsDescriptorReadable) {
   const ibv_sge sge{reinterpret_cast<std::uintptr_t>(own.data()), 8, manaq_mr_lkey(mr.get())};
   const manaq_recv_wr receive{.sg_list = &sge, .num_sge = 1};
   ASSERT_EQ(manaq_post_recv(to.get(), &receive, 1).count, 1);
-  manaq_cq_arm(other.cq.get());
-  EXPECT_FALSE(manaq_context_wait(other.context.get(), 1));
+  await([&] {  // a context may be woken for nothing
+    manaq_cq_arm(other.cq.get());
+    return !manaq_context_wait(other.context.get(), 1);
+  });
 
   one.send(from.get(), "wake");
   EXPECT_EQ(one.completion().status, IBV_WC_SUCCESS);
