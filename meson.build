@@ -46,6 +46,7 @@ toml = dependency('tomlplusplus', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 uring = dependency('liburing', include_type: 'system')
 uuid = dependency('uuid', include_type: 'system')
+crypto = dependency('libcrypto', version: '>=3.0', include_type: 'system')
 threads = dependency('threads')
 
 public_include = include_directories('include')

@@ -37,7 +37,9 @@ pkgconfig.generate(
   description: 'A poll-mode RDMA driver for MANA, linked statically',
   # A C compiler does not link the last two by itself.
   libraries: ['${libdir}/libmanaq.a', '-lstdc++', '-lm'],
-  requires: ['libibverbs', 'libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid'],
+  requires: [
+    'libibverbs', 'libdpdk', 'fmt', 'spdlog', 'libisal', 'tomlplusplus', 'liburing', 'uuid', 'libcrypto',
+  ],
 )
 
 help2man = find_program('help2man', required: false)

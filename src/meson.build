@@ -18,6 +18,7 @@ subdir('driver/uverbs')
 subdir('eal')
 subdir('net')
 subdir('nvmf')
+subdir('nvmf/auth')
 subdir('nvmf/host')
 subdir('nvmf/target')
 subdir('smcr')
@@ -43,7 +44,7 @@ endforeach
 extra_arguments = {'softnic_data_path': ['-fno-tree-slp-vectorize']}
 
 private_include = include_directories('.')
-libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, threads]
+libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, crypto, threads]
 
 parts = []
 foreach name, unit : units

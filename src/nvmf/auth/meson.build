@@ -1,0 +1,7 @@
+sources += [['nvmf_auth', files(
+  'controller.cpp',
+  'crypto.cpp',
+  'host.cpp',
+  'secret.cpp',
+  'transaction.cpp',
+)]]
