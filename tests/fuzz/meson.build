@@ -27,6 +27,7 @@ fuzz_targets = declare_dependency(
     'fuzz_targets',
     files(
       'connection_manager.cpp',
+      'dhchap.cpp',
       'frames.cpp',
       'input.cpp',
       'interface.cpp',
