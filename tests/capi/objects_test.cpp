@@ -225,7 +225,10 @@ TEST(SharedPort, TakesTheDevicesFramesAndLeavesTheProgramsOwn) {
     EXPECT_EQ(burst[0], own);
     rte_pktmbuf_free(own);
   }
+  rte_eth_dev_info info{};
+  ASSERT_EQ(rte_eth_dev_info_get(port, &info), 0);
   rte_eth_dev_close(port);
+  rte_dev_remove(info.device);
   rte_mempool_free(pool);
   rte_ring_free(ring);
 }
