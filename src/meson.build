@@ -7,6 +7,7 @@ subdir('base')
 subdir('bus')
 subdir('bus/vfio')
 subdir('bus/vfio_user')
+subdir('capi')
 subdir('cm')
 subdir('cm/kernel')
 subdir('config')
@@ -17,6 +18,7 @@ subdir('driver/uverbs')
 subdir('eal')
 subdir('net')
 subdir('nvmf')
+subdir('nvmf/auth')
 subdir('nvmf/host')
 subdir('nvmf/target')
 subdir('sim')
@@ -44,7 +46,7 @@ no_gathering = ['-fno-tree-slp-vectorize']
 extra_arguments = {'async': no_gathering, 'softnic_data_path': no_gathering}
 
 private_include = include_directories('.')
-libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, threads]
+libraries = [dpdk, verbs, fmt, spdlog, isal, toml, json, uring, uuid, crypto, threads]
 
 parts = []
 foreach name, unit : units
