@@ -4,7 +4,7 @@
 namespace {
 
 manaq::Task<> echo(manaq::Connection peer) {
-  while (const manaq::Message message = co_await peer.next_message())
+  while (const manaq::InboxMessage message = co_await peer.next_message())
     co_await peer.send(message.buffer);
 }
 

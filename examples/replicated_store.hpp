@@ -27,7 +27,7 @@ inline void say(manaq::Connection& peer, std::string_view text) {
 // Sends "KEY=VALUE" or "KEY". After an Error a late answer may still come, so connect anew.
 inline manaq::Task<std::string> ask(manaq::Connection& primary, std::string request) {
   say(primary, request);
-  const manaq::Message answer = co_await primary.next_message(2s);
+  const manaq::InboxMessage answer = co_await primary.next_message(2s);
   answer.check();
   co_return std::string(answer.buffer.text());
 }
@@ -35,7 +35,7 @@ inline manaq::Task<std::string> ask(manaq::Connection& primary, std::string requ
 // A backup says how many entries it has, and gets the next.
 inline manaq::Task<> follow(manaq::Connection primary, Log& log) {
   say(primary, std::to_string(log.size()));
-  while (const manaq::Message entry = co_await primary.next_message()) {
+  while (const manaq::InboxMessage entry = co_await primary.next_message()) {
     log.emplace_back(entry.buffer.text());
     say(primary, std::to_string(log.size()));
   }
@@ -66,7 +66,7 @@ class Primary {
 
  private:
   manaq::Task<> serve(manaq::Connection client) {
-    while (const manaq::Message request = co_await client.next_message()) {
+    while (const manaq::InboxMessage request = co_await client.next_message()) {
       const std::string text(request.buffer.text());
       if (text.find('=') != std::string::npos) {
         const bool is_safe = co_await put(text);
@@ -114,7 +114,7 @@ class Primary {
   }
 
   manaq::Task<> feed(manaq::Connection& backup, std::size_t& stored) {
-    while (const manaq::Message count = co_await backup.next_message()) {
+    while (const manaq::InboxMessage count = co_await backup.next_message()) {
       const std::size_t has = std::stoul(std::string(count.buffer.text()));
       if (has > log_.size()) throw std::logic_error("a backup has another primary's log");
       stored = has;

@@ -1,6 +1,6 @@
 // Tests replicated_store.hpp under loss, a partition and a crash, with one seed after another.
-//   simulated_store SEEDS [BACKUPS-NEEDED]
-// With 0 for the second, the primary has a bug: it answers before a backup has the entry.
+//   simulated_store FIRST-SEED LAST-SEED [BACKUPS-NEEDED]
+// With 0 for the third, the primary has a bug: it answers before a backup has the entry.
 #include <algorithm>
 #include <iostream>
 #include <manaq/simulation.hpp>
@@ -67,16 +67,17 @@ std::size_t try_seed(std::uint64_t seed, std::size_t backups_needed) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::uint64_t seeds = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 1000;
-  const std::size_t backups_needed = argc > 2 ? std::strtoul(argv[2], nullptr, 10) : 1;
+  const auto number = [&](int place, std::uint64_t usual) {
+    return place < argc ? std::strtoull(argv[place], nullptr, 10) : usual;
+  };
   std::size_t puts = 0;
-  for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
+  for (std::uint64_t seed = number(1, 1); seed <= number(2, 1000); ++seed) {
     try {
-      puts += try_seed(seed, backups_needed);
+      puts += try_seed(seed, number(3, 1));
     } catch (const std::exception& failure) {
       std::cout << "seed " << seed << ": " << failure.what() << '\n';
       return 1;
     }
   }
-  std::cout << seeds << " seeds, " << puts << " puts, none lost\n";
+  std::cout << puts << " puts, none lost\n";
 }

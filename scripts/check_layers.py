@@ -56,7 +56,7 @@ USES: dict[str, tuple[str, ...]] = {
 # Only api opens the software adapter, so these do not get it by way of api.
 NO_ADAPTER = ("cm", "async")
 # Like any program, these have only the public headers of what lies below them, and base.
-PUBLIC_USERS = ("nvmf", "smcr", "verbs")
+PUBLIC_USERS = ("capi", "nvmf", "smcr", "verbs")
 
 # The layer that owns each header of include/manaq/.
 HEADERS = {
@@ -75,7 +75,7 @@ HEADERS = {
 }
 OWNERS = {
     f"include/manaq/{name}.hpp": layer for layer, names in HEADERS.items() for name in names.split()
-}
+} | {"include/manaq/manaq.h": "capi"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 SEARCH_PATH = ("include", "src", "apps", "tests", ".")

@@ -6,7 +6,7 @@ build_packages=(
   meson ninja-build ccache pkg-config g++
   libdpdk-dev libibverbs-dev libspdlog-dev libfmt-dev libisal-dev
   libcli11-dev libedit-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
-  liburing-dev uuid-dev
+  liburing-dev uuid-dev libssl-dev
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
 # Unmodified programs, for the verbs drop-in.

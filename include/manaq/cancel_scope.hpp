@@ -67,6 +67,9 @@ inline void CancelScope::cancel() noexcept {
 }
 
 [[noreturn]] void throw_cancelled();
+inline void throw_if_cancelled(const CancelScope* scope) {
+  if (scope != nullptr && scope->is_cancelled) throw_cancelled();
+}
 
 /// Await it to get the task's own scope. It does not suspend.
 class CurrentScope : public std::suspend_always {

@@ -23,31 +23,34 @@ struct InboxOptions {
 };
 
 /// What an inbox gives. It is false once the connection has closed and no message is left.
-struct Message : Result {
+struct InboxMessage : Result {
   Buffer buffer = {};  ///< Where the device has put it, cut to its length. Keep it at will.
 };
 
-/// Await it for a Message, while the connection is still there. A message that comes too late for
-/// it, or after its task has been cancelled, stays in the inbox.
+/// Await it for a InboxMessage, while the connection is still there. A message that comes too late
+/// for it, or after its task has been cancelled, stays in the inbox.
 class [[nodiscard]] NextMessage final : detail::Deferred, detail::Cancellable {
  public:
-  [[nodiscard]] bool await_ready() const noexcept;
+  [[nodiscard]] static bool await_ready() noexcept { return false; }
   template <class Promise>
-  void await_suspend(std::coroutine_handle<Promise> task) {
-    suspend(task);
-    enter(detail::scope_of(task));
+  bool await_suspend(std::coroutine_handle<Promise> task) {
+    detail::CancelScope* const its_scope = detail::scope_of(task);
+    if (!suspend(task, its_scope != nullptr && its_scope->is_cancelled)) return false;
+    enter(its_scope);
+    return true;
   }
-  Message await_resume();
+  InboxMessage await_resume();
 
-  /// For `any` and `at_least`.
-  operator Task<Message>() &&;
+  /// For `any` and `at_least`. The task throws Error in place of a false message.
+  operator Task<InboxMessage>() &&;
 
  private:
   friend class async::Inbox;
   friend class Connection;
 
   NextMessage(async::Inbox& inbox, Duration limit) noexcept : inbox_(&inbox), limit_(limit) {}
-  void suspend(std::coroutine_handle<> task);
+  /// False if there is no need.
+  bool suspend(std::coroutine_handle<> task, bool is_cancelled);
   void run() override;
   void on_cancel() noexcept override;
 

@@ -51,7 +51,7 @@ class Node {
   [[nodiscard]] Runtime& runtime() const;
   [[nodiscard]] Worker& worker(std::size_t index = 0) const { return runtime().worker(index); }
 
-  /// As at a power cut, no further frame leaves it. Its tasks then unwind, in no time.
+  /// As at a power cut, no further frame leaves it. Its tasks are cancelled, and unwind in no time.
   void crash();
   /// Crashes it if it runs, and starts it with a new device and its `main` again. A task cannot
   /// restart its own node.
@@ -81,7 +81,7 @@ class Simulation {
     return add_node(IpAddress::parse(address), std::move(main));
   }
 
-  /// These throw what leaves a spawned task or a callback.
+  /// These throw what leaves a spawned task or a callback, whose node has then crashed.
   void run_for(Duration time);
   /// False if `limit` passes first. `done` is asked after each turn of a node.
   [[nodiscard]] bool run_until(const std::function<bool()>& done,
@@ -89,7 +89,7 @@ class Simulation {
   /// Runs until a task of that node has ended, and gives what it returns or throws. If `limit`
   /// passes first, it cancels the task, and throws Error with `std::errc::timed_out`.
   template <class T>
-  T run(const Node& node, Task<T> task, Duration limit = std::chrono::hours(1)) {
+  T run(Node& node, Task<T> task, Duration limit = std::chrono::hours(1)) {
     const auto value = std::make_shared<detail::ValueOf<T>>();
     run_to_end(node, detail::keep_value(std::move(task), value), limit);
     if constexpr (!std::is_void_v<T>) return std::move(**value);
@@ -113,7 +113,7 @@ class Simulation {
   void observe(std::function<void(const Node& sender, std::span<const std::byte> frame)> observer);
 
  private:
-  void run_to_end(const Node& node, Task<> task, Duration limit);
+  void run_to_end(Node& node, Task<> task, Duration limit);
 
   std::unique_ptr<sim::World> world_;
 };

@@ -39,8 +39,15 @@ using ResultOf = decltype(std::declval<Awaited&>().await_resume());
 template <class Awaited, class T>
 concept TaskLike = std::convertible_to<Awaited, Task<T>>;
 
+template <class T, class Argument>
+void refuse_task_of_temporary(const TaskOfTemporary<T, Argument>* /*task*/) noexcept {
+  refuse_temporary<Argument>();
+}
+inline void refuse_task_of_temporary(const void* /*task*/) noexcept {}
+
 template <class T, class... Awaited>
 std::vector<Task<T>> tasks_of(Awaited&&... awaited) {
+  (refuse_task_of_temporary(&awaited), ...);
   std::vector<Task<T>> tasks;
   (tasks.push_back(std::forward<Awaited>(awaited)), ...);
   return tasks;

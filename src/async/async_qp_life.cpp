@@ -143,6 +143,7 @@ void AsyncQp::KeepAlive::run() {
 
 void AsyncQp::notify_change() noexcept {
   unusual_ = true;
+  if (gone_) stay_while_scheduled();
   schedule();
 }
 
@@ -193,14 +194,15 @@ void AsyncQp::cancel(Request& request, Status verdict) {
   }
 }
 
-// A peer that is well answers within this, and then the connection need not close.
+// Later sends count on this one, so it is withdrawn only if there is none.
 void AsyncQp::cancel_for_task(Request& request) {
+  // A peer that is well answers within this, and then the connection need not close.
   constexpr Duration kTimeToEnd = std::chrono::milliseconds(10);
-  if (request.is_receive || request.result.status != Status::ok ||
-      request.verdict != Status::closed)
+  if (request.is_receive || options_.type != IBV_QPT_RC || sends_.is_last_waiting(request))
     return cancel(request, Status::cancelled);
-  if (sends_.withdraw(request)) return end_later(request, Status::cancelled);
-  reactor_->timers().set(request.use_extras(), reactor_->now() + kTimeToEnd);
+  Request::Extras& extras = request.use_extras();
+  extras.may_be_withdrawn = false;
+  extras.set_deadline(std::min(extras.deadline, reactor_->now() + kTimeToEnd));
 }
 
 void AsyncQp::close(std::string_view why) noexcept {
@@ -265,7 +267,6 @@ Task<> AsyncQp::tear_down(std::shared_ptr<AsyncQp> self) {
     self->end_later(self->receives_.take_posted(), Status::closed);
   self->credits_.reset();
   self->gone_ = true;
-  self->while_scheduled_ = self;
   self->notify_change();
   if (inbox != nullptr) inbox->finish();
 }

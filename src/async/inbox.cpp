@@ -124,8 +124,8 @@ void Inbox::note_shared_taking() noexcept {
   }
 }
 
-inline Message Inbox::take() noexcept {
-  Message message;
+inline InboxMessage Inbox::take() noexcept {
+  InboxMessage message;
   if (oldest_ == nullptr) [[unlikely]] {
     message.status = Status::closed;
     return message;
@@ -183,18 +183,18 @@ void Inbox::finish() noexcept {
 
 }  // namespace async
 
-bool NextMessage::await_ready() const noexcept { return inbox_->has_answer(); }
-
-void NextMessage::suspend(std::coroutine_handle<> task) {
+bool NextMessage::suspend(std::coroutine_handle<> task, bool is_cancelled) {
+  if (inbox_->has_answer() && !is_cancelled) return false;
   async::Reactor& reactor = inbox_->queues_->reactor();
   reactor.require_own_thread();
   task_ = task;
   if (limit_ != Duration::max()) [[unlikely]]
     reactor.timers().set(*this, later(reactor.now(), limit_));
   move_before(inbox_->waiters_);
+  return true;
 }
 
-[[gnu::flatten]] Message NextMessage::await_resume() {
+[[gnu::flatten]] InboxMessage NextMessage::await_resume() {
   const bool is_cancelled = leave();
   if (inbox_ != nullptr) [[likely]]
     return inbox_->take();
@@ -212,9 +212,12 @@ void NextMessage::on_cancel() noexcept {
   scope()->reactor->soon(*this);
 }
 
-NextMessage::operator Task<Message>() && {
-  const auto next = [](std::shared_ptr<async::AsyncQp> queues, Duration limit) -> Task<Message> {
-    co_return co_await NextMessage(queues->inbox(), limit);
+NextMessage::operator Task<InboxMessage>() && {
+  const auto next = [](std::shared_ptr<async::AsyncQp> queues,
+                       Duration limit) -> Task<InboxMessage> {
+    InboxMessage message = co_await NextMessage(queues->inbox(), limit);
+    message.check();
+    co_return message;
   };
   return next(inbox_->queues_->shared_from_this(), limit_);
 }

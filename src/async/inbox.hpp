@@ -44,7 +44,7 @@ class Inbox final : detail::Deferred {
   friend class manaq::NextMessage;
 
   [[nodiscard]] bool has_answer() const noexcept { return oldest_ != nullptr || is_finished_; }
-  [[nodiscard]] Message take() noexcept;
+  [[nodiscard]] InboxMessage take() noexcept;
   [[nodiscard]] std::uint32_t withheld() const noexcept {
     return uses_shared_queue_ && unread_ > window_ ? unread_ - window_ : 0;
   }

@@ -126,11 +126,23 @@ void async::Request::let_go_of_more() noexcept {
   address = {};
   if (extras == nullptr) return;
   extras->disarm();
+  extras->unlink();
+  extras->deadline = Instant::max();
+  extras->may_be_withdrawn = true;
   extras->sges.clear();
   extras->held.clear();
 }
 
-void async::Request::Extras::run() { request.queues->cancel(request, Status::timed_out); }
+void async::Request::Extras::set_deadline(Instant time) {
+  deadline = time;
+  request.queues->reactor().timers().set(*this, time);
+}
+
+void async::Request::Extras::run() {
+  if (!may_be_withdrawn)
+    return request.queues->close("a cancelled task's request was not done in time");
+  request.queues->cancel(request, Status::timed_out);
+}
 
 void Operation::Awaiter::on_cancel() noexcept {
   auto& request = static_cast<async::Request&>(pending_);
@@ -145,8 +157,7 @@ void Operation::cancel() const {
 Operation Operation::within(Duration limit) const {
   if (!done()) {
     async::Request& request = request_of(pending_);
-    async::Reactor& reactor = request.queues->reactor();
-    reactor.timers().set(request.use_extras(), later(reactor.now(), limit));
+    request.use_extras().set_deadline(later(request.queues->reactor().now(), limit));
   }
   return *this;
 }

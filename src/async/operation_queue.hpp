@@ -64,6 +64,9 @@ class OperationQueue : Immovable {
     drop_waiting(1);
     return request;
   }
+  [[nodiscard]] bool is_last_waiting(Request& request) const noexcept {
+    return has_waiting() && staged_.back().wr_id == request.wr_id();
+  }
   // False if it is not waiting.
   [[nodiscard]] bool withdraw(Request& request) noexcept {
     const auto first = staged_.begin() + static_cast<std::ptrdiff_t>(first_);

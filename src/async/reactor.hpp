@@ -108,6 +108,9 @@ class Reactor : Immovable {
 
   // reactor_tasks.cpp: tasks, their failures, and stopping.
   TaskHandle spawn(Task<> task) noexcept;
+  TaskHandle spawn_for_program(Task<> task) noexcept;
+  // Those that close queue pairs go on.
+  void cancel_programs_tasks() noexcept;
   [[gnu::cold, gnu::noinline]] void fail(const std::exception_ptr& failure) noexcept;
   // The same, but the worker goes on.
   void keep_failure(const std::exception_ptr& failure);

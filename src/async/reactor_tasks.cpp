@@ -27,6 +27,7 @@ struct Spawned final : detail::Counted {
   detail::CancelScope scope;
   Condition ended;
   bool done = false;
+  bool is_programs = false;
 };
 
 Spawned& spawned_of(const detail::Ref<detail::Counted>& state) noexcept {
@@ -117,6 +118,19 @@ TaskHandle Reactor::spawn(Task<> task) noexcept {
   TaskHandle handle(*new Spawned(*this));
   run_root(*this, std::move(task), handle);
   return handle;
+}
+
+TaskHandle Reactor::spawn_for_program(Task<> task) noexcept {
+  TaskHandle handle = spawn(std::move(task));
+  spawned_of(handle.state_).is_programs = true;
+  return handle;
+}
+
+void Reactor::cancel_programs_tasks() noexcept {
+  for (detail::ListNode* link = &roots_.next(); link != &roots_; link = &link->next()) {
+    Spawned& task = *static_cast<Root::promise_type*>(link)->state.get();
+    if (task.is_programs) task.scope.cancel();
+  }
 }
 
 void Reactor::fail(const std::exception_ptr& failure) noexcept {

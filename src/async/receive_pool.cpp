@@ -1,6 +1,10 @@
 #include "async/receive_pool.hpp"
 
+#include <chrono>
+
 #include "async/credits.hpp"
+#include "base/log.hpp"
+#include "manaq/shortage.hpp"
 
 namespace manaq::async {
 namespace {
@@ -47,7 +51,8 @@ ReceivePool::ReceivePool(Reactor& reactor, const InboxOptions& options)
     : reactor_(&reactor),
       options_(options),
       most_spares_(is_shared() ? options.shared_receives : CreditSource::kLargestWindow),
-      size_(options.shared_receives) {
+      size_(options.shared_receives),
+      retry_(reactor.worker(), [this] { refill(); }) {
   reactor.admit(*this);
 }
 
@@ -83,11 +88,14 @@ Inbox* ReceivePool::claim(Receive& receive, std::uint32_t qp_number) noexcept {
   return nullptr;
 }
 
-void ReceivePool::refill() {
+void ReceivePool::refill() noexcept try {
   if (posted_ + withheld_ >= size_) return;
   std::uint32_t due = size_ - withheld_ - posted_;
   const ScopeExit count([&] { posted_ = size_ - withheld_ - due; });
   post(*queue_, nullptr, due);
+} catch (const std::exception& error) {
+  log::warning("a shared pool of receives has found no buffer: {}", describe(error));
+  retry_.start(std::chrono::seconds(1));
 }
 
 // A device gives back no receive, so an inbox that falls idle keeps what it has. Each therefore

@@ -71,7 +71,7 @@ class ReceivePool final : public Closable {
   void withhold() noexcept { ++withheld_; }
   void release(std::uint32_t withheld) noexcept { withheld_ -= withheld; }
   [[nodiscard]] bool is_mostly_withheld() const noexcept { return 2 * withheld_ > size_; }
-  void refill();
+  void refill() noexcept;
 
   // These are for a pool without one. An inbox's next window, after a message.
   [[nodiscard]] std::uint32_t adjust(std::uint32_t window, std::uint32_t largest) noexcept;
@@ -94,6 +94,7 @@ class ReceivePool final : public Closable {
   std::uint32_t lent_ = 0;
   std::deque<Receive> receives_;
   std::unordered_map<std::uint32_t, Inbox*> inboxes_;
+  Timer retry_;
   Completions::Booking booking_;
   std::optional<SharedReceiveQueue> queue_;
 };

@@ -48,9 +48,12 @@ struct alignas(64) Request : RequestHead, detail::Pending {
   // What few operations need.
   struct Extras final : detail::Deferred {
     explicit Extras(Request& owner) noexcept : request(owner) {}
-    void run() override;  // its deadline
+    void set_deadline(Instant time);
+    void run() override;
 
     Request& request;
+    Instant deadline = Instant::max();
+    bool may_be_withdrawn = true;  // then
     std::vector<ibv_sge> sges;
     std::vector<detail::Ref<detail::Counted>> held;
   };

@@ -95,8 +95,10 @@ class TaskGroup final : detail::Cancellable {
   std::vector<std::size_t> take_outcome() {
     leave();
     has_told_ = true;
-    if (succeeded_.size() < needed_) std::rethrow_exception(failure_);
+    const bool has_enough = succeeded_.size() >= needed_;
+    if (!has_enough && !(rest_ && was_interrupted_)) std::rethrow_exception(failure_);
     if (failure_) log_tolerated(failure_);
+    if (!has_enough) detail::throw_cancelled();
     return succeeded_;
   }
 
@@ -126,6 +128,10 @@ class TaskGroup final : detail::Cancellable {
     return succeeded_.size() >= needed_ || failures_ > tasks_.size() - needed_;
   }
   void on_cancel() noexcept override {
+    was_interrupted_ = !is_decided();
+    cancel_members();
+  }
+  void cancel_members() noexcept {
     for (detail::CancelScope& member : scopes_) member.cancel();
   }
   void note_failure(const std::exception_ptr& failure) {
@@ -144,7 +150,8 @@ class TaskGroup final : detail::Cancellable {
     } catch (...) {
       note_failure(std::current_exception());
     }
-    if (rest_ == Rest::cancel && is_decided() && !std::exchange(has_cancelled_, true)) on_cancel();
+    if (rest_ == Rest::cancel && is_decided() && !std::exchange(has_cancelled_, true))
+      cancel_members();
     co_await Leave{{}, *this};
   }
 
@@ -158,6 +165,7 @@ class TaskGroup final : detail::Cancellable {
   std::optional<Rest> rest_;
   bool has_cancelled_ = false;
   bool has_told_ = false;
+  bool was_interrupted_ = false;
   std::coroutine_handle<> waiter_ = std::noop_coroutine();
   std::exception_ptr failure_;
 };

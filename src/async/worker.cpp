@@ -77,7 +77,7 @@ int Worker::event_fd() const noexcept { return reactor_.context().event_fd(); }
 
 TaskHandle Worker::spawn(Task<> task) {
   reactor_.require_own_thread();
-  return reactor_.spawn(std::move(task));
+  return reactor_.spawn_for_program(std::move(task));
 }
 
 bool Worker::stopping() const noexcept { return reactor_.stopping(); }
@@ -125,9 +125,8 @@ void Worker::take_submission(std::unique_ptr<Submission> submission) {
 }
 
 Task<> Worker::call_elsewhere(Worker* other, const std::function<void()>& work) {
-  const detail::CancelScope* const scope = co_await detail::CurrentScope();
-  if (reactor_.overdue() || (scope != nullptr && scope->is_cancelled))
-    co_await sleep({});  // which throws
+  detail::throw_if_cancelled(co_await detail::CurrentScope());
+  if (reactor_.overdue()) co_await sleep({});  // which throws
   async::Reactor::RemoteCall trip =
       other != nullptr ? async::Reactor::RemoteCall(reactor_, &other->reactor_, work)
                        : reactor_.try_offload(work);

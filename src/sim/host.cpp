@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <exception>
 #include <utility>
 
 #include "async/reactor_pool.hpp"
@@ -28,8 +29,12 @@ class VirtualEnvironment final : public async::Environment {
       : Environment(Clock(state.now)), state_(state) {}
 
   [[nodiscard]] Instant now() const noexcept override { return Instant(state_.now); }
-  // Only a runtime that closes pauses, and by then its host has left the simulation's clock.
-  void pause(Duration /*time*/) noexcept override { state_.now += 10ms; }
+  // Only a runtime that closes pauses, and by then its host has left the simulation's clock. Its
+  // tasks unwind first, so that none of their timers comes due after the crash.
+  void pause(Duration /*time*/) noexcept override {
+    constexpr unsigned kTurnsToUnwind = 32;
+    if (++pauses_ > kTurnsToUnwind) state_.now += 10ms;
+  }
   void start(async::Job& job, async::BlockingThread& /*thread*/, async::Reactor& worker) override {
     worker.hand(job);
   }
@@ -41,6 +46,7 @@ class VirtualEnvironment final : public async::Environment {
 
  private:
   DeviceState& state_;
+  unsigned pauses_ = 0;
 };
 
 Task<> run_main(const Simulation::Main& main, Worker& worker) { co_await main(worker); }
@@ -74,7 +80,11 @@ void Host::restart() {
 }
 
 void Host::crash() noexcept {
-  if (state_ != nullptr) state_->has_power = false;
+  if (is_running()) {
+    state_->has_power = false;
+    for (std::size_t i = 0; i < runtime_->workers(); ++i)
+      reactor_of(runtime_->worker(i)).cancel_programs_tasks();
+  }
   if (is_in_turn_) return;
   is_in_turn_ = true;  // its tasks run as they unwind
   runtime_.reset();
@@ -110,9 +120,10 @@ void Host::receive(std::span<const std::byte> frame) noexcept {
 
 void Host::run() {
   is_in_turn_ = true;
-  const ScopeExit end_turn([this] {
+  const ScopeExit end_turn([this, exceptions = std::uncaught_exceptions()] {
     is_in_turn_ = false;
-    if (!is_running()) crash();
+    // A task that has failed ends its program.
+    if (!is_running() || std::uncaught_exceptions() != exceptions) crash();
   });
   earliest_ = due_ = now_ + kTurn;
   // The adapter goes first, so that the workers see all that its timers bring about.

@@ -48,17 +48,30 @@ bool Simulation::run_until(const std::function<bool()>& done, Duration limit) {
   return world_->run_until(done, limit);
 }
 
-void Simulation::run_to_end(const Node& node, Task<> task, Duration limit) {
+void Simulation::run_to_end(Node& node, Task<> task, Duration limit) {
   std::ignore = world_->number_of(node);
   const auto end = std::make_shared<TaskEnd>();
   const TaskHandle handle = node.worker().spawn(note_end(std::move(task), end));
-  const bool in_time = run_until([&] { return handle.done(); }, limit);
+  const auto has_ended = [&] { return handle.done(); };
+  std::exception_ptr failure;
+  try {
+    if (!run_until(has_ended, limit)) {
+      throw Error(std::errc::timed_out, {.action = "run a task on " + node.address().to_string(),
+                                         .cause = "it has not ended in the time given"});
+    }
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (!handle.done()) {
+    // It may use what its caller has. One that will not end goes with its node.
+    handle.cancel();
+    if (!run_until(has_ended, std::chrono::minutes(1))) node.crash();
+  }
+  if (failure) std::rethrow_exception(failure);
   if (end->failure) std::rethrow_exception(end->failure);
   if (end->has_come) return;
-  handle.cancel();
-  throw Error(in_time ? std::errc::operation_canceled : std::errc::timed_out,
-              {.action = "run a task on " + node.address().to_string(),
-               .cause = in_time ? "the node has crashed" : "it has not ended in the time given"});
+  throw Error(std::errc::operation_canceled,
+              {.action = "run a task on " + node.address().to_string(), .cause = "it has crashed"});
 }
 
 void Simulation::set_network(const NetworkOptions& network) { world_->network.set(network); }

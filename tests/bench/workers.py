@@ -18,7 +18,7 @@ def measure(build: Build, field: str, *words: str) -> float:
 
 def simulation_s(build: Build) -> float:
     start = time.monotonic()
-    run([build.path("examples/simulated_store"), str(SEEDS)])
+    run([build.path("examples/simulated_store"), "1", str(SEEDS)])
     return time.monotonic() - start
 
 

@@ -189,7 +189,8 @@ constexpr ConnectionOptions kSharing{.inbox = {.message_bytes = 4096, .shared_re
 Task<> echo_messages(Worker& worker) {
   Listener listener = worker.listen(kPort);
   Connection peer = co_await listener.accept(kInbox);
-  while (const Message message = co_await peer.next_message()) co_await peer.send(message.buffer);
+  while (const InboxMessage message = co_await peer.next_message())
+    co_await peer.send(message.buffer);
 }
 
 // With manaq-perf's clock.
@@ -210,7 +211,7 @@ Task<> time_round_trips(Worker& worker) {
 Task<> take_messages(Worker& worker) {
   Listener listener = worker.listen(kPort);
   Connection peer = co_await listener.accept(kDeepInbox);
-  while (const Message message = co_await peer.next_message()) {
+  while (const InboxMessage message = co_await peer.next_message()) {
   }
 }
 

@@ -1,4 +1,4 @@
-"""Each piece of C++ in the manual is, word for word, part of a program that a test runs."""
+"""Each piece of C or C++ in the manual is, word for word, part of a program that a test runs."""
 
 import re
 import unittest
@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-EXAMPLES = sorted(ROOT.glob("examples/*.cpp"))
+EXAMPLES = sorted([*ROOT.glob("examples/*.cpp"), *ROOT.glob("examples/*.c")])
 RUN_BY = r"(example\(.|output_of\(.|examples/|examples\[.)"
 BLOCK = re.compile(r"^ *```(?:cpp|c\+\+|c)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 

@@ -36,7 +36,7 @@ TEST(Cancelling, ReachesEachKindOfWaitThroughTheTasksAroundIt) {
   waits.push_back(wait_on(never));
   waits.push_back(dropping(listener.accept()));
   waits.push_back(dropping(worker.connect("10.0.0.9", 1)));
-  waits.push_back(dropping(Task<Message>(ends.client.next_message())));
+  waits.push_back(dropping(Task<InboxMessage>(ends.client.next_message())));
   waits.push_back(ends.client.closed());
   waits.push_back(dropping(pending.wait_for(1h)));
   waits.push_back(other.operator co_await());
@@ -114,6 +114,61 @@ TEST(Cancelling, TakesBackWhatTheDeviceHasBeforeTheTaskGoesOn) {
     EXPECT_FALSE(ends.client.is_open());
     EXPECT_LT(net.now() - start, sends ? 12ms : 2ms);
   }
+}
+
+TEST(Cancelling, LeavesNoGapBeforeALaterSend) {
+  for (const bool has_room : {true, false}) {
+    ThreeNodes net;
+    Ends ends = net.connect({.queues = {.max_send_wr = 1}}, kWithInbox);
+    const Buffer target = net.run(net.b, net.b.worker().expose(4));
+    if (!has_room) net.cut(net.b, net.a);
+    ends.client.write({}, target.remote()).detach();
+    const Operation write =
+        ends.client.write(net.a.worker().buffer(4).assign("data"), target.remote());
+    send_text(ends.client, "done").detach();
+    net.a.worker().spawn(dropping(result_of(write))).cancel();
+    net.run_for(100ms);
+    net.heal();
+    EXPECT_EQ(static_cast<bool>(net.next(ends.server)), has_room);
+    EXPECT_EQ(target.text() == "data", has_room);
+    EXPECT_EQ(ends.client.is_open(), has_room);
+  }
+}
+
+TEST(Cancelling, TakesNoMessageAndNoConnectionThatWaits) {
+  ThreeNodes net;
+  Ends ends = net.connect({}, kWithInbox);
+  Listener listener = net.b.worker().listen(1);
+  send_text(ends.client, "stays").detach();
+  net.a.worker().spawn(dropping(net.a.worker().connect("10.0.0.2", 1)));
+  net.run_for(1ms);
+  const auto greedy = [&](bool accepts) -> Task<> {
+    try {
+      co_await net.b.worker().sleep(1h);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it goes on all the same
+    }
+    if (accepts) co_await listener.accept();
+    co_await ends.server.next_message();
+  };
+  for (const bool accepts : {true, false}) net.b.worker().spawn(greedy(accepts)).cancel();
+  EXPECT_EQ(net.next(ends.server).buffer.text(), "stays");
+  EXPECT_TRUE(net.run(net.b, listener.accept(), 1ms).is_open());
+}
+
+TEST(Cancelling, MayComeFromAnotherWaiterForTheSameEnd) {
+  ThreeNodes net;
+  TaskHandle session;
+  const auto direct = [&](Connection connection) -> Task<> {
+    co_await connection.closed();
+    session.cancel();
+  };
+  Ends ends = net.connect();
+  Task<> second = ends.client.closed();
+  net.a.worker().spawn(direct(std::move(ends.client)));
+  session = net.a.worker().spawn(std::move(second));
+  ends.server.close();
+  net.run_for(1ms);
+  EXPECT_TRUE(session.done());
 }
 
 TEST(Cancelling, LosesNoNotification) {

@@ -27,6 +27,10 @@ struct Ends {
   Connection server;
 };
 
+inline Task<InboxMessage> next_of(const Connection& connection, Duration limit) {
+  co_return co_await connection.next_message(limit);
+}
+
 struct ThreeNodes : Simulation {
   using Simulation::Simulation;
 
@@ -44,8 +48,8 @@ struct ThreeNodes : Simulation {
     return {std::move(connected), std::move(accepted.value())};
   }
 
-  Message next(const Connection& connection, Duration limit = 1s) {
-    return run(node_of(connection), Task<Message>(connection.next_message(limit)));
+  InboxMessage next(const Connection& connection, Duration limit = 1s) {
+    return run(node_of(connection), next_of(connection, limit));
   }
   Node& node_of(const Connection& connection) {
     for (Node* node : {&a, &c}) {

@@ -62,6 +62,21 @@ TEST_F(Groups, TheFirstFailureComesOnceTooFewAreLeft) {
               HasSubstr("there are 2"));
 }
 
+TEST_F(Groups, ADeadlineIsNotBlamedOnAFailureThatWasTolerated) {
+  EXPECT_THAT(
+      error_text([&] { net.run(net.a, any(step(-1), step(9)).within(2s)); }, std::errc::timed_out),
+      HasSubstr("2000 ms"));
+}
+
+TEST_F(Groups, AClosedConnectionIsNoAnswer) {
+  Ends closed = net.connect({}, kWithInbox);
+  Ends open = net.connect({}, kWithInbox);
+  closed.client.close();
+  net.run_for(1ms);
+  send_text(open.client, "here").detach();
+  EXPECT_EQ(net.run(net.b, any(closed.server.next_message(), open.server.next_message())).index, 1);
+}
+
 TEST_F(Groups, TheRestMayGoOnAndFail) {
   EXPECT_THAT(plain(net.run(net.a, at_least(1, steps({5, 1, -7}), Rest::go_on))),
               ElementsAre(Pair(1, 1)));

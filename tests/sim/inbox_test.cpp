@@ -30,7 +30,7 @@ void send_numbers(Connection& connection, int count) {
 Task<> expect_numbers(const Connection& connection, int count, Duration pause = {}) {
   std::vector<Buffer> kept;
   while (std::ssize(kept) < count) {
-    const Message message = co_await connection.next_message();
+    const InboxMessage message = co_await connection.next_message();
     message.check();
     kept.push_back(message.buffer);
     if (pause != Duration{}) co_await connection.worker().sleep(pause);
@@ -106,13 +106,13 @@ TEST_P(Inboxes, GiveImmediatesAndSpendNoCreditOnAPlainWrite) {
   ends.client.send(source, {.immediate = 8}).detach();
   ends.client.send({}).detach();
 
-  const Message written = net.next(ends.server);
+  const InboxMessage written = net.next(ends.server);
   EXPECT_TRUE(written.written && written.immediate == 7 && written.bytes == 4);
   EXPECT_EQ(written.buffer.size(), 0);
   EXPECT_EQ(target.text(), "data");
-  const Message sent = net.next(ends.server);
+  const InboxMessage sent = net.next(ends.server);
   EXPECT_TRUE(!sent.written && sent.immediate == 8 && sent.buffer.text() == "data");
-  const Message empty = net.next(ends.server);
+  const InboxMessage empty = net.next(ends.server);
   EXPECT_TRUE(empty && !empty.immediate && empty.bytes == 0);
 }
 
@@ -120,7 +120,7 @@ TEST_P(Inboxes, ThreeTasksTakeTurnsAndAllHearOfTheEnd) {
   Ends ends = net.connect({}, options);
   std::vector<std::string> got;
   const auto reader = [&]() -> Task<> {
-    while (const Message message = co_await ends.server.next_message())
+    while (const InboxMessage message = co_await ends.server.next_message())
       got.emplace_back(message.buffer.text());
   };
   const TaskHandle readers = net.b.worker().spawn(all(reader(), reader(), reader()));
@@ -155,6 +155,15 @@ TEST_P(Inboxes, APeerThatKeepsToNoCreditsIsSlowedAndLosesNothing) {
   send_numbers(ends.client, 100);
   net.run(net.b, expect_numbers(ends.server, 100, 1ms));
   EXPECT_LT(count_of(net.b, "responder_rnr_naks"), 200);
+}
+
+TEST_P(Inboxes, EndWithTheirDeviceAndKeepWhatHadCome) {
+  Ends ends = net.connect(options, options);
+  EXPECT_TRUE(net.run(net.a, result_of(send_text(ends.client, "last"))));
+  net.b.worker().device().give_up("a test asks for that");
+  send_text(ends.server, "never").detach();
+  EXPECT_EQ(net.next(ends.server).buffer.text(), "last");
+  EXPECT_EQ(net.next(ends.server).status, Status::closed);
 }
 
 TEST_P(Inboxes, TooLongAMessageIsNamed) {

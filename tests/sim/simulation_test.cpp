@@ -131,6 +131,36 @@ TEST(Simulation, ACrashIsSilentTakesNoTimeAndMayComeFromItsOwnTask) {
   EXPECT_THAT(error_text([&] { std::ignore = net.a.worker(); }), HasSubstr("has crashed"));
 }
 
+TEST(Simulation, ACrashedTaskTakesNoFurtherStep) {
+  int steps = 0;
+  ThreeNodes net;
+  Ends ends = net.connect({}, kWithInbox);
+  const auto server = [&](Worker& worker) -> Task<> {
+    Timer timer(worker, [&] { ++steps; });
+    timer.start(2ms);
+    co_await ends.server.next_message();
+    ++steps;
+  };
+  net.b.worker().spawn(server(net.b.worker()));
+  net.run_for(1ms);
+  net.b.crash();
+  EXPECT_EQ(steps, 0);
+}
+
+TEST(Simulation, AFailureCrashesItsNodeAndARunThatThrowsHasEndedItsTask) {
+  ThreeNodes net;
+  const auto failing = [](Worker& worker) -> Task<> {
+    co_await worker.sleep(1ms);
+    throw std::logic_error("a bug");
+  };
+  net.b.worker().spawn(failing(net.b.worker()));
+  EXPECT_THROW(net.run(net.a, sleep_for(net.a.worker(), 1s)), std::logic_error);
+  EXPECT_FALSE(net.b.is_running());
+  EXPECT_EQ(count_of(net.a, "tasks"), 0);
+  EXPECT_THROW(net.run(net.a, sleep_for(net.a.worker(), 1s), 1ms), Error);
+  EXPECT_EQ(count_of(net.a, "tasks"), 0);
+}
+
 TEST(Simulation, ARestartRunsMainAgainOnEachWorker) {
   int starts = 0;
   Simulation simulation({.config = {.workers = {.count = 3}}});

@@ -14,17 +14,16 @@ Outcome simulate_store(const std::string& words) {
 }
 
 TEST(Store, LosesNothingWithAnySeed) {
-  const std::string seeds = MANAQ_FAST_BUILD ? "1000" : "20";
-  const Outcome outcome = simulate_store(seeds);
-  EXPECT_THAT(outcome.out,
-              testing::MatchesRegex(seeds + " seeds, [1-9][0-9]{2,} puts, none lost\n"));
+  const Outcome outcome = simulate_store(MANAQ_FAST_BUILD ? "1 1000" : "1 20");
+  EXPECT_THAT(outcome.out, testing::MatchesRegex("[1-9][0-9]{2,} puts, none lost\n"));
   EXPECT_EQ(outcome.err, "");
 }
 
 TEST(Store, APlantedBugIsFoundAndFoundAgainByAnotherProcess) {
-  const Outcome outcome = simulate_store("1000 0");
+  const Outcome outcome = simulate_store("1 1000 0");
   EXPECT_THAT(outcome.out, testing::MatchesRegex("seed [0-9]+: [ab]=[0-7] is lost\n"));
-  EXPECT_EQ(simulate_store("1000 0").out, outcome.out);
+  const std::string seed = std::to_string(std::stoi(outcome.out.substr(5)));
+  EXPECT_EQ(simulate_store(seed + " " + seed + " 0").out, outcome.out);
 }
 
 TEST(Store, RunsUnchangedAsProcessesAndOutlivesABackup) {

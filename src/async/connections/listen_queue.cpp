@@ -53,6 +53,7 @@ Task<Endpoint> ListenQueue::local(std::shared_ptr<ListenQueue> self) {
 Task<ConnectionRequest> ListenQueue::next_request(std::shared_ptr<ListenQueue> self) {
   while (self->requests_.empty() && !self->failure_) co_await self->changed_.wait();
   if (self->failure_) std::rethrow_exception(self->failure_);
+  detail::throw_if_cancelled(co_await detail::CurrentScope());
   ConnectionRequest request(std::move(self->requests_.front()));
   self->requests_.pop_front();
   co_return request;
