@@ -1,10 +1,13 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "manaq/await_safe.hpp"
@@ -15,19 +18,24 @@
 namespace manaq::nvmf {
 
 namespace host {
+class Cursor;
+class Group;
 class Session;
-}
+}  // namespace host
 
 struct InitiatorOptions {
   AwaitSafe<std::string> host_nqn = {};  ///< By default `default_host_nqn`.
-  std::uint32_t queue_depth = 127;       ///< Commands in flight, if the target has room. More wait.
+  /// Commands in flight on each queue, if the target has room. More wait.
+  std::uint32_t queue_depth = 127;
   /// The time in which either end notices that the other is gone.
   Duration keep_alive = std::chrono::seconds(5);
   /// A command that takes longer costs the connection. The third time, it fails.
   Duration command_timeout = std::chrono::seconds(30);
-  /// How long to try after a lost connection, while I/O waits. With zero, I/O fails at once.
+  /// How long to try once every path is lost, while I/O waits. With zero, I/O fails at once.
   Duration reconnect_for = std::chrono::minutes(10);
   Want out_of_order = Want::no;  ///< Out-of-order delivery, for a link that loses or reorders.
+  /// The I/O queues to ask each controller for: one for each initiator of the group.
+  std::uint32_t queues = 1;
 };
 
 /// The target has answered a command with an error. `code()` is `no_space_on_device`,
@@ -55,6 +63,23 @@ struct NamespaceInfo {
   bool read_only = false;
   std::optional<Uuid> uuid = {};  ///< Or else its NGUID.
   std::optional<Uuid> nguid = {};
+
+  friend bool operator==(const NamespaceInfo&, const NamespaceInfo&) = default;
+};
+
+/// A namespace that the target has added, removed, resized or replaced.
+struct NamespaceChange {
+  std::uint32_t id = 0;
+  std::optional<NamespaceInfo> now = {};  ///< None if it is gone.
+  /// It has the UUID, the NGUID and the block size that `Initiator::find` gives.
+  bool is_same_disk = false;
+};
+
+/// One address of a subsystem, as one initiator sees it.
+struct PathInfo {
+  Endpoint address;
+  bool connected = false;
+  std::uint64_t commands = 0;  ///< Those sent, with their repeats.
 };
 
 struct SubsystemInfo {
@@ -75,6 +100,37 @@ struct WriteOptions {
   bool fua = false;  ///< End only when the data is durable.
 };
 
+/// A piece of the memory of a read or a write, of any length. The target moves the data of lent
+/// memory itself. Any other is copied through a buffer of the initiator's, and stays out of the
+/// target's reach.
+class Segment {
+ public:
+  /// It is lent if it comes from `Worker::expose`.
+  Segment(Buffer buffer) noexcept : bytes_(buffer.bytes()), buffer_(std::move(buffer)) {}
+  /// Any memory, registered or not.
+  Segment(std::span<std::byte> memory) noexcept : bytes_(memory) {}
+  /// The same, for writes alone.
+  [[nodiscard]] static Segment read_only(std::span<const std::byte> memory) noexcept;
+  /// Lends a region of `Worker::domain`, all of which the target can then reach. A read needs
+  /// IBV_ACCESS_REMOTE_WRITE, and a write IBV_ACCESS_REMOTE_READ. Throws Error beyond its end.
+  [[nodiscard]] static Segment lent(const MemoryRegion& region, std::size_t offset,
+                                    std::size_t length);
+
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
+  [[nodiscard]] bool is_lent() const noexcept {
+    return region_ != nullptr || buffer_.remote().rkey != 0;
+  }
+  [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
+
+ private:
+  friend class host::Cursor;
+
+  std::span<std::byte> bytes_;
+  Buffer buffer_;
+  const MemoryRegion* region_ = nullptr;
+  bool read_only_ = false;
+};
+
 /// It follows from the device's MAC address.
 [[nodiscard]] std::string default_host_nqn(const Device& device);
 [[nodiscard]] std::string default_host_nqn(const MacAddress& mac);
@@ -83,9 +139,18 @@ struct WriteOptions {
 Task<std::vector<DiscoveredSubsystem>> discover(Worker& worker, Endpoint target,
                                                 InitiatorOptions options = {});
 
-/// One worker's connection to a subsystem; give each worker its own. If the connection is lost, it
-/// connects again and reissues what was in flight. I/O on a namespace that is then no longer the
-/// same one throws Error, with `no_such_device`.
+/// Names the initiators that share their controllers. Any thread may copy and keep it.
+class InitiatorGroup {
+ private:
+  friend class Initiator;
+  explicit InitiatorGroup(std::shared_ptr<host::Group> group) noexcept : group_(std::move(group)) {}
+
+  std::shared_ptr<host::Group> group_;
+};
+
+/// One worker's connection to a subsystem, with an I/O queue on each path. What a lost path had in
+/// flight is reissued: a write only once its first try can no longer land. I/O on a namespace that
+/// is gone, is smaller or is no longer the same one throws Error, with `no_such_device`.
 ///
 /// Offsets and lengths are in bytes, and must be whole blocks. I/O that is in flight together has
 /// no order. A failed write may have changed any of its blocks.
@@ -93,36 +158,62 @@ class Initiator {
  public:
   static Task<Initiator> connect(Worker& worker, Endpoint target, std::string nqn,
                                  InitiatorOptions options = {});
+  /// To up to 16 addresses of one subsystem. One that answers is enough; it goes on trying the
+  /// others.
+  static Task<Initiator> connect(Worker& worker, std::span<const Endpoint> paths, std::string nqn,
+                                 InitiatorOptions options = {});
+  /// Gives `worker` queues of its own on a group's controllers. They last until the last initiator
+  /// of the group leaves, and the worker that connected must be polled until then.
+  static Task<Initiator> join(Worker& worker, InitiatorGroup group);
   Initiator(Initiator&&) noexcept = default;
   Initiator& operator=(Initiator&& other) noexcept;
   /// Drops the connection. I/O in flight throws Error, with `operation_canceled`.
   ~Initiator();
 
+  [[nodiscard]] InitiatorGroup group() const;
+  [[nodiscard]] std::vector<PathInfo> paths() const;
+  /// Its namespaces change only by `adopt`.
   [[nodiscard]] const SubsystemInfo& subsystem() const noexcept;
   /// Throws Error if there is none.
   [[nodiscard]] const NamespaceInfo& find(std::uint32_t namespace_id) const;
 
-  /// The target moves the data itself, so buffers must come from `Worker::expose`.
+  /// Waits until the target's namespaces differ from what this last gave, or at first from
+  /// `subsystem`. Throws Error once the initiator has ended.
+  Task<std::vector<NamespaceChange>> next_changes();
+  /// Has `find` and I/O use the namespace as the change has it, even if that is another disk.
+  /// References into `subsystem().namespaces` end here.
+  void adopt(const NamespaceChange& change);
+
+  /// A buffer of `Worker::expose` needs no copy; see Segment.
   Task<> read(std::uint32_t namespace_id, std::uint64_t offset, Buffer into);
   Task<> write(std::uint32_t namespace_id, std::uint64_t offset, Buffer from,
                WriteOptions options = {});
+  /// The list and its memory must stay until the task ends. Only the sum must be whole blocks.
+  Task<> readv(std::uint32_t namespace_id, std::uint64_t offset, std::span<const Segment> into);
+  Task<> writev(std::uint32_t namespace_id, std::uint64_t offset, std::span<const Segment> from,
+                WriteOptions options = {});
   Task<> write_zeroes(std::uint32_t namespace_id, std::uint64_t offset, std::uint64_t bytes,
                       WriteOptions options = {});
   /// Says that the blocks are not needed. What they hold afterwards is up to the target.
   Task<> deallocate(std::uint32_t namespace_id, std::uint64_t offset, std::uint64_t bytes);
-  /// Makes the writes that have ended durable. If the connection was lost after some that had not
-  /// been flushed, a crash may have taken them: it then throws `state_not_recoverable`, once,
+  /// Makes the group's writes that have ended durable. If a connection was lost after some that had
+  /// not been flushed, a crash may have taken them: it then throws `state_not_recoverable`, once,
   /// unless the target is manaq's and has run all along.
   Task<> flush(std::uint32_t namespace_id);
+  /// How often that has happened. It grows before any I/O goes to the restarted target, so a
+  /// program that keeps its unflushed writes can tell when to send them again.
+  [[nodiscard]] std::uint64_t lost_caches(std::uint32_t namespace_id) const;
 
-  /// Waits for the I/O in flight, flushes what has been written, has the controller shut down, and
-  /// closes the connection. It then throws what `flush` would have.
+  /// Waits for the I/O in flight, flushes what has been written, and closes its queues. The last of
+  /// a group has the controllers shut down. It then throws what `flush` would have.
   Task<> disconnect();
   [[nodiscard]] std::uint64_t reconnects() const noexcept;
 
  private:
   explicit Initiator(std::shared_ptr<host::Session> session) noexcept
       : session_(std::move(session)) {}
+  static Task<Initiator> connect_to(Worker& worker, std::vector<Endpoint> paths, std::string nqn,
+                                    InitiatorOptions options);
 
   std::shared_ptr<host::Session> session_;
 };

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "manaq/connection_manager.hpp"
+#include "nvmf/host/host_wire.hpp"
 #include "nvmf/names.hpp"
 
 namespace manaq::nvmf::host {
@@ -13,7 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint16_t kIoQueue = 1;
 constexpr std::uint32_t kLargestTransfer = 1 << 20;
 
 SubsystemInfo info_from(const ControllerPage& page) {
@@ -43,87 +42,29 @@ std::optional<Uuid> name_in(std::span<const std::byte> names, NamespaceName::Typ
   return std::nullopt;
 }
 
-bool is_for_lack_of_room(const Rejection& rejection) noexcept {
-  return rejection.reason() == cm::Reason::consumer &&
-         load<QueueRejection>(rejection.private_data().data()).objection == CmStatus::no_resources;
+// NVMe's TP 4129: a controller notices a lost host within twice its keep-alive time, or three times
+// if any traffic feeds its timer, and then needs its quiesce time. It rounds the first up to its
+// granularity.
+Duration fence_time(const ControllerPage& page, Duration keep_alive) {
+  const Duration grain = std::max<Duration>(page.kas * 100ms, 1ms);
+  const Duration rounded = (keep_alive + grain - 1ns) / grain * grain;
+  return ((page.ctratt & kTrafficKeepsAlive) != 0 ? 3 : 2) * rounded + quiesce_time(page);
 }
 
 }  // namespace
 
-Terms::Terms(const Device& device, const Endpoint& address, std::string subsystem_nqn,
-             InitiatorOptions given)
-    : target(address), nqn(std::move(subsystem_nqn)), options(std::move(given)) {
-  if (options.host_nqn.empty()) options.host_nqn = default_host_nqn(device);
-  require_nqn(nqn, "subsystem");
-  require_nqn(options.host_nqn, "host");
-  const auto require = [this](bool holds, const std::string& cause) {
-    if (!holds) fail_invalid({.action = "connect to " + nqn, .cause = cause});
-  };
-  require(options.queue_depth != 0, "the queue depth is 0");
-  require(options.keep_alive >= 10ms && options.keep_alive <= 24h,
-          "the keep-alive time is not from 10 ms to a day");
-  require(options.command_timeout >= 10ms, "the command time-out is below 10 ms");
-  // So that Duration::max() can be added to a time.
-  constexpr Duration kForEver = 24h * 365 * 30;
-  options.command_timeout = std::min(options.command_timeout, kForEver);
-  options.reconnect_for = std::min(options.reconnect_for, kForEver);
-}
-
-Task<> Association::connect(std::optional<Queue>& queue, std::uint16_t id, std::uint32_t depth,
-                            std::uint32_t in_capsule_bytes, Duration limit) {
-  // A queue holds one command less than it has entries.
-  const QueueRequest request{
-      .queue_id = id,
-      .receive_entries = static_cast<std::uint16_t>(depth + 1),
-      .last_send_entry = static_cast<std::uint16_t>(depth),
-      .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id_};
-  std::array<std::byte, 32> private_data{};
-  store(private_data.data(), request);
-  const ConnectionOptions options{.queues = {.max_send_wr = 2 * depth,
-                                             .max_recv_wr = Queue::receives_for(depth),
-                                             .max_send_sge = 2,
-                                             .out_of_order = terms_.options.out_of_order},
-                                  .private_data = private_data,
-                                  .initiator_depth = 0,
-                                  .timeout = limit};
-  try {
-    Connection connection = co_await worker_.connect(terms_.target, options);
-    queue.emplace(std::move(connection), depth, in_capsule_bytes, changed_);
-  } catch (const Rejection& rejection) {
-    if (!is_for_lack_of_room(rejection)) throw;
-    throw Rejection({.action = "connect to " + terms_.target.to_string(),
-                     .cause = "the target has no room for another queue"},
-                    rejection.reason(), rejection.private_data());
-  }
-  if (aborted_) queue->abort("it was closed at this end");
-
-  ConnectData data{};
-  data.hostid = uuid_for(terms_.options.host_nqn);
-  data.cntlid = controller_id_;
-  put_text(data.subnqn, terms_.nqn, '\0');
-  put_text(data.hostnqn, terms_.options.host_nqn, '\0');
-  const ConnectTerms wish{
-      .queue_id = id,
-      .entries = depth + 1,
-      .keep_alive_ms =
-          id == kAdminQueue ? static_cast<std::uint32_t>(terms_.options.keep_alive / 1ms) : 0};
-  const Buffer sent = page_.assign(bytes_of(data));
-  const Response response =
-      co_await queue->ask(wish.command(), sent, terms_.options.command_timeout);
-  if (response.code() != Code::success) {
-    refused_ = id == kAdminQueue && !response.may_retry();
-    throw CommandError(fmt::format("connect to {} at {}", terms_.nqn, terms_.target.to_string()),
-                       raw(response.code()),
-                       response.code() == Code::connect_host
-                           ? fmt::format("add {} to its allowed hosts", terms_.options.host_nqn)
-                           : "");
-  }
-  if (id == kAdminQueue) controller_id_ = static_cast<std::uint16_t>(response.result);
-}
-
 Task<> Association::open(Duration connect_limit) {
   page_ = co_await worker_.expose(kIdentifyBytes);
-  co_await connect(admin_, kAdminQueue, kAdminEntries - 1, 0, connect_limit);
+  const QueuePlan plan{.terms = terms_, .address = address_};
+  Connection connection = co_await plan.open(worker_, connect_limit);
+  admin_.emplace(std::move(connection), plan.depth, 0, changed_);
+  if (aborted_) admin_->abort(kClosedHere);
+  const Response response = co_await plan.send_connect(*admin_, page_);
+  if (response.code() != Code::success) {
+    refused_ = !response.may_retry();
+    throw plan.refusal(response);
+  }
+  controller_id_ = static_cast<std::uint16_t>(response.result);
   capabilities_ = co_await command("read the capabilities", get_property(Property::capabilities));
   co_await command("enable the controller", set_configuration(kPlainConfiguration | kEnable));
   co_await await_status("enable the controller", kReady);
@@ -142,23 +83,60 @@ Task<> Association::await_status(const char* action, std::uint32_t wanted) {
   }
 }
 
-Task<SubsystemInfo> Association::open_for_io() {
-  const Buffer page = co_await read("identify the controller", identify(Subject::controller));
-  const auto controller = load<ControllerPage>(page.bytes().data());
-  if (controller.mark == ControllerPage::kMark) cache_id_ = controller.cache_id;
-  SubsystemInfo info = info_from(controller);
+Task<ControllerInfo> Association::prepare_for_io() {
+  const Buffer data = co_await read("identify the controller", identify(Subject::controller));
+  const auto page = load<ControllerPage>(data.bytes().data());
+  ControllerInfo controller{.id = controller_id_,
+                            .subsystem = info_from(page),
+                            .fence_time = fence_time(page, terms_.options.keep_alive)};
+  if (page.mark == ControllerPage::kMark) controller.cache_id = page.cache_id;
   const Limits& limits = worker_.device().limits();
-  info.queue_depth = std::min({info.queue_depth, terms_.options.queue_depth, Queue::kMaxDepth,
-                               std::max(static_cast<std::uint32_t>(capabilities_ & 0xFFFF), 1U),
-                               limits.max_qp_wr / 2, limits.max_cqe / 2});
-  info.namespaces = co_await list_namespaces();
-  const Command one_queue{.opcode = Opcode::set_features, .dword10 = raw(Feature::queue_count)};
-  co_await command("ask for an I/O queue", one_queue);
+  std::uint32_t& depth = controller.subsystem.queue_depth;
+  depth = std::min({depth, terms_.options.queue_depth, Queue::kMaxDepth,
+                    std::max(static_cast<std::uint32_t>(capabilities_ & 0xFFFF), 1U),
+                    limits.max_qp_wr / 2, limits.max_cqe / 2});
+  co_await reserve_queues();
+  // First, so that no change falls between the list and the request.
+  if (has_namespace_events(page)) co_await enable_events();
+  controller.subsystem.namespaces = co_await list_namespaces();
   co_await keep_alive();
-  co_await connect(io_, kIoQueue, info.queue_depth, info.in_capsule_bytes,
-                   ConnectionOptions{}.timeout);
-  info.out_of_order = io_->out_of_order();
-  co_return info;
+  co_return controller;
+}
+
+Task<> Association::reserve_queues() {
+  const std::uint32_t wanted = terms_.options.queues;
+  const std::uint64_t answer = co_await command("ask for I/O queues", set_queue_count(wanted));
+  const std::uint64_t granted = std::min(answer & 0xFFFF, answer >> 16 & 0xFFFF) + 1;
+  if (granted >= wanted) co_return;
+  throw Error(std::errc::resource_unavailable_try_again,
+              {.action = "connect to " + terms_.name(address_),
+               .cause = fmt::format("it grants {} of {} I/O queues", granted, wanted),
+               .remedy = "ask for fewer, or let the target have more"});
+}
+
+Task<> Association::enable_events() {
+  co_await command("ask for events", enable_namespace_events());
+  admin_->listen([this](Tag, const Response& response) {
+    // A controller that fails the request would fail the next one too.
+    if (response.code() != Code::success) return;
+    event_ = static_cast<std::uint32_t>(response.result);
+    changed_.notify_all();
+  });
+  request_event();
+}
+
+void Association::request_event() {
+  if (admin_->has_room()) admin_->send({.opcode = Opcode::request_event}, {});
+}
+
+// Until the log is read, the controller reports no further change. It may have overflowed, so all
+// namespaces are identified again. Linux: nvme_scan_work.
+Task<std::optional<std::vector<NamespaceInfo>>> Association::take_event() {
+  const bool is_change = is_namespace_change(*std::exchange(event_, std::nullopt));
+  if (is_change) co_await read("read the changed namespaces", get_changed_namespaces());
+  request_event();
+  if (!is_change) co_return std::nullopt;
+  co_return co_await list_namespaces();
 }
 
 Task<std::vector<NamespaceInfo>> Association::list_namespaces() {
@@ -180,8 +158,11 @@ Task<std::vector<NamespaceInfo>> Association::list_namespaces() {
 }
 
 Task<std::optional<NamespaceInfo>> Association::describe_namespace(std::uint32_t id) {
-  const Buffer data = co_await read("identify a namespace", identify(Subject::a_namespace, id));
-  const auto page = load<NamespacePage>(data.bytes().data());
+  const Duration limit = terms_.options.command_timeout;
+  const Response found = co_await admin_->ask(identify(Subject::a_namespace, id), page_, limit);
+  if (found.code() == Code::invalid_namespace) co_return std::nullopt;  // it has just gone
+  if (found.code() != Code::success) throw CommandError("identify a namespace", raw(found.code()));
+  const auto page = load<NamespacePage>(page_.bytes().data());
   const NamespacePage::Format format = page.lbaf[(page.flbas & 0xF) | (page.flbas & 0x60) >> 1];
   if (page.ncap == 0 || format.ms != 0 || format.lbads < 9 || format.lbads > 13 ||
       page.nsze > UINT64_MAX >> format.lbads)
@@ -191,8 +172,7 @@ Task<std::optional<NamespaceInfo>> Association::describe_namespace(std::uint32_t
                      .block_bytes = 1U << format.lbads,
                      .read_only = (page.nsattr & 1) != 0};
   // A controller older than NVMe 1.3 has no such list.
-  const Response names = co_await admin_->ask(identify(Subject::namespace_names, id), page_,
-                                              terms_.options.command_timeout);
+  const Response names = co_await admin_->ask(identify(Subject::namespace_names, id), page_, limit);
   if (names.code() == Code::success) {
     info.uuid = name_in(page_.bytes(), NamespaceName::Type::uuid);
     info.nguid = name_in(page_.bytes(), NamespaceName::Type::nguid);
@@ -223,7 +203,6 @@ Task<> Association::keep_alive() {
 }
 
 Task<> Association::shut_down() {
-  if (io_) co_await io_->close();
   co_await command("shut the controller down",
                    set_configuration(kPlainConfiguration | kEnable | kShutDown));
   co_await await_status("shut the controller down", kHasShutDown);
@@ -231,13 +210,11 @@ Task<> Association::shut_down() {
 
 void Association::abort(const std::string& why) noexcept {
   aborted_ = true;
-  if (io_) io_->abort(why);
   if (admin_) admin_->abort(why);
 }
 
 Task<> Association::close() {
-  abort("it was closed at this end");
-  if (io_) co_await io_->close();
+  abort(kClosedHere);
   if (admin_) co_await admin_->close();
 }
 

@@ -74,9 +74,9 @@ Task<std::vector<DiscoveredSubsystem>> discover(Worker& worker, Endpoint target,
   // No Keep Alive is sent, so the controller must last for as long as a command may take.
   options.keep_alive = std::clamp<Duration>(options.command_timeout, std::chrono::seconds(30),
                                             std::chrono::minutes(2));
-  const host::Terms terms(worker.device(), target, std::string(kDiscoveryNqn), options);
+  const host::Terms terms(worker.device(), {target}, std::string(kDiscoveryNqn), options);
   Condition changed(worker);
-  host::Association service(worker, terms, changed);
+  host::Association service(worker, terms, target, changed);
   std::vector<DiscoveredSubsystem> found;
   std::exception_ptr failure;
   try {

@@ -40,43 +40,52 @@ void Queue::take_response(std::byte* place, const Result& got) {
     return abort("the target has answered a command that is not in flight");
   entries_[index].in_flight = false;
   free_.push_back(Tag{index});
-  if (listener_) {
-    listener_(Tag{index}, response);
-  } else {
+  if (asked_ == Tag{index}) [[unlikely]] {
+    asked_.reset();
     answer_ = response;
     changed_.notify_all();
+  } else {
+    listener_(Tag{index}, response);
   }
   await_response(place);
 }
 
 // A command's bytes are reused once it is answered. If its SEND then goes out again, because the
 // acknowledgement was lost, the target's adapter knows it for a duplicate and reads none of it.
-void Queue::send(Command command, const Buffer& data) {
+std::size_t Queue::store_command(Command command, const Sgl& sgl) {
   const std::uint16_t index = raw(free_.back());
   free_.pop_back();
   Entry& entry = entries_[index];
   entry = {.id = static_cast<std::uint16_t>(entry.id + kTagsPerUse), .in_flight = true};
   command.id = entry.id;
+  command.sgl = sgl;
+  store(&commands_.bytes()[index * sizeof command], command);
+  return index * sizeof command;
+}
 
+void Queue::send(Command command, const Buffer& data) {
   const auto bytes = static_cast<std::uint32_t>(data.size());
   const bool to_target = (raw(command.opcode) & 1) != 0;
-  const bool in_capsule = to_target && bytes != 0 && bytes <= in_capsule_bytes_;
-  command.sgl = in_capsule ? Sgl::in_capsule(bytes) : Sgl::keyed(data.remote(), bytes);
-  std::byte* place = &commands_.bytes()[index * sizeof command];
-  store(place, command);
-  if (in_capsule) {
-    const std::array capsule{commands_.part(index * sizeof command, sizeof command), data};
-    connection_.send(std::span<const Buffer>(capsule)).detach();
-  } else {
-    connection_.send(ibv_sge{address_of(place), sizeof command, commands_.sge().lkey}).detach();
-  }
+  if (!to_target || bytes == 0 || bytes > in_capsule_bytes_)
+    return send(command, data.remote(), bytes);
+  const std::size_t at = store_command(command, Sgl::in_capsule(bytes));
+  const std::array capsule{commands_.part(at, sizeof command), data};
+  connection_.send(std::span<const Buffer>(capsule)).detach();
+}
+
+void Queue::send(Command command, RemoteMemory data, std::uint32_t bytes) {
+  const std::byte* place = &commands_.bytes()[store_command(command, Sgl::keyed(data, bytes))];
+  connection_.send(ibv_sge{address_of(place), sizeof command, commands_.sge().lkey}).detach();
 }
 
 Task<Response> Queue::ask(Command command, Buffer data, Duration limit) {
   Worker& worker = connection_.worker();
   const Instant deadline = worker.now() + limit;
   answer_.reset();
-  if (has_room()) send(command, data);
+  if (has_room()) {
+    asked_ = next_tag();
+    send(command, data);
+  }
   while (!answer_ && is_open() && worker.now() < deadline) co_await changed_.wait(deadline);
   if (answer_) co_return *answer_;
   const bool timed_out = is_open();

@@ -34,10 +34,13 @@ class Queue : Immovable {
   // Gets the responses to `send`. Their tags are free again by then.
   void listen(Listener listener) { listener_ = std::move(listener); }
   [[nodiscard]] bool has_room() const noexcept { return !free_.empty() && is_open(); }
+  [[nodiscard]] std::size_t in_flight() const noexcept { return entries_.size() - free_.size(); }
   [[nodiscard]] Tag next_tag() const noexcept { return free_.back(); }
   // Uses the next tag, and fills in the id and the SGL.
   void send(Command command, const Buffer& data);
-  // For one command at a time. Throws Error if the queue closes, which it does after `limit`.
+  // The same, with data that never goes in the capsule.
+  void send(Command command, RemoteMemory data, std::uint32_t bytes);
+  // For one command at a time, beside those of `send`. Throws Error if the queue closes, which it does after `limit`.
   Task<Response> ask(Command command, Buffer data, Duration limit);
 
   void abort(std::string why) noexcept;
@@ -56,6 +59,8 @@ class Queue : Immovable {
     bool in_flight = false;
   };
 
+  // Takes the next tag, and returns where the command is then stored.
+  std::size_t store_command(Command command, const Sgl& sgl);
   void await_response(std::byte* place);
   void take_response(std::byte* place, const Result& got);
 
@@ -67,7 +72,8 @@ class Queue : Immovable {
   std::vector<Entry> entries_;
   std::vector<Tag> free_;
   Listener listener_;
-  std::optional<Response> answer_;  // to `ask`
+  std::optional<Tag> asked_;
+  std::optional<Response> answer_;
   std::string why_aborted_;
 };
 

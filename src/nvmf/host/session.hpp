@@ -4,131 +4,127 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/immovable.hpp"
-#include "nvmf/host/association.hpp"
+#include "nvmf/host/request.hpp"
 
 namespace manaq::nvmf::host {
 
-// What a caller asks for.
-struct Order {
-  Opcode opcode = Opcode::flush;
-  bool fua = false;
-  std::uint32_t namespace_id = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t bytes = 0;
-};
-
-// What an Initiator stands for. It outlasts its associations, and a task of its own keeps it until
-// every request has ended.
-class Session : Immovable {
+// What an Initiator stands for: one worker's requests, and its I/O queue on each path of a group.
+// It outlasts its queues, and a task of its own keeps it until every request has ended.
+class Session final : public Group::Observer, Immovable {
  public:
-  Session(Worker& worker, Terms terms)
-      : worker_(worker), terms_(std::move(terms)), changed_(worker) {}
+  Session(Worker& worker, std::shared_ptr<Group> group);
 
-  // session.cpp: the I/O path.
-  Task<> perform(Order order, Buffer data);
+  // session.cpp: the I/O path. The data is `one`, unless there is a list.
+  Task<> perform(Order order, Segment one = Buffer(), std::span<const Segment> list = {});
   Task<> flush(std::uint32_t namespace_id);
-  [[nodiscard]] const NamespaceInfo& find(std::uint32_t namespace_id) const;
 
-  // session_life.cpp.
-  static Task<> open(std::shared_ptr<Session> self);
+  // session_life.cpp. `start` enters the group.
+  static void start(const std::shared_ptr<Session>& self);
+  Task<> await_paths();
+  static Task<std::vector<NamespaceChange>> next_changes(std::shared_ptr<Session> self);
+  void adopt(const NamespaceChange& change);
   static Task<> disconnect(std::shared_ptr<Session> self);
   void abort() noexcept;
 
-  [[nodiscard]] const SubsystemInfo& info() const noexcept { return info_; }
+  [[nodiscard]] const std::shared_ptr<Group>& group() const noexcept { return group_; }
+  [[nodiscard]] const Namespaces& namespaces() const noexcept { return namespaces_; }
+  [[nodiscard]] std::vector<PathInfo> paths() const;
   [[nodiscard]] std::uint64_t reconnects() const noexcept { return reconnects_; }
 
  private:
   // While it is `flushing`, only `disconnect` makes new requests.
   enum class State : std::uint8_t { open, flushing, leaving, aborted, ended };
+  // Time-outs, and errors that the target calls passing.
+  static constexpr std::uint8_t kMaxSetbacks = 3;
 
-  // What a flush of a namespace can vouch for.
-  struct FlushState {
-    std::uint64_t written = 0;  // commands that went into the target's cache
-    std::uint64_t flushed = 0;
-    std::uint64_t doubts = 0;  // caches that may have been lost with some of those
-    std::uint64_t doubts_told = 0;
-  };
-  // A namespace, as it was at the first connection.
-  struct Space {
-    const NamespaceInfo* info = nullptr;
-    bool replaced = false;  // the target now has another under its id, or none
-    bool changed = false;   // by this host
-    FlushState flush_state = {};
-  };
-  // An order under way. It lives in its task's frame.
-  struct Request : std::suspend_always {
-    void await_suspend(std::coroutine_handle<> waiter) {
-      task = waiter;
-      session.enqueue(*this);
+  // The session's side of one path.
+  struct Channel {
+    [[nodiscard]] bool has_room() const noexcept { return is_ready && queue->has_room(); }
+    [[nodiscard]] Fence fence(Instant until) const noexcept {
+      return {path, controller->id, controller->cache_id.has_value(), until};
     }
 
-    Session& session;
-    const Order& order;
-    const Buffer& data;
-    Space& space;
-    std::uint64_t bytes_cut = 0;  // into parts
-    std::uint32_t parts = 1;      // those not done, and one more until all are cut
-    std::exception_ptr failure = {};
-    std::coroutine_handle<> task = {};
-    Request* next = nullptr;
+    std::size_t path = 0;
+    bool is_ready = false;
+    bool was_ready = false;
+    std::optional<Queue> queue;
+    std::shared_ptr<const ControllerInfo> controller;
+    Cache cache;
+    Buffer scratch;               // for Connect, and then for ranges to deallocate, by tag
+    std::vector<Part> in_flight;  // by tag
+    std::deque<HeldPart> bound;   // which wait for this queue alone
+    Instant inherited = Instant::min();  // the end of the fences that it has upheld
+    std::uint64_t commands = 0;
+    std::uint64_t last_turn = 0;
   };
-  // As much of a request as one command holds.
-  struct Part {
-    Request* request = nullptr;
-    std::uint64_t start = 0;
-    std::uint32_t bytes = 0;
-    std::uint8_t setbacks = 0;
-    std::uint32_t age = 0;    // in rounds of `watch`
-    std::uint8_t losses = 0;  // of the connection, while it was in flight
+  struct Completion : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> task) {
+      request.task = task;
+      session.enqueue(request);
+    }
+    Session& session;
+    Request& request;
   };
 
-  [[nodiscard]] Space& space_of(std::uint32_t namespace_id);
-  void check(const Order& order, const Buffer& data, const Space& space) const;
+  // session.cpp.
+  static void check_range(const Order& order, const Space& space);
+  void check_state(const Order& order, const Space& space) const;
   [[nodiscard]] static Error replacement_error(const Order& order);
-  [[nodiscard]] static std::string action_of(const Order& order);
-  // Throws Error, once, if writes may have been lost since the ledger was as `before`.
-  static void tell_doubts(const Order& order, FlushState& flush_state, const FlushState& before);
-  Task<> flush_to_leave(Space& space);
+  Task<> flush(Space& space, bool leaves);
   void enqueue(Request& request);
   void issue_waiting();
-  [[nodiscard]] Part cut_part();
-  void issue(const Part& part);
-  void on_response(Tag tag, const Response& response);
+  void issue_bound(Channel& channel);
+  [[nodiscard]] Channel* least_busy(const Space& space) noexcept;
+  [[nodiscard]] Part cut_part(const Channel& channel);
+  [[nodiscard]] static std::optional<Part> split(Part& part, const Channel& channel);
+  void issue(Channel& channel, const Part& given);
+  void on_response(Channel& channel, Tag tag, const Response& response);
   void settle(Request& request);
-  void take_back_parts();
-  // Ends each waiting request for which `failure_of` gives a failure.
-  void fail_waiting(const std::function<std::exception_ptr(const Request&)>& failure_of);
 
+  // session_paths.cpp: queues that come and go, and the parts that they leave.
+  Task<> follow(Channel& channel);
+  Task<> use_queue(Channel& channel, std::uint16_t id);
+  Task<> connect_queue(Channel& channel, std::uint16_t id);
+  void age_parts(Duration round);
+  void take_back_parts(Channel& channel);
+  void review_waiting();
+  // Returns false if the part is done with, for better or for worse.
+  [[nodiscard]] bool place(const HeldPart& held);
+  [[nodiscard]] bool gives_up(Request& request) const;
+
+  // session_life.cpp.
+  void refresh();
+  void on_change() override;
   static Task<> supervise(std::shared_ptr<Session> self);
-  Task<> associate(Duration connect_limit);
-  Task<> dissociate();
+  Task<> do_chores();
+  Task<> leave();
   Task<std::exception_ptr> flush_all();
-  Task<std::string> watch();
-  [[nodiscard]] bool age_parts(Duration round);
-  Task<> reconnect(std::string why_lost);
-  void adopt(SubsystemInfo now);
-  void recut_parts(std::uint32_t most);
+  // With no failure, it is cancelled.
+  void fail(const std::exception_ptr& failure) noexcept;
+  [[nodiscard]] bool is_connected() const noexcept { return state_ <= State::flushing; }
+  [[noreturn]] void refuse(const std::string& action) const;
 
   Worker& worker_;
-  Terms terms_;
+  std::shared_ptr<Group> group_;
+  GroupState group_state_;
   Condition changed_;
-  SubsystemInfo info_;
-  std::vector<Space> spaces_;  // one for each of `info_.namespaces`
-  std::optional<Association> association_;
-  std::optional<Uuid> cache_id_;  // at the last connection
-  Queue* io_ = nullptr;           // while it takes commands
-  Buffer ranges_;                 // for deallocating, by tag
+  Timer reviewer_;
+  Namespaces namespaces_;
+  Staging staging_;
+  bool wants_staging_ = false;
+  std::vector<Channel> channels_;  // by path
+  std::uint64_t turns_ = 0;
 
   Request* first_waiting_ = nullptr;
   Request** waiting_end_ = &first_waiting_;
-  std::deque<Part> to_repeat_;
-  std::vector<Part> in_flight_;  // by tag
+  std::deque<Part> to_repeat_;  // on any path
+  std::vector<HeldPart> held_;
   std::size_t requests_ = 0;
 
   State state_ = State::open;

@@ -1,0 +1,100 @@
+#include "nvmf/host/connect.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "manaq/connection_manager.hpp"
+#include "nvmf/names.hpp"
+#include "nvmf/pages.hpp"
+
+namespace manaq::nvmf::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool is_for_lack_of_room(const Rejection& rejection) noexcept {
+  return rejection.reason() == cm::Reason::consumer &&
+         load<QueueRejection>(rejection.private_data().data()).objection == CmStatus::no_resources;
+}
+
+}  // namespace
+
+Terms::Terms(const Device& device, std::vector<Endpoint> addresses, std::string subsystem_nqn,
+             InitiatorOptions given)
+    : paths(std::move(addresses)), nqn(std::move(subsystem_nqn)), options(std::move(given)) {
+  if (options.host_nqn.empty()) options.host_nqn = default_host_nqn(device);
+  require_nqn(nqn, "subsystem");
+  require_nqn(options.host_nqn, "host");
+  const auto require = [this](bool holds, const std::string& cause) {
+    if (!holds) fail_invalid({.action = "connect to " + nqn, .cause = cause});
+  };
+  require(!paths.empty() && paths.size() <= kMaxPaths,
+          fmt::format("there are {} addresses, not 1 to {}", paths.size(), kMaxPaths));
+  for (const Endpoint& path : paths)
+    require(std::ranges::count(paths, path) == 1, path.to_string() + " is given twice");
+  require(options.queues != 0 && options.queues < 0xFFFF,
+          "the number of queues is not from 1 to 65,534");
+  require(options.queue_depth != 0, "the queue depth is 0");
+  require(options.keep_alive >= 10ms && options.keep_alive <= 24h,
+          "the keep-alive time is not from 10 ms to a day");
+  require(options.command_timeout >= 10ms, "the command time-out is below 10 ms");
+  // So that Duration::max() can be added to a time.
+  constexpr Duration kForEver = 24h * 365 * 30;
+  options.command_timeout = std::min(options.command_timeout, kForEver);
+  options.reconnect_for = std::min(options.reconnect_for, kForEver);
+}
+
+std::string Terms::name(const Endpoint& address) const {
+  return fmt::format("{} at {}", nqn, address.to_string());
+}
+
+Task<Connection> QueuePlan::open(Worker& worker, Duration limit) const {
+  // A queue holds one command less than it has entries.
+  const QueueRequest request{
+      .queue_id = id,
+      .receive_entries = static_cast<std::uint16_t>(depth + 1),
+      .last_send_entry = static_cast<std::uint16_t>(depth),
+      .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id};
+  std::array<std::byte, 32> private_data{};
+  store(private_data.data(), request);
+  const ConnectionOptions options{.queues = {.max_send_wr = 2 * depth,
+                                             .max_recv_wr = Queue::receives_for(depth),
+                                             .max_send_sge = 2,
+                                             .out_of_order = terms.options.out_of_order},
+                                  .private_data = private_data,
+                                  .initiator_depth = 0,
+                                  .timeout = limit};
+  try {
+    co_return co_await worker.connect(address, options);
+  } catch (const Rejection& rejection) {
+    if (!is_for_lack_of_room(rejection)) throw;
+    throw Rejection({.action = "connect to " + address.to_string(),
+                     .cause = "the target has no room for another queue"},
+                    rejection.reason(), rejection.private_data());
+  }
+}
+
+Task<Response> QueuePlan::send_connect(Queue& queue, Buffer scratch) const {
+  ConnectData data{};
+  data.hostid = uuid_for(terms.options.host_nqn);
+  data.cntlid = controller_id;
+  put_text(data.subnqn, terms.nqn, '\0');
+  put_text(data.hostnqn, terms.options.host_nqn, '\0');
+  const ConnectTerms wish{
+      .queue_id = id,
+      .entries = depth + 1,
+      .keep_alive_ms =
+          id == kAdminQueue ? static_cast<std::uint32_t>(terms.options.keep_alive / 1ms) : 0};
+  return queue.ask(wish.command(), scratch.assign(bytes_of(data)), terms.options.command_timeout);
+}
+
+CommandError QueuePlan::refusal(const Response& response) const {
+  return {"connect to " + terms.name(address), raw(response.code()),
+          response.code() == Code::connect_host
+              ? fmt::format("add {} to its allowed hosts", terms.options.host_nqn)
+              : ""};
+}
+
+}  // namespace manaq::nvmf::host

@@ -1,0 +1,46 @@
+// How a queue, admin or I/O, is connected.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "manaq/nvmf_initiator.hpp"
+#include "nvmf/host/queue.hpp"
+
+namespace manaq::nvmf::host {
+
+inline constexpr std::size_t kMaxPaths = 16;
+inline constexpr const char* kClosedHere = "it was closed at this end";
+
+// Whom to connect to, and how.
+struct Terms {
+  // Fills in the defaults. Throws Error.
+  Terms(const Device& device, std::vector<Endpoint> addresses, std::string subsystem_nqn,
+        InitiatorOptions given);
+
+  // "NQN at ADDRESS".
+  [[nodiscard]] std::string name(const Endpoint& address) const;
+
+  std::vector<Endpoint> paths;
+  std::string nqn;
+  InitiatorOptions options;
+};
+
+// One queue of a controller, before it is connected. It must outlive its tasks.
+struct QueuePlan {
+  // The RDMA connection.
+  Task<Connection> open(Worker& worker, Duration limit) const;
+  // Then the Connect command. `scratch` is exposed, and has at least 1,024 bytes.
+  Task<Response> send_connect(Queue& queue, Buffer scratch) const;
+  [[nodiscard]] CommandError refusal(const Response& response) const;
+
+  const Terms& terms;
+  Endpoint address;
+  std::uint16_t id = kAdminQueue;
+  std::uint16_t controller_id = kAnyController;
+  std::uint32_t depth = kAdminEntries - 1;
+};
+
+}  // namespace manaq::nvmf::host
