@@ -9,6 +9,7 @@
 #include "common/peer_config.hpp"
 #include "common/program.hpp"
 #include "common/values.hpp"
+#include "nvmf/commands.hpp"
 
 namespace manaq::storage {
 namespace {
@@ -68,8 +69,12 @@ Client::Client() { options.reconnect_for = {}; }
 void Client::declare(app::CommandLine& line, Scope scope) {
   using Text = const std::string&;
   line.section("Target");
-  line.option({"--connect", "ADDRESS[:PORT]", "Where it listens; the port is 4420 by default"},
-              [this](Text text) { target = read_endpoint(text); });
+  line.repeatable(
+      {"--connect", "ADDRESS[:PORT]", "Where it listens [port 4420]; repeat it for several paths"},
+      [this](Text text) {
+        const Endpoint path = read_endpoint(text);
+        if (std::ranges::count(paths, path) == 0) paths.push_back(path);
+      });
   line.option({"--host-nqn", "NQN", "This host's name [one made from the MAC address]"},
               [this](Text text) { options.host_nqn = text; });
   line.option({"--ooo", "WANT", "Out-of-order delivery: no, preferred or required [no]"},
@@ -81,36 +86,66 @@ void Client::declare(app::CommandLine& line, Scope scope) {
               [this](Text text) { namespace_id = app::read_number<std::uint32_t>(text, 1); });
 }
 
-void Client::run(const std::function<Task<>(Worker&)>& main) {
-  if (!target) {
+void Client::declare_reconnect(app::CommandLine& line, std::chrono::seconds usually) {
+  options.reconnect_for = usually;
+  const std::string help =
+      fmt::format("How long to try after a lost connection [{}]", usually.count());
+  line.option({"--reconnect", "SECONDS", help}, [this](const std::string& text) {
+    options.reconnect_for = text == "0" ? Duration{} : app::read_seconds(text);
+  });
+}
+
+void Client::settle() {
+  if (paths.empty()) {
     app::refuse(
         {.action = "start", .cause = "there is no target", .remedy = "give --connect ADDRESS"});
   }
   // The default addresses are a target's default too.
   const bool has_default = config.device.addresses == DeviceConfig{}.addresses;
-  const bool meets_target = std::ranges::count(config.device.addresses, target->address) != 0;
-  if (!app::take_client_addresses(config, target->address)) {
+  bool meets_target = false;
+  for (const Endpoint& path : paths)
+    meets_target |= std::ranges::count(config.device.addresses, path.address) != 0;
+  bool takes_free_ones = false;
+  for (const Endpoint& path : paths)
+    takes_free_ones = app::take_client_addresses(config, path.address);
+  if (!takes_free_ones) {
     if (has_default && meets_target) app::take_next_addresses(config);
   } else if (has_default && options.host_nqn.empty() && !config.adapter.mac &&
              !app::shares_addresses(config)) {
     // A list of hosts needs one name, whichever address is free.
-    const bool is_second = meets_target || target->address == IpAddress::parse("127.0.0.1") ||
-                           target->address == IpAddress::parse("::1");
+    const IpAddress& first = paths.front().address;
+    const bool is_second = meets_target || first == IpAddress::parse("127.0.0.1") ||
+                           first == IpAddress::parse("::1");
     options.host_nqn = nvmf::default_host_nqn(
         MacAddress::parse(is_second ? "02:00:c0:00:02:02" : "02:00:c0:00:02:01"));
   }
   config.workers.count = 1;
+}
+
+void Client::run(const std::function<Task<>(Worker&)>& main) {
+  settle();
   Runtime runtime(config);
   run_to_end(runtime, main);
+}
+
+Task<std::vector<nvmf::DiscoveredSubsystem>> Client::discover(Worker& worker) const {
+  for (auto path = paths.begin();; ++path) {
+    try {
+      co_return co_await nvmf::discover(worker, *path, options);
+    } catch (const Error& error) {
+      if (path + 1 == paths.end() || worker.stopping()) throw;
+      fmt::print(stderr, "{}: {}\n", kProgram, error.what());
+    }
+  }
 }
 
 Task<nvmf::Initiator> Client::connect(Worker& worker) const {
   std::string chosen = nqn.value_or("");
   if (!nqn) {
     std::set<std::string> nqns;
-    const auto found = co_await nvmf::discover(worker, *target, options);
+    const auto found = co_await discover(worker);
     for (const nvmf::DiscoveredSubsystem& one : found) nqns.insert(one.nqn);
-    const std::string action = "choose a subsystem of " + target->to_string();
+    const std::string action = "choose a subsystem of " + paths.front().to_string();
     if (nqns.empty()) {
       const std::string host = options.host_nqn.empty() ? nvmf::default_host_nqn(worker.device())
                                                         : std::string(options.host_nqn);
@@ -126,7 +161,7 @@ Task<nvmf::Initiator> Client::connect(Worker& worker) const {
     }
     chosen = *nqns.begin();
   }
-  co_return co_await nvmf::Initiator::connect(worker, *target, chosen, options);
+  co_return co_await nvmf::Initiator::connect(worker, paths, chosen, options);
 }
 
 const nvmf::NamespaceInfo& Client::pick(const nvmf::Initiator& initiator) const {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/command_line.hpp"
 #include "manaq/nvmf_initiator.hpp"
@@ -24,16 +26,21 @@ struct Client {
 
   Client();
   void declare(app::CommandLine& line, Scope scope);
-  // Opens the device, and runs `main`.
+  void declare_reconnect(app::CommandLine& line, std::chrono::seconds usually);
+  // Fits `config` to the target. Throws Error if there is none.
+  void settle();
+  // Then opens the device, and runs `main`.
   void run(const std::function<Task<>(Worker&)>& main);
 
+  // From the first path that answers.
+  [[nodiscard]] Task<std::vector<nvmf::DiscoveredSubsystem>> discover(Worker& worker) const;
   // With no --nqn, to the target's only subsystem.
   [[nodiscard]] Task<nvmf::Initiator> connect(Worker& worker) const;
   // With no --namespace, the only one.
   [[nodiscard]] const nvmf::NamespaceInfo& pick(const nvmf::Initiator& initiator) const;
 
   Config config;
-  std::optional<Endpoint> target;
+  std::vector<Endpoint> paths;
   std::optional<std::string> nqn;
   std::optional<std::uint32_t> namespace_id;
   nvmf::InitiatorOptions options;

@@ -15,6 +15,7 @@ app::Exit run_discover(Words words);
 app::Exit run_identify(Words words);
 app::Exit run_read(Words words);
 app::Exit run_write(Words words);
+app::Exit run_nbd(Words words);
 app::Exit run_perf(Words words);
 
 }  // namespace manaq::storage

@@ -18,7 +18,7 @@ void print_json(const Json& json) {
 }
 
 Task<> list_subsystems(Worker& worker, const Client& client, bool json) {
-  const auto found = co_await nvmf::discover(worker, *client.target, client.options);
+  const auto found = co_await client.discover(worker);
   for (const nvmf::DiscoveredSubsystem& one : found) {
     if (json) {
       print_json({{"nqn", one.nqn},
@@ -31,7 +31,14 @@ Task<> list_subsystems(Worker& worker, const Client& client, bool json) {
   if (found.empty()) fmt::print(stderr, "{}: the target shows this host no subsystem\n", kProgram);
 }
 
-Json to_json(const nvmf::SubsystemInfo& info) {
+Json to_json(const nvmf::Initiator& initiator) {
+  const nvmf::SubsystemInfo& info = initiator.subsystem();
+  Json paths = Json::array();
+  for (const nvmf::PathInfo& path : initiator.paths()) {
+    paths.push_back({{"address", path.address.address.to_string()},
+                     {"port", path.address.port},
+                     {"connected", path.connected}});
+  }
   Json namespaces = Json::array();
   for (const nvmf::NamespaceInfo& one : info.namespaces) {
     namespaces.push_back({{"id", one.id},
@@ -50,10 +57,12 @@ Json to_json(const nvmf::SubsystemInfo& info) {
           {"queue_depth", info.queue_depth},
           {"write_cache", info.write_cache},
           {"out_of_order", info.out_of_order},
+          {"paths", paths},
           {"namespaces", namespaces}};
 }
 
-void print_table(const nvmf::SubsystemInfo& info) {
+void print_table(const nvmf::Initiator& initiator) {
+  const nvmf::SubsystemInfo& info = initiator.subsystem();
   const auto row = [](std::string_view name, const auto& value) {
     fmt::print("{:18}{}\n", name, value);
   };
@@ -65,6 +74,8 @@ void print_table(const nvmf::SubsystemInfo& info) {
   row("queue depth", info.queue_depth);
   row("write cache", info.write_cache ? "yes" : "no");
   row("delivery", info.out_of_order ? "out of order" : "in order");
+  for (const nvmf::PathInfo& path : initiator.paths())
+    row("path", path.address.to_string() + (path.connected ? "" : ", not connected"));
   for (const nvmf::NamespaceInfo& one : info.namespaces) {
     row(fmt::format("namespace {}", one.id),
         fmt::format("{} in blocks of {}{}, {}", app::size_text(one.bytes), one.block_bytes,
@@ -76,7 +87,7 @@ void print_table(const nvmf::SubsystemInfo& info) {
 
 Task<> describe_subsystem(Worker& worker, const Client& client, bool json) {
   nvmf::Initiator initiator = co_await client.connect(worker);
-  json ? print_json(to_json(initiator.subsystem())) : print_table(initiator.subsystem());
+  json ? print_json(to_json(initiator)) : print_table(initiator);
   co_await initiator.disconnect();
 }
 

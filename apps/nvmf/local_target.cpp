@@ -50,7 +50,7 @@ LocalTarget::LocalTarget(Client& client, nvmf::TargetConfig exports) {
 
   process_.emplace("start a target",
                    [&](int socket) { return run_target(target, exports, socket); });
-  if (::read(process_->socket(), &client.target.emplace(), sizeof(Endpoint)) > 0) return;
+  if (::read(process_->socket(), &client.paths.emplace_back(), sizeof(Endpoint)) > 0) return;
   const int status = *process_->terminate();
   const bool bad_usage = WIFEXITED(status) && WEXITSTATUS(status) == int(app::Exit::bad_usage);
   throw Error(bad_usage ? std::errc::invalid_argument : std::errc::no_child_process,

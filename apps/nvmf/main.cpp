@@ -25,6 +25,7 @@ constexpr std::array kSubcommands{
     Subcommand{"identify", "Describe a subsystem and its namespaces", run_identify},
     Subcommand{"read", "Copy a namespace to a file", run_read},
     Subcommand{"write", "Copy a file to a namespace", run_write},
+    Subcommand{"nbd", "Serve a namespace to programs that speak NBD", run_nbd},
     Subcommand{"perf", "Measure a namespace under load", run_perf},
 };
 
@@ -44,7 +45,7 @@ app::Exit run(std::vector<const char*> words) {
   const auto refuse = [](const std::string& cause) {
     app::refuse({.action = "start",
                  .cause = cause,
-                 .remedy = "give one of target, discover, identify, read, write and perf"});
+                 .remedy = "give one of target, discover, identify, read, write, nbd and perf"});
   };
   if (first != words.end() && **first != '-') refuse(fmt::format("there is no command {}", *first));
   Config config;

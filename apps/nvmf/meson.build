@@ -1,3 +1,5 @@
+subdir('nbd')
+
 nvmf_parts = declare_dependency(
   link_with: static_library(
     'nvmf_app',
@@ -10,10 +12,11 @@ nvmf_parts = declare_dependency(
       'load.cpp',
       'local_file.cpp',
       'local_target.cpp',
+      'nbd/command.cpp',
       'perf.cpp',
       'serve.cpp',
     ),
-    dependencies: [app_common, toml],
+    dependencies: [app_common, nbd_server, toml],
   ),
   dependencies: app_common,
 )

@@ -38,12 +38,8 @@ struct Perf {
 
 void Perf::declare(app::CommandLine& line) {
   using Text = const std::string&;
-  client.options.reconnect_for = std::chrono::seconds(30);
   client.declare(line, Client::Scope::name_space);
-  line.option({"--reconnect", "SECONDS", "How long to try after a lost connection [30]"},
-              [this](Text text) {
-                client.options.reconnect_for = text == "0" ? Duration{} : app::read_seconds(text);
-              });
+  client.declare_reconnect(line, std::chrono::seconds(30));
   line.option({"--file", "PATH", "With no --connect: serve this file, not RAM"},
               [this](Text text) { file = text; });
   line.exclusive("--file", "--connect");
@@ -81,7 +77,7 @@ void Perf::declare(app::CommandLine& line) {
 void Perf::settle() {
   workload.random = pattern >= 3;
   workload.read_percent = std::array{100U, 0U, mixed_read_percent}[pattern % 3];
-  workload.fill_first = !client.target && file.empty();
+  workload.fill_first = client.paths.empty() && file.empty();
   client.options.queue_depth = std::max(workload.depth, client.options.queue_depth);
   if (workload.verify && workload.read_percent == 100 && !workload.fill_first) {
     app::refuse({.action = "use --verify",
@@ -89,7 +85,7 @@ void Perf::settle() {
                  .remedy = "if the namespace's data may be destroyed, give --rw randrw --force"});
   }
   if (workload.read_percent != 100 && !workload.fill_first && !force) {
-    app::refuse({.action = "write to " + (file.empty() ? client.target->to_string() : file),
+    app::refuse({.action = "write to " + (file.empty() ? client.paths.front().to_string() : file),
                  .cause = "this load would destroy the data there",
                  .remedy = "if nobody needs it, give --force"});
   }
@@ -157,7 +153,7 @@ app::Exit run_perf(Words words) {
   if (!line.parse(words)) return app::Exit::success;
   perf.settle();
   std::optional<LocalTarget> target;
-  if (!perf.client.target) target.emplace(perf.client, perf.own_exports());
+  if (perf.client.paths.empty()) target.emplace(perf.client, perf.own_exports());
   perf.client.run([&](Worker& worker) { return perf.measure(worker); });
   perf.report();
   if (target) target->stop();

@@ -1,17 +1,20 @@
-"""manaq-nvmf beside the bare transport, and beside local fio on the same file.
+"""manaq-nvmf beside the bare transport, and beside local fio and qemu-nbd on the same file.
 
 The initiator's buffers are registered once, and not for each command.
 """
 
+import contextlib
 import json
 import os
 import statistics
+import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from probes import Build, FailedError, SkippedError, installed, on_cpus, run, two_cpus
+from probes import TIME_LIMIT_S, Build, FailedError, SkippedError, installed, on_cpus, run, two_cpus
 from tables import Rival, Target, compare, figure, heading, row
 
 FILE_MIB = 256
@@ -35,6 +38,62 @@ def fio_iops(path: Path, load: str) -> float:
     except FailedError as error:
         raise SkippedError("fio cannot use io_uring and O_DIRECT here") from error
     return float(job["read"]["iops"] + job["write"]["iops"])
+
+
+@contextlib.contextmanager
+def running(command: list[str], is_ready: Callable[[str], bool]) -> Iterator[None]:
+    """Runs a server for as long as the block lasts. `is_ready` gets its log so far."""
+    with (
+        tempfile.NamedTemporaryFile("w") as log,
+        subprocess.Popen(on_cpus(two_cpus(), *command), stderr=log) as server,
+    ):
+        try:
+            deadline = time.monotonic() + TIME_LIMIT_S
+            while not is_ready(text := Path(log.name).read_text()):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise FailedError(f"`{' '.join(command)}` did not start to listen:\n{text}")
+                time.sleep(0.01)
+            yield
+        finally:
+            server.terminate()
+
+
+def fio_nbd_iops(socket: Path, load: str) -> float:
+    command = [
+        *(installed("fio"), "--name=nbd", "--ioengine=nbd", f"--uri=nbd+unix:///?socket={socket}"),
+        *("--time_based", "--runtime=700ms", "--norandommap", "--output-format=json"),
+    ]
+    output = run(on_cpus(two_cpus(), *command, *load.split())).stdout
+    job = json.loads(output[output.index("{") :])["jobs"][0]  # the engine prints a line first
+    return float(job["read"]["iops"] + job["write"]["iops"])
+
+
+def our_nbd_iops(build: Build, path: Path, load: str) -> float:
+    """fio, the front end and the target share the two CPUs."""
+    program = [build.path("manaq-nvmf"), "--set", f"port.socket=manaq-bench-{os.getpid()}"]
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        socket = Path(folder) / "nbd"
+        front_end = [*program, "nbd", "--socket", str(socket), "--connect", "192.0.2.1"]
+        with (
+            running([*program, "target", "--file", str(path)], lambda log: "listening" in log),
+            running(front_end, lambda log: "listening" in log),
+        ):
+            return fio_nbd_iops(socket, load)
+
+
+def qemu_nbd_iops(path: Path, load: str) -> float:
+    """With O_DIRECT and io_uring, as the target has."""
+    with tempfile.TemporaryDirectory() as folder:
+        socket, pid_file = Path(folder) / "nbd", Path(folder) / "pid"
+        command = [
+            *(installed("qemu-nbd"), "--format=raw", "--cache=none", "--aio=io_uring"),
+            *("--persistent", f"--socket={socket}", f"--pid-file={pid_file}", str(path)),
+        ]
+        try:
+            with running(command, lambda _: pid_file.exists()):
+                return fio_nbd_iops(socket, load)
+        except FailedError as error:
+            raise SkippedError("qemu-nbd cannot use io_uring and O_DIRECT here") from error
 
 
 def in_ram(build: Build, rounds: int) -> Iterator[str]:
@@ -71,6 +130,15 @@ def in_a_file(build: Build, rounds: int) -> Iterator[str]:
             yield ""
             title = f"NVMe-oF 4 KiB {pattern} of a file, depth 32, IOPS"
             yield from compare(title, ours, [rival], rounds)
+            yield ""
+            yield from over_nbd(build, path, pattern, rounds)
+
+
+def over_nbd(build: Build, path: Path, pattern: str, rounds: int) -> Iterator[str]:
+    load = f"--rw={pattern} --bs=4k --iodepth=32"
+    rival = Rival("`qemu-nbd` on the same file", partial(qemu_nbd_iops, path, load), Target(0.6))
+    title = f"fio over NBD, 4 KiB {pattern} of a file, depth 32, IOPS"
+    yield from compare(title, partial(our_nbd_iops, build, path, load), [rival], rounds)
 
 
 def tables(build: Build, rounds: int) -> Iterator[str]:
