@@ -114,8 +114,8 @@ void Client::settle() {
              !app::shares_addresses(config)) {
     // A list of hosts needs one name, whichever address is free.
     const IpAddress& first = paths.front().address;
-    const bool is_second = meets_target || first == IpAddress::parse("127.0.0.1") ||
-                           first == IpAddress::parse("::1");
+    const bool is_second =
+        meets_target || first == IpAddress::parse("127.0.0.1") || first == IpAddress::parse("::1");
     options.host_nqn = nvmf::default_host_nqn(
         MacAddress::parse(is_second ? "02:00:c0:00:02:02" : "02:00:c0:00:02:01"));
   }

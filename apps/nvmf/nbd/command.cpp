@@ -163,8 +163,7 @@ app::Exit run_nbd(Words words) {
   line.flag("--read-only", "Refuse writes", read_only);
   if (!line.parse(words)) return app::Exit::success;
   if (!path) {
-    app::refuse(
-        {.action = "start", .cause = "there is no socket", .remedy = "give --socket PATH"});
+    app::refuse({.action = "start", .cause = "there is no socket", .remedy = "give --socket PATH"});
   }
   client.settle();
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away

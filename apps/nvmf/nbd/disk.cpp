@@ -25,7 +25,8 @@ std::uint64_t block_above(std::uint64_t offset, std::uint64_t block) noexcept {
 
 Window Disk::window(std::uint64_t offset, std::size_t length) const {
   const std::uint64_t begin = block_below(offset, block_bytes());
-  return {begin, Bytes(block_above(offset + length, block_bytes()) - begin), offset - begin, length};
+  return {begin, Bytes(block_above(offset + length, block_bytes()) - begin), offset - begin,
+          length};
 }
 
 // It takes no lock: a write of other bytes of its blocks leaves the ones that it wants as they are.

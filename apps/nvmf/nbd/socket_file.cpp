@@ -26,9 +26,10 @@ bool call_with_path(decltype(connect) call, const Descriptor& socket, const std:
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   constexpr std::size_t kLongest = sizeof address.sun_path - 1;
   if (path.empty() || path.size() > kLongest) {
-    throw Error(std::errc::invalid_argument,
-                {.action = listening_on(path),
-                 .cause = fmt::format("the path has {} bytes, not 1 to {}", path.size(), kLongest)});
+    throw Error(
+        std::errc::invalid_argument,
+        {.action = listening_on(path),
+         .cause = fmt::format("the path has {} bytes, not 1 to {}", path.size(), kLongest)});
   }
   path.copy(&address.sun_path[0], kLongest);
   return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;

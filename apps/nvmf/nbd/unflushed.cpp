@@ -17,8 +17,9 @@ void Unflushed::add(const Extent& extent, bool is_durable) {
   while (next != entries_.end() && next->second.extent.offset < extent.end()) {
     Entry& older = next->second;
     if (older.extent.offset < extent.offset) {
-      entries_.emplace_hint(next, extent.offset,
-                            Entry{older.extent.part(older.extent.offset, extent.offset), older.mark});
+      entries_.emplace_hint(
+          next, extent.offset,
+          Entry{older.extent.part(older.extent.offset, extent.offset), older.mark});
     }
     if (older.extent.end() > extent.end()) {
       older.extent = older.extent.part(extent.end(), older.extent.end());

@@ -52,11 +52,10 @@ std::string Terms::name(const Endpoint& address) const {
 
 Task<Connection> QueuePlan::open(Worker& worker, Duration limit) const {
   // A queue holds one command less than it has entries.
-  const QueueRequest request{
-      .queue_id = id,
-      .receive_entries = static_cast<std::uint16_t>(depth + 1),
-      .last_send_entry = static_cast<std::uint16_t>(depth),
-      .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id};
+  const QueueRequest request{.queue_id = id,
+                             .receive_entries = static_cast<std::uint16_t>(depth + 1),
+                             .last_send_entry = static_cast<std::uint16_t>(depth),
+                             .controller_id = id == kAdminQueue ? std::uint16_t{0} : controller_id};
   std::array<std::byte, 32> private_data{};
   store(private_data.data(), request);
   const ConnectionOptions options{.queues = {.max_send_wr = 2 * depth,

@@ -119,12 +119,23 @@ void Group::end_flush(Ledger& ledger, const Flush& flush) {
   for (const Cache cache : flush.caches) ledger.note_flush(cache, flush.epoch);
 }
 
+std::uint64_t Group::check_controllers() {
+  const Change change(*this);
+  return ++state_.checks;
+}
+
+void Group::pass_check(std::size_t path, std::uint64_t check) {
+  const Change change(*this);
+  state_.paths[path].checks_passed = check;
+}
+
 void Group::publish(std::size_t path, ControllerInfo controller) {
   const Change change(*this);
   PathState& state = state_.paths[path];
   if (!state.controller) {
     lose_caches_but(controller.cache_id);
     state.cache = cache_for(controller.cache_id);
+    state.checks_passed = state_.checks;
     free_queues_[path].resize(terms_.options.queues);
     std::iota(free_queues_[path].begin(), free_queues_[path].end(), 1);
   }
@@ -134,8 +145,8 @@ void Group::publish(std::size_t path, ControllerInfo controller) {
 // There is a slot for each path, and only caches that a path has are in use.
 Cache Group::cache_for(const std::optional<Uuid>& id) {
   std::vector<CacheState>& caches = state_.caches;
-  auto found =
-      std::ranges::find_if(caches, [&](const auto& one) { return one.in_use && id && one.id == id; });
+  auto found = std::ranges::find_if(
+      caches, [&](const auto& one) { return one.in_use && id && one.id == id; });
   if (found == caches.end()) found = std::ranges::find(caches, false, &CacheState::in_use);
   found->in_use = true;
   found->id = id;

@@ -24,6 +24,7 @@ struct PathState {
   std::shared_ptr<const ControllerInfo> controller;  // until its admin queue has closed
   std::optional<Cache> cache;                        // until its I/O queues have closed too
   std::uint32_t queues_taken = 0;
+  std::uint64_t checks_passed = 0;
   bool is_up = false;       // an I/O queue of the controller has connected
   bool has_failed = false;  // at least once
   bool is_refused = false;  // for good
@@ -46,6 +47,7 @@ struct GroupState {
   std::vector<PathState> paths;
   std::vector<CacheState> caches;  // by slot
   std::uint32_t sessions = 0;
+  std::uint64_t checks = 0;  // each asks every controller to answer a Keep Alive at once
   bool was_up = false;
   Instant deadline = Instant::max();  // for a path to come up again
   std::exception_ptr failure;
@@ -90,7 +92,10 @@ class Group : Immovable {
   [[nodiscard]] Flush begin_flush(Ledger& ledger);
   void end_flush(Ledger& ledger, const Flush& flush);
 
-  // For paths, in this order. `publish` may be repeated, with other namespaces.
+  // For paths.
+  [[nodiscard]] std::uint64_t check_controllers();
+  void pass_check(std::size_t path, std::uint64_t check);
+  // In this order. `publish` may be repeated, with other namespaces.
   void publish(std::size_t path, ControllerInfo controller);
   void report_shutdown(std::exception_ptr failure);
   void withdraw(std::size_t path, Instant now);

@@ -67,10 +67,10 @@ void Namespaces::require_one_subsystem() const {
       if (there == nullptr ||
           (is_same_disk(*there, known) && (known.uuid || other.serial == subsystem_.serial)))
         continue;
-      fail_invalid({.action = "connect to " + terms.name(terms.paths[path]),
-                    .cause = fmt::format("its namespace {} is another disk than on another path",
-                                         known.id),
-                    .remedy = "give only the addresses of one subsystem"});
+      fail_invalid(
+          {.action = "connect to " + terms.name(terms.paths[path]),
+           .cause = fmt::format("its namespace {} is another disk than on another path", known.id),
+           .remedy = "give only the addresses of one subsystem"});
     }
   }
 }

@@ -92,6 +92,7 @@ Task<std::exception_ptr> Path::associate(Duration connect_limit) {
   try {
     co_await association_->open(connect_limit);
     ControllerInfo controller = co_await association_->prepare_for_io();
+    co_await check_other_caches(controller.cache_id);
     group_->publish(index_, controller);
     co_await watch(controller);
     if (state_.shuts_down) co_await shut_down();
@@ -104,15 +105,38 @@ Task<std::exception_ptr> Path::associate(Duration connect_limit) {
   co_return failure;
 }
 
+// This controller may be the first of a restarted target, whose old ones the other paths have not
+// yet missed. No I/O may come here before their cache is known to be lost, or to be there.
+Task<> Path::check_other_caches(std::optional<Uuid> cache_id) {
+  const std::uint64_t check = group_->check_controllers();
+  const auto is_in_doubt = [&](const PathState& other) {
+    return other.cache && other.checks_passed < check &&
+           !(cache_id && state_.caches[other.cache->slot].id == cache_id);
+  };
+  const Duration round = group_->terms().options.keep_alive / 4;
+  state_ = group_->state();
+  for (Instant due = worker_.now() + round; std::ranges::any_of(state_.paths, is_in_doubt);) {
+    co_await changed_.wait(due);
+    if (worker_.now() < due) continue;
+    due = worker_.now() + round;
+    co_await association_->keep_alive();
+  }
+}
+
 // Returns when the group has ended, and throws if the controller is lost first.
 Task<> Path::watch(ControllerInfo& controller) {
   const Duration round = group_->terms().options.keep_alive / 4;
+  state_ = group_->state();
   for (Instant due = worker_.now() + round; !state_.has_ended();) {
     if (!association_->is_open()) {
       throw Error(std::errc::connection_reset,
                   {.action = "keep the admin queue", .cause = association_->why_closed()});
     }
-    if (worker_.now() >= due) {
+    if (const std::uint64_t check = state_.checks; own().checks_passed < check) {
+      co_await association_->keep_alive();
+      group_->pass_check(index_, check);
+      state_ = group_->state();
+    } else if (worker_.now() >= due) {
       due = worker_.now() + round;
       co_await association_->keep_alive();
     } else if (association_->has_event()) {

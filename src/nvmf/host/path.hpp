@@ -24,6 +24,7 @@ class Path final : public Group::Observer, Immovable {
   Task<> keep_connected();
   // One controller's life. Gives what has ended it.
   Task<std::exception_ptr> associate(Duration connect_limit);
+  Task<> check_other_caches(std::optional<Uuid> cache_id);
   Task<> watch(ControllerInfo& controller);
   Task<> shut_down();
   Task<> dissociate();

@@ -40,7 +40,8 @@ class Queue : Immovable {
   void send(Command command, const Buffer& data);
   // The same, with data that never goes in the capsule.
   void send(Command command, RemoteMemory data, std::uint32_t bytes);
-  // For one command at a time, beside those of `send`. Throws Error if the queue closes, which it does after `limit`.
+  // For one command at a time, beside those of `send`. Throws Error if the queue closes, which it
+  // does after `limit`.
   Task<Response> ask(Command command, Buffer data, Duration limit);
 
   void abort(std::string why) noexcept;

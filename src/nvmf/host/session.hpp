@@ -56,9 +56,9 @@ class Session final : public Group::Observer, Immovable {
     std::optional<Queue> queue;
     std::shared_ptr<const ControllerInfo> controller;
     Cache cache;
-    Buffer scratch;               // for Connect, and then for ranges to deallocate, by tag
-    std::vector<Part> in_flight;  // by tag
-    std::deque<HeldPart> bound;   // which wait for this queue alone
+    Buffer scratch;                      // for Connect, and then for ranges to deallocate, by tag
+    std::vector<Part> in_flight;         // by tag
+    std::deque<HeldPart> bound;          // which wait for this queue alone
     Instant inherited = Instant::min();  // the end of the fences that it has upheld
     std::uint64_t commands = 0;
     std::uint64_t last_turn = 0;

@@ -65,11 +65,10 @@ Task<> Session::connect_queue(Channel& channel, std::uint16_t id) {
   const QueuePlan plan{terms, terms.paths[channel.path], id, state.controller->id,
                        subsystem.queue_depth};
   Connection connection = co_await plan.open(worker_, ConnectionOptions{}.timeout);
-  Queue& queue =
-      channel.queue.emplace(std::move(connection), plan.depth, subsystem.in_capsule_bytes, changed_);
-  queue.listen([this, &channel](Tag tag, const Response& response) {
-    on_response(channel, tag, response);
-  });
+  Queue& queue = channel.queue.emplace(std::move(connection), plan.depth,
+                                       subsystem.in_capsule_bytes, changed_);
+  queue.listen(
+      [this, &channel](Tag tag, const Response& response) { on_response(channel, tag, response); });
   refresh();  // which closes it, if it is too late
   const Response response = co_await plan.send_connect(queue, channel.scratch);
   if (response.code() != Code::success) throw plan.refusal(response);
