@@ -60,6 +60,7 @@ struct Part {
 
 // A lost controller, which may still carry out what it was sent.
 struct Fence {
+  [[nodiscard]] bool stands() const noexcept { return until != Instant::min(); }
   // Whether a later controller of the same path carries out nothing before this one has ended.
   // manaq's target sees to that, and any other frees an id only then.
   [[nodiscard]] bool is_upheld_by(const ControllerInfo& later) const noexcept {

@@ -66,14 +66,13 @@ Task<> Session::supervise(std::shared_ptr<Session> self) {
   for (Channel& channel : self->channels_) tasks.push_back(self->follow(channel));
   tasks.push_back(self->do_chores());
   co_await all(std::move(tasks));
-  self->reviewer_.stop();
   self->review_waiting();
   co_await self->leave();
   self->state_ = State::ended;
   self->changed_.notify_all();
 }
 
-// What no request waits for itself: time-outs, fences that end, and the staging buffer.
+// What no request waits for itself: time-outs, and the staging buffer.
 Task<> Session::do_chores() {
   const InitiatorOptions& options = group_->terms().options;
   const Duration round = std::min(options.keep_alive, options.command_timeout) / 4;
@@ -87,7 +86,6 @@ Task<> Session::do_chores() {
       } else {
         due = worker_.now() + round;
         age_parts(round);
-        if (!held_.empty()) review_waiting();
         if (requests_ == 0 && state_ == State::open) namespaces_.forget_dropped();
       }
     }

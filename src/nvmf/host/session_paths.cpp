@@ -122,10 +122,17 @@ void Session::review_waiting() {
   to_repeat_.clear();
 
   std::vector<Request*> ended;
+  const Instant now = worker_.now();
   for (HeldPart& held : parts) {
     held.part.age = 0;
+    if (!held.part.request->order.changes_blocks() || held.fence.until <= now) held.fence = {};
     if (!place(held)) ended.push_back(held.part.request);
   }
+  Instant next = Instant::max();
+  for (const HeldPart& held : held_) {
+    if (held.fence.stands()) next = std::min(next, held.fence.until);
+  }
+  next == Instant::max() ? reviewer_.stop() : reviewer_.start(next - now);
   for (waiting_end_ = &first_waiting_; *waiting_end_ != nullptr;) {
     Request& request = **waiting_end_;
     if (gives_up(request)) {
@@ -159,7 +166,7 @@ bool Session::place(const HeldPart& held) {
   if (!is_connected()) return !gives_up(request);
 
   // It may not fail before then either, since the caller would write those blocks again.
-  if (request.order.changes_blocks() && worker_.now() < held.fence.until) {
+  if (held.fence.stands()) {
     Channel& channel = channels_[held.fence.path];
     const bool is_upheld = channel.is_ready && held.fence.is_upheld_by(*channel.controller);
     if (is_upheld && gives_up(request)) return false;

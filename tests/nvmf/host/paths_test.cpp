@@ -44,12 +44,12 @@ TEST(NvmfPaths, AWriteIsNotRepeatedWhileItsFirstTryMayLand) {
   const Time lost = rig.rig.now;
   rig.write(host, 512, noise(512, 2));
   EXPECT_EQ(rig.read(host, 512, 512), noise(512, 2));
-  rig.pass(lost + kForeignFence - rig.rig.now);
+  rig.pass(lost + kForeignFence - 50ms - rig.rig.now);
   EXPECT_EQ(connected(host), 3);
   EXPECT_FALSE(first.ended());
   EXPECT_EQ(target.blocks().substr(0, 512), std::string(512, '\0'));
 
-  rig.pass(1s);
+  rig.pass(200ms);
   ASSERT_TRUE(first.ended());
   EXPECT_EQ(first.failure(), "");
   EXPECT_EQ(target.blocks().substr(0, 512), std::string(512, 'o'));
