@@ -31,6 +31,7 @@ fuzz_targets = declare_dependency(
       'input.cpp',
       'interface.cpp',
       'meddling_bus.cpp',
+      'nbd.cpp',
       'neighbours.cpp',
       'nvme.cpp',
       'ring.cpp',
@@ -45,11 +46,11 @@ fuzz_targets = declare_dependency(
       'wire.cpp',
     ),
     cpp_args: unfollowed,
-    dependencies: [test_libraries, shell_parser],
+    dependencies: [test_libraries, shell_parser, nbd_server],
     override_options: quick_to_compile,
     build_by_default: false,
   ),
-  dependencies: shell_parser,
+  dependencies: [shell_parser, nbd_server],
 )
 
 executable(

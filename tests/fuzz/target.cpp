@@ -15,6 +15,7 @@ const std::map<std::string, Factory>& targets() {
       {"vfio-user-replies", vfio_user_replies},
       {"cm", connection_manager},
       {"nvme", nvme},
+      {"nbd", nbd_requests},
       {"smc", smc_messages},
       {"smc-syns", smc_syns},
       {"shell", shell},

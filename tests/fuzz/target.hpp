@@ -39,6 +39,7 @@ std::unique_ptr<Target> vfio_user();
 std::unique_ptr<Target> vfio_user_replies();
 std::unique_ptr<Target> connection_manager();
 std::unique_ptr<Target> nvme();
+std::unique_ptr<Target> nbd_requests();
 std::unique_ptr<Target> smc_messages();
 std::unique_ptr<Target> smc_syns();
 std::unique_ptr<Target> shell();
