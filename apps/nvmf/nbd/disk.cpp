@@ -150,12 +150,14 @@ Task<> Disk::restore() {
   while (!claim.is_granted()) co_await lock_.released();
   const std::uint64_t known = losses();
   if (known == losses_restored_) co_return;
-  std::vector<Task<>> sends;
   std::exception_ptr failure;
   const std::vector<Extent> extents = unflushed_.extents();
   std::size_t next = 0;
-  for (std::uint32_t lane = 0; lane < initiator_.subsystem().queue_depth; ++lane)
-    sends.push_back(send_in_turn(extents, next, failure));
+  const std::size_t depth =
+      std::min<std::size_t>(initiator_.subsystem().queue_depth, extents.size());
+  std::vector<Task<>> sends;
+  sends.reserve(depth);
+  while (sends.size() < depth) sends.push_back(send_in_turn(extents, next, failure));
   co_await all(std::move(sends));
   if (failure) std::rethrow_exception(failure);
   losses_restored_ = known;

@@ -75,7 +75,7 @@ Task<Connection> QueuePlan::open(Worker& worker, Duration limit) const {
   }
 }
 
-Task<Response> QueuePlan::send_connect(Queue& queue, Buffer scratch) const {
+Task<Response> QueuePlan::send_connect(Queue& queue, const Buffer& scratch) const {
   ConnectData data{};
   data.hostid = uuid_for(terms.options.host_nqn);
   data.cntlid = controller_id;

@@ -33,7 +33,7 @@ struct QueuePlan {
   // The RDMA connection.
   Task<Connection> open(Worker& worker, Duration limit) const;
   // Then the Connect command. `scratch` is exposed, and has at least 1,024 bytes.
-  Task<Response> send_connect(Queue& queue, Buffer scratch) const;
+  Task<Response> send_connect(Queue& queue, const Buffer& scratch) const;
   [[nodiscard]] CommandError refusal(const Response& response) const;
 
   const Terms& terms;
