@@ -16,6 +16,7 @@ const std::map<std::string, Factory>& targets() {
       {"cm", connection_manager},
       {"nvme", nvme},
       {"dhchap", dhchap},
+      {"nbd", nbd_requests},
       {"smc", smc_messages},
       {"smc-syns", smc_syns},
       {"shell", shell},
