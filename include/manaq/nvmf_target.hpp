@@ -8,6 +8,7 @@
 
 #include "manaq/address.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/nvmf_store.hpp"
 #include "manaq/queue_pair.hpp"
 #include "manaq/runtime.hpp"
 
@@ -20,19 +21,22 @@ class TargetImpl;
 struct NamespaceConfig {
   /// 1 to 1,024. By default, one more than that of the namespace before it.
   std::optional<std::uint32_t> id = {};
-  /// A raw image or a block device, which is locked while it is served. Empty for RAM.
+  /// A raw image or a block device, which is locked while it is served. Empty for RAM or a store.
   std::string path = {};
-  /// The size of RAM. For a file, 0 takes it as it is; any other size creates it if it is missing,
-  /// and refuses one of another size.
+  /// The size of RAM or of a store. For a file, 0 takes it as it is; any other size creates it if
+  /// it is missing, and refuses one of another size.
   std::uint64_t bytes = 0;
   std::uint32_t block_bytes = 512;  ///< 512, 1,024, 2,048 or 4,096.
   bool read_only = false;
   bool direct = true;  ///< Bypass the page cache, where the file system can.
-  /// By default it follows from the subsystem's NQN, `id`, and which file or disk this is; RAM gets
-  /// a new one at each start. Giving one says that the file or disk is the one that had it.
+  /// By default it follows from the subsystem's NQN, `id`, and which file or disk this is; RAM and
+  /// a store get a new one at each start. Giving one says that the file, disk or store is the one
+  /// that had it.
   std::optional<Uuid> uuid = {};
-  /// Of a file or a disk. By default `uuid` if that is given; else it follows from the same.
+  /// Not for RAM. By default `uuid` if that is given; else it follows from the same.
   std::optional<Uuid> nguid = {};
+  /// The program's own, in place of a file or RAM. The target may drop its pointer on any thread.
+  std::shared_ptr<Store> store = {};
 };
 
 struct SubsystemConfig {
@@ -70,8 +74,9 @@ class Target {
 
   /// Ends when hosts can connect, and says where. The workers then serve until it is stopped.
   Task<Endpoint> start();
-  /// Drops all hosts, waits for their I/O, and flushes and unlocks the files, for good. Throws
-  /// Error if a flush has ever failed. It also works after the runtime has been stopped.
+  /// Drops all hosts, waits for their I/O, flushes the stores and unlocks the files, for good.
+  /// Throws if a flush fails, or a file's ever has. It also works after the runtime has been
+  /// stopped.
   Task<> stop();
   /// Serves one more subsystem. It blocks while it opens the namespaces. Throws Error.
   void add(const SubsystemConfig& subsystem);

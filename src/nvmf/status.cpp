@@ -23,6 +23,7 @@ std::string_view words_for(Code code) noexcept {
     case Code::write_protected: return "the namespace is read-only";
     case Code::lba_out_of_range: return "the blocks lie outside the namespace";
     case Code::capacity_exceeded: return "the target's disk is full";
+    case Code::namespace_not_ready: return "the namespace is not ready";
     case Code::too_many_event_requests: return "too many event requests are open";
     case Code::invalid_log_page: return "there is no such log page";
     case Code::feature_not_saveable: return "the feature cannot be saved";

@@ -20,6 +20,7 @@ enum class Code : std::uint16_t {
   write_protected = 0x020,
   lba_out_of_range = 0x080,
   capacity_exceeded = 0x081,
+  namespace_not_ready = 0x082,
   too_many_event_requests = 0x105,
   invalid_log_page = 0x109,
   feature_not_saveable = 0x10D,
@@ -34,7 +35,8 @@ enum class Code : std::uint16_t {
 
 // Whether the same command may succeed later. Every other error has "do not retry".
 [[nodiscard]] constexpr bool is_passing(Code code) noexcept {
-  return code == Code::success || code == Code::connect_busy || code == Code::queue_deleted;
+  return code == Code::success || code == Code::connect_busy || code == Code::queue_deleted ||
+         code == Code::namespace_not_ready;
 }
 
 [[nodiscard]] std::string describe(Code code);

@@ -62,7 +62,7 @@ TEST_P(NvmfIo, EverySizeLandsWhereItShouldAndNowhereElse) {
     model.replace(kVolumeBytes - 512, 512, noise(512, 1));
     fabric().run(fabric().a(), host.flush(1));
     EXPECT_TRUE(fabric().read(host, 0, kVolumeBytes) == model);
-    if (host.subsystem().write_cache) {
+    if (std::filesystem::exists(fabric().image().path)) {
       EXPECT_TRUE(file_text(fabric().image().path) == model);
     }
   }
@@ -187,13 +187,13 @@ TEST(NvmfTarget, NoBlockOfRamIsTornBetweenThreads) {
   const std::jthread writer([&](const std::stop_token& stop) {
     const std::vector ones(kBytes, std::byte{1});
     while (!stop.stop_requested()) {
-      ram.write(0, ones);
+      ram.copy_in(0, ones);
       ram.zero(0, kBytes);
     }
   });
   std::vector<std::byte> seen(kBytes);
   for (int round = 0; round < 20'000; ++round) {
-    ram.read(0, seen);
+    ram.copy_out(0, seen);
     for (std::size_t at = 0; at < kBytes; at += kBlockBytes)
       ASSERT_EQ(std::memcmp(&seen[at], &seen[at + 1], kBlockBytes - 1), 0) << "at " << at;
   }

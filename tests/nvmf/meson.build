@@ -11,11 +11,12 @@ suites += {
       'raw_host.cpp',
       'recovery_test.cpp',
       'refusal_test.cpp',
+      'store_test.cpp',
     ),
     # disk.cpp stands between the target and the kernel.
     'dependencies': declare_dependency(
       link_args: '-Wl,--wrap=io_uring_submit,--wrap=io_uring_queue_init,--wrap=statx,--wrap=name_to_handle_at',
     ),
-    'depends': [manaq_nvmf, examples['storage']],
+    'depends': [manaq_nvmf, examples['own_store'], examples['storage']],
   },
 }

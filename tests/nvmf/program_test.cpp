@@ -107,6 +107,19 @@ TEST_F(NvmfProgram, TheExampleCopiesABlock) {
   EXPECT_TRUE(file_text(path("disk.img")) == block + block);
 }
 
+TEST_F(NvmfProgram, TheExampleOfAStoreKeepsWhatIsWrittenUntilItIsFull) {
+  const std::string line = built("examples/own_store") + " --set port.socket=" + link;
+  Process store({.words = words_of(line), .unprivileged = false});
+  ASSERT_EQ(store.await_out(), "serving on port 4420\n");
+  std::ofstream(path("in")) << noise(9000, 5);
+  EXPECT_EQ(ask("write @/in --offset 512G").status, 0);
+  EXPECT_TRUE(ask("read - --offset 512G --length 20000").out ==
+              noise(9000, 5) + std::string(11000, '\0'));
+  EXPECT_THAT(ask("write /dev/zero"), fails(1, "the target's disk is full"));
+  kill(store.pid(), SIGTERM);
+  EXPECT_EQ(store.finish().status, 0);
+}
+
 TEST_F(NvmfProgram, InputThatTurnsOutTooLongIsAFailureThatSaysWhatWasWritten) {
   serve("--ram 10M");
   EXPECT_THAT(ask("write /dev/zero"), fails(1, "first 8388608 bytes are written and flushed"));

@@ -19,7 +19,7 @@ constexpr Duration kChallengeInterval = std::chrono::seconds(30);
 
 Controller::Controller(Connection connection, const QueueParameters& parameters, TargetImpl& target,
                        QueueSlot& queue_slot)
-    : Queue(std::move(connection), parameters, target.storage_of(target.home())),
+    : Queue(std::move(connection), parameters),
       target_(target),
       queue_slot_(queue_slot),
       watchdog_(target.home(), [this] { on_silence(); }) {}
@@ -47,7 +47,6 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
       log::warning("{} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
       co_return Code::connect_host;
     }
-    if (subsystem->has_images()) storage().prepare_for_images();
     if (target_.spare_queues() == 0) co_return Code::connect_busy;
   }
   id_ = target_.enrol(*this).value_or(0);
@@ -163,10 +162,12 @@ Task<Answer> Controller::configure(std::uint32_t value) {
 
   Code flushed = Code::success;
   if (shuts_down && subsystem_ != nullptr) {
-    for (const Namespace& volume : subsystem_->volumes()) {
-      if (!volume.image || volume.read_only) continue;
-      const Work flush{.volume = &volume, .step = Work::Step::flush};
-      if (const Code code = co_await perform(flush); code != Code::success) flushed = code;
+    for (const std::shared_ptr<const Namespace>& volume : subsystem_->volumes()) {
+      try {
+        if (!volume->read_only && is_open()) co_await volume->store->flush(worker());
+      } catch (...) {
+        flushed = volume->status_for(std::current_exception(), Code::write_fault);
+      }
     }
   }
   // Discovery has no use for the sizes of I/O queue entries.

@@ -47,7 +47,6 @@ Answer Controller::io_feature(const Command& command) {
     case Feature::write_atomicity: return remember(command, write_atomicity_, 0x1);
     case Feature::queue_count: return queue_count(command);
     case Feature::write_cache:
-      if (!subsystem_->has_images()) return Code::invalid_field;
       if (is_setting(command) && (command.dword11 & 1) == 0) return Code::feature_not_changeable;
       return {Code::success, 1};
     default: return Code::invalid_field;

@@ -8,14 +8,17 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/loop_device.hpp"
 
 namespace manaq::nvmf::target {
 
-Image::Image(const NamespaceConfig& config) : path_(config.path), read_only_(config.read_only) {
+Image::Image(const NamespaceConfig& config, std::shared_ptr<Disks> disks)
+    : disks_(std::move(disks)), path_(config.path), read_only_(config.read_only) {
   open(config);
   try {
     locks_ = Locks(path_, file_.get(), read_only_);
@@ -28,10 +31,47 @@ Image::Image(const NamespaceConfig& config) : path_(config.path), read_only_(con
   // This also clears O_NONBLOCK, with which io_uring would not wait for the disk.
   direct_ = config.direct && fcntl(file_.get(), F_SETFL, O_DIRECT) == 0;
   if (!direct_ && fcntl(file_.get(), F_SETFL, 0) != 0) fail_with_errno("set up " + path_);
+  disks_->prepare_for(*this);
 }
 
-Image::~Image() {
-  if (!read_only_ && fdatasync(file_.get()) != 0) report(errno);
+Image::~Image() { sync(); }
+
+Task<> Image::read(Worker& worker, std::uint64_t offset, Buffer into) {
+  return perform(worker, "read ",
+                 {this, Work::Step::read, offset, into.size(), into.bytes().data()});
+}
+
+Task<> Image::write(Worker& worker, std::uint64_t offset, Buffer from) {
+  return perform(worker, "write ",
+                 {this, Work::Step::write, offset, from.size(), from.bytes().data()});
+}
+
+Task<> Image::write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t bytes) {
+  return perform(worker, "write zeroes to ", {this, Work::Step::zero, offset, bytes});
+}
+
+Task<> Image::deallocate(Worker& worker, std::uint64_t offset, std::uint64_t bytes) {
+  return perform(worker, "deallocate in ", {this, Work::Step::deallocate, offset, bytes});
+}
+
+Task<> Image::perform(Worker& worker, const char* action, Work work) {
+  const std::shared_ptr<DiskQueue> queue = disks_->queue_of(worker);
+  Job job{.work = work};
+  queue->start(job);
+  const int error = co_await job;
+  if (error == 0) co_return;
+  errno = error;
+  fail_with_errno(action + path_);
+}
+
+Task<> Image::flush(Worker& worker) {
+  const std::shared_ptr<DiskQueue> queue = disks_->queue_of(worker);
+  Job job{.work = {.image = this, .step = Work::Step::flush}};
+  queue->start(job);
+  const int error = co_await job;
+  if (error == ECANCELED) sync();  // the worker stops, so nobody is left to hold up
+  errno = sync_error_;
+  if (errno != 0) fail_with_errno("flush " + path_, "check the disk, and the image's contents");
 }
 
 void Image::refuse(const std::string& cause, const std::string& remedy) const {
@@ -99,10 +139,8 @@ void Image::end_sync(int error) noexcept {
   ++syncs_;
 }
 
-void Image::sync() {
+void Image::sync() noexcept {
   if (!read_only_ && begin_sync()) end_sync(fdatasync(file_.get()) == 0 ? 0 : errno);
-  errno = sync_error_;
-  if (errno != 0) fail_with_errno("flush " + path_, "check the disk, and the image's contents");
 }
 
 void Image::use_page_cache() noexcept {
@@ -110,11 +148,6 @@ void Image::use_page_cache() noexcept {
   fcntl(file_.get(), F_SETFL, 0);
   if (direct_.exchange(false))
     log::warning("{} takes no direct I/O in such blocks; using the page cache", path_);
-}
-
-void Image::report(int error) noexcept {
-  if (reported_.exchange(error) != error)
-    log::warning("I/O on {} has failed: {}", path_, std::generic_category().message(error));
 }
 
 }  // namespace manaq::nvmf::target

@@ -4,28 +4,39 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "base/descriptor.hpp"
-#include "base/immovable.hpp"
 #include "manaq/nvmf_target.hpp"
 #include "nvmf/target/identity.hpp"
 #include "nvmf/target/locks.hpp"
 
 namespace manaq::nvmf::target {
 
+class Disks;
+struct Work;
+
 // A file or a block device, open and locked. All workers share it.
 //
 // Linux reports a failed write-back to one sync only, and then forgets the data. So one sync runs
 // at a time, for all who came before it began, and after a failed one no flush succeeds again.
-class Image : Immovable {
+class Image final : public Store {
  public:
   enum class Ticket : std::uint64_t {};
 
-  explicit Image(const NamespaceConfig& config);
-  ~Image();
+  Image(const NamespaceConfig& config, std::shared_ptr<Disks> disks);
+  ~Image() override;
 
+  Task<> read(Worker& worker, std::uint64_t offset, Buffer into) override;
+  Task<> write(Worker& worker, std::uint64_t offset, Buffer from) override;
+  Task<> flush(Worker& worker) override;
+  Task<> write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override;
+  Task<> deallocate(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override;
+
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+  [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
   [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
   [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool is_device() const noexcept { return device_.has_value(); }
@@ -41,20 +52,19 @@ class Image : Immovable {
   void end_sync(int error) noexcept;
   // The errno of the first sync that failed, or 0.
   [[nodiscard]] int sync_error() const noexcept { return sync_error_; }
-  // Blocks; for when no worker uses it. Throws Error if this or any earlier sync has failed.
-  void sync();
 
   // For a disk that cannot do direct I/O in blocks of this size.
   void use_page_cache() noexcept;
-  // Logs an errno, unless it is the one that was logged last.
-  void report(int error) noexcept;
 
  private:
+  Task<> perform(Worker& worker, const char* action, Work work);
+  void sync() noexcept;
   void open(const NamespaceConfig& config);
   void set_size(std::uint64_t bytes);
   void measure(const NamespaceConfig& config);
   [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = {}) const;
 
+  std::shared_ptr<Disks> disks_;
   std::string path_;
   bool read_only_;
   bool created_ = false;
@@ -65,7 +75,6 @@ class Image : Immovable {
   std::atomic<bool> direct_ = false;
   std::atomic<std::uint64_t> syncs_ = 0;  // twice those that have ended, plus one that runs
   std::atomic<int> sync_error_ = 0;
-  std::atomic<int> reported_ = 0;
 };
 
 }  // namespace manaq::nvmf::target

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "nvmf/target/queue.hpp"
@@ -10,39 +10,48 @@
 
 namespace manaq::nvmf::target {
 
-// Reads and writes. RAM's data moves straight between the namespace and the host, if no other
-// worker writes it and each packet holds whole blocks. All other data goes through one buffer,
-// which the device and the disk both use.
+// Checks I/O commands, and has stores carry them out. Data moves straight between the host and a
+// store that is in registered memory. All other data goes through one buffer, which the device and
+// the store both use.
 class IoQueue final : public Queue {
  public:
   IoQueue(Connection connection, const QueueParameters& parameters, TargetImpl& target,
           QueueSlot& queue_slot);
 
  private:
-  void execute(Slot& slot) override;
+  // io_queue.cpp: its life.
   Task<Answer> connect(ConnectRequest connect_request) override;
   void on_unfenced() override;
+  void on_closed() override;
 
-  // These return an error, or else see to the response.
-  [[nodiscard]] Code transfer(Slot& slot, const Namespace& volume);
-  [[nodiscard]] Code write_zeroes(Slot& slot, const Namespace& volume);
-  Task<Answer> manage_dataset(Slot& slot, const Namespace& volume);
-
-  void transfer_ram(Slot& slot, const ibv_sge& blocks);
-  void start_job(Slot& slot);
-  void end_job(Slot& slot, Code code);
-  void start_buffered(Slot& slot);
-  void give_back(std::size_t buffer_bytes);
+  // io_commands.cpp.
+  void execute(Slot& slot) override;
+  [[nodiscard]] Code objection_to(Slot& slot, const Namespace& volume) const noexcept;
+  [[nodiscard]] std::optional<ibv_sge> in_place(const Slot& slot,
+                                                const Namespace& volume) const noexcept;
+  void transfer_in_place(Slot& slot, const ibv_sge& blocks);
+  Task<> run(Slot& slot, const Namespace& volume);
+  Task<> read(Slot& slot, const Namespace& volume);
+  Task<> write(Slot& slot, const Namespace& volume);
+  Task<Code> manage_dataset(Slot& slot, const Namespace& volume);
+  // Waits until the queue's allowance has room, and counts the buffer against it.
+  Task<Buffer> take_buffer(Slot& slot, std::size_t bytes);
+  void give_back(std::size_t buffer_bytes) noexcept;
 
   TargetImpl& target_;
   QueueSlot& queue_slot_;
   std::uint32_t max_transfer_bytes_;
   std::uint32_t packet_bytes_;
+  std::shared_ptr<DiskQueue> disk_queue_;  // so that it lasts from one command to the next
   std::shared_ptr<const Subsystem> subsystem_;
   bool fenced_ = true;
   std::vector<Slot*> behind_fence_;
+
   std::size_t buffered_bytes_ = 0;
-  std::deque<Slot*> short_of_buffer_;
+  // Commands get buffers in the order in which they have asked.
+  std::uint64_t buffers_asked_ = 0;
+  std::uint64_t buffers_given_ = 0;
+  Condition buffer_room_;
 };
 
 }  // namespace manaq::nvmf::target

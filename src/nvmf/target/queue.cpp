@@ -22,12 +22,10 @@ std::optional<std::string> nqn_in(const Text<256>& field) {
 
 }  // namespace
 
-Queue::Queue(Connection connection, const QueueParameters& parameters,
-             std::shared_ptr<Storage> storage)
+Queue::Queue(Connection connection, const QueueParameters& parameters)
     : worker_(connection.worker()),
       connection_(std::move(connection)),
       parameters_(parameters),
-      storage_(std::move(storage)),
       can_invalidate_(worker_.device().limits().send_with_invalidate),
       capsules_(
           worker_.buffer(parameters.slots() * (kDataAlignment + parameters.in_capsule_bytes))),
@@ -54,8 +52,8 @@ Task<> Queue::serve() {
   while (holds_ != 0) {
     try {
       co_await released_.wait();
-    } catch (const Error&) {
-      storage_->abandon();  // the worker stops
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): what holds it ends with the worker too
     }
   }
 }
@@ -148,28 +146,6 @@ Code Queue::deliver(Slot& slot, std::span<const std::byte> data) {
   if (code == Code::success)
     connection_.write(worker_.buffer(data.size()).assign(data), slot.command.sgl.remote()).detach();
   return code;
-}
-
-// Unlike a Condition's, this wait outlasts the worker's stop, as the job does.
-Task<Code> Queue::perform(Work work) {
-  struct Performed : std::suspend_always {
-    void await_suspend(std::coroutine_handle<> task) {
-      waiter = task;
-      storage.start(job);
-    }
-    Storage& storage;
-    Job& job;
-    std::coroutine_handle<>& waiter;
-  };
-  Code code = Code::success;
-  std::coroutine_handle<> waiter;
-  Job job{.work = work, .done = [&](Code outcome) {
-            code = outcome;
-            std::coroutine_handle<>(waiter).resume();
-          }};
-  Performed performed{{}, *storage_, job, waiter};
-  co_await performed;
-  co_return code;
 }
 
 Task<Queue::ConnectRequest> Queue::read_greeting(Slot& slot) {

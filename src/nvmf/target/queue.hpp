@@ -10,7 +10,6 @@
 #include "base/immovable.hpp"
 #include "manaq/worker.hpp"
 #include "nvmf/pages.hpp"
-#include "nvmf/target/storage.hpp"
 #include "nvmf/wire.hpp"
 
 namespace manaq::nvmf::target {
@@ -31,8 +30,7 @@ struct Slot {
   std::byte* capsule = nullptr;
   std::uint32_t data_bytes = 0;  // that came in the capsule
   bool used_key = false;
-  Job job;
-  Buffer buffer;
+  std::size_t buffered_bytes = 0;  // of its queue's allowance
 };
 
 // What the host has asked for when it opened the connection, and what it gets.
@@ -49,10 +47,10 @@ struct QueueParameters {
 // One connection of a host: takes capsules, moves their data, and sends responses.
 class Queue : Immovable {
  public:
-  Queue(Connection connection, const QueueParameters& parameters, std::shared_ptr<Storage> storage);
+  Queue(Connection connection, const QueueParameters& parameters);
   virtual ~Queue() = default;
 
-  // Ends when the connection has closed, and both the device and the storage have let go.
+  // Ends when the connection has closed, and both the device and the stores have let go.
   Task<> serve();
   void close() noexcept { connection_.close(); }
   [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
@@ -91,10 +89,13 @@ class Queue : Immovable {
   void respond(Slot& slot, Answer answer);
   // Responds with what the task gives.
   void respond_later(Slot& slot, Task<Answer> task);
-  // These three are for tasks. The last gives a response's code.
+  // These two move a command's data through a copy, and give a response's code.
   Task<Code> fetch(Slot& slot, Buffer into);
-  Task<Code> perform(Work work);
   [[nodiscard]] Code deliver(Slot& slot, std::span<const std::byte> data);
+
+  [[nodiscard]] Buffer data_in_capsule(const Slot& slot, std::size_t bytes) const {
+    return capsules_.part(slot.data_in_capsule() - capsules_.bytes().data(), bytes);
+  }
 
   // The queue stays until each hold has been released.
   void hold() noexcept { ++holds_; }
@@ -106,7 +107,6 @@ class Queue : Immovable {
 
   [[nodiscard]] Worker& worker() const noexcept { return worker_; }
   [[nodiscard]] Connection& connection() noexcept { return connection_; }
-  [[nodiscard]] Storage& storage() const noexcept { return *storage_; }
   [[nodiscard]] std::span<Slot> slots() noexcept { return slots_; }
 
  private:
@@ -121,7 +121,6 @@ class Queue : Immovable {
   Worker& worker_;
   Connection connection_;
   QueueParameters parameters_;
-  std::shared_ptr<Storage> storage_;
   bool can_invalidate_;
   State state_ = State::fresh;
   ConnectTerms terms_;

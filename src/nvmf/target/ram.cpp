@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "nvmf/target/work.hpp"
+
 namespace manaq::nvmf::target {
 namespace {
 
@@ -15,11 +17,32 @@ Ram::Ram(const ProtectionDomain& domain, std::uint64_t bytes, Sharing sharing)
     : region_(MemoryRegion::allocate(domain, bytes, IBV_ACCESS_LOCAL_WRITE)),
       locks_(sharing == Sharing::none ? 0 : kStripeLocks) {}
 
+Task<> Ram::read(Worker&, std::uint64_t offset, Buffer into) {
+  co_return copy_out(offset, into.bytes());
+}
+
+Task<> Ram::write(Worker&, std::uint64_t offset, Buffer from) {
+  co_return copy_in(offset, from.bytes());
+}
+
+Task<> Ram::flush(Worker&) { co_return; }
+
+Task<> Ram::write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t bytes) {
+  for (std::uint64_t done = 0; done < bytes; done += kSliceBytes) {
+    if (done != 0) co_await worker.sleep({});
+    zero(offset + done, std::min<std::uint64_t>(bytes - done, kSliceBytes));
+  }
+}
+
+std::optional<ibv_sge> Ram::in_place(std::uint64_t offset, std::uint32_t bytes) const noexcept {
+  return region_.sge(offset, bytes);
+}
+
 // The action gets a part of the range, and the number of bytes before it.
 template <class Action>
 void Ram::for_each_stripe(std::uint64_t offset, std::size_t bytes, const Action& action) const {
   const std::span<std::byte> range = region_.bytes().subspan(offset, bytes);
-  if (!is_shared()) return action(range, 0);
+  if (locks_.empty()) return action(range, 0);
   for (std::size_t done = 0; done < bytes;) {
     const std::uint64_t at = offset + done;
     const std::size_t length = std::min(bytes - done, kStripeBytes - at % kStripeBytes);
@@ -29,13 +52,13 @@ void Ram::for_each_stripe(std::uint64_t offset, std::size_t bytes, const Action&
   }
 }
 
-void Ram::read(std::uint64_t offset, std::span<std::byte> into) const {
+void Ram::copy_out(std::uint64_t offset, std::span<std::byte> into) const {
   for_each_stripe(offset, into.size(), [&](std::span<std::byte> part, std::size_t done) {
     std::memcpy(&into[done], part.data(), part.size());
   });
 }
 
-void Ram::write(std::uint64_t offset, std::span<const std::byte> from) const {
+void Ram::copy_in(std::uint64_t offset, std::span<const std::byte> from) const {
   for_each_stripe(offset, from.size(), [&](std::span<std::byte> part, std::size_t done) {
     std::memcpy(part.data(), &from[done], part.size());
   });

@@ -8,25 +8,30 @@
 
 #include "base/prefetch.hpp"
 #include "manaq/memory.hpp"
+#include "manaq/nvmf_store.hpp"
 
 namespace manaq::nvmf::target {
 
 // The blocks of a namespace in RAM. Where threads share them, each block is copied under a lock, so
 // that none is torn.
-class Ram {
+class Ram final : public Store {
  public:
   enum class Sharing : std::uint8_t { none, between_threads };
 
   Ram(const ProtectionDomain& domain, std::uint64_t bytes, Sharing sharing);
 
-  [[nodiscard]] bool is_shared() const noexcept { return !locks_.empty(); }
-  // Only if it is not shared, since the device takes no lock.
-  [[nodiscard]] ibv_sge sge(std::uint64_t offset, std::uint32_t bytes) const {
-    return region_.sge(offset, bytes);
+  Task<> read(Worker& worker, std::uint64_t offset, Buffer into) override;
+  Task<> write(Worker& worker, std::uint64_t offset, Buffer from) override;
+  Task<> flush(Worker& worker) override;
+  Task<> write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override;
+  Task<> deallocate(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override {
+    return write_zeroes(worker, offset, bytes);
   }
+  [[nodiscard]] std::optional<ibv_sge> in_place(std::uint64_t offset,
+                                                std::uint32_t bytes) const noexcept override;
 
-  void read(std::uint64_t offset, std::span<std::byte> into) const;
-  void write(std::uint64_t offset, std::span<const std::byte> from) const;
+  void copy_out(std::uint64_t offset, std::span<std::byte> into) const;
+  void copy_in(std::uint64_t offset, std::span<const std::byte> from) const;
   void zero(std::uint64_t offset, std::size_t bytes) const;
 
  private:

@@ -66,7 +66,7 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   page.cqes = 0x44;
   page.nn = highest_id(*subsystem);
   page.oncs = 0xC;  // manage_dataset and write_zeroes
-  page.vwc = subsystem->has_images() ? 1 : 0;
+  page.vwc = 1;     // only a store knows what a flush is worth
   page.mark = ControllerPage::kMark;
   page.cache_id = subsystem->cache_id();
   page.ioccsz = (std::uint32_t{sizeof(Command)} + config.in_capsule_bytes) / 16;
@@ -76,15 +76,15 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
 }
 
 std::uint32_t highest_id(const Subsystem& subsystem) noexcept {
-  return subsystem.volumes().empty() ? 0 : subsystem.volumes().back().id;
+  return subsystem.volumes().empty() ? 0 : subsystem.volumes().back()->id;
 }
 
 NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept {
-  static_assert(Subsystem::kMaxNamespaceId <= NamespaceList{}.size());
+  static_assert(kMaxNamespaceId <= NamespaceList{}.size());
   NamespaceList list{};
   std::size_t count = 0;
-  for (const Namespace& volume : subsystem.volumes()) {
-    if (volume.id > id) list[count++] = volume.id;
+  for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
+    if (volume->id > id) list[count++] = volume->id;
   }
   return list;
 }

@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "nvmf/names.hpp"
 #include "nvmf/target/identity.hpp"
+#include "nvmf/target/ram.hpp"
 
 namespace manaq::nvmf::target {
 namespace {
@@ -22,13 +23,17 @@ std::vector<std::uint32_t> ids_of(const SubsystemConfig& config) {
   return ids;
 }
 
+bool is_ram(const NamespaceConfig& config) noexcept { return config.path.empty() && !config.store; }
+
 // What is wrong with it, if anything.
 std::string flaw_of(const NamespaceConfig& config, std::uint32_t id) {
-  if (id == 0 || id > Subsystem::kMaxNamespaceId)
-    return fmt::format("its id is not from 1 to {}", Subsystem::kMaxNamespaceId);
+  if (id == 0 || id > kMaxNamespaceId)
+    return fmt::format("its id is not from 1 to {}", kMaxNamespaceId);
   if (!std::has_single_bit(config.block_bytes) || config.block_bytes < 512 ||
       config.block_bytes > 4096)
     return fmt::format("a block has 512, 1024, 2048 or 4096 bytes, not {}", config.block_bytes);
+  if (config.store && !config.path.empty()) return "it has both a file and a store";
+  if (config.store && config.bytes == 0) return "its store has no size";
   if (config.path.empty() && config.bytes == 0) return "it has neither a file nor a size";
   if (config.path.find('\0') != std::string::npos) return "its path has a NUL in it";
   if (config.bytes % config.block_bytes != 0)
@@ -36,7 +41,7 @@ std::string flaw_of(const NamespaceConfig& config, std::uint32_t id) {
   if (config.bytes > std::uint64_t{std::numeric_limits<off_t>::max()}) return "it is too large";
   if (config.uuid == Uuid{}) return "its UUID is all zeros";
   if (config.nguid == Uuid{}) return "its NGUID is all zeros";
-  if (config.nguid && config.path.empty())
+  if (config.nguid && is_ram(config))
     return "RAM is another disk at each start, so it takes no NGUID";
   return {};
 }
@@ -58,10 +63,10 @@ void check_hosts(const SubsystemConfig& config, const std::string& name, const D
 }
 
 // What cannot be recognised counts as another disk at each start, as RAM does.
-Identity identity_of(const Namespace& volume, const NamespaceConfig& config) {
-  if (!volume.image) return {.unique = random_uuid().to_string()};
-  if (config.uuid) return {.unique = config.uuid->to_string()};
-  Identity identity = volume.image->identity();
+Identity identity_of(const Image* image, const NamespaceConfig& config) {
+  if (config.uuid && !is_ram(config)) return {.unique = config.uuid->to_string()};
+  if (image == nullptr) return {.unique = random_uuid().to_string()};
+  Identity identity = image->identity();
   if (identity.unique.empty() || !identity.outlasts_boot) {
     log::warning(
         "{} has no lasting identifier, so hosts will take it for another disk after {}; "
@@ -73,18 +78,18 @@ Identity identity_of(const Namespace& volume, const NamespaceConfig& config) {
 }
 
 // The NQN is all that Linux checks before it sends a reconnecting host's queued writes.
-std::string nqn_for(const std::vector<Namespace>& volumes,
-                    const std::vector<Identity>& identities) {
+std::string nqn_for(const std::vector<std::shared_ptr<Namespace>>& volumes) {
   std::map<std::uint32_t, std::string> by_id;
-  for (std::size_t i = 0; i < volumes.size(); ++i)
-    by_id[volumes[i].id] = fmt::format("{} {}", 1U << volumes[i].block_shift, identities[i].unique);
+  for (const std::shared_ptr<Namespace>& volume : volumes)
+    by_id[volume->id] = fmt::format("{} {}", 1U << volume->block_shift, volume->identity.unique);
   std::string text = identity_of_machine();
   for (const auto& [id, disk] : by_id) text += fmt::format("\n{} {}", id, disk);
   return "nqn.2026-01.invalid.manaq:" + uuid_for(text).to_string();
 }
 
-void name_volume(Namespace& volume, const std::string& nqn, const NamespaceConfig& config,
-                 const Identity& identity) {
+void name_volume(Namespace& volume, const std::string& nqn, const NamespaceConfig& config) {
+  const Identity& identity = volume.identity;
+  volume.name = fmt::format("namespace {} of {}", volume.id, nqn);
   const auto within = [&](std::string_view text) {
     return uuid_for(fmt::format("{} {} {}", nqn, volume.id, text));
   };
@@ -92,13 +97,13 @@ void name_volume(Namespace& volume, const std::string& nqn, const NamespaceConfi
     volume.uuid = *config.uuid;
   } else if (identity.label.empty()) {
     volume.uuid = within(identity.unique);
-  } else if (volume.image->is_device()) {
+  } else if (static_cast<const Image&>(*volume.store).is_device()) {
     volume.uuid = within(identity.label);
   } else {
     const Uuid by_name = within(std::filesystem::path(config.path).filename().string());
     volume.uuid = uuid_for(by_name.to_string() + " " + identity.label);
   }
-  const bool vouched_for = config.uuid && volume.image;
+  const bool vouched_for = config.uuid && !is_ram(config);
   volume.nguid = config.nguid.value_or(vouched_for ? volume.uuid : within(identity.unique));
 }
 
@@ -120,42 +125,41 @@ void Subsystem::check(const SubsystemConfig& config, const Device& device) {
   check_hosts(config, name, device);
 }
 
-Subsystem::Subsystem(const SubsystemConfig& config, const ProtectionDomain& domain,
-                     std::size_t workers)
+Subsystem::Subsystem(const SubsystemConfig& config, const Runtime& runtime,
+                     const std::shared_ptr<Disks>& disks)
     : nqn_(config.nqn), hosts_(config.hosts) {
-  std::vector<Identity> identities;
+  const bool alone = runtime.workers() == 1;
+  std::vector<std::shared_ptr<Namespace>> volumes;
   for (const std::uint32_t id : ids_of(config)) {
-    const NamespaceConfig& one = config.namespaces[volumes_.size()];
-    Namespace volume{.id = id,
-                     .block_shift = static_cast<std::uint8_t>(std::countr_zero(one.block_bytes)),
-                     .read_only = one.read_only};
-    if (one.path.empty()) {
-      const bool shared = workers > 1 && !one.read_only;
-      volume.ram.emplace(domain, one.bytes,
-                         shared ? Ram::Sharing::between_threads : Ram::Sharing::none);
-    } else {
-      volume.image = std::make_unique<Image>(one);
+    const NamespaceConfig& one = config.namespaces[volumes.size()];
+    Namespace& volume = *volumes.emplace_back(std::make_shared<Namespace>());
+    volume.id = id;
+    volume.block_shift = static_cast<std::uint8_t>(std::countr_zero(one.block_bytes));
+    volume.read_only = one.read_only;
+    volume.allows_in_place = alone || one.read_only;
+    const auto image = one.path.empty() ? nullptr : std::make_shared<Image>(one, disks);
+    volume.store = image != nullptr ? image : one.store;
+    if (is_ram(one)) {
+      volume.store =
+          std::make_shared<Ram>(runtime.worker().domain(), one.bytes,
+                                alone ? Ram::Sharing::none : Ram::Sharing::between_threads);
     }
-    volume.blocks = (volume.image ? volume.image->bytes() : one.bytes) >> volume.block_shift;
-    identities.push_back(identity_of(volume, one));
-    volumes_.push_back(std::move(volume));
+    volume.blocks = (image != nullptr ? image->bytes() : one.bytes) >> volume.block_shift;
+    volume.identity = identity_of(image.get(), one);
   }
-  if (nqn_.empty()) nqn_ = nqn_for(volumes_, identities);
-  for (std::size_t i = 0; i < volumes_.size(); ++i)
-    name_volume(volumes_[i], nqn_, config.namespaces[i], identities[i]);
+  if (nqn_.empty()) nqn_ = nqn_for(volumes);
+  for (std::size_t i = 0; i < volumes.size(); ++i)
+    name_volume(*volumes[i], nqn_, config.namespaces[i]);
+  volumes_.assign(volumes.begin(), volumes.end());
   std::ranges::sort(volumes_, {}, &Namespace::id);
-  for (const Namespace& volume : volumes_) {
-    by_id_.resize(volume.id + 1);
-    by_id_.back() = &volume;
+  for (const std::shared_ptr<const Namespace>& volume : volumes_) {
+    by_id_.resize(volume->id + 1);
+    by_id_.back() = volume.get();
   }
 }
 
 bool Subsystem::allows(const std::string& host_nqn) const noexcept {
   return !hosts_ || std::ranges::find(*hosts_, host_nqn) != hosts_->end();
-}
-
-bool Subsystem::has_images() const noexcept {
-  return std::ranges::any_of(volumes_, [](const Namespace& one) { return one.image != nullptr; });
 }
 
 }  // namespace manaq::nvmf::target

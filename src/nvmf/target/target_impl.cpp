@@ -53,7 +53,10 @@ void QueueSlot::unfence() {
 }
 
 TargetImpl::TargetImpl(Runtime& runtime, const TargetConfig& config)
-    : changed(runtime.worker()), runtime_(runtime), config_(config), storages_(runtime.workers()) {
+    : changed(runtime.worker()),
+      runtime_(runtime),
+      config_(config),
+      disks_(std::make_shared<Disks>(runtime.workers())) {
   // The device must hold a receive for each entry, and their completions.
   const Limits& limits = runtime.device().limits();
   config_.queue_depth = std::min({config.queue_depth, limits.max_qp_wr / 2, limits.max_cqe / 2});
@@ -85,19 +88,14 @@ void TargetImpl::check(const std::vector<SubsystemConfig>& configs) const {
 void TargetImpl::add(const std::vector<SubsystemConfig>& configs) {
   check(configs);
   for (const SubsystemConfig& config : configs) {
-    const auto subsystem = std::make_shared<Subsystem>(config, home().domain(), runtime_.workers());
+    const auto subsystem = std::make_shared<Subsystem>(config, runtime_, disks_);
     const std::string& nqn = subsystem->nqn();
     if (subsystems_.contains(nqn)) refuse_twins(nqn, "two subsystems have that NQN");
     std::set<Uuid> uuids;
     std::set<Uuid> nguids;
-    for (const Namespace& volume : subsystem->volumes()) {
-      require_new(nqn, "UUID", volume.uuid, uuids_, uuids);
-      require_new(nqn, "NGUID", volume.nguid, nguids_, nguids);
-      if (volume.image && volume.image->is_device() && !volume.read_only) threads_->start();
-    }
-    if (subsystem->has_images() && !Storage::has_ring()) {
-      log::info("io_uring is not available, so threads do the I/O of {}", nqn);
-      threads_->start();
+    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      require_new(nqn, "UUID", volume->uuid, uuids_, uuids);
+      require_new(nqn, "NGUID", volume->nguid, nguids_, nguids);
     }
     uuids_.merge(uuids);
     nguids_.merge(nguids);
@@ -123,6 +121,7 @@ Task<> TargetImpl::admit_all(std::shared_ptr<TargetImpl> self, Listener listener
     self->listener_ = nullptr;
     if (error.code() != std::errc::operation_canceled) throw;
   }
+  co_await self->wind_up();
 }
 
 // Until its Connect, only a queue's address says whose it is.
@@ -231,31 +230,38 @@ void TargetImpl::close() {
 
 Task<> TargetImpl::stop() {
   const std::shared_ptr<TargetImpl> self = shared_from_this();
-  close();
-  while (!queue_slots_.empty()) {
-    try {
-      co_await changed.wait();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
-    }
-  }
-  auto subsystems = std::exchange(subsystems_, {});
-  const auto sync = [&] {
-    const auto closing = std::move(subsystems);
-    for (const auto& [nqn, subsystem] : closing) {
-      for (const Namespace& volume : subsystem->volumes()) {
-        if (volume.image) volume.image->sync();
-      }
-    }
-  };
-  if (home().stopping()) co_return sync();  // nobody is left to hold up
-  co_await home().offload(sync);
+  co_await wind_up();
+  while (!wound_up_) co_await await_change();
+  if (last_flush_failure_) std::rethrow_exception(std::exchange(last_flush_failure_, {}));
 }
 
-std::shared_ptr<Storage> TargetImpl::storage_of(Worker& worker) {
-  std::shared_ptr<Storage> storage = storages_[worker.index()].lock();
-  if (storage == nullptr)
-    storages_[worker.index()] = storage = std::make_shared<Storage>(worker, threads_);
-  return storage;
+Task<> TargetImpl::wind_up() {
+  close();
+  if (std::exchange(winds_up_, true)) co_return;
+  while (!queue_slots_.empty()) co_await await_change();
+  auto subsystems = std::exchange(subsystems_, {});
+  for (const auto& [nqn, subsystem] : subsystems) {
+    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      try {
+        if (!volume->read_only) co_await volume->store->flush(home());
+      } catch (...) {
+        std::ignore = volume->status_for(std::current_exception(), Code::write_fault);
+        if (!last_flush_failure_) last_flush_failure_ = std::current_exception();
+      }
+    }
+  }
+  const auto close_stores = [&] { subsystems.clear(); };
+  if (!home().stopping()) co_await home().offload(close_stores);
+  close_stores();
+  wound_up_ = true;
+  changed.notify_all();
+}
+
+Task<> TargetImpl::await_change() {
+  try {
+    co_await changed.wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
+  }
 }
 
 Controller* TargetImpl::find_controller(std::uint16_t id) const {

@@ -40,7 +40,7 @@ struct QueueSlot : std::enable_shared_from_this<QueueSlot> {
 };
 
 // What a Target stands for. It lives on the first worker, and so does every controller. The others
-// use only `home`, `config` and `storage_of`.
+// use only `home`, `config` and `disks`.
 class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
  public:
   TargetImpl(Runtime& runtime, const TargetConfig& config);
@@ -52,7 +52,7 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
 
   [[nodiscard]] Worker& home() const { return runtime_.worker(); }
   [[nodiscard]] const TargetConfig& config() const noexcept { return config_; }
-  [[nodiscard]] std::shared_ptr<Storage> storage_of(Worker& worker);
+  [[nodiscard]] Disks& disks() const noexcept { return *disks_; }
 
   [[nodiscard]] const auto& subsystems() const noexcept { return subsystems_; }
   [[nodiscard]] const std::vector<std::string>& nqns() const noexcept { return nqns_; }
@@ -65,6 +65,9 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   // Those that are neither open nor granted.
   [[nodiscard]] std::size_t spare_queues() const;
   [[nodiscard]] Counters counters() const;
+
+  // Waits for `changed`. On a worker that stops, it only lets the others go first.
+  Task<> await_change();
 
   // A queue or a controller has gone, or a controller has proved to be alive.
   Condition changed;
@@ -81,11 +84,11 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   static Task<> host_queue(std::shared_ptr<TargetImpl> self, std::shared_ptr<QueueSlot> queue_slot,
                            ConnectionRequest request, QueueParameters parameters);
   void vacate(const std::shared_ptr<QueueSlot>& queue_slot);
+  Task<> wind_up();
 
   Runtime& runtime_;
   TargetConfig config_;
-  std::shared_ptr<IoThreads> threads_ = std::make_shared<IoThreads>();
-  std::vector<std::weak_ptr<Storage>> storages_;  // by worker
+  std::shared_ptr<Disks> disks_;
   std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
   std::vector<std::string> nqns_;  // in the order of adding
   std::set<Uuid> uuids_;
@@ -94,6 +97,9 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   std::set<std::shared_ptr<QueueSlot>> queue_slots_;
   Listener* listener_ = nullptr;
   bool closed_ = false;
+  bool winds_up_ = false;
+  bool wound_up_ = false;
+  std::exception_ptr last_flush_failure_;
   std::uint16_t last_controller_id_ = 0;
   std::size_t io_queues_placed_ = 0;
   std::uint64_t rejected_queues_ = 0;

@@ -24,7 +24,7 @@ alignas(kPageBytes) std::array<std::byte, kSliceBytes> zero_slice;
 }  // namespace
 
 void Work::prepare(io_uring_sqe& entry) const noexcept {
-  const int file = volume->image->descriptor();
+  const int file = image->descriptor();
   const auto length = static_cast<unsigned>(bytes);
   const auto allocate = [&](int mode) {
     io_uring_prep_fallocate(&entry, file, mode, static_cast<off_t>(offset),
@@ -44,7 +44,7 @@ void Work::prepare(io_uring_sqe& entry) const noexcept {
 }
 
 int Work::call() const noexcept {
-  const int file = volume->image->descriptor();
+  const int file = image->descriptor();
   const auto at = static_cast<off_t>(offset);
   const auto outcome = [](ssize_t result) {
     return result < 0 ? -errno : static_cast<int>(result);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/immovable.hpp"
-#include "manaq/waiting.hpp"
+#include "manaq/worker.hpp"
 #include "nvmf/target/io_threads.hpp"
 #include "nvmf/target/work.hpp"
 
@@ -16,21 +16,17 @@ struct io_uring;
 
 namespace manaq::nvmf::target {
 
-// One worker's way to the volumes, for all that takes time. It reaps and submits in each turn.
-class Storage : Immovable {
+// One worker's way to files and block devices. It reaps and submits in each turn.
+class DiskQueue : public std::enable_shared_from_this<DiskQueue>, Immovable {
  public:
   // Whether this process may use io_uring. If not, all I/O goes to the threads.
   [[nodiscard]] static bool has_ring() { return open_ring() != nullptr; }
 
-  Storage(Worker& worker, std::shared_ptr<IoThreads> threads) noexcept
+  DiskQueue(Worker& worker, std::shared_ptr<IoThreads> threads) noexcept
       : worker_(worker), threads_(std::move(threads)) {}
 
-  // Call it before the first job on an image. Throws Error.
-  void prepare_for_images();
-  // `done` is called later, and the job must stay until then.
+  // The job ends in a later poll, and must stay until then. Throws Error.
   void start(Job& job);
-  // Ends every job now. It blocks for those that the kernel has.
-  void abandon();
 
  private:
   struct CloseRing {
@@ -39,14 +35,16 @@ class Storage : Immovable {
   using Ring = std::unique_ptr<io_uring, CloseRing>;
 
   static Ring open_ring();
+  [[nodiscard]] bool is_busy() const noexcept {
+    return in_ring_ != 0 || in_threads_ != 0 || !waiting_.empty();
+  }
   bool poll();
   void reap();
   void collect();
   void advance(Job& job);
-  void work_on_ram(Job& job);
   void conclude(Job& job, int result);
   void recover(Job& job, int error);
-  void finish(Job& job);
+  void abandon();
 
   Worker& worker_;
   Ring ring_;
@@ -57,6 +55,21 @@ class Storage : Immovable {
   std::uint32_t in_threads_ = 0;
   std::deque<Job*> waiting_;
   std::optional<Poller> poller_;  // from the first job on
+};
+
+// What all images of a target share.
+class Disks {
+ public:
+  explicit Disks(std::size_t workers) : queues_(workers) {}
+
+  // On that worker's thread. It lasts while somebody there holds it.
+  [[nodiscard]] std::shared_ptr<DiskQueue> queue_of(Worker& worker);
+  // Starts the threads, if the image needs them. Throws Error.
+  void prepare_for(const Image& image);
+
+ private:
+  std::shared_ptr<IoThreads> threads_ = std::make_shared<IoThreads>();
+  std::vector<std::weak_ptr<DiskQueue>> queues_;  // by worker
 };
 
 }  // namespace manaq::nvmf::target

@@ -1,10 +1,12 @@
-#include "nvmf/target/storage.hpp"
+#include "nvmf/target/disk_queue.hpp"
 
 #include <liburing.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <utility>
+
+#include "base/log.hpp"
 
 namespace manaq::nvmf::target {
 namespace {
@@ -16,29 +18,18 @@ constexpr std::uint32_t kRingEntries = 512;
 // what has ended is answered in between.
 constexpr std::uint32_t kJobsPerTurn = 8;
 
-Code code_for(int error, Step step) noexcept {
-  switch (error) {
-    case 0: return Code::success;
-    case ENOSPC:
-    case EDQUOT:
-    case EFBIG: return Code::capacity_exceeded;
-    case EROFS: return Code::write_protected;
-    default: return step == Step::read ? Code::read_error : Code::write_fault;
-  }
-}
-
 bool moves_data(Step step) noexcept {
   return step == Step::read || step == Step::write || step == Step::zero_by_writing;
 }
 
 }  // namespace
 
-void Storage::CloseRing::operator()(io_uring* ring) const noexcept {
+void DiskQueue::CloseRing::operator()(io_uring* ring) const noexcept {
   io_uring_queue_exit(ring);
   std::default_delete<io_uring>()(ring);
 }
 
-Storage::Ring Storage::open_ring() {
+DiskQueue::Ring DiskQueue::open_ring() {
   auto ring = std::make_unique<io_uring>();
   // The worker polls, so the kernel need not interrupt it. Linux has this since 5.19.
   int status = io_uring_queue_init(kRingEntries, ring.get(),
@@ -50,18 +41,19 @@ Storage::Ring Storage::open_ring() {
   return io_uring_get_events(opened.get()) >= 0 ? std::move(opened) : nullptr;
 }
 
-void Storage::prepare_for_images() {
-  if (ring_ == nullptr) ring_ = open_ring();
-  if (ring_ == nullptr) threads_->start();
-}
-
-void Storage::start(Job& job) {
-  if (!poller_) poller_.emplace(worker_, [this] { return poll(); });
-  if (job.work.step == Step::flush) job.work.ticket = job.work.volume->image->ticket();
+void DiskQueue::start(Job& job) {
+  if (!poller_) {
+    ring_ = open_ring();
+    if (ring_ == nullptr) threads_->start();
+    poller_.emplace(worker_, [this] { return is_busy() && poll(); });
+  }
+  if (job.work.step == Step::flush) job.work.ticket = job.work.image->ticket();
   waiting_.push_back(&job);
 }
 
-bool Storage::poll() {
+bool DiskQueue::poll() {
+  const std::shared_ptr<DiskQueue> self = shared_from_this();  // a job may be its last holder
+  if (worker_.stopping()) abandon();
   if (in_ring_ != 0) reap();
   if (in_threads_ != 0) collect();
   const std::uint32_t enough = in_ring_ + kJobsPerTurn;
@@ -75,10 +67,10 @@ bool Storage::poll() {
     io_uring_submit(ring_.get());
     reap();  // what the page cache has is done already
   }
-  return in_ring_ != 0 || in_threads_ != 0 || !waiting_.empty();
+  return is_busy();
 }
 
-void Storage::reap() {
+void DiskQueue::reap() {
   io_uring_cqe* entry = nullptr;
   while (io_uring_peek_cqe(ring_.get(), &entry) == 0) {
     Job& job = *static_cast<Job*>(io_uring_cqe_get_data(entry));
@@ -89,7 +81,7 @@ void Storage::reap() {
   }
 }
 
-void Storage::collect() {
+void DiskQueue::collect() {
   threads_->collect(inbox_, outcomes_);
   for (const auto& [job, result] : outcomes_) {
     --in_threads_;
@@ -98,13 +90,11 @@ void Storage::collect() {
   outcomes_.clear();
 }
 
-void Storage::advance(Job& job) {
+void DiskQueue::advance(Job& job) {
   const Work& work = job.work;
-  if (work.volume->ram) return work_on_ram(job);
-  Image& image = *work.volume->image;
+  Image& image = *work.image;
   const bool flushes = work.step == Step::flush;
-  if (flushes && image.has_synced(work.ticket))
-    return job.done(code_for(image.sync_error(), Step::flush));
+  if (flushes && image.has_synced(work.ticket)) return job.end(image.sync_error());
   if (in_ring_ == kRingEntries || (flushes && !image.begin_sync())) return waiting_.push_back(&job);
   if (ring_ == nullptr || work.is_discard()) {
     threads_->submit(job, inbox_);
@@ -117,47 +107,30 @@ void Storage::advance(Job& job) {
   ++in_ring_;
 }
 
-void Storage::work_on_ram(Job& job) {
-  Work& work = job.work;
-  const std::uint64_t bytes = std::min<std::uint64_t>(work.bytes, kSliceBytes);
-  const Ram& ram = *work.volume->ram;
-  if (work.step == Step::read) {
-    ram.read(work.offset, {work.data, bytes});
-  } else if (work.step == Step::write) {
-    ram.write(work.offset, {work.data, bytes});
-  } else {
-    ram.zero(work.offset, bytes);
-  }
-  if (work.data != nullptr) work.data += bytes;
-  work.offset += bytes;
-  work.bytes -= bytes;
-  work.bytes == 0 ? job.done(Code::success) : waiting_.push_back(&job);
-}
-
-void Storage::conclude(Job& job, int result) {
+void DiskQueue::conclude(Job& job, int result) {
   Work& work = job.work;
   if (work.step == Step::flush) {
-    Image& image = *work.volume->image;
+    Image& image = *work.image;
     image.end_sync(-result);
-    return job.done(code_for(image.sync_error(), Step::flush));
+    return job.end(image.sync_error());
   }
   if (result < 0) return recover(job, -result);
-  if (!moves_data(work.step)) return finish(job);
+  if (!moves_data(work.step)) return job.end(0);
   if (result == 0) return recover(job, ENODATA);  // somebody has cut the file short
 
   const auto moved = static_cast<std::uint64_t>(result);
   work.bytes -= moved;
-  if (work.bytes == 0) return finish(job);
+  if (work.bytes == 0) return job.end(0);
   work.offset += moved;
   if (work.data != nullptr) work.data += moved;
   waiting_.push_back(&job);
 }
 
-void Storage::recover(Job& job, int error) {
+void DiskQueue::recover(Job& job, int error) {
   Work& work = job.work;
-  Image& image = *work.volume->image;
+  Image& image = *work.image;
   const bool unsupported = error == EOPNOTSUPP || error == EINVAL;
-  if (unsupported && work.step == Step::deallocate) return finish(job);  // it is only a hint
+  if (unsupported && work.step == Step::deallocate) return job.end(0);  // it is only a hint
   if (unsupported && work.step == Step::zero) {
     work.step = Step::zero_by_hole;
   } else if (unsupported && work.step == Step::zero_by_hole) {
@@ -165,21 +138,15 @@ void Storage::recover(Job& job, int error) {
   } else if (error == EINVAL && !std::exchange(work.retried, true)) {
     image.use_page_cache();
   } else if (error != EINTR && error != EAGAIN) {
-    image.report(error);
-    return job.done(code_for(error, work.step));
+    return job.end(error);
   }
   waiting_.push_back(&job);
 }
 
-void Storage::finish(Job& job) {
-  if (!job.work.durable) return job.done(Code::success);
-  job.work.step = Step::flush;
-  start(job);
-}
-
-void Storage::abandon() {
-  while (in_ring_ != 0 || in_threads_ != 0 || !waiting_.empty()) {
-    for (Job* job : std::exchange(waiting_, {})) job->done(Code::queue_deleted);
+// Ends every job now. It blocks for those that the kernel has.
+void DiskQueue::abandon() {
+  while (is_busy()) {
+    for (Job* job : std::exchange(waiting_, {})) job->end(ECANCELED);
     if (in_threads_ != 0) {
       threads_->await(inbox_);
       collect();
@@ -188,6 +155,19 @@ void Storage::abandon() {
     io_uring_submit_and_wait(ring_.get(), 1);
     reap();
   }
+}
+
+std::shared_ptr<DiskQueue> Disks::queue_of(Worker& worker) {
+  std::shared_ptr<DiskQueue> queue = queues_[worker.index()].lock();
+  if (queue == nullptr)
+    queues_[worker.index()] = queue = std::make_shared<DiskQueue>(worker, threads_);
+  return queue;
+}
+
+void Disks::prepare_for(const Image& image) {
+  const bool has_ring = DiskQueue::has_ring();
+  if (!has_ring) log::info("io_uring is not available, so threads do the I/O of {}", image.path());
+  if (!has_ring || (image.is_device() && !image.is_read_only())) threads_->start();
 }
 
 }  // namespace manaq::nvmf::target

@@ -1,0 +1,190 @@
+// What an I/O queue does with a command. Linux: nvmet_file_parse_io_cmd, and the handlers it picks.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/prefetch.hpp"
+#include "nvmf/target/io_queue.hpp"
+
+namespace manaq::nvmf::target {
+namespace {
+
+// Each queue has an allowance of its own, so a host that stalls holds up no other.
+constexpr std::size_t kBufferAllowance = 8 << 20;
+
+// These three are for a read, a write or write_zeroes.
+std::uint64_t offset_of(const Command& command, const Namespace& volume) noexcept {
+  return command.first_block() << volume.block_shift;
+}
+std::uint32_t length_of(const Command& command, const Namespace& volume) noexcept {
+  return command.blocks() << volume.block_shift;
+}
+bool is_durable(const Command& command) noexcept {
+  return (command.dword12 & kForceUnitAccess) != 0;
+}
+
+bool transfers(Opcode opcode) noexcept { return opcode == Opcode::read || opcode == Opcode::write; }
+
+bool names_blocks(Opcode opcode) noexcept {
+  return transfers(opcode) || opcode == Opcode::write_zeroes;
+}
+
+void copy_from_capsule(const Slot& slot, const ibv_sge& blocks) noexcept {
+  std::memcpy(reinterpret_cast<std::byte*>(blocks.addr), slot.data_in_capsule(), blocks.length);
+}
+
+}  // namespace
+
+void IoQueue::execute(Slot& slot) {
+  if (fenced_) [[unlikely]]
+    return behind_fence_.push_back(&slot);
+  const Opcode opcode = slot.command.opcode;
+  if (!names_blocks(opcode) && opcode != Opcode::flush && opcode != Opcode::manage_dataset)
+    return respond(slot, Code::invalid_opcode);
+  const Namespace* volume = subsystem_->find(slot.command.namespace_id);
+  if (volume == nullptr) return respond(slot, Code::invalid_namespace);
+  if (const Code code = objection_to(slot, *volume); code != Code::success)
+    return respond(slot, code);
+
+  if (transfers(opcode) && !is_durable(slot.command)) {
+    if (const auto blocks = in_place(slot, *volume)) return transfer_in_place(slot, *blocks);
+  }
+  worker().spawn(run(slot, *volume));
+}
+
+Code IoQueue::objection_to(Slot& slot, const Namespace& volume) const noexcept {
+  const Command& command = slot.command;
+  const bool reads = command.opcode == Opcode::read;
+  if (volume.read_only && !reads && command.opcode != Opcode::flush) return Code::write_protected;
+  if (!names_blocks(command.opcode)) return Code::success;
+  if (transfers(command.opcode)) {
+    const std::uint32_t bytes = length_of(command, volume);
+    if (bytes > max_transfer_bytes_) return Code::invalid_field;
+    const Code code = check_data(slot, bytes, reads ? Direction::to_host : Direction::from_host);
+    if (code != Code::success) return code;
+  }
+  return volume.holds(command.first_block(), command.blocks()) ? Code::success
+                                                               : Code::lba_out_of_range;
+}
+
+std::optional<ibv_sge> IoQueue::in_place(const Slot& slot, const Namespace& volume) const noexcept {
+  // Between two packets of one block, the connection may end or another command may run.
+  const bool moves_whole_blocks = 1U << volume.block_shift <= packet_bytes_ || !slot.used_key;
+  if (!volume.allows_in_place || !moves_whole_blocks) return std::nullopt;
+  return volume.store->in_place(offset_of(slot.command, volume), length_of(slot.command, volume));
+}
+
+// This needs no task.
+void IoQueue::transfer_in_place(Slot& slot, const ibv_sge& blocks) {
+  const RemoteMemory host = slot.command.sgl.remote();
+  if (slot.command.opcode == Opcode::read) {
+    // The software adapter copies them at the end of this turn, and looks ahead from there.
+    prefetch_to_read(blocks.addr, std::min<std::size_t>(blocks.length, kPageBytes));
+    connection().write(blocks, host).detach();
+  } else if (slot.used_key) {
+    return connection().read(blocks, host).then([this, &slot](const Result& got) {
+      got ? respond(slot, Code::success) : close();
+    });
+  } else {
+    copy_from_capsule(slot, blocks);
+  }
+  respond(slot, Code::success);
+}
+
+Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
+  const Command& command = slot.command;
+  Store& store = *volume.store;
+  Code code = Code::success;
+  hold();
+  try {
+    if (command.opcode == Opcode::read) {
+      co_await read(slot, volume);
+    } else if (command.opcode == Opcode::write) {
+      co_await write(slot, volume);
+    } else if (command.opcode == Opcode::write_zeroes) {
+      co_await store.write_zeroes(worker(), offset_of(command, volume), length_of(command, volume));
+    } else if (command.opcode == Opcode::manage_dataset) {
+      code = co_await manage_dataset(slot, volume);
+    }
+    const bool flushes =
+        names_blocks(command.opcode) ? is_durable(command) : command.opcode == Opcode::flush;
+    if (flushes && !volume.read_only && is_open()) co_await store.flush(worker());
+  } catch (...) {
+    const Code otherwise = command.opcode == Opcode::read ? Code::read_error : Code::write_fault;
+    if (is_open()) code = volume.status_for(std::current_exception(), otherwise);
+  }
+  give_back(std::exchange(slot.buffered_bytes, 0));
+  respond(slot, code);
+  release();
+}
+
+Task<> IoQueue::read(Slot& slot, const Namespace& volume) {
+  const Buffer buffer = co_await take_buffer(slot, length_of(slot.command, volume));
+  if (!is_open()) co_return;
+  co_await volume.store->read(worker(), offset_of(slot.command, volume), buffer);
+  if (!is_open()) co_return;
+  connection()
+      .write(buffer, slot.command.sgl.remote())
+      .then([this, bytes = std::exchange(slot.buffered_bytes, 0)](const Result& sent) {
+        if (sent.status == Status::refused) close();
+        give_back(bytes);
+      });
+}
+
+Task<> IoQueue::write(Slot& slot, const Namespace& volume) {
+  const std::uint32_t bytes = length_of(slot.command, volume);
+  const std::optional<ibv_sge> blocks = in_place(slot, volume);
+  Buffer data;
+  if (slot.used_key) {
+    if (!blocks) data = co_await take_buffer(slot, bytes);
+    if (!is_open()) co_return;
+    const Operation fetch =
+        connection().read(blocks ? Payload(*blocks) : Payload(data), slot.command.sgl.remote());
+    const Result got = co_await fetch;
+    if (!got) close();
+  } else if (blocks) {
+    copy_from_capsule(slot, *blocks);
+  } else {
+    data = data_in_capsule(slot, bytes);
+  }
+  if (!blocks && is_open())
+    co_await volume.store->write(worker(), offset_of(slot.command, volume), data);
+}
+
+Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume) {
+  constexpr std::size_t kMaxRanges = 256;
+  std::vector<Range> ranges((slot.command.dword10 & 0xFF) + 1);
+  // Linux may send room for all ranges, however few it uses.
+  const std::size_t listed = ranges.size() * sizeof(Range);
+  const Buffer list = worker().buffer(
+      std::clamp<std::size_t>(slot.command.sgl.bytes(), listed, kMaxRanges * sizeof(Range)));
+  const Code code = co_await fetch(slot, list);
+  if (code != Code::success || (slot.command.dword11 & kDeallocate) == 0) co_return code;
+  std::memcpy(ranges.data(), list.bytes().data(), listed);
+  for (const Range& range : ranges) {
+    if (!volume.holds(range.first_block, range.blocks)) co_return Code::lba_out_of_range;
+  }
+  for (const Range& range : ranges) {
+    if (range.blocks == 0 || !is_open()) continue;
+    co_await volume.store->deallocate(worker(), range.first_block << volume.block_shift,
+                                      std::uint64_t{range.blocks} << volume.block_shift);
+  }
+  co_return Code::success;
+}
+
+Task<Buffer> IoQueue::take_buffer(Slot& slot, std::size_t bytes) {
+  const std::uint64_t place = buffers_asked_++;
+  while (is_open() && (place != buffers_given_ || buffered_bytes_ >= kBufferAllowance))
+    co_await buffer_room_.wait();
+  if (!is_open()) co_return Buffer();
+  if (++buffers_given_ != buffers_asked_) buffer_room_.notify_all();
+  buffered_bytes_ += slot.buffered_bytes = bytes;
+  co_return worker().buffer(bytes);
+}
+
+void IoQueue::give_back(std::size_t buffer_bytes) noexcept {
+  buffered_bytes_ -= buffer_bytes;
+  if (buffers_given_ != buffers_asked_) buffer_room_.notify_all();
+}
+
+}  // namespace manaq::nvmf::target

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "manaq/nvmf_target.hpp"
+#include "nvmf/status.hpp"
+#include "nvmf/target/identity.hpp"
+
+namespace manaq::nvmf::target {
+
+inline constexpr std::uint32_t kMaxNamespaceId = 1024;
+
+// A store, as hosts see it. It never changes once it is served, so all workers share it.
+struct Namespace {
+  [[nodiscard]] bool holds(std::uint64_t first, std::uint64_t count) const noexcept {
+    return first <= blocks && count <= blocks - first;
+  }
+  // For what the store has thrown; `otherwise` if that has no status of its own. It logs the cause,
+  // unless the last failure had the same code.
+  [[nodiscard]] Code status_for(const std::exception_ptr& failure, Code otherwise) const noexcept;
+
+  std::uint32_t id = 0;
+  std::uint64_t blocks = 0;
+  std::uint8_t block_shift = 0;
+  bool read_only = false;
+  bool allows_in_place = false;  // no two workers can meet on a block that one of them writes
+  std::shared_ptr<Store> store = {};
+  Identity identity = {};
+  Uuid uuid = {};
+  Uuid nguid = {};
+  std::string name = {};  // for the log
+  mutable std::atomic<int> last_failure = 0;
+};
+
+}  // namespace manaq::nvmf::target
