@@ -10,6 +10,7 @@ foreach name : [
   'one_sided',
   'own_loop',
   'own_queue_pair',
+  'own_store',
   'ping',
   'shared_port',
   'storage',
