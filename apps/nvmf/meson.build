@@ -12,6 +12,7 @@ nvmf_parts = declare_dependency(
       'local_target.cpp',
       'perf.cpp',
       'serve.cpp',
+      'service.cpp',
     ),
     dependencies: [app_common, toml],
   ),

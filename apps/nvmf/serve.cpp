@@ -3,20 +3,47 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <cstdio>
+#include <filesystem>
 
 #include "common/command_line.hpp"
 #include "common/values.hpp"
+#include "manaq/shortage.hpp"
 #include "nvmf/client.hpp"
 #include "nvmf/commands.hpp"
 #include "nvmf/exports.hpp"
+#include "nvmf/service.hpp"
 
 namespace manaq::storage {
 namespace {
 
 using ReadyCallback = std::function<void(const nvmf::TargetConfig&, const Endpoint&)>;
 
+// It blocks, and throws Error.
+using Reread = std::function<std::vector<nvmf::SubsystemConfig>()>;
+
+// Its reader may have gone away, as a terminal's has at a hang-up.
+void tell(const std::string& text) noexcept { std::fprintf(stderr, "%s", text.c_str()); }
+
+Task<> reload(Worker& worker, nvmf::Target& target, const Reread& reread) {
+  std::string text;
+  try {
+    std::vector<nvmf::SubsystemConfig> subsystems = co_await worker.offload(reread);
+    const nvmf::Reloaded reloaded = co_await target.reload(std::move(subsystems));
+    text = reloaded.changes.empty() ? "reloaded, with no change\n" : "reloaded\n";
+    for (const std::string& change : reloaded.changes) text += fmt::format("  {}\n", change);
+    for (const std::string& name : reloaded.unflushed)
+      text += fmt::format("  could not flush {}, which may have lost writes\n", name);
+  } catch (const std::exception& failure) {
+    if (worker.stopping()) throw;
+    text = fmt::format("not reloaded, and serving as before: {}\n", describe(failure));
+  }
+  tell(fmt::format("{}: {}", kProgram, text));
+}
+
+// With no `reread`, it does not reload.
 Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::TargetConfig& exports,
-                           const ReadyCallback& on_ready) {
+                           const ReadyCallback& on_ready, const Reread& reread) {
   try {
     // The device has said so. Hosts would reach the other process, so it must not say that it
     // listens.
@@ -25,7 +52,11 @@ Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::Tar
     Endpoint local = co_await target.start();
     if (local.address == IpAddress{}) local.address = worker.device().addresses().front();
     on_ready(exports, local);
-    for (;;) co_await worker.sleep(std::chrono::hours(1));
+    while (!reread) co_await worker.sleep(std::chrono::hours(1));
+    for (;;) {
+      co_await next_hangup(worker);
+      co_await reload(worker, target, reread);
+    }
   } catch (const Error&) {
     if (!worker.stopping()) throw;
   }
@@ -43,7 +74,7 @@ void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
                           one.read_only ? ", read-only" : "");
     }
   }
-  fmt::print(stderr, "{}: listening on {}\n{}", kProgram, local.to_string(), text);
+  tell(fmt::format("{}: listening on {}\n{}", kProgram, local.to_string(), text));
 }
 
 // The options that describe one subsystem.
@@ -101,9 +132,18 @@ struct OneSubsystem {
   bool buffered = false;
 };
 
-}  // namespace
+std::vector<nvmf::SubsystemConfig> load_exports_again(const std::string& path) {
+  std::error_code unread;
+  if (std::filesystem::is_other(path, unread)) {
+    app::refuse({.action = fmt::format("read {} again", path),
+                 .cause = "it is a pipe or a device",
+                 .remedy = "start the target with a file"});
+  }
+  return load_exports(path);
+}
 
-void serve(const Config& config, nvmf::TargetConfig exports, const ReadyCallback& on_ready) {
+void serve_and_reload(const Config& config, nvmf::TargetConfig exports,
+                      const ReadyCallback& on_ready, const Reread& reread) {
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is a full disk
   Runtime runtime(config);
@@ -111,17 +151,25 @@ void serve(const Config& config, nvmf::TargetConfig exports, const ReadyCallback
   const std::vector<std::string> nqns = target.nqns();
   for (std::size_t i = 0; i < nqns.size(); ++i) exports.subsystems[i].nqn = nqns[i];
   run_to_end(runtime, [&](Worker& worker) {
-    return serve_until_stopped(worker, target, exports, on_ready);
+    return serve_until_stopped(worker, target, exports, on_ready, reread);
   });
+}
+
+}  // namespace
+
+void serve(const Config& config, nvmf::TargetConfig exports, const ReadyCallback& on_ready) {
+  serve_and_reload(config, std::move(exports), on_ready, {});
 }
 
 app::Exit run_target(Words words) {
   using Text = const std::string&;
+  catch_hangups();
   Config config;
   nvmf::TargetConfig exports;
   OneSubsystem one;
   std::optional<std::string> exports_file;
-  app::CommandLine line(kProgram, "manaq-nvmf target: serves NVMe over Fabrics until Ctrl-C.",
+  app::CommandLine line(kProgram,
+                        "manaq-nvmf target: serves NVMe over Fabrics until Ctrl-C. SIGHUP reloads.",
                         config);
   one.declare(line);
   line.section("Several subsystems");
@@ -148,7 +196,10 @@ app::Exit run_target(Words words) {
   if (!line.parse(words)) return app::Exit::success;
 
   exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};
-  serve(config, exports, announce);
+  // With no exports file, a reload finds the files' new sizes.
+  serve_and_reload(config, exports, announce, [&] {
+    return exports_file ? load_exports_again(*exports_file) : exports.subsystems;
+  });
   return app::Exit::success;
 }
 

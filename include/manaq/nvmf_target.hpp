@@ -19,6 +19,8 @@ class TargetImpl;
 }
 
 struct NamespaceConfig {
+  friend bool operator==(const NamespaceConfig&, const NamespaceConfig&) = default;
+
   /// 1 to 1,024. By default, one more than that of the namespace before it.
   std::optional<std::uint32_t> id = {};
   /// A raw image or a block device, which is locked while it is served. Empty for RAM or a store.
@@ -40,6 +42,8 @@ struct NamespaceConfig {
 };
 
 struct SubsystemConfig {
+  friend bool operator==(const SubsystemConfig&, const SubsystemConfig&) = default;
+
   /// By default it follows from the namespaces, so other disks never get the same.
   std::string nqn = {};
   std::vector<NamespaceConfig> namespaces = {};
@@ -61,6 +65,13 @@ struct TargetConfig {
   Want out_of_order = Want::preferred;
 };
 
+/// What `Target::reload` has done.
+struct Reloaded {
+  std::vector<std::string> changes;  ///< In words, one for each.
+  /// The namespaces that it has removed or changed, and could not flush. The log has the cause.
+  std::vector<std::string> unflushed;
+};
+
 /// Serves namespaces to hosts, with a discovery controller on the same port. I/O queues go to the
 /// runtime's workers in turn. Its member functions are for the first worker's thread.
 class Target {
@@ -80,6 +91,11 @@ class Target {
   Task<> stop();
   /// Serves one more subsystem. It blocks while it opens the namespaces. Throws Error.
   void add(const SubsystemConfig& subsystem);
+  /// Serves these in place of all that it has, while I/O goes on. What is in both stays as it is,
+  /// with its data and its names. It ends when what has gone is drained and flushed, hosts that are
+  /// no longer allowed are cut off, and the others have been told. If it throws Error, nothing has
+  /// changed. docs/storage.md says what it refuses.
+  Task<Reloaded> reload(std::vector<SubsystemConfig> subsystems);
   /// Those of the subsystems, in the order in which they were given.
   [[nodiscard]] std::vector<std::string> nqns() const;
 

@@ -42,7 +42,8 @@ struct ControllerPage {
   std::uint8_t mdts;
   std::uint16_t cntlid;
   std::uint32_t ver;
-  Unused<12> unused84;
+  Unused<8> unused84;
+  std::uint32_t oaes;
   std::uint32_t ctratt;
   Unused<11> unused100;
   std::uint8_t cntrltype;

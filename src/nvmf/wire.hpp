@@ -211,7 +211,22 @@ enum class Feature : std::uint8_t {
   events = 0x0B,
   keep_alive = 0x0F,
 };
-enum class Log : std::uint8_t { errors = 0x01, health = 0x02, firmware = 0x03, discovery = 0x70 };
+enum class Log : std::uint8_t {
+  errors = 0x01,
+  health = 0x02,
+  firmware = 0x03,
+  changed_namespaces = 0x04,
+  discovery = 0x70,
+};
+inline constexpr std::uint32_t kRetainEvent = 1U << 15;  // in dword 10 of get_log_page
+
+// An event that request_event reports. Linux: NVME_AEN_CFG_* and NVME_AER_NOTICE_*.
+struct Notice {
+  std::uint32_t bit;     // in a controller's oaes, and in Feature::events
+  std::uint32_t result;  // of the response: the log to read, the event, and 2 for a notice
+};
+inline constexpr Notice kNamespacesChanged{.bit = 1U << 8, .result = 0x04'00'02};
+inline constexpr Notice kDiscoveryChanged{.bit = 1U << 31, .result = 0x70'F0'02};
 
 [[nodiscard]] constexpr Command identify(Subject subject, std::uint32_t namespace_id = 0) noexcept {
   return {.opcode = Opcode::identify, .namespace_id = namespace_id, .dword10 = raw(subject)};

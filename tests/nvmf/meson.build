@@ -4,6 +4,7 @@ suites += {
       'admin_test.cpp',
       'block_device_test.cpp',
       'disk.cpp',
+      'event_test.cpp',
       'identity_test.cpp',
       'image_test.cpp',
       'io_test.cpp',
@@ -11,6 +12,8 @@ suites += {
       'raw_host.cpp',
       'recovery_test.cpp',
       'refusal_test.cpp',
+      'reload_test.cpp',
+      'service_test.cpp',
       'store_test.cpp',
     ),
     # disk.cpp stands between the target and the kernel.

@@ -40,9 +40,8 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
     co_return bad_datum(offsetof(ConnectData, cntlid));
   std::shared_ptr<const Subsystem> subsystem;
   if (connect_request.subsystem_nqn != kDiscoveryNqn) {
-    const auto found = target_.subsystems().find(connect_request.subsystem_nqn);
-    if (found == target_.subsystems().end()) co_return bad_datum(offsetof(ConnectData, subnqn));
-    subsystem = found->second;
+    subsystem = target_.find_subsystem(connect_request.subsystem_nqn);
+    if (subsystem == nullptr) co_return bad_datum(offsetof(ConnectData, subnqn));
     if (!subsystem->allows(connect_request.host_nqn)) {
       log::warning("{} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
       co_return Code::connect_host;
@@ -57,7 +56,11 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
   log::info("controller {}: {} at {} connects to {}", id_, host_nqn_,
             connection().peer().to_string(), connect_request.subsystem_nqn);
 
-  if (subsystem_ != nullptr) {
+  if (subsystem_ == nullptr) {
+    discovery_log_.update(target_, host_nqn_);
+  } else {
+    io_view_.subsystem = subsystem_;
+    io_view_.withheld = std::make_shared<IoView::Flags>();
     queues_granted_ = 1;  // Set Features cannot answer with less
     worker().spawn(outlast_stale_controllers());
   }
@@ -69,17 +72,23 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
 // A host that reconnects sends its unfinished writes again, and then newer ones. If a write of its
 // old controller landed after those, it would undo them. But a host may also have several paths, so
 // each of its other controllers either proves to be alive, or ends with all its I/O. Only I/O
-// waits for that, since SPDK gives Connect no more than 500 ms.
+// waits for that, since SPDK gives Connect no more than 500 ms. It also waits for what a reload
+// is taking off its stores, such as the writes of a host that has been revoked.
 Task<> Controller::outlast_stale_controllers() {
   std::vector<std::uint16_t> others;
   for (const auto& [id, other] : target_.controllers()) {
-    if (other == this || !other->serves(subsystem_->nqn(), host_nqn_)) continue;
-    others.push_back(id);
-    other->challenge();
+    if (other == this || other->subsystem_ == nullptr) continue;
+    if (other->serves(subsystem_->nqn(), host_nqn_)) {
+      others.push_back(id);
+      other->challenge();
+    } else if (other->is_changing() && other->subsystem_->shares_a_store_with(*subsystem_)) {
+      others.push_back(id);
+    }
   }
   const auto in_doubt = [this](std::uint16_t id) {
     const Controller* other = target_.find_controller(id);
-    return other != nullptr && (other->open_challenges_ != 0 || !other->is_open());
+    return other != nullptr &&
+           (other->open_challenges_ != 0 || !other->is_open() || other->is_changing());
   };
   hold();
   try {
@@ -88,8 +97,8 @@ Task<> Controller::outlast_stale_controllers() {
     close();  // the worker stops
   }
   if (is_open()) {
-    fenced_ = false;
-    for (const auto& [id, queue_slot] : io_queues_) queue_slot->unfence();
+    io_view_.fenced = false;
+    update_io_queues(Drain::no);
   }
   release();
 }
@@ -124,7 +133,9 @@ void Controller::on_silence() {
 }
 
 void Controller::on_closed() {
-  if (id_ != 0) log::info("controller {} ends: {}", id_, connection().why_closed());
+  if (id_ != 0)
+    log::info("controller {} ends: {}", id_,
+              why_ended_.empty() ? connection().why_closed() : why_ended_);
   watchdog_.stop();
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
   target_.changed.notify_all();
@@ -162,13 +173,16 @@ Task<Answer> Controller::configure(std::uint32_t value) {
 
   Code flushed = Code::success;
   if (shuts_down && subsystem_ != nullptr) {
-    for (const std::shared_ptr<const Namespace>& volume : subsystem_->volumes()) {
-      try {
-        if (!volume->read_only && is_open()) co_await volume->store->flush(worker());
-      } catch (...) {
-        flushed = volume->status_for(std::current_exception(), Code::write_fault);
-      }
+    const std::shared_ptr<const Subsystem> subsystem = subsystem_;
+    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      if (!is_open()) break;
+      const std::exception_ptr failure = co_await volume->flush(worker());
+      if (failure) flushed = volume->status_for(failure, Code::write_fault);
     }
+  }
+  if (!enables) {
+    for (Slot* request : std::exchange(event_requests_, {})) await_capsule(*request);
+    event_is_masked_ = false;
   }
   // Discovery has no use for the sizes of I/O queue entries.
   const std::uint32_t setup = value & ~(kEnable | kAnyShutDown) & 0x00FF'FFFF;

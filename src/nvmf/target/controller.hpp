@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "nvmf/target/io_view.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/reports.hpp"
 #include "nvmf/target/target_impl.hpp"
@@ -25,14 +28,9 @@ class Controller final : public Queue {
 
   [[nodiscard]] bool serves(const std::string& subsystem_nqn,
                             const std::string& host_nqn) const noexcept;
-  // Null for a discovery controller.
-  [[nodiscard]] const std::shared_ptr<const Subsystem>& subsystem() const noexcept {
-    return subsystem_;
-  }
-
+  [[nodiscard]] const std::string& host_nqn() const noexcept { return host_nqn_; }
   [[nodiscard]] const IpAddress& host() const noexcept { return queue_slot_.host; }
-  // Its I/O waits, since an earlier controller of the host may still write.
-  [[nodiscard]] bool is_fenced() const noexcept { return fenced_; }
+  [[nodiscard]] const IoView& io_view() const noexcept { return io_view_; }
   // The I/O queues that it has been granted, and has not connected.
   [[nodiscard]] std::size_t queues_owed() const noexcept;
 
@@ -40,6 +38,13 @@ class Controller final : public Queue {
   void detach(const QueueSlot& queue_slot) noexcept;
   // Ends when the last of their I/O has.
   Task<> drop_io_queues();
+
+  // The target serves other subsystems now. Its I/O queues follow at once, or it ends.
+  void begin_change();
+  // Some of its I/O is still on what was served before.
+  [[nodiscard]] bool is_changing() const noexcept;
+  // Shows the host the change, and tells it so.
+  void finish_change();
 
  private:
   // controller.cpp: its life.
@@ -50,6 +55,13 @@ class Controller final : public Queue {
   void feed_watchdog();
   void on_silence();
   Task<Answer> configure(std::uint32_t value);
+
+  // controller_changes.cpp.
+  void update_io_queues(Drain drain);
+  void cut_off(const std::string& why);
+  void report_event();
+  // The host has read the event's log.
+  void clear_event();
 
   // controller_commands.cpp.
   void execute(Slot& slot) override;
@@ -67,24 +79,30 @@ class Controller final : public Queue {
   TargetImpl& target_;
   QueueSlot& queue_slot_;
   std::uint16_t id_ = 0;
-  std::shared_ptr<const Subsystem> subsystem_;
+  std::shared_ptr<const Subsystem> subsystem_;  // as the host is shown it; null for discovery
+  IoView io_view_;
   std::string host_nqn_;
   std::map<std::uint16_t, QueueSlot*> io_queues_;
   std::size_t queues_granted_ = 0;
-  bool fenced_ = true;
+  bool is_cut_off_ = false;
+  std::string why_ended_;  // if a reload has ended it
+
   DiscoveryLog discovery_log_;
+  std::set<std::uint32_t> changed_namespaces_;
+  std::deque<Slot*> event_requests_;
+  bool has_event_ = false;
+  bool event_is_masked_ = false;  // from its report until the host has read its log
 
   std::uint32_t configuration_ = 0;
   std::uint32_t status_ = 0;
   bool configuring_ = false;
-  // Features. All but the keep-alive time and the queues are only remembered.
+  // Features. All but the keep-alive time, the events and the queues are only remembered.
   std::uint32_t event_mask_ = 0;
   std::uint32_t arbitration_ = 0x7;  // bursts have no limit
   std::uint32_t workload_hint_ = 0;
   std::uint32_t recovery_time_ = 0;
   std::uint32_t write_atomicity_ = 0;
   std::array<std::uint32_t, 2> thresholds_kelvin_{0xFFFF, 0};  // over, and under
-  std::uint8_t event_requests_ = 0;
 
   std::chrono::milliseconds keep_alive_{};
   Timer watchdog_;

@@ -18,13 +18,13 @@ void Controller::execute(Slot& slot) {
   if (command.is(Fabrics::get_property)) return respond(slot, read_property(command));
   if (command.opcode == Opcode::fabrics) return respond(slot, Code::invalid_opcode);
   if ((status_ & kReady) == 0) return respond(slot, Code::command_sequence);
-  // Nothing that a host can ask to hear of ever happens, so these stay unanswered.
-  if (command.opcode == Opcode::request_event && event_requests_ < kMaxEventRequests) {
-    ++event_requests_;
-    return;
+  if (command.opcode == Opcode::request_event && event_requests_.size() < kMaxEventRequests) {
+    event_requests_.push_back(&slot);
+    return report_event();
   }
   try {
     respond(slot, answer_to(slot));
+    report_event();  // the command may have enabled or unmasked it
   } catch (const Error& error) {
     expel(error.what());  // there is no memory for its data
   }
@@ -71,7 +71,9 @@ Code Controller::send_identity(Slot& slot) {
   const Namespace* volume = subsystem_->find(id);
   switch (subject) {
     case Subject::a_namespace:
-      if (id == 0 || id > highest_id(*subsystem_)) return Code::invalid_namespace;
+      if (id == 0 || id > kMaxNamespaceId) return Code::invalid_namespace;
+      if (volume != nullptr && volume == io_view_.subsystem->find(id))
+        (*io_view_.withheld)[id] = false;
       return deliver(slot, bytes_of(volume != nullptr ? namespace_page(*volume) : NamespacePage{}));
     case Subject::namespace_list:
       if (id >= 0xFFFF'FFFE) return Code::invalid_namespace;
@@ -90,16 +92,21 @@ Code Controller::send_log(Slot& slot) {
   if (bytes > target_.config().max_transfer_bytes || offset % 4 != 0) return Code::invalid_field;
 
   const auto name = static_cast<Log>(command.dword10);
+  std::vector<std::byte> log;
   if (subsystem_ == nullptr) {
     if (name != Log::discovery) return Code::invalid_log_page;
-    discovery_log_.update(target_, host_nqn_);
-    return deliver(slot, discovery_log_.slice(offset, bytes, connection().local()));
+    log = discovery_log_.slice(offset, bytes, connection().local());
+  } else {
+    log = name == Log::changed_namespaces ? changes_log(changed_namespaces_) : plain_log(name);
+    if (log.empty()) return Code::invalid_log_page;
+    log.erase(log.begin(),
+              log.begin() + std::ptrdiff_t(std::min<std::uint64_t>(offset, log.size())));
+    log.resize(bytes);
   }
-  std::vector<std::byte> log = plain_log(name);
-  if (log.empty()) return Code::invalid_log_page;
-  log.erase(log.begin(), log.begin() + std::ptrdiff_t(std::min<std::uint64_t>(offset, log.size())));
-  log.resize(bytes);
-  return deliver(slot, log);
+  const Code code = deliver(slot, log);
+  const bool has_events = name == Log::discovery || name == Log::changed_namespaces;
+  if (code == Code::success && has_events && (command.dword10 & kRetainEvent) == 0) clear_event();
+  return code;
 }
 
 }  // namespace manaq::nvmf::target

@@ -17,24 +17,39 @@
 
 namespace manaq::nvmf::target {
 
+std::optional<FileId> FileId::of(const std::string& path) noexcept {
+  struct stat found = {};
+  return stat(path.c_str(), &found) == 0 ? std::optional(of(found)) : std::nullopt;
+}
+
 Image::Image(const NamespaceConfig& config, std::shared_ptr<Disks> disks)
     : disks_(std::move(disks)), path_(config.path), read_only_(config.read_only) {
   open(config);
   try {
     locks_ = Locks(path_, file_.get(), read_only_);
     if (created_) set_size(config.bytes);
+    // With O_NONBLOCK, io_uring would not wait for the disk.
+    struct stat found = {};
+    if (fcntl(file_.get(), F_SETFL, 0) != 0 || fstat(file_.get(), &found) != 0)
+      fail_with_errno("set up " + path_);
+    file_id_ = FileId::of(found);
+    disks_->prepare_for(*this);
   } catch (const Error&) {
     if (created_) unlink(path_.c_str());
     throw;
   }
-  measure(config);
-  // This also clears O_NONBLOCK, with which io_uring would not wait for the disk.
-  direct_ = config.direct && fcntl(file_.get(), F_SETFL, O_DIRECT) == 0;
-  if (!direct_ && fcntl(file_.get(), F_SETFL, 0) != 0) fail_with_errno("set up " + path_);
-  disks_->prepare_for(*this);
 }
 
-Image::~Image() { sync(); }
+Image::~Image() {
+  if (created_) unlink(path_.c_str());
+  sync();
+}
+
+void Image::begin_service(bool direct) noexcept {
+  created_ = false;
+  if (std::exchange(wants_direct_, direct) != direct)
+    direct_ = fcntl(file_.get(), F_SETFL, direct ? O_DIRECT : 0) == 0 && direct;
+}
 
 Task<> Image::read(Worker& worker, std::uint64_t offset, Buffer into) {
   return perform(worker, "read ",
@@ -115,18 +130,19 @@ void Image::set_size(std::uint64_t bytes) {
   }
 }
 
-void Image::measure(const NamespaceConfig& config) {
+std::uint64_t Image::measure(const NamespaceConfig& config) const {
   const off_t end = lseek(file_.get(), 0, SEEK_END);
   if (end < 0) fail_with_errno("find the size of " + path_);
-  bytes_ = static_cast<std::uint64_t>(end);
-  if (config.bytes != 0 && config.bytes != bytes_) {
-    refuse(fmt::format("it exists, with {} bytes and not {}", bytes_, config.bytes),
-           "to serve it as it is, give no size");
+  const auto bytes = static_cast<std::uint64_t>(end);
+  if (config.bytes != 0 && config.bytes != bytes) {
+    refuse(fmt::format("it exists, with {} bytes and not {}", bytes, config.bytes),
+           "to serve it as it is, give no size; to resize it, use `truncate` first");
   }
-  if (bytes_ < config.block_bytes)
-    refuse(fmt::format("its {} bytes are less than a block of {}", bytes_, config.block_bytes));
-  if (const std::uint64_t rest = bytes_ % config.block_bytes; rest != 0)
+  if (bytes < config.block_bytes)
+    refuse(fmt::format("its {} bytes are less than a block of {}", bytes, config.block_bytes));
+  if (const std::uint64_t rest = bytes % config.block_bytes; rest != 0)
     log::warning("the last {} bytes of {} are no whole block, and are not served", rest, path_);
+  return bytes;
 }
 
 void Image::end_sync(int error) noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include <atomic>
@@ -18,6 +19,19 @@ namespace manaq::nvmf::target {
 class Disks;
 struct Work;
 
+// Tells files and block devices apart, under any name, while they are open.
+struct FileId {
+  // Nothing if there is no such file.
+  [[nodiscard]] static std::optional<FileId> of(const std::string& path) noexcept;
+  [[nodiscard]] static FileId of(const struct stat& file) noexcept {
+    return S_ISBLK(file.st_mode) ? FileId{file.st_rdev, 0} : FileId{file.st_dev, file.st_ino};
+  }
+  friend auto operator<=>(const FileId&, const FileId&) = default;
+
+  dev_t device = 0;
+  ino_t inode = 0;
+};
+
 // A file or a block device, open and locked. All workers share it.
 //
 // Linux reports a failed write-back to one sync only, and then forgets the data. So one sync runs
@@ -26,6 +40,7 @@ class Image final : public Store {
  public:
   enum class Ticket : std::uint64_t {};
 
+  // If it creates the file, it removes that again unless its service begins.
   Image(const NamespaceConfig& config, std::shared_ptr<Disks> disks);
   ~Image() override;
 
@@ -35,10 +50,15 @@ class Image final : public Store {
   Task<> write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override;
   Task<> deallocate(Worker& worker, std::uint64_t offset, std::uint64_t bytes) override;
 
+  // The bytes that it has now. Throws Error if they do not suit the description.
+  [[nodiscard]] std::uint64_t measure(const NamespaceConfig& config) const;
+  // Again at each reload.
+  void begin_service(bool direct) noexcept;
+
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
   [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
   [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
-  [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] FileId file_id() const noexcept { return file_id_; }
   [[nodiscard]] bool is_device() const noexcept { return device_.has_value(); }
   [[nodiscard]] Identity identity() const;
 
@@ -61,7 +81,6 @@ class Image final : public Store {
   void sync() noexcept;
   void open(const NamespaceConfig& config);
   void set_size(std::uint64_t bytes);
-  void measure(const NamespaceConfig& config);
   [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = {}) const;
 
   std::shared_ptr<Disks> disks_;
@@ -71,7 +90,8 @@ class Image final : public Store {
   Descriptor file_;
   Locks locks_;
   std::optional<dev_t> device_;
-  std::uint64_t bytes_ = 0;
+  FileId file_id_;
+  bool wants_direct_ = false;
   std::atomic<bool> direct_ = false;
   std::atomic<std::uint64_t> syncs_ = 0;  // twice those that have ended, plus one that runs
   std::atomic<int> sync_error_ = 0;

@@ -36,12 +36,12 @@ void copy_from_capsule(const Slot& slot, const ibv_sge& blocks) noexcept {
 }  // namespace
 
 void IoQueue::execute(Slot& slot) {
-  if (fenced_) [[unlikely]]
+  if (view_.fenced) [[unlikely]]
     return behind_fence_.push_back(&slot);
   const Opcode opcode = slot.command.opcode;
   if (!names_blocks(opcode) && opcode != Opcode::flush && opcode != Opcode::manage_dataset)
     return respond(slot, Code::invalid_opcode);
-  const Namespace* volume = subsystem_->find(slot.command.namespace_id);
+  const Namespace* volume = view_.find(slot.command.namespace_id);
   if (volume == nullptr) return respond(slot, Code::invalid_namespace);
   if (const Code code = objection_to(slot, *volume); code != Code::success)
     return respond(slot, code);
@@ -96,6 +96,7 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
   Store& store = *volume.store;
   Code code = Code::success;
   hold();
+  slot.task_view = views_;
   try {
     if (command.opcode == Opcode::read) {
       co_await read(slot, volume);
@@ -114,6 +115,8 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
     if (is_open()) code = volume.status_for(std::current_exception(), otherwise);
   }
   give_back(std::exchange(slot.buffered_bytes, 0));
+  slot.task_view.reset();
+  task_ended_.notify_all();
   respond(slot, code);
   release();
 }

@@ -1,11 +1,19 @@
-// How an I/O queue joins its controller, and ends.
+// How an I/O queue joins its controller, follows its changes, and ends.
 #include "nvmf/target/io_queue.hpp"
 
+#include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "nvmf/target/controller.hpp"
 
 namespace manaq::nvmf::target {
+namespace {
+
+// Linux gives up on a command after as long.
+constexpr Duration kTimeToTakeData = std::chrono::seconds(30);
+
+}  // namespace
 
 IoQueue::IoQueue(Connection connection, const QueueParameters& parameters, TargetImpl& target,
                  QueueSlot& queue_slot)
@@ -15,33 +23,51 @@ IoQueue::IoQueue(Connection connection, const QueueParameters& parameters, Targe
       max_transfer_bytes_(target.config().max_transfer_bytes),
       packet_bytes_(parameters.packet_bytes),
       disk_queue_(target.disks().queue_of(queue_slot.worker)),
+      task_ended_(queue_slot.worker),
       buffer_room_(queue_slot.worker) {}
 
 // Linux: nvmet_execute_io_connect.
 Task<Answer> IoQueue::connect(ConnectRequest connect_request) {
-  std::shared_ptr<const Subsystem> subsystem;
-  bool fenced = true;
+  IoView view;
   const auto attach = [&]() -> Answer {
     Controller* controller = target_.find_controller(connect_request.controller_id);
     if (controller == nullptr ||
         !controller->serves(connect_request.subsystem_nqn, connect_request.host_nqn))
       return bad_datum(offsetof(ConnectData, cntlid));
     const Answer answer = controller->attach(queue_slot_, connect_request.terms.queue_id);
-    if (answer.code != Code::success) return answer;
-    subsystem = controller->subsystem();
-    fenced = controller->is_fenced();
+    if (answer.code == Code::success) view = controller->io_view();
     return answer;
   };
   const Answer answer = co_await worker().call(target_.home(), attach);
-  subsystem_ = std::move(subsystem);
-  if (!fenced) on_unfenced();
+  view_ = std::move(view);
   co_return answer;
 }
 
-void IoQueue::on_unfenced() {
-  fenced_ = false;
+Task<> IoQueue::adopt(IoView view, Drain drain) {
+  const IoView old = std::exchange(view_, std::move(view));
+  const std::uint32_t number = ++views_;
   for (Slot* slot : std::exchange(behind_fence_, {})) {
     if (is_open()) execute(*slot);
+  }
+  if (drain == Drain::no) co_return;
+  hold();
+  co_await await_commands_before(number);
+  release();
+}
+
+Task<> IoQueue::await_commands_before(std::uint32_t view) {
+  try {
+    // Sends complete in order, so after this one the device has left the stores' memory.
+    const Operation marker = connection().write({}, {}).within(kTimeToTakeData);
+    co_await marker;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the worker has closed it long ago
+  }
+  const auto is_older = [view](const Slot& slot) { return slot.task_view.value_or(view) < view; };
+  while (std::ranges::any_of(slots(), is_older)) {
+    try {
+      co_await task_ended_.wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the tasks end with the worker too
+    }
   }
 }
 

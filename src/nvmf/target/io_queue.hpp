@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "nvmf/target/io_view.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/target_impl.hpp"
 
@@ -18,10 +19,13 @@ class IoQueue final : public Queue {
   IoQueue(Connection connection, const QueueParameters& parameters, TargetImpl& target,
           QueueSlot& queue_slot);
 
+  // Later commands get the new view at once.
+  Task<> adopt(IoView view, Drain drain);
+
  private:
   // io_queue.cpp: its life.
   Task<Answer> connect(ConnectRequest connect_request) override;
-  void on_unfenced() override;
+  Task<> await_commands_before(std::uint32_t view);
   void on_closed() override;
 
   // io_commands.cpp.
@@ -43,8 +47,9 @@ class IoQueue final : public Queue {
   std::uint32_t max_transfer_bytes_;
   std::uint32_t packet_bytes_;
   std::shared_ptr<DiskQueue> disk_queue_;  // so that it lasts from one command to the next
-  std::shared_ptr<const Subsystem> subsystem_;
-  bool fenced_ = true;
+  IoView view_;
+  std::uint32_t views_ = 0;
+  Condition task_ended_;
   std::vector<Slot*> behind_fence_;
 
   std::size_t buffered_bytes_ = 0;

@@ -2,10 +2,21 @@
 
 #include <cerrno>
 #include <system_error>
+#include <tuple>
 
 #include "base/log.hpp"
 
 namespace manaq::nvmf::target {
+
+Task<std::exception_ptr> Namespace::flush(Worker& worker) const {
+  try {
+    if (!read_only) co_await store->flush(worker);
+    co_return nullptr;
+  } catch (...) {
+    std::ignore = status_for(std::current_exception(), Code::write_fault);
+    co_return std::current_exception();
+  }
+}
 
 Code Namespace::status_for(const std::exception_ptr& failure, Code otherwise) const noexcept {
   int number = EIO;

@@ -12,13 +12,27 @@
 
 namespace manaq::nvmf::target {
 
+class Image;
+class Ram;
+
 inline constexpr std::uint32_t kMaxNamespaceId = 1024;
 
 // A store, as hosts see it. It never changes once it is served, so all workers share it.
-struct Namespace {
+struct Namespace : std::enable_shared_from_this<Namespace> {
   [[nodiscard]] bool holds(std::uint64_t first, std::uint64_t count) const noexcept {
     return first <= blocks && count <= blocks - first;
   }
+  [[nodiscard]] bool is_same_disk(const Namespace& other) const noexcept {
+    // RAM that has grown is another object.
+    return (store == other.store || (ram && other.ram)) && uuid == other.uuid &&
+           nguid == other.nguid && block_shift == other.block_shift;
+  }
+  // To a host.
+  [[nodiscard]] bool looks_like(const Namespace& other) const noexcept {
+    return is_same_disk(other) && blocks == other.blocks && read_only == other.read_only;
+  }
+  // For the target's own ends. It logs a failure, and returns it.
+  Task<std::exception_ptr> flush(Worker& worker) const;
   // For what the store has thrown; `otherwise` if that has no status of its own. It logs the cause,
   // unless the last failure had the same code.
   [[nodiscard]] Code status_for(const std::exception_ptr& failure, Code otherwise) const noexcept;
@@ -29,6 +43,9 @@ struct Namespace {
   bool read_only = false;
   bool allows_in_place = false;  // no two workers can meet on a block that one of them writes
   std::shared_ptr<Store> store = {};
+  std::shared_ptr<Image> image = {};  // the store, if it is one of these
+  std::shared_ptr<Ram> ram = {};
+  NamespaceConfig config = {};
   Identity identity = {};
   Uuid uuid = {};
   Uuid nguid = {};

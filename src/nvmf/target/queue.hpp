@@ -30,7 +30,8 @@ struct Slot {
   std::byte* capsule = nullptr;
   std::uint32_t data_bytes = 0;  // that came in the capsule
   bool used_key = false;
-  std::size_t buffered_bytes = 0;  // of its queue's allowance
+  std::size_t buffered_bytes = 0;          // of its queue's allowance
+  std::optional<std::uint32_t> task_view;  // how many views its queue had had when its task began
 };
 
 // What the host has asked for when it opened the connection, and what it gets.
@@ -54,8 +55,6 @@ class Queue : Immovable {
   Task<> serve();
   void close() noexcept { connection_.close(); }
   [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
-  // No earlier controller of the host can write any more.
-  virtual void on_unfenced() {}
 
  protected:
   // What a Connect says, or why it is refused.
@@ -87,6 +86,8 @@ class Queue : Immovable {
   [[nodiscard]] static Code check_data(Slot& slot, std::uint64_t bytes,
                                        Direction direction) noexcept;
   void respond(Slot& slot, Answer answer);
+  // Frees a slot for the next command, with no response.
+  void await_capsule(Slot& slot);
   // Responds with what the task gives.
   void respond_later(Slot& slot, Task<Answer> task);
   // These two move a command's data through a copy, and give a response's code.
@@ -112,7 +113,6 @@ class Queue : Immovable {
  private:
   enum class State : std::uint8_t { fresh, connecting, connected };
 
-  void await_capsule(Slot& slot);
   void take_capsule(Slot& slot, std::uint32_t bytes);
   Task<> answer_with(Slot& slot, Task<Answer> task);
   Task<ConnectRequest> read_greeting(Slot& slot);

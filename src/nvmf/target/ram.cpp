@@ -13,9 +13,27 @@ constexpr std::size_t kStripeLocks = 256;
 
 }  // namespace
 
-Ram::Ram(const ProtectionDomain& domain, std::uint64_t bytes, Sharing sharing)
-    : region_(MemoryRegion::allocate(domain, bytes, IBV_ACCESS_LOCAL_WRITE)),
-      locks_(sharing == Sharing::none ? 0 : kStripeLocks) {}
+Ram::Ram(const ProtectionDomain& domain, std::uint64_t bytes, Sharing sharing) {
+  if (sharing != Sharing::none) locks_ = std::make_shared<std::vector<Lock>>(kStripeLocks);
+  append(domain, bytes);
+}
+
+Ram::Ram(const Ram& smaller, const ProtectionDomain& domain, std::uint64_t more_bytes)
+    : segments_(smaller.segments_), locks_(smaller.locks_) {
+  append(domain, more_bytes);
+}
+
+void Ram::append(const ProtectionDomain& domain, std::uint64_t bytes) {
+  const std::uint64_t start = segments_.empty() ? 0 : segments_.back().end();
+  segments_.push_back({start, std::make_shared<MemoryRegion>(
+                                  MemoryRegion::allocate(domain, bytes, IBV_ACCESS_LOCAL_WRITE))});
+}
+
+const Ram::Segment& Ram::segment_at(std::uint64_t offset) const noexcept {
+  const Segment* segment = &segments_.back();
+  while (segment->start > offset) --segment;
+  return *segment;
+}
 
 Task<> Ram::read(Worker&, std::uint64_t offset, Buffer into) {
   co_return copy_out(offset, into.bytes());
@@ -35,20 +53,28 @@ Task<> Ram::write_zeroes(Worker& worker, std::uint64_t offset, std::uint64_t byt
 }
 
 std::optional<ibv_sge> Ram::in_place(std::uint64_t offset, std::uint32_t bytes) const noexcept {
-  return region_.sge(offset, bytes);
+  const Segment& segment = segment_at(offset);
+  if (offset + bytes > segment.end()) return std::nullopt;
+  return segment.region->sge(offset - segment.start, bytes);
 }
 
 // The action gets a part of the range, and the number of bytes before it.
 template <class Action>
 void Ram::for_each_stripe(std::uint64_t offset, std::size_t bytes, const Action& action) const {
-  const std::span<std::byte> range = region_.bytes().subspan(offset, bytes);
-  if (locks_.empty()) return action(range, 0);
   for (std::size_t done = 0; done < bytes;) {
-    const std::uint64_t at = offset + done;
-    const std::size_t length = std::min(bytes - done, kStripeBytes - at % kStripeBytes);
-    const std::scoped_lock lock(locks_[at / kStripeBytes % kStripeLocks].mutex);
-    action(range.subspan(done, length), done);
-    done += length;
+    const std::uint64_t stripe = (offset + done) / kStripeBytes;
+    std::size_t end = bytes;
+    std::unique_lock<std::mutex> lock;
+    if (locks_ != nullptr) {
+      lock = std::unique_lock((*locks_)[stripe % kStripeLocks].mutex);
+      end = std::min(bytes, (stripe + 1) * kStripeBytes - offset);
+    }
+    while (done < end) {
+      const Segment& segment = segment_at(offset + done);
+      const std::size_t length = std::min(end, segment.end() - offset) - done;
+      action(segment.region->bytes().subspan(offset + done - segment.start, length), done);
+      done += length;
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -19,6 +20,8 @@ class Ram final : public Store {
   enum class Sharing : std::uint8_t { none, between_threads };
 
   Ram(const ProtectionDomain& domain, std::uint64_t bytes, Sharing sharing);
+  // It has the very memory of `smaller`, so I/O may go on through either.
+  Ram(const Ram& smaller, const ProtectionDomain& domain, std::uint64_t more_bytes);
 
   Task<> read(Worker& worker, std::uint64_t offset, Buffer into) override;
   Task<> write(Worker& worker, std::uint64_t offset, Buffer from) override;
@@ -39,11 +42,20 @@ class Ram final : public Store {
     std::mutex mutex;
   };
 
+  struct Segment {
+    [[nodiscard]] std::uint64_t end() const noexcept { return start + region->bytes().size(); }
+
+    std::uint64_t start;
+    std::shared_ptr<const MemoryRegion> region;
+  };
+
+  void append(const ProtectionDomain& domain, std::uint64_t bytes);
+  [[nodiscard]] const Segment& segment_at(std::uint64_t offset) const noexcept;
   template <class Action>
   void for_each_stripe(std::uint64_t offset, std::size_t bytes, const Action& action) const;
 
-  MemoryRegion region_;
-  mutable std::vector<Lock> locks_;  // the stripes take them in turn
+  std::vector<Segment> segments_;
+  std::shared_ptr<std::vector<Lock>> locks_;  // the stripes take them in turn; null if not shared
 };
 
 }  // namespace manaq::nvmf::target

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "manaq/version.hpp"
 #include "nvmf/names.hpp"
@@ -50,6 +51,7 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   page.mdts = static_cast<std::uint8_t>(std::countr_zero(config.max_transfer_bytes / kPageBytes));
   page.cntlid = controller_id;
   page.ver = kVersion13;
+  page.oaes = subsystem != nullptr ? kNamespacesChanged.bit : kDiscoveryChanged.bit;
   page.ctratt = 0x1;  // host ids have 128 bits
   page.aerl = Controller::kMaxEventRequests - 1;
   page.lpa = 0x4;  // logs can be read from an offset
@@ -64,19 +66,15 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   page.frmw = 0x3;  // one slot, read-only
   page.sqes = 0x66;
   page.cqes = 0x44;
-  page.nn = highest_id(*subsystem);
-  page.oncs = 0xC;  // manage_dataset and write_zeroes
-  page.vwc = 1;     // only a store knows what a flush is worth
+  page.nn = kMaxNamespaceId;  // hosts read it once, and a reload may add any
+  page.oncs = 0xC;            // manage_dataset and write_zeroes
+  page.vwc = 1;               // only a store knows what a flush is worth
   page.mark = ControllerPage::kMark;
   page.cache_id = subsystem->cache_id();
   page.ioccsz = (std::uint32_t{sizeof(Command)} + config.in_capsule_bytes) / 16;
   page.iorcsz = sizeof(Response) / 16;
   page.msdbd = 1;
   return page;
-}
-
-std::uint32_t highest_id(const Subsystem& subsystem) noexcept {
-  return subsystem.volumes().empty() ? 0 : subsystem.volumes().back()->id;
 }
 
 NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept {
@@ -120,13 +118,22 @@ std::vector<std::byte> plain_log(Log log) {
   return page;
 }
 
-void DiscoveryLog::update(const TargetImpl& target, const std::string& host_nqn) {
-  if (generation_ == target.generation()) return;
-  generation_ = target.generation();
-  nqns_.resize(1);
+std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids) {
+  std::vector<std::byte> log;
+  for (const std::uint32_t id : namespace_ids) append(log, id);
+  log.resize(sizeof(NamespaceList));
+  return log;
+}
+
+bool DiscoveryLog::update(const TargetImpl& target, const std::string& host_nqn) {
+  std::vector<std::string> nqns{std::string(kDiscoveryNqn)};
   for (const auto& [nqn, subsystem] : target.subsystems()) {
-    if (subsystem->allows(host_nqn)) nqns_.emplace_back(nqn);
+    if (subsystem->allows(host_nqn)) nqns.push_back(nqn);
   }
+  if (nqns == nqns_) return false;
+  nqns_ = std::move(nqns);
+  generation_ = target.generation();
+  return true;
 }
 
 std::vector<std::byte> DiscoveryLog::slice(std::uint64_t offset, std::size_t bytes,

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "nvmf/names.hpp"
@@ -16,25 +16,26 @@ namespace manaq::nvmf::target {
 // With no subsystem, a discovery controller's.
 [[nodiscard]] ControllerPage controller_page(const TargetConfig& config, const Subsystem* subsystem,
                                              std::uint16_t controller_id);
-[[nodiscard]] std::uint32_t highest_id(const Subsystem& subsystem) noexcept;
 [[nodiscard]] NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept;
 [[nodiscard]] NamespacePage namespace_page(const Namespace& volume) noexcept;
 [[nodiscard]] std::vector<std::byte> names_page(const Namespace& volume);
 
 // The logs that every I/O controller must have. Empty for any other.
 [[nodiscard]] std::vector<std::byte> plain_log(Log log);
+[[nodiscard]] std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids);
 
 // The subsystems that one host may use. Reading a slice costs no more than that slice.
 class DiscoveryLog {
  public:
-  void update(const TargetImpl& target, const std::string& host_nqn);
+  // Returns whether it has changed.
+  bool update(const TargetImpl& target, const std::string& host_nqn);
   // Zeros past the end. `local` is where the host has reached the target.
   [[nodiscard]] std::vector<std::byte> slice(std::uint64_t offset, std::size_t bytes,
                                              const Endpoint& local) const;
 
  private:
   std::uint64_t generation_ = 0;
-  std::vector<std::string_view> nqns_{kDiscoveryNqn};  // the target's, which outlast controllers
+  std::vector<std::string> nqns_;
 };
 
 }  // namespace manaq::nvmf::target

@@ -2,28 +2,23 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "manaq/nvmf_target.hpp"
-#include "nvmf/names.hpp"
-#include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/namespace.hpp"
 
 namespace manaq::nvmf::target {
 
-// It never changes, so all workers share it.
+// It never changes, so all workers share it. A reload makes another, with the same objects for the
+// namespaces that stay as they are.
 class Subsystem {
  public:
   using Volumes = std::vector<std::shared_ptr<const Namespace>>;
 
-  // Throws Error for what is wrong with the description itself, and touches no file.
-  static void check(const SubsystemConfig& config, const Device& device);
+  Subsystem(SubsystemConfig config, std::string nqn, const Uuid& cache_id, Volumes volumes);
 
-  Subsystem(const SubsystemConfig& config, const Runtime& runtime,
-            const std::shared_ptr<Disks>& disks);
-
+  [[nodiscard]] const SubsystemConfig& config() const noexcept { return config_; }
   [[nodiscard]] const std::string& nqn() const noexcept { return nqn_; }
   // New each time the subsystem is opened: a crash may lie between.
   [[nodiscard]] const Uuid& cache_id() const noexcept { return cache_id_; }
@@ -33,13 +28,16 @@ class Subsystem {
   [[nodiscard]] const Namespace* find(std::uint32_t id) const noexcept {
     return id < by_id_.size() ? by_id_[id] : nullptr;
   }
+  [[nodiscard]] bool shares_a_store_with(const Subsystem& other) const noexcept;
 
  private:
+  SubsystemConfig config_;
   std::string nqn_;
-  Uuid cache_id_ = random_uuid();
-  std::optional<std::vector<std::string>> hosts_;
+  Uuid cache_id_;
   Volumes volumes_;
   std::vector<const Namespace*> by_id_;
 };
+
+using Subsystems = std::vector<std::shared_ptr<const Subsystem>>;
 
 }  // namespace manaq::nvmf::target

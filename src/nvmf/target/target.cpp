@@ -1,4 +1,5 @@
 #include <bit>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "manaq/nvmf_target.hpp"
@@ -38,6 +39,10 @@ Task<Endpoint> Target::start() {
 Task<> Target::stop() { return target_->stop(); }
 
 void Target::add(const SubsystemConfig& subsystem) { target_->add({subsystem}); }
+
+Task<Reloaded> Target::reload(std::vector<SubsystemConfig> subsystems) {
+  return target::TargetImpl::reload(target_, std::move(subsystems));
+}
 
 std::vector<std::string> Target::nqns() const { return target_->nqns(); }
 

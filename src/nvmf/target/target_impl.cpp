@@ -26,29 +26,12 @@ CmStatus objection_to(const QueueRequest& request, const TargetConfig& config) n
   return CmStatus::none;
 }
 
-[[noreturn]] void refuse_twins(const std::string& nqn, const std::string& cause) {
-  fail_invalid({.action = "serve " + (nqn.empty() ? "the subsystem" : nqn), .cause = cause});
-}
-
-// Notes a UUID or an NGUID in `fresh`. Throws Error if either set has it.
-void require_new(const std::string& nqn, const char* kind, const std::optional<Uuid>& name,
-                 const std::set<Uuid>& served, std::set<Uuid>& fresh) {
-  if (name && (served.contains(*name) || !fresh.insert(*name).second))
-    refuse_twins(nqn, fmt::format("two namespaces have the {} {}", kind, name->to_string()));
-}
-
 }  // namespace
 
 void QueueSlot::evict() {
   worker.submit([self = shared_from_this()](Worker&) {
     self->evicted = true;
     if (self->queue != nullptr) self->queue->close();
-  });
-}
-
-void QueueSlot::unfence() {
-  worker.submit([self = shared_from_this()](Worker&) {
-    if (self->queue != nullptr) self->queue->on_unfenced();
   });
 }
 
@@ -65,43 +48,7 @@ TargetImpl::TargetImpl(Runtime& runtime, const TargetConfig& config)
     throw Error(std::errc::operation_not_supported, {.action = "require out-of-order delivery",
                                                      .cause = "the device does not have it"});
   }
-  add(config.subsystems);
-}
-
-// All that was given is checked before any file is created.
-void TargetImpl::check(const std::vector<SubsystemConfig>& configs) const {
-  std::set<std::string> nqns;
-  std::set<Uuid> uuids;
-  std::set<Uuid> nguids;
-  for (const SubsystemConfig& config : configs) {
-    Subsystem::check(config, runtime_.device());
-    if (!config.nqn.empty() &&
-        (subsystems_.contains(config.nqn) || !nqns.insert(config.nqn).second))
-      refuse_twins(config.nqn, "two subsystems have that NQN");
-    for (const NamespaceConfig& one : config.namespaces) {
-      require_new(config.nqn, "UUID", one.uuid, uuids_, uuids);
-      require_new(config.nqn, "NGUID", one.nguid, nguids_, nguids);
-    }
-  }
-}
-
-void TargetImpl::add(const std::vector<SubsystemConfig>& configs) {
-  check(configs);
-  for (const SubsystemConfig& config : configs) {
-    const auto subsystem = std::make_shared<Subsystem>(config, runtime_, disks_);
-    const std::string& nqn = subsystem->nqn();
-    if (subsystems_.contains(nqn)) refuse_twins(nqn, "two subsystems have that NQN");
-    std::set<Uuid> uuids;
-    std::set<Uuid> nguids;
-    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
-      require_new(nqn, "UUID", volume->uuid, uuids_, uuids);
-      require_new(nqn, "NGUID", volume->nguid, nguids_, nguids);
-    }
-    uuids_.merge(uuids);
-    nguids_.merge(nguids);
-    nqns_.push_back(nqn);
-    subsystems_.emplace(nqn, subsystem);
-  }
+  add(std::exchange(config_.subsystems, {}));
 }
 
 Task<Endpoint> TargetImpl::start() {
@@ -238,21 +185,16 @@ Task<> TargetImpl::stop() {
 Task<> TargetImpl::wind_up() {
   close();
   if (std::exchange(winds_up_, true)) co_return;
-  while (!queue_slots_.empty()) co_await await_change();
-  auto subsystems = std::exchange(subsystems_, {});
-  for (const auto& [nqn, subsystem] : subsystems) {
+  while (!queue_slots_.empty() || is_reloading()) co_await await_change();
+  Subsystems retired = served();
+  subsystems_.clear();
+  for (const std::shared_ptr<const Subsystem>& subsystem : retired) {
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
-      try {
-        if (!volume->read_only) co_await volume->store->flush(home());
-      } catch (...) {
-        std::ignore = volume->status_for(std::current_exception(), Code::write_fault);
-        if (!last_flush_failure_) last_flush_failure_ = std::current_exception();
-      }
+      const std::exception_ptr failure = co_await volume->flush(home());
+      if (!last_flush_failure_) last_flush_failure_ = failure;
     }
   }
-  const auto close_stores = [&] { subsystems.clear(); };
-  if (!home().stopping()) co_await home().offload(close_stores);
-  close_stores();
+  co_await close_stores(std::move(retired));
   wound_up_ = true;
   changed.notify_all();
 }
@@ -262,6 +204,11 @@ Task<> TargetImpl::await_change() {
     co_await changed.wait();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
   }
+}
+
+std::shared_ptr<const Subsystem> TargetImpl::find_subsystem(const std::string& nqn) const {
+  const auto found = subsystems_.find(nqn);
+  return found != subsystems_.end() ? found->second : nullptr;
 }
 
 Controller* TargetImpl::find_controller(std::uint16_t id) const {

@@ -10,6 +10,7 @@
 
 #include "base/immovable.hpp"
 #include "manaq/nvmf_target.hpp"
+#include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
 
@@ -25,8 +26,6 @@ struct QueueSlot : std::enable_shared_from_this<QueueSlot> {
       : worker(owner), host(peer), is_admin(admin) {}
   // From any thread: has the queue close.
   void evict();
-  // From any thread: lets the queue's I/O begin.
-  void unfence();
 
   Worker& worker;
   const IpAddress host;
@@ -37,6 +36,7 @@ struct QueueSlot : std::enable_shared_from_this<QueueSlot> {
   // and these for the first.
   bool connected = false;            // a Connect has succeeded
   Controller* controller = nullptr;  // of an I/O queue
+  std::uint32_t updates = 0;         // the views that it has been sent, and has not yet adopted
 };
 
 // What a Target stands for. It lives on the first worker, and so does every controller. The others
@@ -46,6 +46,8 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   TargetImpl(Runtime& runtime, const TargetConfig& config);
 
   void add(const std::vector<SubsystemConfig>& configs);
+  static Task<Reloaded> reload(std::shared_ptr<TargetImpl> self,
+                               std::vector<SubsystemConfig> configs);
   Task<Endpoint> start();
   void close();
   Task<> stop();
@@ -55,8 +57,10 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   [[nodiscard]] Disks& disks() const noexcept { return *disks_; }
 
   [[nodiscard]] const auto& subsystems() const noexcept { return subsystems_; }
+  // Null if there is none.
+  [[nodiscard]] std::shared_ptr<const Subsystem> find_subsystem(const std::string& nqn) const;
   [[nodiscard]] const std::vector<std::string>& nqns() const noexcept { return nqns_; }
-  [[nodiscard]] std::uint64_t generation() const noexcept { return subsystems_.size(); }
+  [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
   [[nodiscard]] const auto& controllers() const noexcept { return controllers_; }
   [[nodiscard]] Controller* find_controller(std::uint16_t id) const;
   // Gives it an id, if one is free.
@@ -69,14 +73,14 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   // Waits for `changed`. On a worker that stops, it only lets the others go first.
   Task<> await_change();
 
-  // A queue or a controller has gone, or a controller has proved to be alive.
+  // A queue or a controller has gone, a controller has proved to be alive, a queue has
+  // adopted a view, or a reload has ended.
   Condition changed;
   std::uint64_t keep_alive_timeouts = 0;
   std::uint64_t stale_controllers = 0;
 
  private:
   static Task<> admit_all(std::shared_ptr<TargetImpl> self, Listener listener);
-  void check(const std::vector<SubsystemConfig>& configs) const;
   // By host: the I/O queues that were granted, less those that are open.
   [[nodiscard]] std::map<IpAddress, std::ptrdiff_t> queues_owed() const;
   [[nodiscard]] bool has_room_for(const IpAddress& host, bool is_admin);
@@ -86,13 +90,24 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   void vacate(const std::shared_ptr<QueueSlot>& queue_slot);
   Task<> wind_up();
 
+  // target_reload.cpp.
+  [[nodiscard]] Subsystems served() const;
+  [[nodiscard]] bool is_reloading() const noexcept { return reloads_asked_ != reloads_ended_; }
+  void require_changeable() const;
+  Task<> change_to(const std::vector<SubsystemConfig>& configs, Reloaded& reloaded);
+  void require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const;
+  void publish(const Subsystems& next);
+  Task<> close_stores(Subsystems retired) const;
+
   Runtime& runtime_;
   TargetConfig config_;
   std::shared_ptr<Disks> disks_;
   std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
-  std::vector<std::string> nqns_;  // in the order of adding
-  std::set<Uuid> uuids_;
-  std::set<Uuid> nguids_;
+  std::vector<std::string> nqns_;  // in the order in which they were given
+  std::uint64_t generation_ = 0;
+  // Reloads run one at a time, in the order in which they were asked for.
+  std::uint64_t reloads_asked_ = 0;
+  std::uint64_t reloads_ended_ = 0;
   std::map<std::uint16_t, Controller*> controllers_;
   std::set<std::shared_ptr<QueueSlot>> queue_slots_;
   Listener* listener_ = nullptr;
