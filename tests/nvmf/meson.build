@@ -5,6 +5,7 @@ suites += {
       'block_device_test.cpp',
       'disk.cpp',
       'event_test.cpp',
+      'first_try_test.cpp',
       'identity_test.cpp',
       'image_test.cpp',
       'io_test.cpp',

@@ -60,6 +60,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
     discovery_log_.update(target_, host_nqn_);
   } else {
     io_view_.subsystem = subsystem_;
+    io_view_.controller_id = id_;
     io_view_.withheld = std::make_shared<IoView::Flags>();
     queues_granted_ = 1;  // Set Features cannot answer with less
     worker().spawn(outlast_stale_controllers());
@@ -81,6 +82,7 @@ Task<> Controller::outlast_stale_controllers() {
     if (other->serves(subsystem_->nqn(), host_nqn_)) {
       others.push_back(id);
       other->challenge();
+      share_write_order(*other);
     } else if (other->is_changing() && other->subsystem_->shares_a_store_with(*subsystem_)) {
       others.push_back(id);
     }
@@ -101,6 +103,18 @@ Task<> Controller::outlast_stale_controllers() {
     update_io_queues(Drain::no);
   }
   release();
+}
+
+// The other's writes had no order while it was alone, so this one's I/O waits until they have
+// ended.
+void Controller::share_write_order(Controller& other) {
+  std::shared_ptr<WriteOrder>& order = io_view_.write_order;
+  if (other.io_view_.write_order != nullptr) {
+    order = other.io_view_.write_order;
+    return;
+  }
+  other.io_view_.write_order = order = std::make_shared<WriteOrder>();
+  other.update_io_queues(Drain::yes);
 }
 
 // The host's adapter acknowledges an empty WRITE, if it still has the connection. If not, it

@@ -51,6 +51,7 @@ class Controller final : public Queue {
   Task<Answer> connect(ConnectRequest connect_request) override;
   void on_closed() override;
   Task<> outlast_stale_controllers();
+  void share_write_order(Controller& other);
   void challenge();
   void feed_watchdog();
   void on_silence();

@@ -46,7 +46,8 @@ void IoQueue::execute(Slot& slot) {
   if (const Code code = objection_to(slot, *volume); code != Code::success)
     return respond(slot, code);
 
-  if (transfers(opcode) && !is_durable(slot.command)) {
+  const bool needs_no_turn = opcode == Opcode::read || view_.write_order == nullptr;
+  if (transfers(opcode) && needs_no_turn && !is_durable(slot.command)) {
     if (const auto blocks = in_place(slot, *volume)) return transfer_in_place(slot, *blocks);
   }
   worker().spawn(run(slot, *volume));
@@ -93,7 +94,6 @@ void IoQueue::transfer_in_place(Slot& slot, const ibv_sge& blocks) {
 
 Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
   const Command& command = slot.command;
-  Store& store = *volume.store;
   Code code = Code::success;
   hold();
   slot.task_view = views_;
@@ -103,14 +103,16 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
     } else if (command.opcode == Opcode::write) {
       co_await write(slot, volume);
     } else if (command.opcode == Opcode::write_zeroes) {
-      co_await store.write_zeroes(worker(), offset_of(command, volume), length_of(command, volume));
+      co_await write_zeroes(slot, volume);
     } else if (command.opcode == Opcode::manage_dataset) {
       code = co_await manage_dataset(slot, volume);
     }
+    end_turn(slot);
     const bool flushes =
         names_blocks(command.opcode) ? is_durable(command) : command.opcode == Opcode::flush;
-    if (flushes && !volume.read_only && is_open()) co_await store.flush(worker());
+    if (flushes && !volume.read_only && is_open()) co_await volume.store->flush(worker());
   } catch (...) {
+    end_turn(slot);
     const Code otherwise = command.opcode == Opcode::read ? Code::read_error : Code::write_fault;
     if (is_open()) code = volume.status_for(std::current_exception(), otherwise);
   }
@@ -136,6 +138,8 @@ Task<> IoQueue::read(Slot& slot, const Namespace& volume) {
 
 Task<> IoQueue::write(Slot& slot, const Namespace& volume) {
   const std::uint32_t bytes = length_of(slot.command, volume);
+  if (view_.write_order) co_await await_turn(slot, offset_of(slot.command, volume), bytes);
+  if (!is_open()) co_return;
   const std::optional<ibv_sge> blocks = in_place(slot, volume);
   Buffer data;
   if (slot.used_key) {
@@ -154,6 +158,13 @@ Task<> IoQueue::write(Slot& slot, const Namespace& volume) {
     co_await volume.store->write(worker(), offset_of(slot.command, volume), data);
 }
 
+Task<> IoQueue::write_zeroes(Slot& slot, const Namespace& volume) {
+  const std::uint64_t offset = offset_of(slot.command, volume);
+  const std::uint32_t bytes = length_of(slot.command, volume);
+  if (view_.write_order) co_await await_turn(slot, offset, bytes);
+  if (is_open()) co_await volume.store->write_zeroes(worker(), offset, bytes);
+}
+
 Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume) {
   constexpr std::size_t kMaxRanges = 256;
   std::vector<Range> ranges((slot.command.dword10 & 0xFF) + 1);
@@ -169,8 +180,11 @@ Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume) {
   }
   for (const Range& range : ranges) {
     if (range.blocks == 0 || !is_open()) continue;
-    co_await volume.store->deallocate(worker(), range.first_block << volume.block_shift,
-                                      std::uint64_t{range.blocks} << volume.block_shift);
+    const std::uint64_t offset = range.first_block << volume.block_shift;
+    const std::uint64_t bytes = std::uint64_t{range.blocks} << volume.block_shift;
+    if (view_.write_order) co_await await_turn(slot, offset, bytes);
+    if (is_open()) co_await volume.store->deallocate(worker(), offset, bytes);
+    end_turn(slot);
   }
   co_return Code::success;
 }

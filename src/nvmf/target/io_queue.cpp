@@ -1,4 +1,4 @@
-// How an I/O queue joins its controller, follows its changes, and ends.
+// How an I/O queue joins its controller, follows its changes, and keeps order with other paths.
 #include "nvmf/target/io_queue.hpp"
 
 #include <algorithm>
@@ -24,7 +24,18 @@ IoQueue::IoQueue(Connection connection, const QueueParameters& parameters, Targe
       packet_bytes_(parameters.packet_bytes),
       disk_queue_(target.disks().queue_of(queue_slot.worker)),
       task_ended_(queue_slot.worker),
+      turn_came_(queue_slot.worker),
+      wake_([&queue_slot] {
+        queue_slot.worker.submit([place = queue_slot.shared_from_this()](Worker&) {
+          if (place->queue != nullptr) static_cast<IoQueue*>(place->queue)->turn_came_.notify_all();
+        });
+      }),
       buffer_room_(queue_slot.worker) {}
+
+// A worker that stops may have destroyed tasks that had a turn.
+IoQueue::~IoQueue() {
+  for (Slot& slot : slots()) end_turn(slot);
+}
 
 // Linux: nvmet_execute_io_connect.
 Task<Answer> IoQueue::connect(ConnectRequest connect_request) {
@@ -71,6 +82,29 @@ Task<> IoQueue::await_commands_before(std::uint32_t view) {
   }
 }
 
-void IoQueue::on_closed() { buffer_room_.notify_all(); }
+void IoQueue::on_closed() {
+  buffer_room_.notify_all();
+  turn_came_.notify_all();
+}
+
+Task<> IoQueue::await_turn(Slot& slot, std::uint64_t offset, std::uint64_t bytes) {
+  WriteOrder::Number rival = view_.write_order->enter(
+      slot.claim, {slot.command.namespace_id, offset, bytes, view_.controller_id, &wake_});
+  // The READ of its data, which is yet to come, is answer enough.
+  if (slot.command.opcode == Opcode::write && slot.used_key) rival = 0;
+  if (rival > probed_after_) {
+    probed_after_ = slot.claim.number();
+    connection().write({}, {}).then([this, number = probed_after_](const Result& result) {
+      if (!result) return close();
+      alive_after_ = number;
+      turn_came_.notify_all();
+    });
+  }
+  while (is_open() && (rival > alive_after_ || slot.claim.must_wait())) co_await turn_came_.wait();
+}
+
+void IoQueue::end_turn(Slot& slot) {
+  if (slot.claim.is_entered()) view_.write_order->leave(slot.claim);
+}
 
 }  // namespace manaq::nvmf::target

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -18,6 +19,7 @@ class IoQueue final : public Queue {
  public:
   IoQueue(Connection connection, const QueueParameters& parameters, TargetImpl& target,
           QueueSlot& queue_slot);
+  ~IoQueue() override;
 
   // Later commands get the new view at once.
   Task<> adopt(IoView view, Drain drain);
@@ -27,6 +29,10 @@ class IoQueue final : public Queue {
   Task<Answer> connect(ConnectRequest connect_request) override;
   Task<> await_commands_before(std::uint32_t view);
   void on_closed() override;
+  // For a host with several paths: ends when the command may change these bytes, or the queue has
+  // closed.
+  Task<> await_turn(Slot& slot, std::uint64_t offset, std::uint64_t bytes);
+  void end_turn(Slot& slot);
 
   // io_commands.cpp.
   void execute(Slot& slot) override;
@@ -37,6 +43,7 @@ class IoQueue final : public Queue {
   Task<> run(Slot& slot, const Namespace& volume);
   Task<> read(Slot& slot, const Namespace& volume);
   Task<> write(Slot& slot, const Namespace& volume);
+  Task<> write_zeroes(Slot& slot, const Namespace& volume);
   Task<Code> manage_dataset(Slot& slot, const Namespace& volume);
   // Waits until the queue's allowance has room, and counts the buffer against it.
   Task<Buffer> take_buffer(Slot& slot, std::size_t bytes);
@@ -51,6 +58,12 @@ class IoQueue final : public Queue {
   std::uint32_t views_ = 0;
   Condition task_ended_;
   std::vector<Slot*> behind_fence_;
+
+  // The host was asked, and has answered, after these writes had come.
+  WriteOrder::Number probed_after_ = 0;
+  WriteOrder::Number alive_after_ = 0;
+  Condition turn_came_;
+  std::function<void()> wake_;
 
   std::size_t buffered_bytes_ = 0;
   // Commands get buffers in the order in which they have asked.

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "nvmf/target/subsystem.hpp"
+#include "nvmf/target/write_order.hpp"
 
 namespace manaq::nvmf::target {
 
@@ -22,6 +23,9 @@ struct IoView {
   // By id: it has been removed, and the host has not identified it since. So a host that has missed
   // the change never writes to the disk that has the id now.
   std::shared_ptr<Flags> withheld;
+  // Null until the host has a second controller of the subsystem.
+  std::shared_ptr<WriteOrder> write_order;
+  std::uint16_t controller_id = 0;
   // I/O waits, since an earlier controller may still write.
   bool fenced = true;
 };

@@ -25,4 +25,5 @@ sources += [['nvmf_target', files(
   'target_impl.cpp',
   'target_reload.cpp',
   'work.cpp',
+  'write_order.cpp',
 )]]

@@ -10,6 +10,7 @@
 #include "base/immovable.hpp"
 #include "manaq/worker.hpp"
 #include "nvmf/pages.hpp"
+#include "nvmf/target/write_order.hpp"
 #include "nvmf/wire.hpp"
 
 namespace manaq::nvmf::target {
@@ -32,6 +33,7 @@ struct Slot {
   bool used_key = false;
   std::size_t buffered_bytes = 0;          // of its queue's allowance
   std::optional<std::uint32_t> task_view;  // how many views its queue had had when its task began
+  WriteOrder::Claim claim;
 };
 
 // What the host has asked for when it opened the connection, and what it gets.
