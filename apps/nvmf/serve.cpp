@@ -26,6 +26,7 @@ using Reread = std::function<std::vector<nvmf::SubsystemConfig>()>;
 void tell(const std::string& text) noexcept { std::fprintf(stderr, "%s", text.c_str()); }
 
 Task<> reload(Worker& worker, nvmf::Target& target, const Reread& reread) {
+  notify_reloading();
   std::string text;
   try {
     std::vector<nvmf::SubsystemConfig> subsystems = co_await worker.offload(reread);
@@ -39,9 +40,10 @@ Task<> reload(Worker& worker, nvmf::Target& target, const Reread& reread) {
     text = fmt::format("not reloaded, and serving as before: {}\n", describe(failure));
   }
   tell(fmt::format("{}: {}", kProgram, text));
+  notify_ready(text);
 }
 
-// With no `reread`, it does not reload.
+// With no `reread`, it is no service: it neither reloads nor notifies.
 Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::TargetConfig& exports,
                            const ReadyCallback& on_ready, const Reread& reread) {
   try {
@@ -60,6 +62,7 @@ Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::Tar
   } catch (const Error&) {
     if (!worker.stopping()) throw;
   }
+  if (reread) notify_stopping();
   co_await target.stop();
 }
 
@@ -75,6 +78,7 @@ void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
     }
   }
   tell(fmt::format("{}: listening on {}\n{}", kProgram, local.to_string(), text));
+  notify_ready("listening on " + local.to_string());
 }
 
 // The options that describe one subsystem.
@@ -196,6 +200,9 @@ app::Exit run_target(Words words) {
   if (!line.parse(words)) return app::Exit::success;
 
   exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};
+  exports.on_host = [](const nvmf::HostEvent& event) {
+    tell(fmt::format("{}: {}\n", kProgram, event.to_string()));
+  };
   // With no exports file, a reload finds the files' new sizes.
   serve_and_reload(config, exports, announce, [&] {
     return exports_file ? load_exports_again(*exports_file) : exports.subsystems;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "manaq/address.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/nvmf_statistics.hpp"
 #include "manaq/nvmf_store.hpp"
 #include "manaq/queue_pair.hpp"
 #include "manaq/runtime.hpp"
@@ -63,6 +65,9 @@ struct TargetConfig {
   std::uint32_t max_queues = 1024;  ///< Of all hosts together, with admin and granted queues.
   /// Out-of-order delivery. Where it is preferred, a host gets it by asking for it.
   Want out_of_order = Want::preferred;
+  /// Called on the first worker when a host connects to a subsystem or leaves it. With none, that
+  /// is logged, at the level `info`.
+  std::function<void(const HostEvent&)> on_host = {};
 };
 
 /// What `Target::reload` has done.
@@ -103,6 +108,10 @@ class Target {
   /// `stale_controllers` count the controllers that the target has ended, and `rejected_queues` the
   /// queues that it had no room for.
   [[nodiscard]] Counters counters() const;
+  /// By controller id.
+  [[nodiscard]] std::vector<ConnectedHost> hosts() const;
+  /// Of each namespace, in the order of `nqns` and of their ids.
+  [[nodiscard]] std::vector<NamespaceStatistics> statistics() const;
 
  private:
   std::shared_ptr<target::TargetImpl> target_;

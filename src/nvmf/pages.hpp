@@ -1,4 +1,4 @@
-// The data of Connect, Identify and the discovery log. Fields have the specification's short names.
+// The data of Connect, Identify and the logs. Fields have the specification's short names.
 // Linux's names are in include/linux/nvme.h.
 #pragma once
 
@@ -126,6 +126,32 @@ struct NamespaceName {
   Uuid nid;
 };
 static_assert(sizeof(NamespaceName) == 20);
+
+// Linux: struct nvme_smart_log.
+struct HealthLog {
+  static constexpr std::uint64_t kUnitBytes = 512'000;
+  static constexpr std::uint8_t kReliabilityDegraded = 1U << 2;  // of critical_warning
+  struct Count {
+    std::uint64_t low;
+    std::uint64_t high;
+  };
+
+  std::uint8_t critical_warning;
+  Unused<2> unused1;
+  std::uint8_t avail_spare;
+  Unused<28> unused4;
+  Count data_units_read;
+  Count data_units_written;
+  Count host_reads;
+  Count host_writes;
+  Count ctrl_busy_time;  // in minutes
+  Unused<48> unused112;
+  Count media_errors;
+  Count num_err_log_entries;
+  Unused<320> unused192;
+};
+static_assert(sizeof(HealthLog) == 512 && offsetof(HealthLog, data_units_read) == 32 &&
+              offsetof(HealthLog, media_errors) == 160);
 
 // Linux: struct nvmf_disc_rsp_page_hdr.
 struct DiscoveryHeader {

@@ -14,6 +14,7 @@ namespace manaq::nvmf {
 inline constexpr std::uint16_t kAdminQueue = 0;
 inline constexpr std::uint16_t kAdminEntries = 32;
 inline constexpr std::uint16_t kAnyController = 0xFFFF;
+inline constexpr std::uint32_t kAllNamespaces = 0xFFFF'FFFF;
 
 // The private data of a REQ, a REP and a REJ.
 // Linux: struct nvme_rdma_cm_req, _rep and _rej, without their reserved ends.

@@ -15,6 +15,7 @@ suites += {
       'refusal_test.cpp',
       'reload_test.cpp',
       'service_test.cpp',
+      'statistics_test.cpp',
       'store_test.cpp',
     ),
     # disk.cpp stands between the target and the kernel.

@@ -1,5 +1,7 @@
 // The target as an operator runs it.
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 #include <csignal>
 #include <thread>
@@ -63,6 +65,47 @@ TEST_F(NvmfService, WithNoExportsFileSighupFindsNewSizes) {
   EXPECT_THAT(hang_up(), HasSubstr("disk.img, 8192 bytes"));
   EXPECT_EQ(ask("read - --namespace 1").out.size(), 8192);
   expect_clean_end();
+}
+
+TEST_F(NvmfService, HostsThatComeAndGoAreLoggedAsText) {
+  serve("--ram 1M --nqn disks");
+  EXPECT_EQ(ask("identify --host-nqn a\"{}%s\x9b"
+                "2J")
+                .status,
+            0);
+  const std::string host = R"(: "a\"{}%s\x9b2J" at 192.0.2.2:)";
+  EXPECT_THAT(await_words("leaves"),
+              testing::AllOf(HasSubstr(host), HasSubstr(" connects to disks\n"),
+                             HasSubstr(" leaves disks: "), Not(HasSubstr("discovery"))));
+}
+
+TEST_F(NvmfService, TellsItsManagerWhenItIsReadyReloadsAndStops) {
+  const Descriptor manager(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  link.copy(&address.sun_path[1], link.size());
+  ASSERT_EQ(bind(manager.get(), reinterpret_cast<const sockaddr*>(&address),
+                 socklen_t(offsetof(sockaddr_un, sun_path) + 1 + link.size())),
+            0);
+  const auto next_message = [&] {
+    std::string text(4096, '\0');
+    pollfd readable{manager.get(), POLLIN, 0};
+    poll(&readable, 1, 60'000);
+    text.resize(std::max<ssize_t>(recv(manager.get(), text.data(), text.size(), MSG_DONTWAIT), 0));
+    return text;
+  };
+  std::ofstream(path("exports.toml")) << "[[subsystem]]\nnqn = 'one'\n";
+  Launch service = launch("target --exports @/exports.toml");
+  service.words.insert(service.words.begin(), {"/usr/bin/env", "NOTIFY_SOCKET=@" + link});
+  target.emplace(service);
+  ASSERT_EQ(next_message(), "READY=1\nSTATUS=listening on 192.0.2.1:4420");
+
+  std::ofstream(path("exports.toml")) << "[[subsystem]]\nnqn = 'one'\n\"\\nSTOPPING=1\" = 1\n";
+  kill(target->pid(), SIGHUP);
+  EXPECT_THAT(next_message(), testing::StartsWith("RELOADING=1\nMONOTONIC_USEC="));
+  EXPECT_THAT(next_message(), testing::AllOf(testing::StartsWith("READY=1\nSTATUS=not reloaded"),
+                                             Not(HasSubstr("STOPPING"))));
+  expect_clean_end();
+  EXPECT_EQ(next_message(), "STOPPING=1");
 }
 
 }  // namespace

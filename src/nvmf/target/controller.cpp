@@ -34,6 +34,16 @@ bool Controller::serves(const std::string& subsystem_nqn,
   return subsystem_ != nullptr && subsystem_->nqn() == subsystem_nqn && host_nqn_ == host_nqn;
 }
 
+ConnectedHost Controller::connected_host() const {
+  return {.controller_id = id_,
+          .host_nqn = host_nqn_,
+          .subsystem_nqn = subsystem_ != nullptr ? subsystem_->nqn() : std::string(kDiscoveryNqn),
+          .peer = connection().peer(),
+          .local = connection().local(),
+          .io_queues = io_queues_.size(),
+          .since = connected_at_};
+}
+
 // Linux: nvmet_execute_admin_connect.
 Task<Answer> Controller::connect(ConnectRequest connect_request) {
   if (connect_request.controller_id != kAnyController)
@@ -43,7 +53,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
     subsystem = target_.find_subsystem(connect_request.subsystem_nqn);
     if (subsystem == nullptr) co_return bad_datum(offsetof(ConnectData, subnqn));
     if (!subsystem->allows(connect_request.host_nqn)) {
-      log::warning("{} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
+      log::warning("{:?} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
       co_return Code::connect_host;
     }
     if (target_.spare_queues() == 0) co_return Code::connect_busy;
@@ -53,8 +63,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
   queue_slot_.connected = true;
   subsystem_ = std::move(subsystem);
   host_nqn_ = connect_request.host_nqn;
-  log::info("controller {}: {} at {} connects to {}", id_, host_nqn_,
-            connection().peer().to_string(), connect_request.subsystem_nqn);
+  connected_at_ = worker().now();
 
   if (subsystem_ == nullptr) {
     discovery_log_.update(target_, host_nqn_);
@@ -67,6 +76,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
   }
   keep_alive_ = std::chrono::milliseconds(connect_request.terms.keep_alive_ms);
   feed_watchdog();
+  target_.announce({HostEvent::Kind::came, connected_host()});
   co_return Answer(Code::success, id_);
 }
 
@@ -143,13 +153,13 @@ void Controller::on_silence() {
     return feed_watchdog();
   }
   ++target_.keep_alive_timeouts;
-  expel(fmt::format("it has sent no Keep Alive for {} ms", keep_alive_.count()));
+  why_ended_ = fmt::format("it has sent no Keep Alive for {} ms", keep_alive_.count());
+  expel(why_ended_);
 }
 
 void Controller::on_closed() {
-  if (id_ != 0)
-    log::info("controller {} ends: {}", id_,
-              why_ended_.empty() ? connection().why_closed() : why_ended_);
+  if (why_ended_.empty()) why_ended_ = connection().why_closed();
+  if (id_ != 0) target_.announce({HostEvent::Kind::went, connected_host(), why_ended_});
   watchdog_.stop();
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
   target_.changed.notify_all();

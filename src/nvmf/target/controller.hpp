@@ -30,6 +30,8 @@ class Controller final : public Queue {
                             const std::string& host_nqn) const noexcept;
   [[nodiscard]] const std::string& host_nqn() const noexcept { return host_nqn_; }
   [[nodiscard]] const IpAddress& host() const noexcept { return queue_slot_.host; }
+  // Once it is connected.
+  [[nodiscard]] ConnectedHost connected_host() const;
   [[nodiscard]] const IoView& io_view() const noexcept { return io_view_; }
   // The I/O queues that it has been granted, and has not connected.
   [[nodiscard]] std::size_t queues_owed() const noexcept;
@@ -70,6 +72,7 @@ class Controller final : public Queue {
   [[nodiscard]] Answer read_property(const Command& command) const;
   [[nodiscard]] Code send_identity(Slot& slot);
   [[nodiscard]] Code send_log(Slot& slot);
+  [[nodiscard]] std::vector<std::byte> whole_log(Log name, std::uint32_t namespace_id) const;
 
   // controller_features.cpp.
   [[nodiscard]] Answer feature(const Command& command);
@@ -83,10 +86,11 @@ class Controller final : public Queue {
   std::shared_ptr<const Subsystem> subsystem_;  // as the host is shown it; null for discovery
   IoView io_view_;
   std::string host_nqn_;
+  Instant connected_at_;
   std::map<std::uint16_t, QueueSlot*> io_queues_;
   std::size_t queues_granted_ = 0;
   bool is_cut_off_ = false;
-  std::string why_ended_;  // if a reload has ended it
+  std::string why_ended_;  // if the target has ended it
 
   DiscoveryLog discovery_log_;
   std::set<std::uint32_t> changed_namespaces_;

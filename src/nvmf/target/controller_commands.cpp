@@ -97,7 +97,11 @@ Code Controller::send_log(Slot& slot) {
     if (name != Log::discovery) return Code::invalid_log_page;
     log = discovery_log_.slice(offset, bytes, connection().local());
   } else {
-    log = name == Log::changed_namespaces ? changes_log(changed_namespaces_) : plain_log(name);
+    const std::uint32_t id = command.namespace_id;
+    const bool is_for_all = id == 0 || id == kAllNamespaces;
+    if (name == Log::health && !is_for_all && subsystem_->find(id) == nullptr)
+      return Code::invalid_namespace;
+    log = whole_log(name, is_for_all ? kAllNamespaces : id);
     if (log.empty()) return Code::invalid_log_page;
     log.erase(log.begin(),
               log.begin() + std::ptrdiff_t(std::min<std::uint64_t>(offset, log.size())));
@@ -107,6 +111,17 @@ Code Controller::send_log(Slot& slot) {
   const bool has_events = name == Log::discovery || name == Log::changed_namespaces;
   if (code == Code::success && has_events && (command.dword10 & kRetainEvent) == 0) clear_event();
   return code;
+}
+
+// Empty if there is no such log.
+std::vector<std::byte> Controller::whole_log(Log name, std::uint32_t namespace_id) const {
+  switch (name) {
+    case Log::errors: return error_log();
+    case Log::health: return health_log(*subsystem_, namespace_id);
+    case Log::firmware: return firmware_log();
+    case Log::changed_namespaces: return changes_log(changed_namespaces_);
+    default: return {};
+  }
 }
 
 }  // namespace manaq::nvmf::target

@@ -43,12 +43,15 @@ void IoQueue::execute(Slot& slot) {
     return respond(slot, Code::invalid_opcode);
   const Namespace* volume = view_.find(slot.command.namespace_id);
   if (volume == nullptr) return respond(slot, Code::invalid_namespace);
-  if (const Code code = objection_to(slot, *volume); code != Code::success)
+  if (const Code code = objection_to(slot, *volume); code != Code::success) {
+    volume->meters->count(worker_index_, opcode, 0, code, {});
     return respond(slot, code);
+  }
 
   const bool needs_no_turn = opcode == Opcode::read || view_.write_order == nullptr;
   if (transfers(opcode) && needs_no_turn && !is_durable(slot.command)) {
-    if (const auto blocks = in_place(slot, *volume)) return transfer_in_place(slot, *blocks);
+    if (const auto blocks = in_place(slot, *volume))
+      return transfer_in_place(slot, *volume, *blocks);
   }
   worker().spawn(run(slot, *volume));
 }
@@ -76,24 +79,31 @@ std::optional<ibv_sge> IoQueue::in_place(const Slot& slot, const Namespace& volu
 }
 
 // This needs no task.
-void IoQueue::transfer_in_place(Slot& slot, const ibv_sge& blocks) {
+void IoQueue::transfer_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks) {
   const RemoteMemory host = slot.command.sgl.remote();
   if (slot.command.opcode == Opcode::read) {
     // The software adapter copies them at the end of this turn, and looks ahead from there.
     prefetch_to_read(blocks.addr, std::min<std::size_t>(blocks.length, kPageBytes));
     connection().write(blocks, host).detach();
   } else if (slot.used_key) {
-    return connection().read(blocks, host).then([this, &slot](const Result& got) {
-      got ? respond(slot, Code::success) : close();
-    });
+    const auto answer = [this, &slot, &volume, begun = worker().now()](const Result& got) {
+      if (!got) return close();
+      volume.meters->count(worker_index_, Opcode::write, got.bytes, Code::success,
+                           worker().now() - begun);
+      respond(slot, Code::success);
+    };
+    return connection().read(blocks, host).then(answer);
   } else {
     copy_from_capsule(slot, blocks);
   }
+  volume.meters->count(worker_index_, slot.command.opcode, blocks.length);
   respond(slot, Code::success);
 }
 
 Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
   const Command& command = slot.command;
+  const Instant begun = worker().now();
+  std::uint64_t bytes = names_blocks(command.opcode) ? length_of(command, volume) : 0;
   Code code = Code::success;
   hold();
   slot.task_view = views_;
@@ -105,7 +115,7 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
     } else if (command.opcode == Opcode::write_zeroes) {
       co_await write_zeroes(slot, volume);
     } else if (command.opcode == Opcode::manage_dataset) {
-      code = co_await manage_dataset(slot, volume);
+      code = co_await manage_dataset(slot, volume, bytes);
     }
     end_turn(slot);
     const bool flushes =
@@ -116,6 +126,8 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
     const Code otherwise = command.opcode == Opcode::read ? Code::read_error : Code::write_fault;
     if (is_open()) code = volume.status_for(std::current_exception(), otherwise);
   }
+  if (is_open())
+    volume.meters->count(worker_index_, command.opcode, bytes, code, worker().now() - begun);
   give_back(std::exchange(slot.buffered_bytes, 0));
   slot.task_view.reset();
   task_ended_.notify_all();
@@ -165,7 +177,8 @@ Task<> IoQueue::write_zeroes(Slot& slot, const Namespace& volume) {
   if (is_open()) co_await volume.store->write_zeroes(worker(), offset, bytes);
 }
 
-Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume) {
+Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume,
+                                   std::uint64_t& total_bytes) {
   constexpr std::size_t kMaxRanges = 256;
   std::vector<Range> ranges((slot.command.dword10 & 0xFF) + 1);
   // Linux may send room for all ranges, however few it uses.
@@ -185,6 +198,7 @@ Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume) {
     if (view_.write_order) co_await await_turn(slot, offset, bytes);
     if (is_open()) co_await volume.store->deallocate(worker(), offset, bytes);
     end_turn(slot);
+    total_bytes += bytes;
   }
   co_return Code::success;
 }

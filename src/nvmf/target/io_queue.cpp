@@ -20,6 +20,7 @@ IoQueue::IoQueue(Connection connection, const QueueParameters& parameters, Targe
     : Queue(std::move(connection), parameters),
       target_(target),
       queue_slot_(queue_slot),
+      worker_index_(queue_slot.worker.index()),
       max_transfer_bytes_(target.config().max_transfer_bytes),
       packet_bytes_(parameters.packet_bytes),
       disk_queue_(target.disks().queue_of(queue_slot.worker)),

@@ -39,18 +39,20 @@ class IoQueue final : public Queue {
   [[nodiscard]] Code objection_to(Slot& slot, const Namespace& volume) const noexcept;
   [[nodiscard]] std::optional<ibv_sge> in_place(const Slot& slot,
                                                 const Namespace& volume) const noexcept;
-  void transfer_in_place(Slot& slot, const ibv_sge& blocks);
+  void transfer_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks);
   Task<> run(Slot& slot, const Namespace& volume);
   Task<> read(Slot& slot, const Namespace& volume);
   Task<> write(Slot& slot, const Namespace& volume);
   Task<> write_zeroes(Slot& slot, const Namespace& volume);
-  Task<Code> manage_dataset(Slot& slot, const Namespace& volume);
+  // Adds what it deallocates to `total_bytes`.
+  Task<Code> manage_dataset(Slot& slot, const Namespace& volume, std::uint64_t& total_bytes);
   // Waits until the queue's allowance has room, and counts the buffer against it.
   Task<Buffer> take_buffer(Slot& slot, std::size_t bytes);
   void give_back(std::size_t buffer_bytes) noexcept;
 
   TargetImpl& target_;
   QueueSlot& queue_slot_;
+  std::size_t worker_index_;
   std::uint32_t max_transfer_bytes_;
   std::uint32_t packet_bytes_;
   std::shared_ptr<DiskQueue> disk_queue_;  // so that it lasts from one command to the next

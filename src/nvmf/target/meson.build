@@ -12,6 +12,7 @@ sources += [['nvmf_target', files(
   'io_threads.cpp',
   'locks.cpp',
   'loop_device.cpp',
+  'meters.cpp',
   'namespace.cpp',
   'naming.cpp',
   'opener.cpp',
@@ -24,6 +25,7 @@ sources += [['nvmf_target', files(
   'target.cpp',
   'target_impl.cpp',
   'target_reload.cpp',
+  'target_statistics.cpp',
   'work.cpp',
   'write_order.cpp',
 )]]

@@ -9,6 +9,7 @@
 #include "manaq/nvmf_target.hpp"
 #include "nvmf/status.hpp"
 #include "nvmf/target/identity.hpp"
+#include "nvmf/target/meters.hpp"
 
 namespace manaq::nvmf::target {
 
@@ -43,7 +44,8 @@ struct Namespace : std::enable_shared_from_this<Namespace> {
   bool read_only = false;
   bool allows_in_place = false;  // no two workers can meet on a block that one of them writes
   std::shared_ptr<Store> store = {};
-  std::shared_ptr<Image> image = {};  // the store, if it is one of these
+  std::shared_ptr<Meters> meters = {};
+  std::shared_ptr<Image> image = {};  // `store`, if it is one of these
   std::shared_ptr<Ram> ram = {};
   NamespaceConfig config = {};
   Identity identity = {};

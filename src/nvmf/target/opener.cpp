@@ -105,6 +105,8 @@ std::shared_ptr<Namespace> Opener::open_volume(const NamespaceConfig& config, st
     volume->store = volume->image = open_file(config, before);
     volume->blocks = volume->image->measure(config) >> volume->block_shift;
   }
+  volume->meters = has_same_blocks(*volume, before) ? before->meters
+                                                    : std::make_shared<Meters>(runtime_.workers());
   const bool is_known =
       has_same_blocks(*volume, before) && (volume->ram || config.uuid == before->config.uuid);
   volume->identity = is_known ? before->identity : identity_of(*volume);

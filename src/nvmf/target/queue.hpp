@@ -110,6 +110,7 @@ class Queue : Immovable {
 
   [[nodiscard]] Worker& worker() const noexcept { return worker_; }
   [[nodiscard]] Connection& connection() noexcept { return connection_; }
+  [[nodiscard]] const Connection& connection() const noexcept { return connection_; }
   [[nodiscard]] std::span<Slot> slots() noexcept { return slots_; }
 
  private:

@@ -63,6 +63,7 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
 
   page.cmic = 0x3;  // several ports and controllers
   page.acl = 3;
+  page.lpa |= 0x1;  // each namespace has a health log
   page.frmw = 0x3;  // one slot, read-only
   page.sqes = 0x66;
   page.cqes = 0x44;
@@ -105,17 +106,46 @@ std::vector<std::byte> names_page(const Namespace& volume) {
   return page;
 }
 
-std::vector<std::byte> plain_log(Log log) {
-  if (log != Log::errors && log != Log::health && log != Log::firmware) return {};
-  std::vector<std::byte> page(log == Log::errors ? 64 : 512);
-  if (log == Log::health) page[3] = std::byte{100};  // per cent of spare capacity
-  if (log == Log::firmware) {
-    Text<8> revision{};
-    put_text(revision, version(), ' ');
-    page[0] = std::byte{1};  // the active slot
-    store(&page[8], revision);
+// One entry, which is not in use.
+std::vector<std::byte> error_log() { return std::vector<std::byte>(64); }
+
+// Linux: nvmet_get_smart_log_nsid and _all.
+std::vector<std::byte> health_log(const Subsystem& subsystem, std::uint32_t namespace_id) {
+  NamespaceStatistics sum;
+  HealthLog health{};
+  for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
+    if (namespace_id != kAllNamespaces && namespace_id != volume->id) continue;
+    volume->meters->add_to(sum);
+    if (volume->image != nullptr && volume->image->sync_error() != 0)
+      health.critical_warning = HealthLog::kReliabilityDegraded;
   }
-  return page;
+  const auto units = [](std::uint64_t bytes) {
+    return (bytes + HealthLog::kUnitBytes - 1) / HealthLog::kUnitBytes;
+  };
+  health.avail_spare = 100;  // per cent
+  health.data_units_read.low = units(sum.reads.bytes);
+  health.data_units_written.low = units(sum.writes.bytes);
+  health.host_reads.low = sum.reads.commands;
+  health.host_writes.low = sum.writes.commands;
+  health.media_errors.low = sum.media_errors;
+  Duration busy = {};
+  for (const CommandKind& kind : kCommandKinds) {
+    busy += (sum.*kind.statistics).total_latency;
+    health.num_err_log_entries.low += (sum.*kind.statistics).errors;
+  }
+  health.ctrl_busy_time.low = busy / std::chrono::minutes(1);
+  std::vector<std::byte> log;
+  append(log, health);
+  return log;
+}
+
+std::vector<std::byte> firmware_log() {
+  std::vector<std::byte> log(512);
+  Text<8> revision{};
+  put_text(revision, version(), ' ');
+  log[0] = std::byte{1};  // the active slot
+  store(&log[8], revision);
+  return log;
 }
 
 std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids) {

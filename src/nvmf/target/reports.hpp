@@ -20,8 +20,11 @@ namespace manaq::nvmf::target {
 [[nodiscard]] NamespacePage namespace_page(const Namespace& volume) noexcept;
 [[nodiscard]] std::vector<std::byte> names_page(const Namespace& volume);
 
-// The logs that every I/O controller must have. Empty for any other.
-[[nodiscard]] std::vector<std::byte> plain_log(Log log);
+[[nodiscard]] std::vector<std::byte> error_log();
+// Of one namespace, or of kAllNamespaces.
+[[nodiscard]] std::vector<std::byte> health_log(const Subsystem& subsystem,
+                                                std::uint32_t namespace_id);
+[[nodiscard]] std::vector<std::byte> firmware_log();
 [[nodiscard]] std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids);
 
 // The subsystems that one host may use. Reading a slice costs no more than that slice.

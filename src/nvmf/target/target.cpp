@@ -48,4 +48,8 @@ std::vector<std::string> Target::nqns() const { return target_->nqns(); }
 
 Counters Target::counters() const { return target_->counters(); }
 
+std::vector<ConnectedHost> Target::hosts() const { return target_->hosts(); }
+
+std::vector<NamespaceStatistics> Target::statistics() const { return target_->statistics(); }
+
 }  // namespace manaq::nvmf

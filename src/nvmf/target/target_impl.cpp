@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "manaq/metrics.hpp"
 #include "nvmf/target/controller.hpp"
 #include "nvmf/target/io_queue.hpp"
 
@@ -63,6 +64,8 @@ Task<Endpoint> TargetImpl::start() {
 Task<> TargetImpl::admit_all(std::shared_ptr<TargetImpl> self, Listener listener) {
   self->listener_ = &listener;
   try {
+    const MetricSource metrics(self->home(),
+                               [&target = *self](MetricSet& set) { target.collect(set); });
     for (;;) self->admit(co_await listener.next_request());
   } catch (const Error& error) {
     self->listener_ = nullptr;
@@ -227,14 +230,6 @@ std::optional<std::uint16_t> TargetImpl::enrol(Controller& controller) {
 void TargetImpl::forget(std::uint16_t controller_id) noexcept {
   controllers_.erase(controller_id);
   changed.notify_all();
-}
-
-Counters TargetImpl::counters() const {
-  return {{"controllers", controllers_.size()},
-          {"queues", queue_slots_.size()},
-          {"rejected_queues", rejected_queues_},
-          {"keep_alive_timeouts", keep_alive_timeouts},
-          {"stale_controllers", stale_controllers}};
 }
 
 }  // namespace manaq::nvmf::target

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "manaq/metric_set.hpp"
 #include "manaq/nvmf_target.hpp"
 #include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/queue.hpp"
@@ -68,7 +69,13 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   void forget(std::uint16_t controller_id) noexcept;
   // Those that are neither open nor granted.
   [[nodiscard]] std::size_t spare_queues() const;
+
+  // target_statistics.cpp.
   [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<ConnectedHost> hosts() const;
+  [[nodiscard]] std::vector<NamespaceStatistics> statistics() const;
+  void announce(const HostEvent& event) const;
+  void collect(MetricSet& metrics) const;
 
   // Waits for `changed`. On a worker that stops, it only lets the others go first.
   Task<> await_change();
