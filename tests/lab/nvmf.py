@@ -1,11 +1,13 @@
 """manaq-nvmf on the host against Linux's nvme-rdma, and then its nvmet-rdma, on rxe in a guest."""
 
 import json
+import os
 import random
+import signal
 from dataclasses import dataclass
 
 from host import Lab, Process, find, port_on, require, settings
-from machine import Guest
+from machine import Guest, Job
 from network import OURS, THEIRS, Station
 
 DISKS, SECRET, LINUX = (f"nqn.2026-01.com.example:{name}" for name in ("disks", "secret", "linux"))
@@ -65,13 +67,28 @@ def stop(target: Process) -> str:
     return target.finish()
 
 
+def reload(ends: Ends, target: Process, exports: str) -> None:
+    before = target.output().count("reloaded")
+    (ends.lab.logs / "exports.toml").write_text(exports)
+    target.child.send_signal(signal.SIGHUP)
+    target.wait_until("it reloads", lambda: target.output().count("reloaded") > before)
+
+
+def start_load(guest: Guest) -> Job:
+    """It verifies what it writes, until there is a file /tmp/enough."""
+    guest.run("rm -f /tmp/enough")
+    return guest.start(
+        f"until [[ -e /tmp/enough ]]; do {FIO} --filename={FILE} --size=4M --bsrange=4k-64k; done"
+    )
+
+
 def check_discovery(ends: Ends) -> None:
     for address in (OURS.ipv4, OURS.ipv6):
         log = ends.guest.run(f"nvme discover {AS_HOST} -a {address}")
         find(f"subnqn: +{DISKS}\ntraddr: +{address}$", log)
         require(SECRET not in log, "a host sees a subsystem that it may not use")
     ends.guest.run(f"nvme connect {AS_HOST} -a {OURS.ipv4} -n {SECRET}", 1)
-    ends.guest.run("dmesg | grep 'is not allowed'")
+    ends.guest.run(f"dmesg | grep '{SECRET} is not allowed'")
 
 
 def check_commands(ends: Ends) -> None:
@@ -113,9 +130,7 @@ def check_files(ends: Ends) -> None:
 def check_upsets(ends: Ends, target: Process) -> Process:
     """One verifying load goes through a reset, a killed target and a lost link."""
     guest = ends.guest
-    load = guest.start(
-        f"until [[ -e /tmp/enough ]]; do {FIO} --filename={FILE} --size=4M --bsrange=4k-64k; done"
-    )
+    load = start_load(guest)
 
     def await_load() -> None:
         guest.wait_for(f"grep -qx live {CONTROLLER}/state")
@@ -140,6 +155,83 @@ def check_upsets(ends: Ends, target: Process) -> Process:
     load.finish()
     guest.wait_for(f"grep -qx live {CONTROLLER}/state")
     return target
+
+
+def check_namespace_changes(ends: Ends, target: Process) -> None:
+    """Linux follows each by itself, and a load on another namespace goes on."""
+    guest, third = ends.guest, "/dev/nvme0n3"
+    load = start_load(guest)
+    exports = EXPORTS.replace("4096 }]", '4096 }, { file = "third.img" }]')
+    (ends.lab.logs / "third.img").write_bytes(bytes(1 << 20))
+    reload(ends, target, exports)
+    guest.wait_for(f"[[ -b {third} ]]")
+    guest.run(
+        "head -c 1M /dev/urandom >/tmp/noise\n"
+        f"for d in {third} {RAM}; do dd if=/tmp/noise of=$d bs=1M oflag=direct status=none; done"
+    )
+
+    os.truncate(ends.lab.logs / "third.img", 20 << 20)
+    reload(ends, target, exports.replace("16MiB", "20MiB"))
+    reload(ends, target, "a mistake")
+    for disk in (third, RAM):
+        guest.wait_for(f"[[ $(blockdev --getsize64 {disk}) == {20 << 20} ]]")
+        guest.run(f"dd if={disk} bs=1M count=1 iflag=direct status=none | cmp - /tmp/noise")
+        guest.run(f"{FIO} --filename={disk} --offset=15M --size=2M --bs=192k")
+    health = json.loads(guest.run("nvme smart-log /dev/nvme0 -n 3 -o json"))
+    require(int(health["data_units_written"]) in (6, 7), "the health log does not show 3 MB")
+
+    reload(ends, target, EXPORTS.replace("16MiB", "20MiB"))
+    guest.wait_for(f"[[ ! -e {third} ]]")
+    guest.run("touch /tmp/enough")
+    load.finish()
+    require("leaves" not in target.output(), "a reload has cost the host its controller")
+
+
+def check_two_paths(ends: Ends, target: Process) -> None:
+    """A verifying load is spread over both, and loses one."""
+    guest = ends.guest
+    guest.run(f"nvme connect {AS_HOST} -a {OURS.ipv6} -n {DISKS} --reconnect-delay 1")
+    stats = [f"/sys/block/$(readlink {FILE} | sed s/nvme0/nvme0c{path}/)/stat" for path in (0, 1)]
+    guest.wait_for(f"[[ -e {stats[1]} ]]")
+    guest.run("echo round-robin >/sys/class/nvme-subsystem/nvme-subsys0/iopolicy")
+
+    def await_writes(stat: str) -> None:
+        writes = f"awk '{{ print $5 }}' {stat}"
+        guest.wait_for(f"(($({writes}) > {guest.run(writes).strip()} + 300))")
+
+    load = start_load(guest)
+    await_writes(stats[1])
+    neighbour = f"{OURS.ipv6} dev {guest.interface(THEIRS.mac)}"
+    guest.run(f"ip neighbour replace {neighbour} lladdr {Station(99).mac}")
+    target.wait_until("it drops the path", lambda: "leaves" in target.output())
+    await_writes(stats[0])
+    guest.run(f"ip neighbour delete {neighbour}")
+    await_writes(stats[1])
+    guest.run("touch /tmp/enough")
+    load.finish()
+
+
+def check_revocation(ends: Ends, target: Process) -> None:
+    """Both paths end for good, and a discovery controller hears of it."""
+    guest, tracing = ends.guest, "/sys/kernel/tracing"
+    guest.run(
+        f"mount -t tracefs none {tracing}; echo 1 >{tracing}/events/nvme/nvme_async_event/enable\n"
+        f"nvme discover {AS_HOST} -a {OURS.ipv4} --persistent"
+    )
+    reload(ends, target, EXPORTS.replace("16MiB", "20MiB").replace(HOST_NQN, "another"))
+    guest.wait_for(f"! grep -qs {DISKS} /sys/class/nvme-subsystem/*/subsysnqn")
+    find("70f002|DISC_CHANGED", guest.run(f"cat {tracing}/trace"))
+    guest.run("nvme disconnect -d nvme2")
+
+
+def check_changes(ends: Ends) -> None:
+    (ends.lab.logs / "exports.toml").write_text(EXPORTS)
+    target = ends.our_target("azure")
+    ends.connect(OURS.ipv4)
+    check_namespace_changes(ends, target)
+    check_two_paths(ends, target)
+    check_revocation(ends, target)
+    stop(target)
 
 
 def check_our_target(ends: Ends) -> None:
@@ -220,6 +312,7 @@ def play(lab: Lab) -> None:
     wire = guest.interface(THEIRS.mac)
     guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}")
     ends = Ends(lab, guest)
+    check_changes(ends)
     check_our_target(ends)
     check_our_initiator(ends)
     guest.require_clean_kernel_log()
