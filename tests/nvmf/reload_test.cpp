@@ -188,9 +188,18 @@ TEST_F(NvmfReload, AHostThatMissesAChangeNeverWritesToTheNewDisk) {
   raw.admin.code_of(identify(Subject::a_namespace, 1), raw.admin.keyed(kIdentifyBytes));
   EXPECT_EQ(write_block(raw, 1), Code::success);
 
-  raw.admin.connection.close();
-  fabric.pass(10ms);
-  EXPECT_THAT(reload(with({file("old", 1)})).changes, ElementsAre(HasSubstr("is now")));
+  const auto reconnects_and_writes = [&](const std::function<void()>& meanwhile) {
+    raw.admin.connection.close();
+    fabric.pass(10ms);
+    meanwhile();
+    RawHost again(fabric);
+    return write_block(again, 1);
+  };
+  EXPECT_EQ(reconnects_and_writes([] {}), Code::success);
+  EXPECT_EQ(reconnects_and_writes([&] { reload(with({file("old", 1)})); }),
+            Code::invalid_namespace);
+  Initiator host = fabric.host();
+  EXPECT_EQ(fabric.read(host, 0, 512), std::string(512, '\0'));
 }
 
 TEST_F(NvmfReload, RamIsNeverLostOrGivenToOthersByMistake) {

@@ -70,7 +70,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
   } else {
     io_view_.subsystem = subsystem_;
     io_view_.controller_id = id_;
-    io_view_.withheld = std::make_shared<IoView::Flags>();
+    withhold_unknown_namespaces();
     queues_granted_ = 1;  // Set Features cannot answer with less
     worker().spawn(outlast_stale_controllers());
   }

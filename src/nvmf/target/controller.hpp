@@ -61,6 +61,8 @@ class Controller final : public Queue {
 
   // controller_changes.cpp.
   void update_io_queues(Drain drain);
+  void withhold_unknown_namespaces();
+  void note_identified(const Namespace& volume);
   void cut_off(const std::string& why);
   void report_event();
   // The host has read the event's log.

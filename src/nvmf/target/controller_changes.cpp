@@ -55,6 +55,24 @@ void Controller::begin_change() {
   update_io_queues(drain);
 }
 
+// Linux sends its queued writes as soon as it has reconnected, before it looks at the namespaces.
+void Controller::withhold_unknown_namespaces() {
+  io_view_.withheld = std::make_shared<IoView::Flags>();
+  for (const std::shared_ptr<const Namespace>& volume : io_view_.subsystem->volumes()) {
+    if (volume->known_to && !volume->known_to->contains(host_nqn_))
+      (*io_view_.withheld)[volume->id] = true;
+  }
+}
+
+void Controller::note_identified(const Namespace& volume) {
+  constexpr std::size_t kMaxKnownHosts = 4096;  // hosts choose their names
+  const Namespace* next = io_view_.subsystem->find(volume.id);
+  if (next == nullptr || !next->is_same_disk(volume)) return;  // a reload is removing it
+  (*io_view_.withheld)[volume.id] = false;
+  if (volume.known_to && volume.known_to->size() < kMaxKnownHosts)
+    volume.known_to->insert(host_nqn_);
+}
+
 void Controller::cut_off(const std::string& why) {
   if (is_open()) why_ended_ = why;
   is_cut_off_ = true;

@@ -72,8 +72,7 @@ Code Controller::send_identity(Slot& slot) {
   switch (subject) {
     case Subject::a_namespace:
       if (id == 0 || id > kMaxNamespaceId) return Code::invalid_namespace;
-      if (volume != nullptr && volume == io_view_.subsystem->find(id))
-        (*io_view_.withheld)[id] = false;
+      if (volume != nullptr) note_identified(*volume);
       return deliver(slot, bytes_of(volume != nullptr ? namespace_page(*volume) : NamespacePage{}));
     case Subject::namespace_list:
       if (id >= 0xFFFF'FFFE) return Code::invalid_namespace;

@@ -20,8 +20,8 @@ struct IoView {
   }
 
   std::shared_ptr<const Subsystem> subsystem;
-  // By id: it has been removed, and the host has not identified it since. So a host that has missed
-  // the change never writes to the disk that has the id now.
+  // By id: it has lost its disk, and the host has not identified it since. So a host that has
+  // missed the change never writes to the disk that has the id now.
   std::shared_ptr<Flags> withheld;
   // Null until the host has a second controller of the subsystem.
   std::shared_ptr<WriteOrder> write_order;

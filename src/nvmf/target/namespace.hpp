@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "manaq/nvmf_target.hpp"
@@ -52,6 +53,8 @@ struct Namespace : std::enable_shared_from_this<Namespace> {
   Uuid uuid = {};
   Uuid nguid = {};
   std::string name = {};  // for the log
+  // If another disk has had its id: the hosts that have identified it since. For the first worker.
+  std::shared_ptr<std::set<std::string>> known_to = {};
   mutable std::atomic<int> last_failure = 0;
 };
 

@@ -6,7 +6,6 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "nvmf/names.hpp"
 #include "nvmf/target/config_check.hpp"
 #include "nvmf/target/naming.hpp"
 #include "nvmf/target/ram.hpp"
@@ -70,6 +69,11 @@ std::shared_ptr<const Subsystem> Opener::open_subsystem(
     } else {
       name_volume(*volume, nqn);
     }
+    if (was != nullptr && was->is_same_disk(*volume)) {
+      volume->known_to = was->known_to;
+    } else if (before != nullptr && before->has_had(volume->id)) {
+      volume->known_to = std::make_shared<std::set<std::string>>();
+    }
     const bool stays = was != nullptr && was->config == volume->config &&
                        was->store == volume->store && was->blocks == volume->blocks;
     volumes.push_back(stays ? was->shared_from_this() : volume);
@@ -83,9 +87,7 @@ std::shared_ptr<const Subsystem> Opener::open_subsystem(
         "to keep it, give the subsystem `nqn = \"{0}\"`",
         nqn);
   }
-  return std::make_shared<Subsystem>(config, std::move(nqn),
-                                     before != nullptr ? before->cache_id() : random_uuid(),
-                                     std::move(volumes));
+  return std::make_shared<Subsystem>(config, std::move(nqn), std::move(volumes), before.get());
 }
 
 std::shared_ptr<Namespace> Opener::open_volume(const NamespaceConfig& config, std::uint32_t id,

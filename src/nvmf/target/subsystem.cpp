@@ -3,17 +3,22 @@
 #include <algorithm>
 #include <utility>
 
+#include "nvmf/names.hpp"
+
 namespace manaq::nvmf::target {
 
-Subsystem::Subsystem(SubsystemConfig config, std::string nqn, const Uuid& cache_id, Volumes volumes)
+Subsystem::Subsystem(SubsystemConfig config, std::string nqn, Volumes volumes,
+                     const Subsystem* before)
     : config_(std::move(config)),
       nqn_(std::move(nqn)),
-      cache_id_(cache_id),
+      cache_id_(before != nullptr ? before->cache_id_ : random_uuid()),
       volumes_(std::move(volumes)) {
+  if (before != nullptr) used_ids_ = before->used_ids_;
   std::ranges::sort(volumes_, {}, &Namespace::id);
   for (const std::shared_ptr<const Namespace>& volume : volumes_) {
     by_id_.resize(volume->id + 1);
     by_id_.back() = volume.get();
+    used_ids_.set(volume->id);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -16,7 +17,8 @@ class Subsystem {
  public:
   using Volumes = std::vector<std::shared_ptr<const Namespace>>;
 
-  Subsystem(SubsystemConfig config, std::string nqn, const Uuid& cache_id, Volumes volumes);
+  // `before` is the one that it replaces, or null.
+  Subsystem(SubsystemConfig config, std::string nqn, Volumes volumes, const Subsystem* before);
 
   [[nodiscard]] const SubsystemConfig& config() const noexcept { return config_; }
   [[nodiscard]] const std::string& nqn() const noexcept { return nqn_; }
@@ -28,6 +30,8 @@ class Subsystem {
   [[nodiscard]] const Namespace* find(std::uint32_t id) const noexcept {
     return id < by_id_.size() ? by_id_[id] : nullptr;
   }
+  // Now, or before a reload.
+  [[nodiscard]] bool has_had(std::uint32_t id) const { return used_ids_[id]; }
   [[nodiscard]] bool shares_a_store_with(const Subsystem& other) const noexcept;
 
  private:
@@ -36,6 +40,7 @@ class Subsystem {
   Uuid cache_id_;
   Volumes volumes_;
   std::vector<const Namespace*> by_id_;
+  std::bitset<kMaxNamespaceId + 1> used_ids_;
 };
 
 using Subsystems = std::vector<std::shared_ptr<const Subsystem>>;

@@ -121,14 +121,13 @@ Task<> TargetImpl::change_to(const std::vector<SubsystemConfig>& configs, Reload
 }
 
 // A host goes on writing until it has heard of a change, so its writes would reach the other disk.
-// One that is away checks only the NQN when it comes back, so a default NQN never has another disk.
 void TargetImpl::require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const {
   const bool has_hosts = std::ranges::any_of(controllers_, [&](const auto& entry) {
     const Controller& controller = *entry.second;
     return controller.is_open() && controller.serves(old.nqn(), controller.host_nqn()) &&
            next.allows(controller.host_nqn());
   });
-  if (!has_hosts && !next.config().nqn.empty()) return;
+  if (!has_hosts) return;
   for (const std::shared_ptr<const Namespace>& volume : next.volumes()) {
     const Namespace* was = old.find(volume->id);
     if (was == nullptr || was->is_same_disk(*volume)) continue;
