@@ -11,6 +11,8 @@ namespace {
 
 using testing::ElementsAre;
 
+Task<> finish(Task<Reloaded> task) { co_await task; }
+
 class NvmfReload : public testing::Test {
  public:
   using List = std::vector<SubsystemConfig>;
@@ -45,9 +47,6 @@ class NvmfReload : public testing::Test {
 
   std::shared_ptr<TestStore> store = std::make_shared<TestStore>();
   Fabric fabric{Config{.workers = {2}}};
-
- private:
-  static Task<> finish(Task<Reloaded> task) { co_await task; }
 };
 
 TEST_F(NvmfReload, WhatStaysKeepsItsDataItsNamesAndItsHosts) {
@@ -267,10 +266,15 @@ TEST(NvmfRam, IsNotFreedWhileTheDeviceSendsIt) {
   const Operation read = raw.io.post(io_command(Opcode::read, 0, 2048, raw.io.keyed(1 << 20)));
   ASSERT_TRUE(
       fabric.run_until([&] { return raw.io.memory.text().starts_with(data.substr(0, 8)); }));
-  ASSERT_FALSE(read.done());
-  fabric.run(fabric.b(), fabric.target->reload({{.nqn = kNqn, .allow_any_host = true}}));
+  fabric.cut_wire();
+  const Background change(fabric.b(),
+                          finish(fabric.target->reload({{.nqn = kNqn, .allow_any_host = true}})));
+  fabric.pass(10ms);
+  EXPECT_FALSE(read.done() || change.ended());
+  fabric.mend_wire();
   EXPECT_TRUE(fabric.run(read));
   EXPECT_TRUE(raw.io.memory.text().starts_with(data));
+  EXPECT_TRUE(fabric.run_until([&] { return change.ended(); }));
 }
 
 }  // namespace
