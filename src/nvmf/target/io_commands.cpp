@@ -56,7 +56,8 @@ void IoQueue::execute(Slot& slot) {
   worker().spawn(run(slot, *volume));
 }
 
-Code IoQueue::objection_to(Slot& slot, const Namespace& volume) const noexcept {
+[[gnu::always_inline]] inline Code IoQueue::objection_to(Slot& slot,
+                                                         const Namespace& volume) const noexcept {
   const Command& command = slot.command;
   const bool reads = command.opcode == Opcode::read;
   if (volume.read_only && !reads && command.opcode != Opcode::flush) return Code::write_protected;
@@ -71,7 +72,8 @@ Code IoQueue::objection_to(Slot& slot, const Namespace& volume) const noexcept {
                                                                : Code::lba_out_of_range;
 }
 
-std::optional<ibv_sge> IoQueue::in_place(const Slot& slot, const Namespace& volume) const noexcept {
+[[gnu::always_inline]] inline std::optional<ibv_sge> IoQueue::in_place(
+    const Slot& slot, const Namespace& volume) const noexcept {
   // Between two packets of one block, the connection may end or another command may run.
   const bool moves_whole_blocks = 1U << volume.block_shift <= packet_bytes_ || !slot.used_key;
   if (!volume.allows_in_place || !moves_whole_blocks) return std::nullopt;
@@ -80,19 +82,12 @@ std::optional<ibv_sge> IoQueue::in_place(const Slot& slot, const Namespace& volu
 
 // This needs no task.
 void IoQueue::transfer_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks) {
-  const RemoteMemory host = slot.command.sgl.remote();
   if (slot.command.opcode == Opcode::read) {
     // The software adapter copies them at the end of this turn, and looks ahead from there.
     prefetch_to_read(blocks.addr, std::min<std::size_t>(blocks.length, kPageBytes));
-    connection().write(blocks, host).detach();
+    connection().write(blocks, slot.command.sgl.remote()).detach();
   } else if (slot.used_key) {
-    const auto answer = [this, &slot, &volume, begun = worker().now()](const Result& got) {
-      if (!got) return close();
-      volume.meters->count(worker_index_, Opcode::write, got.bytes, Code::success,
-                           worker().now() - begun);
-      respond(slot, Code::success);
-    };
-    return connection().read(blocks, host).then(answer);
+    return fetch_in_place(slot, volume, blocks);
   } else {
     copy_from_capsule(slot, blocks);
   }
@@ -100,31 +95,60 @@ void IoQueue::transfer_in_place(Slot& slot, const Namespace& volume, const ibv_s
   respond(slot, Code::success);
 }
 
+void IoQueue::fetch_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks) {
+  const auto answer = [this, &slot, &volume, begun = worker().now()](const Result& got) {
+    if (!got) return close();
+    volume.meters->count(worker_index_, Opcode::write, got.bytes, Code::success,
+                         worker().now() - begun);
+    respond(slot, Code::success);
+  };
+  connection().read(blocks, slot.command.sgl.remote()).then(answer);
+}
+
+// It is one task with few below it, since each costs as much as posting a request. Once the queue
+// has closed, no further step begins.
 Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
   const Command& command = slot.command;
+  const bool reads = command.opcode == Opcode::read;
+  const bool writes = command.opcode == Opcode::write;
   const Instant begun = worker().now();
-  std::uint64_t bytes = names_blocks(command.opcode) ? length_of(command, volume) : 0;
+  std::uint64_t bytes = 0;
   Code code = Code::success;
   hold();
   slot.task_view = views_;
   try {
-    if (command.opcode == Opcode::read) {
-      co_await read(slot, volume);
-    } else if (command.opcode == Opcode::write) {
-      co_await write(slot, volume);
-    } else if (command.opcode == Opcode::write_zeroes) {
-      co_await write_zeroes(slot, volume);
+    if (names_blocks(command.opcode)) {
+      bytes = length_of(command, volume);
+      if (!reads && view_.write_order) co_await await_turn(slot, offset_of(command, volume), bytes);
+      const std::optional<ibv_sge> blocks = writes ? in_place(slot, volume) : std::nullopt;
+      Buffer data;
+      if (slot.used_key && !blocks) {
+        if (!has_buffer_room()) co_await await_buffer_room();
+        if (is_open()) data = take_buffer(slot, bytes);
+      } else if (writes && !slot.used_key) {
+        data = data_in_capsule(slot, bytes);
+        if (blocks && is_open()) copy_from_capsule(slot, *blocks);
+      }
+      if (writes && slot.used_key && is_open()) {
+        const Operation fetch =
+            connection().read(blocks ? Payload(*blocks) : Payload(data), command.sgl.remote());
+        const Result got = co_await fetch;
+        if (!got) close();
+      }
+      if (!blocks && is_open()) co_await call_store(slot, volume, data);
+      end_turn(slot);
+      if (reads && is_open()) send_data(slot, data);
     } else if (command.opcode == Opcode::manage_dataset) {
       code = co_await manage_dataset(slot, volume, bytes);
     }
-    end_turn(slot);
     const bool flushes =
         names_blocks(command.opcode) ? is_durable(command) : command.opcode == Opcode::flush;
     if (flushes && !volume.read_only && is_open()) co_await volume.store->flush(worker());
   } catch (...) {
     end_turn(slot);
-    const Code otherwise = command.opcode == Opcode::read ? Code::read_error : Code::write_fault;
-    if (is_open()) code = volume.status_for(std::current_exception(), otherwise);
+    if (is_open())
+      code =
+          volume.status_for(std::current_exception(), reads ? Code::read_error : Code::write_fault);
   }
   if (is_open())
     volume.meters->count(worker_index_, command.opcode, bytes, code, worker().now() - begun);
@@ -135,46 +159,22 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
   release();
 }
 
-Task<> IoQueue::read(Slot& slot, const Namespace& volume) {
-  const Buffer buffer = co_await take_buffer(slot, length_of(slot.command, volume));
-  if (!is_open()) co_return;
-  co_await volume.store->read(worker(), offset_of(slot.command, volume), buffer);
-  if (!is_open()) co_return;
+Task<> IoQueue::call_store(const Slot& slot, const Namespace& volume, Buffer data) {
+  const std::uint64_t offset = offset_of(slot.command, volume);
+  switch (slot.command.opcode) {
+    case Opcode::read: return volume.store->read(worker(), offset, std::move(data));
+    case Opcode::write: return volume.store->write(worker(), offset, std::move(data));
+    default: return volume.store->write_zeroes(worker(), offset, length_of(slot.command, volume));
+  }
+}
+
+void IoQueue::send_data(Slot& slot, const Buffer& data) {
   connection()
-      .write(buffer, slot.command.sgl.remote())
+      .write(data, slot.command.sgl.remote())
       .then([this, bytes = std::exchange(slot.buffered_bytes, 0)](const Result& sent) {
         if (sent.status == Status::refused) close();
         give_back(bytes);
       });
-}
-
-Task<> IoQueue::write(Slot& slot, const Namespace& volume) {
-  const std::uint32_t bytes = length_of(slot.command, volume);
-  if (view_.write_order) co_await await_turn(slot, offset_of(slot.command, volume), bytes);
-  if (!is_open()) co_return;
-  const std::optional<ibv_sge> blocks = in_place(slot, volume);
-  Buffer data;
-  if (slot.used_key) {
-    if (!blocks) data = co_await take_buffer(slot, bytes);
-    if (!is_open()) co_return;
-    const Operation fetch =
-        connection().read(blocks ? Payload(*blocks) : Payload(data), slot.command.sgl.remote());
-    const Result got = co_await fetch;
-    if (!got) close();
-  } else if (blocks) {
-    copy_from_capsule(slot, *blocks);
-  } else {
-    data = data_in_capsule(slot, bytes);
-  }
-  if (!blocks && is_open())
-    co_await volume.store->write(worker(), offset_of(slot.command, volume), data);
-}
-
-Task<> IoQueue::write_zeroes(Slot& slot, const Namespace& volume) {
-  const std::uint64_t offset = offset_of(slot.command, volume);
-  const std::uint32_t bytes = length_of(slot.command, volume);
-  if (view_.write_order) co_await await_turn(slot, offset, bytes);
-  if (is_open()) co_await volume.store->write_zeroes(worker(), offset, bytes);
 }
 
 Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume,
@@ -203,14 +203,20 @@ Task<Code> IoQueue::manage_dataset(Slot& slot, const Namespace& volume,
   co_return Code::success;
 }
 
-Task<Buffer> IoQueue::take_buffer(Slot& slot, std::size_t bytes) {
+bool IoQueue::has_buffer_room() const noexcept {
+  return buffers_given_ == buffers_asked_ && buffered_bytes_ < kBufferAllowance;
+}
+
+Task<> IoQueue::await_buffer_room() {
   const std::uint64_t place = buffers_asked_++;
   while (is_open() && (place != buffers_given_ || buffered_bytes_ >= kBufferAllowance))
     co_await buffer_room_.wait();
-  if (!is_open()) co_return Buffer();
   if (++buffers_given_ != buffers_asked_) buffer_room_.notify_all();
+}
+
+Buffer IoQueue::take_buffer(Slot& slot, std::size_t bytes) {
   buffered_bytes_ += slot.buffered_bytes = bytes;
-  co_return worker().buffer(bytes);
+  return worker().buffer(bytes);
 }
 
 void IoQueue::give_back(std::size_t buffer_bytes) noexcept {

@@ -40,14 +40,16 @@ class IoQueue final : public Queue {
   [[nodiscard]] std::optional<ibv_sge> in_place(const Slot& slot,
                                                 const Namespace& volume) const noexcept;
   void transfer_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks);
+  void fetch_in_place(Slot& slot, const Namespace& volume, const ibv_sge& blocks);
   Task<> run(Slot& slot, const Namespace& volume);
-  Task<> read(Slot& slot, const Namespace& volume);
-  Task<> write(Slot& slot, const Namespace& volume);
-  Task<> write_zeroes(Slot& slot, const Namespace& volume);
+  // For a read, a write or write_zeroes.
+  Task<> call_store(const Slot& slot, const Namespace& volume, Buffer data);
+  void send_data(Slot& slot, const Buffer& data);
   // Adds what it deallocates to `total_bytes`.
   Task<Code> manage_dataset(Slot& slot, const Namespace& volume, std::uint64_t& total_bytes);
-  // Waits until the queue's allowance has room, and counts the buffer against it.
-  Task<Buffer> take_buffer(Slot& slot, std::size_t bytes);
+  [[nodiscard]] bool has_buffer_room() const noexcept;
+  Task<> await_buffer_room();
+  [[nodiscard]] Buffer take_buffer(Slot& slot, std::size_t bytes);
   void give_back(std::size_t buffer_bytes) noexcept;
 
   TargetImpl& target_;
