@@ -15,6 +15,7 @@ nvmf_parts = declare_dependency(
       'nbd/command.cpp',
       'perf.cpp',
       'serve.cpp',
+      'service.cpp',
     ),
     dependencies: [app_common, nbd_server, toml],
   ),

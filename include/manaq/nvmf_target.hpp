@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,8 @@
 
 #include "manaq/address.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/nvmf_statistics.hpp"
+#include "manaq/nvmf_store.hpp"
 #include "manaq/queue_pair.hpp"
 #include "manaq/runtime.hpp"
 
@@ -18,24 +21,31 @@ class TargetImpl;
 }
 
 struct NamespaceConfig {
+  friend bool operator==(const NamespaceConfig&, const NamespaceConfig&) = default;
+
   /// 1 to 1,024. By default, one more than that of the namespace before it.
   std::optional<std::uint32_t> id = {};
-  /// A raw image or a block device, which is locked while it is served. Empty for RAM.
+  /// A raw image or a block device, which is locked while it is served. Empty for RAM or a store.
   std::string path = {};
-  /// The size of RAM. For a file, 0 takes it as it is; any other size creates it if it is missing,
-  /// and refuses one of another size.
+  /// The size of RAM or of a store. For a file, 0 takes it as it is; any other size creates it if
+  /// it is missing, and refuses one of another size.
   std::uint64_t bytes = 0;
   std::uint32_t block_bytes = 512;  ///< 512, 1,024, 2,048 or 4,096.
   bool read_only = false;
   bool direct = true;  ///< Bypass the page cache, where the file system can.
-  /// By default it follows from the subsystem's NQN, `id`, and which file or disk this is; RAM gets
-  /// a new one at each start. Giving one says that the file or disk is the one that had it.
+  /// By default it follows from the subsystem's NQN, `id`, and which file or disk this is; RAM and
+  /// a store get a new one at each start. Giving one says that the file, disk or store is the one
+  /// that had it.
   std::optional<Uuid> uuid = {};
-  /// Of a file or a disk. By default `uuid` if that is given; else it follows from the same.
+  /// Not for RAM. By default `uuid` if that is given; else it follows from the same.
   std::optional<Uuid> nguid = {};
+  /// The program's own, in place of a file or RAM. The target may drop its pointer on any thread.
+  std::shared_ptr<Store> store = {};
 };
 
 struct SubsystemConfig {
+  friend bool operator==(const SubsystemConfig&, const SubsystemConfig&) = default;
+
   /// By default it follows from the namespaces, so other disks never get the same.
   std::string nqn = {};
   std::vector<NamespaceConfig> namespaces = {};
@@ -55,6 +65,16 @@ struct TargetConfig {
   std::uint32_t max_queues = 1024;  ///< Of all hosts together, with admin and granted queues.
   /// Out-of-order delivery. Where it is preferred, a host gets it by asking for it.
   Want out_of_order = Want::preferred;
+  /// Called on the first worker when a host connects to a subsystem or leaves it. With none, that
+  /// is logged, at the level `info`.
+  std::function<void(const HostEvent&)> on_host = {};
+};
+
+/// What `Target::reload` has done.
+struct Reloaded {
+  std::vector<std::string> changes;  ///< In words, one for each.
+  /// The namespaces that it has removed or changed, and could not flush. The log has the cause.
+  std::vector<std::string> unflushed;
 };
 
 /// Serves namespaces to hosts, with a discovery controller on the same port. I/O queues go to the
@@ -70,11 +90,17 @@ class Target {
 
   /// Ends when hosts can connect, and says where. The workers then serve until it is stopped.
   Task<Endpoint> start();
-  /// Drops all hosts, waits for their I/O, and flushes and unlocks the files, for good. Throws
-  /// Error if a flush has ever failed. It also works after the runtime has been stopped.
+  /// Drops all hosts, waits for their I/O, flushes the stores and unlocks the files, for good.
+  /// Throws if a flush fails, or a file's ever has. It also works after the runtime has been
+  /// stopped.
   Task<> stop();
   /// Serves one more subsystem. It blocks while it opens the namespaces. Throws Error.
   void add(const SubsystemConfig& subsystem);
+  /// Serves these in place of all that it has, while I/O goes on. What is in both stays as it is,
+  /// with its data and its names. It ends when what has gone is drained and flushed, hosts that are
+  /// no longer allowed are cut off, and the others have been told. If it throws Error, nothing has
+  /// changed. docs/storage.md says what it refuses.
+  Task<Reloaded> reload(std::vector<SubsystemConfig> subsystems);
   /// Those of the subsystems, in the order in which they were given.
   [[nodiscard]] std::vector<std::string> nqns() const;
 
@@ -82,6 +108,10 @@ class Target {
   /// `stale_controllers` count the controllers that the target has ended, and `rejected_queues` the
   /// queues that it had no room for.
   [[nodiscard]] Counters counters() const;
+  /// By controller id.
+  [[nodiscard]] std::vector<ConnectedHost> hosts() const;
+  /// Of each namespace, in the order of `nqns` and of their ids.
+  [[nodiscard]] std::vector<NamespaceStatistics> statistics() const;
 
  private:
   std::shared_ptr<target::TargetImpl> target_;

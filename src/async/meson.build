@@ -10,6 +10,7 @@ sources += [['async', files(
   'lcores.cpp',
   'linger.cpp',
   'mailbox.cpp',
+  'metrics.cpp',
   'operation.cpp',
   'pool.cpp',
   'reactor.cpp',

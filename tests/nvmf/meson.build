@@ -4,6 +4,8 @@ suites += {
       'admin_test.cpp',
       'block_device_test.cpp',
       'disk.cpp',
+      'event_test.cpp',
+      'first_try_test.cpp',
       'identity_test.cpp',
       'image_test.cpp',
       'io_test.cpp',
@@ -11,11 +13,15 @@ suites += {
       'raw_host.cpp',
       'recovery_test.cpp',
       'refusal_test.cpp',
+      'reload_test.cpp',
+      'service_test.cpp',
+      'statistics_test.cpp',
+      'store_test.cpp',
     ),
     # disk.cpp stands between the target and the kernel.
     'dependencies': declare_dependency(
       link_args: '-Wl,--wrap=io_uring_submit,--wrap=io_uring_queue_init,--wrap=statx,--wrap=name_to_handle_at',
     ),
-    'depends': [manaq_nvmf, examples['storage']],
+    'depends': [manaq_nvmf, examples['own_store'], examples['storage']],
   },
 }

@@ -19,7 +19,7 @@ constexpr Duration kChallengeInterval = std::chrono::seconds(30);
 
 Controller::Controller(Connection connection, const QueueParameters& parameters, TargetImpl& target,
                        QueueSlot& queue_slot)
-    : Queue(std::move(connection), parameters, target.storage_of(target.home())),
+    : Queue(std::move(connection), parameters),
       target_(target),
       queue_slot_(queue_slot),
       watchdog_(target.home(), [this] { on_silence(); }) {}
@@ -34,20 +34,28 @@ bool Controller::serves(const std::string& subsystem_nqn,
   return subsystem_ != nullptr && subsystem_->nqn() == subsystem_nqn && host_nqn_ == host_nqn;
 }
 
+ConnectedHost Controller::connected_host() const {
+  return {.controller_id = id_,
+          .host_nqn = host_nqn_,
+          .subsystem_nqn = subsystem_ != nullptr ? subsystem_->nqn() : std::string(kDiscoveryNqn),
+          .peer = connection().peer(),
+          .local = connection().local(),
+          .io_queues = io_queues_.size(),
+          .since = connected_at_};
+}
+
 // Linux: nvmet_execute_admin_connect.
 Task<Answer> Controller::connect(ConnectRequest connect_request) {
   if (connect_request.controller_id != kAnyController)
     co_return bad_datum(offsetof(ConnectData, cntlid));
   std::shared_ptr<const Subsystem> subsystem;
   if (connect_request.subsystem_nqn != kDiscoveryNqn) {
-    const auto found = target_.subsystems().find(connect_request.subsystem_nqn);
-    if (found == target_.subsystems().end()) co_return bad_datum(offsetof(ConnectData, subnqn));
-    subsystem = found->second;
+    subsystem = target_.find_subsystem(connect_request.subsystem_nqn);
+    if (subsystem == nullptr) co_return bad_datum(offsetof(ConnectData, subnqn));
     if (!subsystem->allows(connect_request.host_nqn)) {
-      log::warning("{} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
+      log::warning("{:?} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
       co_return Code::connect_host;
     }
-    if (subsystem->has_images()) storage().prepare_for_images();
     if (target_.spare_queues() == 0) co_return Code::connect_busy;
   }
   id_ = target_.enrol(*this).value_or(0);
@@ -55,32 +63,44 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
   queue_slot_.connected = true;
   subsystem_ = std::move(subsystem);
   host_nqn_ = connect_request.host_nqn;
-  log::info("controller {}: {} at {} connects to {}", id_, host_nqn_,
-            connection().peer().to_string(), connect_request.subsystem_nqn);
+  connected_at_ = worker().now();
 
-  if (subsystem_ != nullptr) {
+  if (subsystem_ == nullptr) {
+    discovery_log_.update(target_, host_nqn_);
+  } else {
+    io_view_.subsystem = subsystem_;
+    io_view_.controller_id = id_;
+    withhold_unknown_namespaces();
     queues_granted_ = 1;  // Set Features cannot answer with less
     worker().spawn(outlast_stale_controllers());
   }
   keep_alive_ = std::chrono::milliseconds(connect_request.terms.keep_alive_ms);
   feed_watchdog();
+  target_.announce({HostEvent::Kind::came, connected_host()});
   co_return Answer(Code::success, id_);
 }
 
 // A host that reconnects sends its unfinished writes again, and then newer ones. If a write of its
 // old controller landed after those, it would undo them. But a host may also have several paths, so
 // each of its other controllers either proves to be alive, or ends with all its I/O. Only I/O
-// waits for that, since SPDK gives Connect no more than 500 ms.
+// waits for that, since SPDK gives Connect no more than 500 ms. It also waits for what a reload
+// is taking off its stores, such as the writes of a host that has been revoked.
 Task<> Controller::outlast_stale_controllers() {
   std::vector<std::uint16_t> others;
   for (const auto& [id, other] : target_.controllers()) {
-    if (other == this || !other->serves(subsystem_->nqn(), host_nqn_)) continue;
-    others.push_back(id);
-    other->challenge();
+    if (other == this || other->subsystem_ == nullptr) continue;
+    if (other->serves(subsystem_->nqn(), host_nqn_)) {
+      others.push_back(id);
+      other->challenge();
+      share_write_order(*other);
+    } else if (other->is_changing() && other->subsystem_->shares_a_store_with(*subsystem_)) {
+      others.push_back(id);
+    }
   }
   const auto in_doubt = [this](std::uint16_t id) {
     const Controller* other = target_.find_controller(id);
-    return other != nullptr && (other->open_challenges_ != 0 || !other->is_open());
+    return other != nullptr &&
+           (other->open_challenges_ != 0 || !other->is_open() || other->is_changing());
   };
   hold();
   try {
@@ -89,10 +109,22 @@ Task<> Controller::outlast_stale_controllers() {
     close();  // the worker stops
   }
   if (is_open()) {
-    fenced_ = false;
-    for (const auto& [id, queue_slot] : io_queues_) queue_slot->unfence();
+    io_view_.fenced = false;
+    update_io_queues(Drain::no);
   }
   release();
+}
+
+// The other's writes had no order while it was alone, so this one's I/O waits until they have
+// ended.
+void Controller::share_write_order(Controller& other) {
+  std::shared_ptr<WriteOrder>& order = io_view_.write_order;
+  if (other.io_view_.write_order != nullptr) {
+    order = other.io_view_.write_order;
+    return;
+  }
+  other.io_view_.write_order = order = std::make_shared<WriteOrder>();
+  other.update_io_queues(Drain::yes);
 }
 
 // The host's adapter acknowledges an empty WRITE, if it still has the connection. If not, it
@@ -121,11 +153,13 @@ void Controller::on_silence() {
     return feed_watchdog();
   }
   ++target_.keep_alive_timeouts;
-  expel(fmt::format("it has sent no Keep Alive for {} ms", keep_alive_.count()));
+  why_ended_ = fmt::format("it has sent no Keep Alive for {} ms", keep_alive_.count());
+  expel(why_ended_);
 }
 
 void Controller::on_closed() {
-  if (id_ != 0) log::info("controller {} ends: {}", id_, connection().why_closed());
+  if (why_ended_.empty()) why_ended_ = connection().why_closed();
+  if (id_ != 0) target_.announce({HostEvent::Kind::went, connected_host(), why_ended_});
   watchdog_.stop();
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
   target_.changed.notify_all();
@@ -163,11 +197,16 @@ Task<Answer> Controller::configure(std::uint32_t value) {
 
   Code flushed = Code::success;
   if (shuts_down && subsystem_ != nullptr) {
-    for (const Namespace& volume : subsystem_->volumes()) {
-      if (!volume.image || volume.read_only) continue;
-      const Work flush{.volume = &volume, .step = Work::Step::flush};
-      if (const Code code = co_await perform(flush); code != Code::success) flushed = code;
+    const std::shared_ptr<const Subsystem> subsystem = subsystem_;
+    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      if (!is_open()) break;
+      const std::exception_ptr failure = co_await volume->flush(worker());
+      if (failure) flushed = volume->status_for(failure, Code::write_fault);
     }
+  }
+  if (!enables) {
+    for (Slot* request : std::exchange(event_requests_, {})) await_capsule(*request);
+    event_is_masked_ = false;
   }
   // Discovery has no use for the sizes of I/O queue entries.
   const std::uint32_t setup = value & ~(kEnable | kAnyShutDown) & 0x00FF'FFFF;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "manaq/version.hpp"
 #include "nvmf/names.hpp"
@@ -50,6 +51,7 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   page.mdts = static_cast<std::uint8_t>(std::countr_zero(config.max_transfer_bytes / kPageBytes));
   page.cntlid = controller_id;
   page.ver = kVersion13;
+  page.oaes = subsystem != nullptr ? kNamespacesChanged.bit : kDiscoveryChanged.bit;
   page.ctratt = 0x1;  // host ids have 128 bits
   page.aerl = Controller::kMaxEventRequests - 1;
   page.lpa = 0x4;  // logs can be read from an offset
@@ -61,12 +63,13 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
 
   page.cmic = 0x3;  // several ports and controllers
   page.acl = 3;
+  page.lpa |= 0x1;  // each namespace has a health log
   page.frmw = 0x3;  // one slot, read-only
   page.sqes = 0x66;
   page.cqes = 0x44;
-  page.nn = highest_id(*subsystem);
-  page.oncs = 0xC;  // manage_dataset and write_zeroes
-  page.vwc = subsystem->has_images() ? 1 : 0;
+  page.nn = kMaxNamespaceId;  // hosts read it once, and a reload may add any
+  page.oncs = 0xC;            // manage_dataset and write_zeroes
+  page.vwc = 1;               // only a store knows what a flush is worth
   page.mark = ControllerPage::kMark;
   page.cache_id = subsystem->cache_id();
   page.ioccsz = (std::uint32_t{sizeof(Command)} + config.in_capsule_bytes) / 16;
@@ -75,16 +78,12 @@ ControllerPage controller_page(const TargetConfig& config, const Subsystem* subs
   return page;
 }
 
-std::uint32_t highest_id(const Subsystem& subsystem) noexcept {
-  return subsystem.volumes().empty() ? 0 : subsystem.volumes().back().id;
-}
-
 NamespaceList namespaces_after(const Subsystem& subsystem, std::uint32_t id) noexcept {
-  static_assert(Subsystem::kMaxNamespaceId <= NamespaceList{}.size());
+  static_assert(kMaxNamespaceId <= NamespaceList{}.size());
   NamespaceList list{};
   std::size_t count = 0;
-  for (const Namespace& volume : subsystem.volumes()) {
-    if (volume.id > id) list[count++] = volume.id;
+  for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
+    if (volume->id > id) list[count++] = volume->id;
   }
   return list;
 }
@@ -107,26 +106,64 @@ std::vector<std::byte> names_page(const Namespace& volume) {
   return page;
 }
 
-std::vector<std::byte> plain_log(Log log) {
-  if (log != Log::errors && log != Log::health && log != Log::firmware) return {};
-  std::vector<std::byte> page(log == Log::errors ? 64 : 512);
-  if (log == Log::health) page[3] = std::byte{100};  // per cent of spare capacity
-  if (log == Log::firmware) {
-    Text<8> revision{};
-    put_text(revision, version(), ' ');
-    page[0] = std::byte{1};  // the active slot
-    store(&page[8], revision);
+// One entry, which is not in use.
+std::vector<std::byte> error_log() { return std::vector<std::byte>(64); }
+
+// Linux: nvmet_get_smart_log_nsid and _all.
+std::vector<std::byte> health_log(const Subsystem& subsystem, std::uint32_t namespace_id) {
+  NamespaceStatistics sum;
+  HealthLog health{};
+  for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
+    if (namespace_id != kAllNamespaces && namespace_id != volume->id) continue;
+    volume->meters->add_to(sum);
+    if (volume->image != nullptr && volume->image->sync_error() != 0)
+      health.critical_warning = HealthLog::kReliabilityDegraded;
   }
-  return page;
+  const auto units = [](std::uint64_t bytes) {
+    return (bytes + HealthLog::kUnitBytes - 1) / HealthLog::kUnitBytes;
+  };
+  health.avail_spare = 100;  // per cent
+  health.data_units_read.low = units(sum.reads.bytes);
+  health.data_units_written.low = units(sum.writes.bytes);
+  health.host_reads.low = sum.reads.commands;
+  health.host_writes.low = sum.writes.commands;
+  health.media_errors.low = sum.media_errors;
+  Duration busy = {};
+  for (const CommandKind& kind : kCommandKinds) {
+    busy += (sum.*kind.statistics).total_latency;
+    health.num_err_log_entries.low += (sum.*kind.statistics).errors;
+  }
+  health.ctrl_busy_time.low = busy / std::chrono::minutes(1);
+  std::vector<std::byte> log;
+  append(log, health);
+  return log;
 }
 
-void DiscoveryLog::update(const TargetImpl& target, const std::string& host_nqn) {
-  if (generation_ == target.generation()) return;
-  generation_ = target.generation();
-  nqns_.resize(1);
+std::vector<std::byte> firmware_log() {
+  std::vector<std::byte> log(512);
+  Text<8> revision{};
+  put_text(revision, version(), ' ');
+  log[0] = std::byte{1};  // the active slot
+  store(&log[8], revision);
+  return log;
+}
+
+std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids) {
+  std::vector<std::byte> log;
+  for (const std::uint32_t id : namespace_ids) append(log, id);
+  log.resize(sizeof(NamespaceList));
+  return log;
+}
+
+bool DiscoveryLog::update(const TargetImpl& target, const std::string& host_nqn) {
+  std::vector<std::string> nqns{std::string(kDiscoveryNqn)};
   for (const auto& [nqn, subsystem] : target.subsystems()) {
-    if (subsystem->allows(host_nqn)) nqns_.emplace_back(nqn);
+    if (subsystem->allows(host_nqn)) nqns.push_back(nqn);
   }
+  if (nqns == nqns_) return false;
+  nqns_ = std::move(nqns);
+  generation_ = target.generation();
+  return true;
 }
 
 std::vector<std::byte> DiscoveryLog::slice(std::uint64_t offset, std::size_t bytes,

@@ -1,4 +1,5 @@
 #include <bit>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "manaq/nvmf_target.hpp"
@@ -39,8 +40,16 @@ Task<> Target::stop() { return target_->stop(); }
 
 void Target::add(const SubsystemConfig& subsystem) { target_->add({subsystem}); }
 
+Task<Reloaded> Target::reload(std::vector<SubsystemConfig> subsystems) {
+  return target::TargetImpl::reload(target_, std::move(subsystems));
+}
+
 std::vector<std::string> Target::nqns() const { return target_->nqns(); }
 
 Counters Target::counters() const { return target_->counters(); }
+
+std::vector<ConnectedHost> Target::hosts() const { return target_->hosts(); }
+
+std::vector<NamespaceStatistics> Target::statistics() const { return target_->statistics(); }
 
 }  // namespace manaq::nvmf

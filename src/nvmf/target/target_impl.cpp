@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "manaq/metrics.hpp"
 #include "nvmf/target/controller.hpp"
 #include "nvmf/target/io_queue.hpp"
 
@@ -26,17 +27,6 @@ CmStatus objection_to(const QueueRequest& request, const TargetConfig& config) n
   return CmStatus::none;
 }
 
-[[noreturn]] void refuse_twins(const std::string& nqn, const std::string& cause) {
-  fail_invalid({.action = "serve " + (nqn.empty() ? "the subsystem" : nqn), .cause = cause});
-}
-
-// Notes a UUID or an NGUID in `fresh`. Throws Error if either set has it.
-void require_new(const std::string& nqn, const char* kind, const std::optional<Uuid>& name,
-                 const std::set<Uuid>& served, std::set<Uuid>& fresh) {
-  if (name && (served.contains(*name) || !fresh.insert(*name).second))
-    refuse_twins(nqn, fmt::format("two namespaces have the {} {}", kind, name->to_string()));
-}
-
 }  // namespace
 
 void QueueSlot::evict() {
@@ -46,14 +36,11 @@ void QueueSlot::evict() {
   });
 }
 
-void QueueSlot::unfence() {
-  worker.submit([self = shared_from_this()](Worker&) {
-    if (self->queue != nullptr) self->queue->on_unfenced();
-  });
-}
-
 TargetImpl::TargetImpl(Runtime& runtime, const TargetConfig& config)
-    : changed(runtime.worker()), runtime_(runtime), config_(config), storages_(runtime.workers()) {
+    : changed(runtime.worker()),
+      runtime_(runtime),
+      config_(config),
+      disks_(std::make_shared<Disks>(runtime.workers())) {
   // The device must hold a receive for each entry, and their completions.
   const Limits& limits = runtime.device().limits();
   config_.queue_depth = std::min({config.queue_depth, limits.max_qp_wr / 2, limits.max_cqe / 2});
@@ -62,48 +49,7 @@ TargetImpl::TargetImpl(Runtime& runtime, const TargetConfig& config)
     throw Error(std::errc::operation_not_supported, {.action = "require out-of-order delivery",
                                                      .cause = "the device does not have it"});
   }
-  add(config.subsystems);
-}
-
-// All that was given is checked before any file is created.
-void TargetImpl::check(const std::vector<SubsystemConfig>& configs) const {
-  std::set<std::string> nqns;
-  std::set<Uuid> uuids;
-  std::set<Uuid> nguids;
-  for (const SubsystemConfig& config : configs) {
-    Subsystem::check(config, runtime_.device());
-    if (!config.nqn.empty() &&
-        (subsystems_.contains(config.nqn) || !nqns.insert(config.nqn).second))
-      refuse_twins(config.nqn, "two subsystems have that NQN");
-    for (const NamespaceConfig& one : config.namespaces) {
-      require_new(config.nqn, "UUID", one.uuid, uuids_, uuids);
-      require_new(config.nqn, "NGUID", one.nguid, nguids_, nguids);
-    }
-  }
-}
-
-void TargetImpl::add(const std::vector<SubsystemConfig>& configs) {
-  check(configs);
-  for (const SubsystemConfig& config : configs) {
-    const auto subsystem = std::make_shared<Subsystem>(config, home().domain(), runtime_.workers());
-    const std::string& nqn = subsystem->nqn();
-    if (subsystems_.contains(nqn)) refuse_twins(nqn, "two subsystems have that NQN");
-    std::set<Uuid> uuids;
-    std::set<Uuid> nguids;
-    for (const Namespace& volume : subsystem->volumes()) {
-      require_new(nqn, "UUID", volume.uuid, uuids_, uuids);
-      require_new(nqn, "NGUID", volume.nguid, nguids_, nguids);
-      if (volume.image && volume.image->is_device() && !volume.read_only) threads_->start();
-    }
-    if (subsystem->has_images() && !Storage::has_ring()) {
-      log::info("io_uring is not available, so threads do the I/O of {}", nqn);
-      threads_->start();
-    }
-    uuids_.merge(uuids);
-    nguids_.merge(nguids);
-    nqns_.push_back(nqn);
-    subsystems_.emplace(nqn, subsystem);
-  }
+  add(std::exchange(config_.subsystems, {}));
 }
 
 Task<Endpoint> TargetImpl::start() {
@@ -118,11 +64,14 @@ Task<Endpoint> TargetImpl::start() {
 Task<> TargetImpl::admit_all(std::shared_ptr<TargetImpl> self, Listener listener) {
   self->listener_ = &listener;
   try {
+    const MetricSource metrics(self->home(),
+                               [&target = *self](MetricSet& set) { target.collect(set); });
     for (;;) self->admit(co_await listener.next_request());
   } catch (const Error& error) {
     self->listener_ = nullptr;
     if (error.code() != std::errc::operation_canceled) throw;
   }
+  co_await self->wind_up();
 }
 
 // Until its Connect, only a queue's address says whose it is.
@@ -231,31 +180,38 @@ void TargetImpl::close() {
 
 Task<> TargetImpl::stop() {
   const std::shared_ptr<TargetImpl> self = shared_from_this();
-  close();
-  while (!queue_slots_.empty()) {
-    try {
-      co_await changed.wait();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
-    }
-  }
-  auto subsystems = std::exchange(subsystems_, {});
-  const auto sync = [&] {
-    const auto closing = std::move(subsystems);
-    for (const auto& [nqn, subsystem] : closing) {
-      for (const Namespace& volume : subsystem->volumes()) {
-        if (volume.image) volume.image->sync();
-      }
-    }
-  };
-  if (home().stopping()) co_return sync();  // nobody is left to hold up
-  co_await home().offload(sync);
+  co_await wind_up();
+  while (!wound_up_) co_await await_change();
+  if (last_flush_failure_) std::rethrow_exception(std::exchange(last_flush_failure_, {}));
 }
 
-std::shared_ptr<Storage> TargetImpl::storage_of(Worker& worker) {
-  std::shared_ptr<Storage> storage = storages_[worker.index()].lock();
-  if (storage == nullptr)
-    storages_[worker.index()] = storage = std::make_shared<Storage>(worker, threads_);
-  return storage;
+Task<> TargetImpl::wind_up() {
+  close();
+  if (std::exchange(winds_up_, true)) co_return;
+  while (!queue_slots_.empty() || is_reloading()) co_await await_change();
+  Subsystems retired = served();
+  subsystems_.clear();
+  for (const std::shared_ptr<const Subsystem>& subsystem : retired) {
+    for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      const std::exception_ptr failure = co_await volume->flush(home());
+      if (!last_flush_failure_) last_flush_failure_ = failure;
+    }
+  }
+  co_await close_stores(std::move(retired));
+  wound_up_ = true;
+  changed.notify_all();
+}
+
+Task<> TargetImpl::await_change() {
+  try {
+    co_await changed.wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the queues end with their workers
+  }
+}
+
+std::shared_ptr<const Subsystem> TargetImpl::find_subsystem(const std::string& nqn) const {
+  const auto found = subsystems_.find(nqn);
+  return found != subsystems_.end() ? found->second : nullptr;
 }
 
 Controller* TargetImpl::find_controller(std::uint16_t id) const {
@@ -274,14 +230,6 @@ std::optional<std::uint16_t> TargetImpl::enrol(Controller& controller) {
 void TargetImpl::forget(std::uint16_t controller_id) noexcept {
   controllers_.erase(controller_id);
   changed.notify_all();
-}
-
-Counters TargetImpl::counters() const {
-  return {{"controllers", controllers_.size()},
-          {"queues", queue_slots_.size()},
-          {"rejected_queues", rejected_queues_},
-          {"keep_alive_timeouts", keep_alive_timeouts},
-          {"stale_controllers", stale_controllers}};
 }
 
 }  // namespace manaq::nvmf::target

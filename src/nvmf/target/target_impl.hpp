@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "manaq/metric_set.hpp"
 #include "manaq/nvmf_target.hpp"
+#include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
 
@@ -25,8 +27,6 @@ struct QueueSlot : std::enable_shared_from_this<QueueSlot> {
       : worker(owner), host(peer), is_admin(admin) {}
   // From any thread: has the queue close.
   void evict();
-  // From any thread: lets the queue's I/O begin.
-  void unfence();
 
   Worker& worker;
   const IpAddress host;
@@ -37,26 +37,31 @@ struct QueueSlot : std::enable_shared_from_this<QueueSlot> {
   // and these for the first.
   bool connected = false;            // a Connect has succeeded
   Controller* controller = nullptr;  // of an I/O queue
+  std::uint32_t updates = 0;         // the views that it has been sent, and has not yet adopted
 };
 
 // What a Target stands for. It lives on the first worker, and so does every controller. The others
-// use only `home`, `config` and `storage_of`.
+// use only `home`, `config` and `disks`.
 class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
  public:
   TargetImpl(Runtime& runtime, const TargetConfig& config);
 
   void add(const std::vector<SubsystemConfig>& configs);
+  static Task<Reloaded> reload(std::shared_ptr<TargetImpl> self,
+                               std::vector<SubsystemConfig> configs);
   Task<Endpoint> start();
   void close();
   Task<> stop();
 
   [[nodiscard]] Worker& home() const { return runtime_.worker(); }
   [[nodiscard]] const TargetConfig& config() const noexcept { return config_; }
-  [[nodiscard]] std::shared_ptr<Storage> storage_of(Worker& worker);
+  [[nodiscard]] Disks& disks() const noexcept { return *disks_; }
 
   [[nodiscard]] const auto& subsystems() const noexcept { return subsystems_; }
+  // Null if there is none.
+  [[nodiscard]] std::shared_ptr<const Subsystem> find_subsystem(const std::string& nqn) const;
   [[nodiscard]] const std::vector<std::string>& nqns() const noexcept { return nqns_; }
-  [[nodiscard]] std::uint64_t generation() const noexcept { return subsystems_.size(); }
+  [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
   [[nodiscard]] const auto& controllers() const noexcept { return controllers_; }
   [[nodiscard]] Controller* find_controller(std::uint16_t id) const;
   // Gives it an id, if one is free.
@@ -64,16 +69,25 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   void forget(std::uint16_t controller_id) noexcept;
   // Those that are neither open nor granted.
   [[nodiscard]] std::size_t spare_queues() const;
-  [[nodiscard]] Counters counters() const;
 
-  // A queue or a controller has gone, or a controller has proved to be alive.
+  // target_statistics.cpp.
+  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<ConnectedHost> hosts() const;
+  [[nodiscard]] std::vector<NamespaceStatistics> statistics() const;
+  void announce(const HostEvent& event) const;
+  void collect(MetricSet& metrics) const;
+
+  // Waits for `changed`. On a worker that stops, it only lets the others go first.
+  Task<> await_change();
+
+  // A queue or a controller has gone, a controller has proved to be alive, a queue has
+  // adopted a view, or a reload has ended.
   Condition changed;
   std::uint64_t keep_alive_timeouts = 0;
   std::uint64_t stale_controllers = 0;
 
  private:
   static Task<> admit_all(std::shared_ptr<TargetImpl> self, Listener listener);
-  void check(const std::vector<SubsystemConfig>& configs) const;
   // By host: the I/O queues that were granted, less those that are open.
   [[nodiscard]] std::map<IpAddress, std::ptrdiff_t> queues_owed() const;
   [[nodiscard]] bool has_room_for(const IpAddress& host, bool is_admin);
@@ -81,19 +95,33 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   static Task<> host_queue(std::shared_ptr<TargetImpl> self, std::shared_ptr<QueueSlot> queue_slot,
                            ConnectionRequest request, QueueParameters parameters);
   void vacate(const std::shared_ptr<QueueSlot>& queue_slot);
+  Task<> wind_up();
+
+  // target_reload.cpp.
+  [[nodiscard]] Subsystems served() const;
+  [[nodiscard]] bool is_reloading() const noexcept { return reloads_asked_ != reloads_ended_; }
+  void require_changeable() const;
+  Task<> change_to(const std::vector<SubsystemConfig>& configs, Reloaded& reloaded);
+  void require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const;
+  void publish(const Subsystems& next);
+  Task<> close_stores(Subsystems retired) const;
 
   Runtime& runtime_;
   TargetConfig config_;
-  std::shared_ptr<IoThreads> threads_ = std::make_shared<IoThreads>();
-  std::vector<std::weak_ptr<Storage>> storages_;  // by worker
+  std::shared_ptr<Disks> disks_;
   std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
-  std::vector<std::string> nqns_;  // in the order of adding
-  std::set<Uuid> uuids_;
-  std::set<Uuid> nguids_;
+  std::vector<std::string> nqns_;  // in the order in which they were given
+  std::uint64_t generation_ = 0;
+  // Reloads run one at a time, in the order in which they were asked for.
+  std::uint64_t reloads_asked_ = 0;
+  std::uint64_t reloads_ended_ = 0;
   std::map<std::uint16_t, Controller*> controllers_;
   std::set<std::shared_ptr<QueueSlot>> queue_slots_;
   Listener* listener_ = nullptr;
   bool closed_ = false;
+  bool winds_up_ = false;
+  bool wound_up_ = false;
+  std::exception_ptr last_flush_failure_;
   std::uint16_t last_controller_id_ = 0;
   std::size_t io_queues_placed_ = 0;
   std::uint64_t rejected_queues_ = 0;
