@@ -8,6 +8,7 @@ sources += [['async', files(
   'lcores.cpp',
   'linger.cpp',
   'mailbox.cpp',
+  'metrics.cpp',
   'operation.cpp',
   'pool.cpp',
   'reactor.cpp',

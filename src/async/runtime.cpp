@@ -9,6 +9,7 @@
 
 #include "async/reactor_pool.hpp"
 #include "base/fail.hpp"
+#include "eal/metric_offer.hpp"
 #include "manaq/options.hpp"
 #include "manaq/shortage.hpp"
 
@@ -79,7 +80,10 @@ Runtime::Runtime(int argc, const char* const* argv)
 Runtime::Runtime(std::unique_ptr<async::ReactorPool> reactor_pool) noexcept
     : reactor_pool_(std::move(reactor_pool)) {}
 
-Runtime::~Runtime() = default;
+Runtime::~Runtime() {
+  for (std::size_t index = 0; index < workers(); ++index)
+    eal::MetricOffer::withdraw_all_of(&worker(index));
+}
 
 void Runtime::run(const std::function<Task<>(Worker&)>& main) { reactor_pool_->run(main); }
 
