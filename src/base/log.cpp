@@ -2,7 +2,10 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
+#include <atomic>
+#include <cerrno>
 #include <cstdio>
 
 #include "base/shortage.hpp"
@@ -22,21 +25,32 @@ spdlog::level::level_enum to_spdlog(LogLevel level) noexcept {
 }
 
 // Never destroyed: DPDK's threads and static handles may log while the process exits.
-spdlog::logger& logger() {
-  static spdlog::logger* const kLogger = [] {
-    auto* made = new spdlog::logger("manaq", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made->set_pattern("%n: %l: %v");
-    made->set_level(spdlog::level::warn);
-    return made;
-  }();
-  return *kLogger;
+spdlog::logger* make_logger(const char* pattern) {
+  auto* made = new spdlog::logger("manaq", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  made->set_pattern(pattern, spdlog::pattern_time_type::utc);
+  made->set_level(spdlog::level::trace);
+  return made;
 }
+
+// Standard error may be redirected at any time, so each line looks at where it goes.
+spdlog::logger& logger() {
+  static spdlog::logger* const kPlain = make_logger("%n: %l: %v");
+  static spdlog::logger* const kTimed = make_logger("%Y-%m-%dT%H:%M:%S.%fZ %n: %l: %v");
+  const int before = errno;
+  const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  errno = before;
+  return is_terminal ? *kPlain : *kTimed;
+}
+
+constinit std::atomic<LogLevel> least_level = LogLevel::warning;
 
 }  // namespace
 
-void set_level(LogLevel level) { logger().set_level(to_spdlog(level)); }
+void set_level(LogLevel level) { least_level.store(level, std::memory_order_relaxed); }
 
-bool enabled(LogLevel level) noexcept { return logger().should_log(to_spdlog(level)); }
+bool enabled(LogLevel level) noexcept {
+  return level >= least_level.load(std::memory_order_relaxed);
+}
 
 void write(LogLevel level, std::string_view line) noexcept {
   if (!enabled(level)) return;

@@ -118,7 +118,9 @@ TEST_F(Eal, LeavesAloneAnEalThatRunsAlready) {
 }
 
 TEST_F(Eal, DpdksLogKeepsItsLevelsInOurs) {
-  EXPECT_EQ(probe("start log"), "manaq: warning: a doubt\nmanaq: error: 2 faults\n");
+  const std::string time = R"(20[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9:]{8}\.[0-9]{6}Z )";
+  EXPECT_THAT(probe("start log"), testing::MatchesRegex(time + "manaq: warning: a doubt\n" + time +
+                                                        "manaq: error: 2 faults\n"));
   EXPECT_THAT(probe("log.level=info start log"), HasSubstr("manaq: info: some news\n"));
 }
 

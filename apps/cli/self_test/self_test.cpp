@@ -169,7 +169,10 @@ void print_step(const Step& step, const Outcome& outcome) {
   const bool passed = outcome.verdict == Verdict::passed;
   fmt::print("{:<10}{:<34}{:>6} ms\n", passed ? "ok" : "FAILED", step.name, outcome.time.count());
   for (const std::string& line : lines_of(outcome.text)) fmt::print("{:12}{}\n", "", line);
-  for (const std::string& line : lines_of(outcome.log)) {
+  for (std::string line : lines_of(outcome.log)) {
+    // The log has gone to a socket, so its lines start with a time.
+    if (const std::size_t blank = line.find(' '); blank != 0 && line.find("Z manaq: ") == blank - 1)
+      line.erase(0, blank + 1);
     const bool routine = line.starts_with("manaq: debug:") || line.starts_with("manaq: info:");
     if (!passed || !routine) fmt::print("{:12}| {}\n", "", line);
   }
