@@ -1,5 +1,7 @@
 #include "driver/queues/completion_queue.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -166,6 +168,10 @@ void CompletionQueue::fail(QueuePair& qp) noexcept {
 }
 
 void CompletionQueue::act_on_alerts() noexcept {
+  if (asked_.load(std::memory_order_relaxed)) {
+    poller_ = gettid();
+    asked_ = false;
+  }
   if (alerted_.exchange(false)) {
     routes_.for_each([](const Routes::Route& route) { route.qp->act_on_reports(); });
   }

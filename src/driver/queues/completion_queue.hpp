@@ -1,6 +1,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <sys/types.h>
 
 #include <array>
 #include <atomic>
@@ -74,7 +75,7 @@ class CompletionQueue : Immovable {
   [[gnu::noinline]] ibv_wc* flush(Completions out) noexcept;
 
   CqReader reader_;
-  // Whether a poll has more to do than read CQEs: a flush, an alert or an overflow.
+  // Whether a poll has more to do than read CQEs: a flush, an alert, a question or an overflow.
   std::atomic<bool> unusual_ = false;
   std::atomic<bool> alerted_ = false;
   bool overflowed_ = false;
@@ -86,6 +87,9 @@ class CompletionQueue : Immovable {
   Now now_;
   std::uint64_t solicited_ = 0;
   bool armed_ = false;
+  // The inspector asks who polls, and the next poll says.
+  std::atomic<bool> asked_ = false;
+  std::atomic<pid_t> poller_ = 0;
 };
 
 }  // namespace manaq::queues
