@@ -14,6 +14,7 @@ namespace manaq::async {
 void Reactor::settle(const Context& context) {
   std::erase_if(settled_, [](const auto& earlier) { return earlier.expired(); });
   settled_.push_back(object_of(context));
+  object_of(context)->set_worker(index_);
   object_of(context)->settle([this](const std::function<void()>& step) { run_at_home(step); });
 }
 
