@@ -1,4 +1,6 @@
 // Why a queue pair does not move: first what the driver knows, then what the adapter adds.
+#include "api/explanation.hpp"
+
 #include <fmt/core.h>
 
 #include <cmath>
@@ -6,9 +8,7 @@
 
 #include "driver/gdma/control_plane.hpp"
 #include "driver/objects/queue_pair.hpp"
-#include "driver/queues/inspector.hpp"
 #include "hw/extensions.hpp"
-#include "manaq/inspection.hpp"
 
 namespace manaq::inspect {
 namespace {
@@ -37,12 +37,13 @@ std::string_view drop_cause(Drop reason) noexcept {
 
 class Explainer {
  public:
-  explicit Explainer(driver::QueuePair& qp)
-      : is_rc_(qp.options().type == IBV_QPT_RC),
-        is_ud_(qp.options().type == IBV_QPT_UD),
-        progress_(ask(qp)),
-        backlogs_(queues::Inspector::backlogs(qp.queues())),
-        state_(qp.queues().state()) {}
+  Explainer(ibv_qp_type type, const std::optional<Progress>& progress,
+            const queues::Inspector::Backlogs& backlogs)
+      : is_rc_(type == IBV_QPT_RC),
+        is_ud_(type == IBV_QPT_UD),
+        progress_(progress),
+        backlogs_(backlogs),
+        state_(backlogs.state) {}
 
   Explanation run() && {
     const bool adapter_failed = progress_ && progress_->state == IBV_QPS_ERR;
@@ -62,12 +63,6 @@ class Explainer {
   }
 
  private:
-  static std::optional<Progress> ask(driver::QueuePair& qp) {
-    const driver::Registration* rnic = debug_commands(qp.device());
-    if (rnic == nullptr || qp.device().health().lost()) return std::nullopt;
-    return rnic->call(hw::extension::QueryQpProgress{.qp_number = qp.number()});
-  }
-
   [[nodiscard]] const Backlog& sends() const noexcept { return backlogs_.sends; }
   [[nodiscard]] const Backlog& receives() const noexcept { return backlogs_.receives; }
 
@@ -185,8 +180,33 @@ class Explainer {
   Explanation result_;
 };
 
+std::optional<Progress> ask_progress(const driver::Device& device, std::uint32_t qp_number) {
+  const driver::Registration* rnic = debug_commands(device);
+  if (rnic == nullptr || device.health().lost()) return std::nullopt;
+  try {
+    return rnic->call(hw::extension::QueryQpProgress{.qp_number = qp_number});
+  } catch (const Error& error) {
+    if (error.code() != std::errc::protocol_error) throw;
+    return std::nullopt;  // its owner is destroying it
+  }
+}
+
 }  // namespace
 
-Explanation explain(const QueuePair& qp) { return Explainer(*object_of(qp)).run(); }
+Explanation explain(const QueuePair& qp) {
+  driver::QueuePair& own = *object_of(qp);
+  return api::explain(own.device(), own.number(), own.options().type,
+                      [&] { return queues::Inspector::backlogs(own.queues()); });
+}
 
 }  // namespace manaq::inspect
+
+namespace manaq::api {
+
+inspect::Explanation explain(driver::Device& device, std::uint32_t qp_number, ibv_qp_type type,
+                             const std::function<queues::Inspector::Backlogs()>& backlogs) {
+  const auto progress = inspect::ask_progress(device, qp_number);
+  return inspect::Explainer(type, progress, backlogs()).run();
+}
+
+}  // namespace manaq::api

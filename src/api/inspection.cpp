@@ -4,6 +4,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "api/explanation.hpp"
 #include "base/fail.hpp"
 #include "driver/gdma/control_plane.hpp"
 #include "driver/objects/queue_pair.hpp"
@@ -44,7 +45,7 @@ void switch_capture(driver::Device& device, const std::string& action, const std
   extension::SetCapture request;
   std::ranges::copy(path, request.path.begin());
   const auto error = static_cast<int>(rnic.call(request).error);
-  if (error == 0) return;
+  if (error == 0) return device.wire_switches().note_capture(path);
   Error::Text text{.action = action, .cause = std::generic_category().message(error)};
   if (error == EBUSY) text = {action, "a capture is running", "stop that one first"};
   if (error == ESRCH) text = {action, "none is running"};
@@ -59,15 +60,13 @@ void switch_capture(driver::Device& device, const std::string& action, const std
 }  // namespace
 
 Ring dump(const QueuePair& qp, WorkQueue queue, std::size_t limit) {
-  if (auto ring = queues::Inspector::dump(object_of(qp)->queues(), queue, limit))
-    return std::move(*ring);
-  fail_invalid({.action = fmt::format("dump that queue of QP {}", qp.number()),
-                .cause = queue == WorkQueue::read ? "only RC has a read queue"
-                                                  : "it was made with no memory queue"});
+  if (const auto copy = queues::Inspector::copy(object_of(qp)->queues(), queue, limit))
+    return copy->decoded();
+  api::refuse_missing_queue(qp.number(), queue);
 }
 
 Ring dump(const CompletionQueue& cq, std::size_t limit) {
-  return queues::Inspector::dump(object_of(cq)->queue(), limit);
+  return queues::Inspector::copy(object_of(cq)->queue(), limit).decoded();
 }
 
 std::vector<std::uint32_t> queue_pairs(const Device& device) {
@@ -141,6 +140,7 @@ void set_faults(Device& device, const FaultConfig& faults) {
                                  .duplicate = bits(faults.duplicate),
                                  .corrupt = bits(faults.corrupt),
                                  .seed = faults.seed});
+  driver->wire_switches().note_faults(faults);
 }
 
 void start_capture(Device& device, const std::string& path) {
@@ -154,3 +154,13 @@ void start_capture(Device& device, const std::string& path) {
 void stop_capture(Device& device) { switch_capture(*driver_of(device), "stop the capture", {}); }
 
 }  // namespace manaq::inspect
+
+namespace manaq::api {
+
+void refuse_missing_queue(std::uint32_t qp_number, inspect::WorkQueue queue) {
+  fail_invalid({.action = fmt::format("dump that queue of QP {}", qp_number),
+                .cause = queue == inspect::WorkQueue::read ? "only RC has a read queue"
+                                                           : "it was made with no memory queue"});
+}
+
+}  // namespace manaq::api

@@ -19,6 +19,7 @@ Device::Device(std::unique_ptr<ControlPlane> control, const Config& config)
       routing_(control_->facts().mac, control_->local_link(), config),
       vectors_(control_->dma()),
       pkeys_(*control_),
+      wire_switches_(config),
       monitor_(*control_, pkeys_) {
   control_->use_addresses(routing_.addresses());
 }

@@ -12,6 +12,7 @@
 #include "driver/objects/quota.hpp"
 #include "driver/objects/routing.hpp"
 #include "driver/objects/vector_pool.hpp"
+#include "driver/objects/wire_switches.hpp"
 #include "manaq/config.hpp"
 #include "manaq/device_types.hpp"
 
@@ -43,6 +44,7 @@ class Device : Immovable {
   [[nodiscard]] bool link_is_local() const noexcept { return link_is_local_; }
   [[nodiscard]] Quotas& quotas() noexcept { return quotas_; }
   [[nodiscard]] QpRegistry& qp_registry() noexcept { return registry_; }
+  [[nodiscard]] WireSwitches& wire_switches() noexcept { return wire_switches_; }
   [[nodiscard]] Routing& routing() noexcept { return routing_; }
   [[nodiscard]] VectorPool& vectors() noexcept { return vectors_; }
   [[nodiscard]] PkeyTable& pkeys() noexcept { return pkeys_; }
@@ -58,6 +60,7 @@ class Device : Immovable {
   PkeyTable pkeys_;
   std::atomic<bool> gsi_is_open_ = false;
   QpRegistry registry_;
+  WireSwitches wire_switches_;
   Monitor monitor_;
   std::unique_ptr<Resolver> resolver_;
 };

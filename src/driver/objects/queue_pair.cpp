@@ -1,5 +1,7 @@
 #include "driver/objects/queue_pair.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -47,7 +49,11 @@ QueuePair::Attached::Attached(const QueuePair& qp)
     : member(qp.context(), qp.number(), *qp.created_),
       queues(qp.layout(), qp.send_cq_->queue(), qp.recv_cq_->queue()),
       watch(qp.device().monitor(), queues, qp.context().wakeup()),
-      entry(qp.device().qp_registry(), queues) {
+      entry(qp.device().qp_registry(), queues,
+            {.options = qp.options_,
+             .is_gsi = qp.role_ != Role::ordinary,
+             .creator = gettid(),
+             .worker = qp.context().worker()}) {
   queues.set_mtu(qp.device().limits().active_mtu);
 }
 
@@ -194,6 +200,7 @@ void QueuePair::apply(ControlPlane::QpChange change) {
     options_.out_of_order = negotiation_.want();
   }
   if (!attached_) return;
+  attached_->entry.note(change);
 
   // A failure from before the RESET must not be taken for one after it.
   if (to == IBV_QPS_RESET) device().monitor().catch_up();

@@ -2,6 +2,7 @@ sources += [['driver_queues', files(
   'completion_queue.cpp',
   'decoding.cpp',
   'inspector.cpp',
+  'inspector_dumps.cpp',
   'queue_pair.cpp',
   'receive_lender.cpp',
   'receive_queue.cpp',
