@@ -2,6 +2,7 @@
 #include <memory>
 #include <random>
 
+#include "api/device_telemetry.hpp"
 #include "api/renewable.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -12,9 +13,7 @@
 #include "driver/gdma/control_plane.hpp"
 #include "driver/uverbs/control_plane.hpp"
 #include "eal/eal.hpp"
-#include "eal/telemetry.hpp"
 #include "hw/registers.hpp"
-#include "manaq/inspection.hpp"
 #include "net/host_resolver.hpp"
 #include "net/service.hpp"
 #include "softnic/embedded/embedded_bus.hpp"
@@ -82,11 +81,7 @@ api::RenewableDevice::Reopen reopening(const Config& config) {
 struct WatchedDevice {
   explicit WatchedDevice(const Config& config)
       : device(open_driver(config, nullptr), reopening(config)),
-        telemetry(
-            {.name = config.device.name,
-             .counters = [this] { return inspect::counters(view); },
-             .queue_pairs = [this] { return inspect::queue_pairs(view); },
-             .counters_of = [this](std::uint32_t qp) { return inspect::counters(view, qp); }}) {}
+        telemetry(api::telemetry_of(view, config)) {}
 
   api::RenewableDevice device;
   Device view{std::shared_ptr<api::RenewableDevice>(std::shared_ptr<void>(), &device)};

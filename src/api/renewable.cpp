@@ -24,6 +24,18 @@ std::shared_ptr<driver::Device> RenewableDevice::current() const noexcept {
   return current_;
 }
 
+std::vector<RenewableDevice::RegionFacts> RenewableDevice::regions() const {
+  std::vector<RegionFacts> all;
+  const std::scoped_lock lock(mutex_);
+  all.reserve(regions_.size());
+  for (const RenewableRegion* region : regions_) {
+    const driver::MemoryRegion::Terms& terms = region->terms();
+    all.push_back({terms.iova, terms.bytes.size(), terms.access, region->keys().lkey(),
+                   region->keys().rkey()});
+  }
+  return all;
+}
+
 void RenewableDevice::move_to(std::shared_ptr<driver::Device> next) {
   // At the end these hold the old objects, which go when no lock is held.
   std::map<RenewableDomain*, std::shared_ptr<driver::ProtectionDomain>> domains;

@@ -58,6 +58,15 @@ class RenewableDevice : Immovable {
   [[nodiscard]] const std::vector<IpAddress>& addresses() const noexcept { return addresses_; }
   [[nodiscard]] driver::EventLog& events() const noexcept { return *events_; }
 
+  struct RegionFacts {
+    std::uint64_t iova;
+    std::size_t bytes;
+    unsigned access;
+    std::uint32_t lkey;
+    std::uint32_t rkey;
+  };
+  [[nodiscard]] std::vector<RegionFacts> regions() const;
+
  private:
   friend class RenewableDomain;
   friend class RenewableRegion;

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <mutex>
 #include <optional>
 #include <tuple>
@@ -20,9 +21,12 @@
 #include "base/fail.hpp"
 #include "base/immovable.hpp"
 #include "base/log.hpp"
+#include "base/scope_exit.hpp"
 #include "base/shortage.hpp"
 #include "base/signals_blocked.hpp"
 #include "eal/eal_log.hpp"
+#include "eal/telemetry.hpp"
+#include "eal/telemetry_socket.hpp"
 
 namespace manaq::eal {
 namespace {
@@ -33,6 +37,8 @@ constexpr std::size_t kMemoryMib = 256;
 // Short of these the EAL panics, or goes on without its drivers. Of its threads, one takes
 // interrupts and one telemetry.
 constexpr Needs kEalNeeds{.descriptors = 10, .threads = 2};
+// For `mkdtemp`.
+constexpr std::string_view kOwnPrefix = "manaq-XXXXXX";
 
 std::vector<std::uint32_t> allowed_cpus() {
   cpu_set_t mask;
@@ -75,7 +81,9 @@ std::optional<std::string> make_room_for_telemetry(const std::string& prefix) {
   if (prefix.empty()) return std::nullopt;
   const auto has_room = [&](const std::string& parent) {
     const std::string directory = fmt::format("{}/dpdk/{}", parent, prefix);
-    return directory.size() + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path &&
+    const std::size_t longest =
+        directory.size() + std::max(prefix.size(), kOwnPrefix.size()) - prefix.size();
+    return longest + sizeof "/dpdk_telemetry.v2:9999" <= sizeof sockaddr_un::sun_path &&
            make_own_directory(parent + "/dpdk") && make_own_directory(directory);
   };
   std::string usual = usual_runtime_directory();
@@ -88,6 +96,15 @@ std::optional<std::string> make_room_for_telemetry(const std::string& prefix) {
   rmdir(own.c_str());
   log::info("there is no telemetry, because no socket can be made in {}/dpdk/{}", usual, prefix);
   return std::nullopt;
+}
+
+// A new, empty directory in PARENT/dpdk. In one that it shares with other processes, DPDK can take
+// a socket that is just being made for a dead one, and waits for ever on one whose process is
+// stopped.
+std::optional<std::string> make_own_prefix(const std::string& parent) {
+  std::string path = fmt::format("{}/dpdk/{}", parent, kOwnPrefix);
+  if (mkdtemp(path.data()) == nullptr) return std::nullopt;
+  return path.substr(path.rfind('/') + 1);
 }
 
 // The EAL takes its directory only from the environment.
@@ -108,15 +125,15 @@ class RuntimeDirectory : Immovable {
 };
 // NOLINTEND(concurrency-mt-unsafe)
 
-// These need no privilege. Processes with one prefix share only the directory of their sockets.
-Words automatic_arguments(const EalConfig& config, bool telemetry) {
+// These need no privilege. With no prefix there is no telemetry.
+Words automatic_arguments(const EalConfig& config, const std::optional<std::string>& prefix) {
   return {"--no-huge",
           fmt::format("-m{}", kMemoryMib),
           "--iova-mode=va",
           "--no-pci",
           "--no-shconf",
-          telemetry ? "--telemetry" : "--no-telemetry",
-          "--file-prefix=" + (telemetry ? config.telemetry : fmt::format("manaq-{}", getpid())),
+          prefix ? "--telemetry" : "--no-telemetry",
+          "--file-prefix=" + prefix.value_or(fmt::format("manaq-{}", getpid())),
           fmt::format("--lcores=0@({})", fmt::join(main_lcore_cpus(config.cpu), ","))};
 }
 
@@ -186,15 +203,21 @@ std::optional<Error> try_to_start(const EalConfig& config) {
   const auto telemetry = automatic ? make_room_for_telemetry(config.telemetry) : std::nullopt;
   std::optional<RuntimeDirectory> moved;
   if (telemetry && *telemetry != usual_runtime_directory()) moved.emplace(*telemetry);
-  const Words arguments =
-      automatic ? automatic_arguments(config, telemetry.has_value()) : config.args;
+  const auto prefix = telemetry ? make_own_prefix(*telemetry) : std::nullopt;
+  const ScopeExit remove_own_prefix([&] {
+    std::error_code ignored;
+    if (prefix)
+      std::filesystem::remove_all(fmt::format("{}/dpdk/{}", *telemetry, *prefix), ignored);
+  });
+  const Words arguments = automatic ? automatic_arguments(config, prefix) : config.args;
   log::debug("starting DPDK with `{}`", fmt::join(arguments, " "));
 
   hold_dpdk_log();
   const int number = initialize(arguments);
   const std::vector<LogLine> lines = release_dpdk_log();
-  if (automatic && !telemetry) remove_runtime_directory();
+  if (automatic && !prefix) remove_runtime_directory();
   if (number != 0) return explain_failure(config, number, lines);
+  if (prefix) publish_telemetry_socket(fmt::format("{}/dpdk/{}", *telemetry, config.telemetry));
 
   // If our own arguments work, DPDK's complaints are of things that we do not use, such as a
   // runtime directory or VFIO.
@@ -214,10 +237,13 @@ void start_eal(const EalConfig& config) {
   std::ignore = process_cpus();
   static std::mutex mutex;
   static std::optional<Error> failure;
+  static std::once_flag registered;
   const std::scoped_lock lock(mutex);
+  std::call_once(registered, Telemetry::register_commands);
   // There are no lcores before rte_eal_init.
   if (!failure && rte_lcore_count() == 0) failure = try_to_start(config);
   if (failure) throw Error(*failure);
+  hold_telemetry_socket();
 }
 
 }  // namespace manaq::eal
