@@ -13,6 +13,7 @@
 
 namespace manaq {
 
+class MetricSource;
 namespace async {
 class ReactorPool;
 }
@@ -60,6 +61,7 @@ class Runtime {
  private:
   std::vector<std::string> arguments_;
   std::unique_ptr<async::ReactorPool> reactor_pool_;
+  std::vector<MetricSource> metrics_;
 };
 
 }  // namespace manaq

@@ -21,4 +21,5 @@ sources += [['async', files(
   'waiting.cpp',
   'watcher.cpp',
   'worker.cpp',
+  'worker_metrics.cpp',
 )]]

@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "async/reactor_pool.hpp"
+#include "async/worker_metrics.hpp"
 #include "base/fail.hpp"
 #include "eal/metric_offer.hpp"
 #include "manaq/options.hpp"
@@ -71,11 +72,13 @@ class StopOnSignals : Immovable {
 
 }  // namespace
 
-Runtime::Runtime(const Config& config) : reactor_pool_(reactor_pool_for(config)) {}
+Runtime::Runtime(const Config& config)
+    : reactor_pool_(reactor_pool_for(config)), metrics_(async::offer_worker_metrics(*this)) {}
 
 Runtime::Runtime(int argc, const char* const* argv)
     : arguments_(argv + std::min(argc, 1), argv + argc),
-      reactor_pool_(reactor_pool_for(config_from(arguments_))) {}
+      reactor_pool_(reactor_pool_for(config_from(arguments_))),
+      metrics_(async::offer_worker_metrics(*this)) {}
 
 Runtime::Runtime(std::unique_ptr<async::ReactorPool> reactor_pool) noexcept
     : reactor_pool_(std::move(reactor_pool)) {}

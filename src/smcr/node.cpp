@@ -52,6 +52,29 @@ clc::Identity identity_on(const Device& device, std::mt19937& random) {
   return identity;
 }
 
+void add_metrics(MetricSet& metrics, const Counters& counters) {
+  const auto level = [&](const char* name) { return static_cast<double>(counters.at(name)); };
+  metrics.gauge("manaq_smc_link_groups", "SMC-R link groups", level("link_groups"));
+  metrics.gauge("manaq_smc_connections", "Connections, until both ends have closed them",
+                level("connections"));
+  metrics.gauge("manaq_smc_receive_memory_bytes", "Memory of the link groups' posted receives",
+                level("receive_memory"));
+  for (const auto& [name, help] : {
+           std::pair("first_contacts", "Handshakes that made a link group"),
+           std::pair("fallbacks", "Handshakes that ended in plain TCP"),
+           std::pair("failed_handshakes", "Handshakes that failed"),
+           std::pair("lost_streams", "Streams that lost bytes when no call was left to say so"),
+           std::pair("link_tests", "TEST LINK messages sent"),
+           std::pair("link_tests_answered", "TEST LINK messages of peers"),
+           std::pair("add_links_rejected", "Second links that peers offered"),
+           std::pair("long_messages", "LLC messages of over 44 bytes that arrived whole"),
+           std::pair("overwritten_messages", "LLC messages of over 44 bytes that did not"),
+           std::pair("dropped_messages", "Messages that were too short, unknown or unanswerable"),
+       }) {
+    metrics.counter(std::string("manaq_smc_") + name, help, counters.at(name));
+  }
+}
+
 }  // namespace
 
 Node::Node(Worker& owner, smc::Options given)
@@ -60,10 +83,12 @@ Node::Node(Worker& owner, smc::Options given)
       identity(identity_on(owner.device(), random)),
       eid(clc::padded(options.eid)) {
   require_option(speaks(1) || speaks(2), "SMC-R version 2", "the device has no IPv4 address");
+  metrics_.emplace(worker, [this](MetricSet& metrics) { add_metrics(metrics, counters()); });
 }
 
 void Node::close() {
   closed_ = true;
+  metrics_.reset();
   for (const auto& group : std::exchange(groups, {})) group->leave("the SMC-R stack has closed");
 }
 

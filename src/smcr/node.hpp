@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <random>
 #include <vector>
 
 #include "base/immovable.hpp"
 #include "manaq/error.hpp"
+#include "manaq/metrics.hpp"
 #include "manaq/smc.hpp"
 #include "smcr/clc.hpp"
 
@@ -56,6 +58,7 @@ class Node : Immovable {
 
  private:
   bool closed_ = false;
+  std::optional<MetricSource> metrics_;
 };
 
 }  // namespace manaq::smcr
