@@ -1,14 +1,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "cli/attach/attach.hpp"
 #include "cli/machine_info.hpp"
 #include "cli/self_test/self_test.hpp"
 #include "cli/shell/shell.hpp"
 #include "common/command_line.hpp"
 #include "common/program.hpp"
+#include "common/values.hpp"
 
 namespace {
 
@@ -24,6 +27,8 @@ app::Exit run(std::span<const char* const> argv) {
   bool starts = false;
   bool list = false;
   bool test = false;
+  std::optional<pid_t> process;
+  bool metrics = false;
 
   app::CommandLine line(kProgram, "A shell for RDMA on MANA, in the manner of testpmd.", config);
   const auto command = [&](const app::CommandLine::Option& option, const std::string& words) {
@@ -42,12 +47,27 @@ app::Exit run(std::span<const char* const> argv) {
   command({"--stats-period", "SECONDS", "Show the port's statistics so often, during traffic"},
           "stats-period");
   line.flag("-a,--auto-start", "Begin with `start`", starts);
+  line.section("A running process");
+  line.option({"--attach", "PID", "Open no device, and look into that process of this user"},
+              [&](const std::string& text) {
+                process = static_cast<pid_t>(app::read_whole(text, 1, INT32_MAX));
+              });
+  line.flag("--metrics", "Print its metrics once, in Prometheus' text format", metrics);
   line.section("Instead of the shell");
   line.flag("--list-devices", "Show this machine's devices, and what each lacks", list);
   line.flag("--self-test", "Bring the device up, run loopback traffic, and print a report", test);
   line.exclusive("--list-devices", "--self-test");
+  for (const char* other : {"--list-devices", "--self-test", "--auto-start", "--forward-mode",
+                            "--burst", "--txpkts", "--stats-period"})
+    line.exclusive("--attach", other);
+  for (const char* other : {"--script", "--interactive", "--json"})
+    line.exclusive("--metrics", other);
   if (!line.parse(argv)) return app::Exit::success;
 
+  if (metrics && !process)
+    app::refuse({"print metrics", "no process is named", "add --attach PID"});
+  if (process)
+    return metrics ? cli::print_metrics(*process) : cli::run_attached_shell(*process, shell);
   if (test) return cli::self_test(config);
   if (list) {
     fmt::print("{}", cli::describe_devices(list_devices()));

@@ -5,11 +5,13 @@
 // Each topic has a file, with its commands' syntax, help and work.
 namespace manaq::cli {
 
-[[nodiscard]] Topic traffic_commands();
-[[nodiscard]] Topic device_commands();
-[[nodiscard]] Topic object_commands();
-[[nodiscard]] Topic connection_commands();
-[[nodiscard]] Topic request_commands();
-[[nodiscard]] Topic inspection_commands();
+struct Session;
+
+[[nodiscard]] TopicOn<Session> traffic_commands();
+[[nodiscard]] TopicOn<Session> device_commands();
+[[nodiscard]] TopicOn<Session> object_commands();
+[[nodiscard]] TopicOn<Session> connection_commands();
+[[nodiscard]] TopicOn<Session> request_commands();
+[[nodiscard]] TopicOn<Session> inspection_commands();
 
 }  // namespace manaq::cli

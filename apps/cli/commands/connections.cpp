@@ -127,7 +127,7 @@ Report wait_for(Session& session, const Arguments& arguments) {
 
 }  // namespace
 
-Topic connection_commands() {
+TopicOn<Session> connection_commands() {
   const Options of_pair = without(attribute_options(), {"rq-psn"}) +
                           Options{{"address", "ADDRESS", "Which of the device's they use"}};
   const Options of_request = without(attribute_options(), {"sq-psn", "rq-psn", "qkey"});

@@ -129,7 +129,7 @@ Report show_config(Session& session, const Arguments& /*arguments*/) {
 
 }  // namespace
 
-Topic device_commands() {
+TopicOn<Session> device_commands() {
   return {
       "The device",
       {{"show device", "Its limits and features", show_device},

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cli/commands/commands.hpp"
+#include "cli/commands/insight.hpp"
 #include "cli/commands/settings.hpp"
 #include "manaq/inspection.hpp"
 
@@ -39,11 +40,7 @@ Json details_of(Session& session, const Qp& qp) {
     data["qkey"] = hex(attributes.qkey);
   }
   if (qp.connection && qp.peer_endpoint) data["connection"] = qp.peer_endpoint->to_string();
-  Counters counters = inspect::counters(session.device, qp.queue.number());
-  Json& shown = data["counters"] = {{"requests_per_doorbell", requests_per_doorbell(counters)}};
-  for (const auto& [name, value] : counters) {
-    if (value != 0 || name == "sends" || name == "retransmits") shown[name] = value;
-  }
+  data["counters"] = json_of_qp_counters(inspect::counters(session.device, qp.queue.number()));
   return data;
 }
 
@@ -184,7 +181,7 @@ Report destroy_mr(Session& session, const Arguments& arguments) {
 
 }  // namespace
 
-Topic object_commands() {
+TopicOn<Session> object_commands() {
   const Options transition{
       {"state", std::string(kStates), "What it needs and is not given has its default"},
       {"peer", "ADDRESS", "For RTR"},

@@ -214,7 +214,7 @@ Report post_invalidation(Session& session, const Arguments& arguments) {
 
 }  // namespace
 
-Topic request_commands() {
+TopicOn<Session> request_commands() {
   const Options id{{"id", "N", "The first wr_id; by default they count up"}};
   const Options part{{"size", "BYTES", "Of each"},
                      {"mr", "MR", "By default the QP's own"},

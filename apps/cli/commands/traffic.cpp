@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands/commands.hpp"
+#include "cli/commands/insight.hpp"
 #include "cli/session/session.hpp"
 #include "common/program.hpp"
 
@@ -75,11 +76,6 @@ Report start(Session& session, const Arguments& /*arguments*/) {
   return report;
 }
 
-void require_port(const Arguments& arguments) {
-  if (arguments.has(0) && folded(arguments[0].text) != "all" && arguments[0].text != "0")
-    arguments[0].refuse("the device has only port 0", "write 0 or all");
-}
-
 Report show_stats(Session& session, const Arguments& arguments) {
   require_port(arguments);
   return session.statistics.summary();
@@ -89,13 +85,7 @@ Report show_xstats(Session& session, const Arguments& arguments) {
   require_port(arguments);
   Counters counters = session.statistics.all();
   for (const auto& [name, value] : session.connections.counters()) counters["cm_" + name] = value;
-  Report report{.text = "###### NIC extended statistics for port 0\n"};
-  for (const auto& [name, value] : counters) {
-    if (value == 0 && arguments.has("hide-zero")) continue;
-    report.data[name] = value;
-    *report.text += fmt::format("{}: {}\n", name, value);
-  }
-  return report;
+  return xstats_report(counters, arguments);
 }
 
 Report clear_stats(Session& session, const Arguments& arguments) {
@@ -106,7 +96,7 @@ Report clear_stats(Session& session, const Arguments& arguments) {
 
 }  // namespace
 
-Topic traffic_commands() {
+TopicOn<Session> traffic_commands() {
   return {"Traffic",
           {{"start", "Run traffic on each connected QP, or on a loopback pair", start},
            {"stop", "Stop it, and show what it moved",
@@ -124,10 +114,8 @@ Topic traffic_commands() {
               return forward_statistics(session.forwarding);
             }},
            {"show port stats [PORT]", "Packets, doorbells, retransmits and rates", show_stats},
-           {"show port xstats [PORT]",
-            "Every counter, and each drop by its reason",
-            show_xstats,
-            {{"hide-zero", "", "Leave out those that are 0"}}},
+           {"show port xstats [PORT]", "Every counter, and each drop by its reason", show_xstats,
+            xstats_options()},
            {"clear port stats [PORT]", "Count from 0 again", clear_stats},
            {"clear port xstats [PORT]", "The same", clear_stats}}};
 }

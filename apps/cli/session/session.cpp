@@ -13,10 +13,6 @@ namespace manaq::cli {
 
 using namespace std::chrono_literals;
 
-void fail_interrupted(const std::string& action) {
-  throw Error(std::errc::interrupted, {.action = action, .cause = "interrupted"});
-}
-
 void Session::poll_events() {
   connections.poll();
   report_events();

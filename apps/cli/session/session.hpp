@@ -11,7 +11,9 @@
 #include "cli/session/objects.hpp"
 #include "cli/session/statistics.hpp"
 #include "cli/session/workers.hpp"
+#include "cli/shell/interpreter.hpp"
 #include "cli/shell/report.hpp"
+#include "manaq/inspection.hpp"
 
 namespace manaq::cli {
 
@@ -45,7 +47,7 @@ struct Session {
   Objects objects{workers};
   Forwarding forwarding{workers, objects};
   Connections connections{workers, objects, forwarding, console};
-  Statistics statistics{device};
+  Statistics statistics{[this] { return inspect::counters(device); }, Statistics::Start::now};
   Load load;
   std::uint64_t next_wr_id = 1;
   std::chrono::milliseconds stats_period{0};
@@ -61,7 +63,5 @@ struct Session {
   std::set<Id> reported_failures_;
   bool link_was_up_ = device.link_up();
 };
-
-[[noreturn]] void fail_interrupted(const std::string& action);
 
 }  // namespace manaq::cli

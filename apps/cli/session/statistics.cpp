@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "cli/shell/words.hpp"
-#include "manaq/inspection.hpp"
 
 namespace manaq::cli {
 namespace {
@@ -57,17 +56,20 @@ double requests_per_doorbell(Counters& counters) {
                        : 0;
 }
 
-Statistics::Statistics(const Device& device) : device_(device) { clear(); }
+Statistics::Statistics(std::function<Counters()> read, Start start) : read_(std::move(read)) {
+  clear();
+  if (start == Start::with_device) cleared_.clear();
+}
 
 void Statistics::clear() {
-  shown_ = cleared_ = inspect::counters(device_);
+  shown_ = cleared_ = read_();
   shown_at_ = Clock::now();
 }
 
-Counters Statistics::all() const { return since(inspect::counters(device_), cleared_); }
+Counters Statistics::all() const { return since(read_(), cleared_); }
 
 Report Statistics::summary() {
-  const Counters now = inspect::counters(device_);
+  const Counters now = read_();
   Counters total = since(now, cleared_);
   Counters recent = since(now, std::exchange(shown_, now));
   const Clock::time_point before = std::exchange(shown_at_, Clock::now());

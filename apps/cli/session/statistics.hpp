@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "cli/session/forwarding.hpp"
@@ -13,7 +14,9 @@ namespace manaq::cli {
 // show.
 class Statistics {
  public:
-  explicit Statistics(const Device& device);
+  enum class Start : std::uint8_t { now, with_device };
+
+  Statistics(std::function<Counters()> read, Start start);
 
   [[nodiscard]] Report summary();
   [[nodiscard]] Counters all() const;
@@ -22,7 +25,7 @@ class Statistics {
  private:
   using Clock = std::chrono::steady_clock;
 
-  const Device& device_;
+  std::function<Counters()> read_;
   Counters cleared_;
   Counters shown_;
   Clock::time_point shown_at_;

@@ -12,8 +12,6 @@
 
 namespace manaq::cli {
 
-struct Session;
-
 // It is written NAME=VALUE, or NAME alone if it has no `value`.
 struct Option {
   std::string name;
@@ -28,13 +26,35 @@ struct Command {
   // Keywords, and then arguments: PLACEHOLDER, one|two, [optional] or [MANY...].
   std::string syntax;
   std::string help;
-  std::function<Report(Session&, const Arguments&)> run;
+  std::function<Report(const Arguments&)> run;
   Options options = {};
 };
 
 struct Topic {
   std::string name;
   std::vector<Command> commands;
+};
+
+// A topic whose commands work on a `State`, which is given later.
+template <class State>
+struct TopicOn {
+  struct Unbound {
+    std::string syntax;
+    std::string help;
+    std::function<Report(State&, const Arguments&)> run;
+    Options options = {};
+  };
+
+  [[nodiscard]] Topic on(State& state) const {
+    Topic topic{name, {}};
+    for (const Unbound& command : commands)
+      topic.commands.push_back({command.syntax, command.help,
+                                std::bind_front(command.run, std::ref(state)), command.options});
+    return topic;
+  }
+
+  std::string name;
+  std::vector<Unbound> commands;
 };
 
 // Finds commands in what a user types, and says what else could be typed.
