@@ -26,6 +26,7 @@ fuzz_targets = declare_dependency(
   link_with: static_library(
     'fuzz_targets',
     files(
+      'attach.cpp',
       'connection_manager.cpp',
       'frames.cpp',
       'input.cpp',

@@ -18,6 +18,7 @@ const std::map<std::string, Factory>& targets() {
       {"smc", smc_messages},
       {"smc-syns", smc_syns},
       {"shell", shell},
+      {"attach", attach},
   };
   return kAll;
 }

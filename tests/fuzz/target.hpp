@@ -42,5 +42,6 @@ std::unique_ptr<Target> nvme();
 std::unique_ptr<Target> smc_messages();
 std::unique_ptr<Target> smc_syns();
 std::unique_ptr<Target> shell();
+std::unique_ptr<Target> attach();
 
 }  // namespace manaq::fuzz
