@@ -3,15 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <thread>
 
 namespace manaq::queues {
 
+// At the end of a lap the owner changes two words. Between the two, the ring can look a whole lap
+// fuller than it is, so a ring that looks so is given a moment, and read again.
 std::uint64_t Inspector::consumer_of(const CqReader& reader) noexcept {
-  std::uint64_t index = 0;
+  const std::uint64_t entries = reader.entries();
   const auto lap = [&] { return sample(reader.lap_); };
-  read_at_rest(lap,
-               [&] { index = lap() * reader.entries() + (sample(reader.next_) - reader.slots_); });
-  return index;
+  for (bool has_waited = false;; has_waited = true) {
+    std::uint64_t start = 0;
+    std::uint64_t slot = 0;
+    read_at_rest(lap, [&] {
+      start = lap();
+      slot = sample(reader.next_) - reader.slots_;
+    });
+    const bool looks_full = slot == 0 && owner_at(reader, entries - 1) == start % hw::kLaps;
+    if (has_waited || (slot != entries && !looks_full)) return start * entries + slot;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
 }
 
 std::uint32_t Inspector::owner_at(const CqReader& reader, std::uint64_t index) noexcept {
