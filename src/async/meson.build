@@ -25,4 +25,5 @@ sources += [['async', files(
   'waiting.cpp',
   'watcher.cpp',
   'worker.cpp',
+  'worker_metrics.cpp',
 )]]

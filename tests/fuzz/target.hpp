@@ -44,5 +44,6 @@ std::unique_ptr<Target> nbd_requests();
 std::unique_ptr<Target> smc_messages();
 std::unique_ptr<Target> smc_syns();
 std::unique_ptr<Target> shell();
+std::unique_ptr<Target> attach();
 
 }  // namespace manaq::fuzz
