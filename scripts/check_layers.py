@@ -62,15 +62,16 @@ PUBLIC_USERS = ("capi", "nvmf", "smcr", "verbs")
 HEADERS = {
     "base": "address await_safe device_types error log_level shortage time timer_entry version",
     "config": "config options",
+    "eal": "metric_set",
     "driver/queues": "queue_pair_options requests ring_dump",
     "softnic/server": "host_action",
     "api": "adapter_server address_handle completion_queue device discovery gsi handle inspection "
     "memory memory_keys queue_pair relocation shared_port shared_receive_queue",
     "cm": "connection_manager",
-    "async": "async_queue_pair buffer cancel_scope linger listener manaq message operation runtime "
-    "task task_group task_handle waiting worker",
+    "async": "async_queue_pair buffer cancel_scope linger listener manaq message metrics operation "
+    "runtime task task_group task_handle waiting worker",
     "sim": "simulation",
-    "nvmf": "nvmf nvmf_initiator nvmf_target",
+    "nvmf": "nvmf nvmf_initiator nvmf_statistics nvmf_store nvmf_target",
     "smcr": "smc",
 }
 OWNERS = {

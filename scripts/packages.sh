@@ -16,9 +16,10 @@ verbs_programs=(
 )
 test_tools=(
   cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tgt libiscsi-bin tshark strace valgrind
+  libnbd-bin qemu-utils
 )
 bench_libraries=(libbenchmark-dev)
-bench_tools=(perftest valgrind sockperf ucx-utils fio iproute2 nftables)
+bench_tools=(perftest valgrind sockperf ucx-utils fio qemu-utils iproute2 nftables)
 # The guests' own packages are unpacked into a cache, not installed. From make on, for a kernel.
 lab_tools=("${verbs_programs[@]}" iproute2 debian-archive-keyring make xz-utils flex bison bc libelf-dev)
 package_tools=(dpkg-dev)

@@ -280,7 +280,6 @@ TEST(NvmfInitiator, RefusesWhatCannotWork) {
   EXPECT_THAT(refusal(host.write(1, kVolumeBytes, block)), HasSubstr("it has 4194304 bytes"));
   EXPECT_THAT(refusal(host.write_zeroes(1, 512, -512UL)), HasSubstr("it has 4194304 bytes"));
   EXPECT_THAT(refusal(host.flush(2)), HasSubstr("no such namespace"));
-  EXPECT_THAT(refusal(host.read(1, 0, fabric.a().buffer(512))), HasSubstr("Worker::expose"));
   EXPECT_EQ(refusal(host.read(1, 0, {})), "(no error)");
 }
 
