@@ -63,6 +63,7 @@ foreach name, summary : {
   endif
 endforeach
 install_man('manaq.7')
+install_data('manaq-nvmf.service', install_dir: get_option('prefix') / 'lib/systemd/system')
 
 manual = get_option('datadir') / 'doc/manaq'
 install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE', install_dir: manual)

@@ -19,7 +19,7 @@ thread_sanitizer_options=(
 )
 
 # Those in which threads meet: the workers, the adapter and the drop-in.
-threaded_suites=(async capi control events local port server verbs)
+threaded_suites=(async attach capi control events local port server verbs)
 
 # configure FOLDER [MESON-OPTION...]
 configure() {

@@ -71,7 +71,7 @@ HEADERS = {
     "async": "async_queue_pair buffer cancel_scope linger listener manaq message metrics operation "
     "runtime task task_group task_handle waiting worker",
     "sim": "simulation",
-    "nvmf": "nvmf nvmf_initiator nvmf_statistics nvmf_store nvmf_target",
+    "nvmf": "nvmf nvmf_initiator nvmf_secret nvmf_statistics nvmf_store nvmf_target",
     "smcr": "smc",
 }
 OWNERS = {

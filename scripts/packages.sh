@@ -8,7 +8,7 @@ build_packages=(
   libcli11-dev libedit-dev libtomlplusplus-dev nlohmann-json3-dev librdmacm-dev help2man
   liburing-dev uuid-dev libssl-dev
 )
-test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy)
+test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev python3-scapy python3-prometheus-client)
 # Unmodified programs, for the verbs drop-in.
 verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs

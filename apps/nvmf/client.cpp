@@ -80,6 +80,7 @@ void Client::declare(app::CommandLine& line, Scope scope) {
   line.option({"--ooo", "WANT", "Out-of-order delivery: no, preferred or required [no]"},
               [this](Text text) { options.out_of_order = read_want(text); });
   if (scope == Scope::target) return;
+  secret_files.declare(line, "With which this host authenticates");
   line.option({"--nqn", "NQN", "The subsystem [the only one]"}, [this](Text text) { nqn = text; });
   if (scope == Scope::subsystem) return;
   line.option({"--namespace", "ID", "The namespace [the only one]"},
@@ -100,6 +101,9 @@ void Client::settle() {
     app::refuse(
         {.action = "start", .cause = "there is no target", .remedy = "give --connect ADDRESS"});
   }
+  const nvmf::HostSecrets secrets = secret_files.read();
+  options.secret = secrets.host;
+  options.controller_secret = secrets.controller;
   // The default addresses are a target's default too.
   const bool has_default = config.device.addresses == DeviceConfig{}.addresses;
   bool meets_target = false;

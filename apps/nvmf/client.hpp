@@ -10,6 +10,7 @@
 #include "common/command_line.hpp"
 #include "manaq/nvmf_initiator.hpp"
 #include "manaq/runtime.hpp"
+#include "nvmf/secret_files.hpp"
 
 namespace manaq::storage {
 
@@ -44,6 +45,7 @@ struct Client {
   std::optional<std::string> nqn;
   std::optional<std::uint32_t> namespace_id;
   nvmf::InitiatorOptions options;
+  SecretFiles secret_files;
 };
 
 }  // namespace manaq::storage

@@ -77,6 +77,12 @@ class ExportsFile {
         refuse_file(fmt::format("line {} has more than {} dots", line, kMaxDotsInLine),
                     "write one item of a list on each line");
       }
+      // Before any message could quote it.
+      const std::string_view words(&text[start], end - start);
+      if (words.find("DHHC-1:") < words.find('#')) {
+        refuse_file(fmt::format("line {} holds a secret", line),
+                    "put that in a file of its own, and name it as a secret_file");
+      }
       start = end + 1;
     }
     return text;
@@ -131,7 +137,7 @@ class ExportsFile {
   }
 
   [[nodiscard]] nvmf::SubsystemConfig subsystem(const toml::table& table) const {
-    allow_only(table, {"nqn", "hosts", "allow_any_host", "namespace"});
+    allow_only(table, {"nqn", "hosts", "allow_any_host", "host", "namespace"});
     nvmf::SubsystemConfig config;
     take(table, "nqn", [&](const std::string& text) { config.nqn = text; });
     take_flag(table, "allow_any_host", config.allow_any_host);
@@ -142,11 +148,32 @@ class ExportsFile {
       config.hosts.emplace();
       for (const toml::node& host : *hosts) config.hosts->push_back(host.as_string()->get());
     }
+    for (const toml::table* one : tables(table, "host")) add_host(*one, config);
     for (const toml::table* one : tables(table, "namespace"))
       config.namespaces.push_back(name_space(*one));
     if (config.nqn.empty() && config.namespaces.empty())
       refuse(table.source(), "the subsystem has no nqn, and no namespace to make one from");
     return config;
+  }
+
+  // A relative one starts from the file's folder.
+  [[nodiscard]] std::string path_of(const std::string& text) const {
+    return std::filesystem::path(path_).parent_path() / text;
+  }
+
+  void add_host(const toml::table& table, nvmf::SubsystemConfig& config) const {
+    allow_only(table, {"nqn", "secret_file", "controller_secret_file"});
+    using Text = const std::string&;
+    std::string nqn;
+    nvmf::HostSecrets secrets;
+    take(table, "nqn", [&](Text text) { nqn = text; });
+    take(table, "secret_file",
+         [&](Text text) { secrets.host = nvmf::Secret::read_file(path_of(text)); });
+    take(table, "controller_secret_file",
+         [&](Text text) { secrets.controller = nvmf::Secret::read_file(path_of(text)); });
+    if (nqn.empty() || !secrets.host) refuse(table.source(), "a host has an nqn and a secret_file");
+    if (!config.secrets.emplace(nqn, secrets).second)
+      refuse(table.source(), "that host is there twice");
   }
 
   [[nodiscard]] nvmf::NamespaceConfig name_space(const toml::table& table) const {
@@ -159,8 +186,7 @@ class ExportsFile {
     nvmf::NamespaceConfig config;
     using Text = const std::string&;
     take(table, "id", [&](Text text) { config.id = app::read_number<std::uint32_t>(text, 1); });
-    take(table, "file",
-         [&](Text text) { config.path = std::filesystem::path(path_).parent_path() / text; });
+    take(table, "file", [&](Text text) { config.path = path_of(text); });
     take(table, "create", [&](Text text) { config.bytes = app::read_capacity(text); });
     take(table, "ram", [&](Text text) { config.bytes = app::read_capacity(text); });
     take(table, "block_size", [&](Text text) { config.block_bytes = app::read_bytes(text); });

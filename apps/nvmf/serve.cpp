@@ -69,8 +69,9 @@ Task<> serve_until_stopped(Worker& worker, nvmf::Target& target, const nvmf::Tar
 void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
   std::string text;
   for (const nvmf::SubsystemConfig& subsystem : exports.subsystems) {
-    text += fmt::format("  {}, for {}\n", subsystem.nqn,
-                        subsystem.hosts ? "the listed hosts" : "any host");
+    text += fmt::format(
+        "  {}, for {}\n", subsystem.nqn,
+        subsystem.hosts || !subsystem.secrets.empty() ? "the listed hosts" : "any host");
     for (const nvmf::NamespaceConfig& one : subsystem.namespaces) {
       text += fmt::format("    {}{}\n",
                           one.path.empty() ? app::size_text(one.bytes) + " of RAM" : one.path,
@@ -110,6 +111,7 @@ struct OneSubsystem {
     line.flag("--allow-any-host", "Serve every host [the default on the local link]",
               config.allow_any_host);
     line.exclusive("--allow", "--allow-any-host");
+    secret_files.declare(line, "With which each --allow host must authenticate");
   }
 
   [[nodiscard]] nvmf::SubsystemConfig finish() {
@@ -126,10 +128,17 @@ struct OneSubsystem {
       one.read_only = read_only;
       one.direct = !buffered;
     }
+    const nvmf::HostSecrets secrets = secret_files.read();
+    if (secrets.host && !config.hosts)
+      app::refuse(
+          {.action = "use --secret-file", .cause = "there is no --allow that names its host"});
+    for (std::size_t i = 0; secrets.host && i < config.hosts->size(); ++i)
+      config.secrets[(*config.hosts)[i]] = secrets;
     return config;
   }
 
   nvmf::SubsystemConfig config;
+  SecretFiles secret_files;
   std::uint64_t create_bytes = 0;
   std::uint32_t block_bytes = nvmf::NamespaceConfig{}.block_bytes;
   bool read_only = false;
@@ -179,8 +188,9 @@ app::Exit run_target(Words words) {
   line.section("Several subsystems");
   line.option({"--exports", "FILE", "Read them from a TOML file; see docs/storage.md"},
               [&](Text text) { exports_file = text; });
-  for (const char* other : {"--nqn", "--file", "--create", "--ram", "--block-size", "--read-only",
-                            "--buffered", "--allow", "--allow-any-host"})
+  for (const char* other :
+       {"--nqn", "--file", "--create", "--ram", "--block-size", "--read-only", "--buffered",
+        "--allow", "--allow-any-host", "--secret-file", "--controller-secret-file"})
     line.exclusive("--exports", other);
   line.section("Transport");
   line.option({"--port", "PORT", "The port, on each of the device's addresses [4420]"},
@@ -203,9 +213,9 @@ app::Exit run_target(Words words) {
   exports.on_host = [](const nvmf::HostEvent& event) {
     tell(fmt::format("{}: {}\n", kProgram, event.to_string()));
   };
-  // With no exports file, a reload finds the files' new sizes.
+  // With no exports file, a reload finds the files' new sizes, and new secrets.
   serve_and_reload(config, exports, announce, [&] {
-    return exports_file ? load_exports_again(*exports_file) : exports.subsystems;
+    return exports_file ? load_exports_again(*exports_file) : std::vector{one.finish()};
   });
   return app::Exit::success;
 }

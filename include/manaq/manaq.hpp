@@ -14,6 +14,7 @@
 #include "manaq/inspection.hpp"
 #include "manaq/memory.hpp"
 #include "manaq/memory_keys.hpp"
+#include "manaq/metrics.hpp"
 #include "manaq/queue_pair.hpp"
 #include "manaq/relocation.hpp"
 #include "manaq/requests.hpp"

@@ -13,6 +13,7 @@
 #include "manaq/await_safe.hpp"
 #include "manaq/error.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/nvmf_secret.hpp"
 #include "manaq/worker.hpp"
 
 namespace manaq::nvmf {
@@ -36,6 +37,10 @@ struct InitiatorOptions {
   Want out_of_order = Want::no;  ///< Out-of-order delivery, for a link that loses or reorders.
   /// The I/O queues to ask each controller for: one for each initiator of the group.
   std::uint32_t queues = 1;
+  /// With this the host proves its NQN, if the target asks.
+  AwaitSafe<Secret> secret = {};
+  /// With this too, a subsystem that does not prove itself in turn is refused.
+  AwaitSafe<Secret> controller_secret = {};
 };
 
 /// The target has answered a command with an error. `code()` is `no_space_on_device`,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "manaq/address.hpp"
 #include "manaq/nvmf.hpp"
+#include "manaq/nvmf_secret.hpp"
 #include "manaq/nvmf_statistics.hpp"
 #include "manaq/nvmf_store.hpp"
 #include "manaq/queue_pair.hpp"
@@ -43,16 +45,26 @@ struct NamespaceConfig {
   std::shared_ptr<Store> store = {};
 };
 
+/// For DH-HMAC-CHAP.
+struct HostSecrets {
+  friend bool operator==(const HostSecrets&, const HostSecrets&) = default;
+
+  Secret host;
+  Secret controller = {};  ///< With this the subsystem proves itself to a host that asks.
+};
+
 struct SubsystemConfig {
   friend bool operator==(const SubsystemConfig&, const SubsystemConfig&) = default;
 
   /// By default it follows from the namespaces, so other disks never get the same.
   std::string nqn = {};
   std::vector<NamespaceConfig> namespaces = {};
-  /// The NQNs of the hosts that may discover it and connect. With no list, all may if the link is
-  /// local (`Device::link_is_local`); on any other, the subsystem is refused.
+  /// The NQNs of the hosts that may discover it and connect. With no list and no `secrets`, all may
+  /// if the link is local (`Device::link_is_local`); on any other, the subsystem is refused.
   std::optional<std::vector<std::string>> hosts = {};
   bool allow_any_host = false;  ///< On any link, in place of `hosts`.
+  /// By NQN: further hosts, which must authenticate. So must one that is in `hosts` too.
+  std::map<std::string, HostSecrets> secrets = {};
 };
 
 struct TargetConfig {
@@ -79,6 +91,7 @@ struct Reloaded {
 
 /// Serves namespaces to hosts, with a discovery controller on the same port. I/O queues go to the
 /// runtime's workers in turn. Its member functions are for the first worker's thread.
+/// `stop` and `reload` run to their end even if their task is cancelled.
 class Target {
  public:
   /// Opens the namespaces. Throws Error. The runtime must outlive the target.

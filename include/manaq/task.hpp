@@ -84,6 +84,8 @@ class [[nodiscard]] Task {
   /// The same task, cancelled if it has not ended `limit` after its start. Once it has unwound,
   /// that throws Error with `std::errc::timed_out`.
   Task within(Duration limit) && { return limited(std::move(*this), limit); }
+  /// The same task, which runs to its end even if the one that awaits it is cancelled.
+  Task uncancellable() && { return shielded(std::move(*this)); }
 
   [[nodiscard]] static bool await_ready() noexcept { return false; }
   // A task that ends without waiting returns here, so no loop of them can exhaust the stack.
@@ -106,6 +108,7 @@ class [[nodiscard]] Task {
   using Frame = std::coroutine_handle<promise_type>;
   explicit Task(Frame frame) noexcept : frame_(frame) {}
   static Task limited(Task task, Duration limit);
+  static Task shielded(Task task);
 
   Frame frame_;
 };
@@ -141,6 +144,7 @@ struct TaskOfTemporary : Task<T> {
   TaskOfTemporary within(Duration limit) && {
     return {static_cast<Task<T>&&>(*this).within(limit)};
   }
+  TaskOfTemporary uncancellable() && { return {static_cast<Task<T>&&>(*this).uncancellable()}; }
 };
 
 template <class T, class Argument>
@@ -154,6 +158,15 @@ Task<T> Task<T>::limited(Task task, Duration limit) {
   detail::ValueOf<T> value;
   co_await detail::run_within(detail::keep_value(std::move(task), &value), limit);
   if constexpr (!std::is_void_v<T>) co_return std::move(*value);
+}
+
+template <class T>
+Task<T> Task<T>::shielded(Task task) {
+  const detail::CancelScope* const outer = co_await detail::CurrentScope();
+  detail::CancelScope inner{outer != nullptr ? outer->reactor : nullptr};
+  Task own = std::move(task);
+  if (outer != nullptr) set_cancel_scope(own, inner);
+  co_return co_await own;
 }
 
 }  // namespace manaq

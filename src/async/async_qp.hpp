@@ -106,7 +106,8 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
  private:
   friend class Reactor;
 
-  // Suspends a task until `notify_change`, even while the worker stops.
+  // Suspends a task until `notify_change`, even while the worker stops. Once the queue pair is
+  // closing, no cancel ends that: the task may be about to free what the device still has.
   class StateChange final : public detail::ListNode, detail::Cancellable {
    public:
     explicit StateChange(AsyncQp& queues) noexcept : queues_(queues) {}
@@ -119,13 +120,15 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
       enter(detail::scope_of(sleeper));
     }
     void await_resume() const {
-      if (leave()) detail::throw_cancelled();
+      if (leave() && !queues_.is_closing()) detail::throw_cancelled();
     }
 
     std::coroutine_handle<> task;
 
    private:
-    void on_cancel() noexcept override { queues_.notify_change(); }
+    void on_cancel() noexcept override {
+      if (!queues_.is_closing()) queues_.notify_change();
+    }
 
     AsyncQp& queues_;
   };
@@ -161,6 +164,7 @@ class AsyncQp final : public std::enable_shared_from_this<AsyncQp>, public Closa
   [[noreturn]] static void refuse_without_inbox();
   [[noreturn]] static void refuse_with_inbox();
   void end_waiting() noexcept;
+  [[nodiscard]] bool is_closing() const noexcept;
   void notify_change() noexcept;
   StateChange state_change() noexcept { return StateChange(*this); }
   static Task<> tear_down(std::shared_ptr<AsyncQp> self);

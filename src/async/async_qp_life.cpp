@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "async/async_qp.hpp"
+#include "async/reactor_pool.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "driver/objects/queue_pair.hpp"
@@ -139,6 +140,10 @@ void AsyncQp::KeepAlive::run() {
   if (queues.sends_.has_posted()) return;
   is_unanswered = queues.post_own({.opcode = IBV_WR_RDMA_WRITE},
                                   [this](const Result&) { is_unanswered = false; });
+}
+
+bool AsyncQp::is_closing() const noexcept {
+  return !is_open() || (reactor_->reactor_pool().is_stopping() && !lingers);
 }
 
 void AsyncQp::notify_change() noexcept {

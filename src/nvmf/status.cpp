@@ -32,6 +32,7 @@ std::string_view words_for(Code code) noexcept {
     case Code::connect_busy: return "the target is busy";
     case Code::connect_parameter: return "there is no such subsystem, controller or queue";
     case Code::connect_host: return "this host is not allowed";
+    case Code::authentication_required: return "the host has not authenticated itself";
     case Code::write_fault: return "the target could not write to its disk";
     case Code::read_error: return "the target could not read its disk";
   }
@@ -42,6 +43,7 @@ std::errc errc_for(Code code) noexcept {
   switch (code) {
     case Code::capacity_exceeded: return std::errc::no_space_on_device;
     case Code::write_protected: return std::errc::read_only_file_system;
+    case Code::authentication_required:
     case Code::connect_host: return std::errc::permission_denied;
     case Code::invalid_opcode: return std::errc::operation_not_supported;
     default: return std::errc::io_error;

@@ -29,6 +29,7 @@ enum class Code : std::uint16_t {
   connect_busy = 0x181,
   connect_parameter = 0x182,
   connect_host = 0x184,
+  authentication_required = 0x191,
   write_fault = 0x280,
   read_error = 0x281,
 };

@@ -94,7 +94,13 @@ enum class Opcode : std::uint8_t {
 };
 
 // What a fabrics command has in the low byte of `namespace_id`. Linux: nvme_fabrics_type_*.
-enum class Fabrics : std::uint8_t { set_property = 0x00, connect = 0x01, get_property = 0x04 };
+enum class Fabrics : std::uint8_t {
+  set_property = 0x00,
+  connect = 0x01,
+  get_property = 0x04,
+  authentication_send = 0x05,
+  authentication_receive = 0x06,
+};
 
 inline constexpr std::uint8_t kUsesSgl = 0x40;
 
@@ -105,6 +111,9 @@ struct Command {
   }
   [[nodiscard]] constexpr bool is(Fabrics type) const noexcept {
     return opcode == Opcode::fabrics && fabrics() == type;
+  }
+  [[nodiscard]] constexpr bool has_data_for_controller() const noexcept {
+    return ((opcode == Opcode::fabrics ? raw(fabrics()) : raw(opcode)) & 1) != 0;
   }
   [[nodiscard]] constexpr std::uint64_t first_block() const noexcept {
     return dword10 | std::uint64_t{dword11} << 32;

@@ -82,6 +82,7 @@ void Host::restart() {
 void Host::crash() noexcept {
   if (is_running()) {
     state_->has_power = false;
+    runtime_->stop();
     for (std::size_t i = 0; i < runtime_->workers(); ++i)
       reactor_of(runtime_->worker(i)).cancel_programs_tasks();
   }

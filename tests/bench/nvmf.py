@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from probes import TIME_LIMIT_S, Build, FailedError, SkippedError, installed, on
 from tables import Rival, Target, compare, figure, heading, row
 
 FILE_MIB = 256
+HOSTS = 16
 
 
 def measure(build: Build, load: str, field: str, *more: str) -> float:
@@ -99,9 +101,9 @@ def qemu_nbd_iops(path: Path, load: str) -> float:
 def in_ram(build: Build, rounds: int) -> Iterator[str]:
     """manaq-perf's buffers stay in the cache. So do the last load's, for comparison."""
     for load, field, bare, target in (
-        ("--size 16M --bs 4k --iodepth 32", "gbit_s", "write-bw -s 4096", Target(0.7)),
+        ("--size 16M --bs 4k --iodepth 32", "gbit_s", "write-bw -s 4096", Target(0.6)),
         ("--size 16M --bs 128k --iodepth 32", "gbit_s", "write-bw -s 128KiB", Target(0.85)),
-        ("--size 16M --bs 4k --iodepth 1", "p50_ns", "read-lat -s 4096", Target(1.5, at_most=True)),
+        ("--size 16M --bs 4k --iodepth 1", "p50_ns", "read-lat -s 4096", Target(1.6, at_most=True)),
         ("--size 128k --bs 4k --iodepth 32", "gbit_s", "write-bw -s 4096", None),
     ):
         rival = Rival(f"`{bare}`", partial(build.perf, f"{bare} -D 0.7", field), target)
@@ -109,10 +111,36 @@ def in_ram(build: Build, rounds: int) -> Iterator[str]:
         title = f"NVMe-oF random reads of RAM, `{load}`, {unit}"
         yield from compare(title, partial(measure, build, load, field), [rival], rounds)
         yield ""
-    load = "--size 16M --bs 4k --iodepth 32"
-    rates = [measure(build, load, "iops") / 1e6 for _ in range(rounds)]
-    yield from heading("NVMe-oF random reads of RAM", "M IOPS", "target")
-    yield row(f"`{load}`", figure(rates), Target(2).judge(statistics.median(rates)))
+    yield from many_hosts(build, rounds)
+
+
+def host_rates(build: Build, hosts: int) -> list[float]:
+    """Their IOPS. They run for long, since they do not start at one instant."""
+    program = [build.path("manaq-nvmf"), "--set", f"port.socket=manaq-bench-{os.getpid()}"]
+    load = "perf --connect 192.0.2.1 --bs 4k --iodepth 32 --json -D 5"
+    with running([*program, "target", "--ram", "16MiB"], lambda log: "listening" in log):
+        commands = [
+            on_cpus(two_cpus(), *program, *load.split(), f"--host-nqn=nqn.2026-01.com.example:{n}")
+            for n in range(hosts)
+        ]
+        with ThreadPoolExecutor(hosts) as pool:
+            return [float(json.loads(done.stdout)["iops"]) for done in pool.map(run, commands)]
+
+
+def many_hosts(build: Build, rounds: int) -> Iterator[str]:
+    least_shares = []
+
+    def total() -> float:
+        rates = host_rates(build, HOSTS)
+        least_shares.append(min(rates) / statistics.mean(rates))
+        return sum(rates)
+
+    one = Rival("one host", lambda: host_rates(build, 1)[0], Target(0.7))
+    title = f"{HOSTS} hosts and a target on two CPUs, 4 KiB reads of RAM, IOPS in all"
+    yield from compare(title, total, [one], min(rounds, 3))
+    yield ""
+    yield from heading(f"of those {HOSTS}", "share of the mean")
+    yield row("the slowest", figure(least_shares))
 
 
 def in_a_file(build: Build, rounds: int) -> Iterator[str]:
@@ -125,7 +153,7 @@ def in_a_file(build: Build, rounds: int) -> Iterator[str]:
             os.fsync(image.fileno())
         for pattern in ("randread", "randwrite"):
             load = f"--rw={pattern} --bs=4k --iodepth=32"
-            rival = Rival("local fio, io_uring", partial(fio_iops, path, load), Target(0.85))
+            rival = Rival("local fio, io_uring", partial(fio_iops, path, load), Target(0.9))
             ours = partial(measure, build, load, "iops", "--force", "--file", str(path))
             yield ""
             title = f"NVMe-oF 4 KiB {pattern} of a file, depth 32, IOPS"

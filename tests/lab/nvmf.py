@@ -50,8 +50,8 @@ class Ends:
         target.wait_until("it listens", lambda: "listening" in target.output())
         return target
 
-    def connect(self, address: str) -> None:
-        self.guest.run(f"nvme connect {AS_HOST} -a {address} -n {DISKS} --reconnect-delay 1")
+    def connect(self, address: str, more: str = "") -> None:
+        self.guest.run(f"nvme connect {AS_HOST} -a {address} -n {DISKS} --reconnect-delay 1 {more}")
         self.guest.wait_for("[[ -b /dev/nvme0n1 && -b /dev/nvme0n2 ]]")
         # Linux numbers the disks in whatever order it has found them.
         self.guest.run(
@@ -234,6 +234,48 @@ def check_changes(ends: Ends) -> None:
     stop(target)
 
 
+def make_secret(ends: Ends, name: str, options: str) -> str:
+    secret = ends.guest.run(f"nvme gen-dhchap-key {options}").strip()
+    file = ends.lab.logs / name
+    file.touch(0o600)
+    file.write_text(secret + "\n")
+    return secret
+
+
+def check_authentication(ends: Ends) -> None:
+    """Linux proves itself, has the target prove itself, and changes its secret under load."""
+    guest = ends.guest
+    wrong = make_secret(ends, "wrong.key", "")
+    host = make_secret(ends, "host.key", f"--hmac 1 --nqn {HOST_NQN}")
+    controller = make_secret(ends, "controller.key", "--key-length 64")
+    entry = f'nqn = "{HOST_NQN}", secret_file = "host.key"'
+    entry += ', controller_secret_file = "controller.key"'
+    exports = EXPORTS.replace(f'hosts = ["{HOST_NQN}"]', f"host = [{{ {entry} }}]")
+    (ends.lab.logs / "exports.toml").write_text(exports)
+    target = ends.our_target("azure")
+    for secrets in ("", f"-S {wrong}", f"-S {host} -C {wrong}"):
+        guest.run(f"nvme connect {AS_HOST} -a {OURS.ipv4} -n {DISKS} {secrets}", 1)
+    require("connects to" not in target.output(), "a host has got in with no proof")
+    for secrets in (f"-S {host}", f"-S {host} -C {controller}"):
+        guest.run(f"nvme disconnect -n {DISKS}")
+        ends.connect(OURS.ipv4, secrets)
+        guest.run(f"{FIO} --filename={FILE} --size=1M --bs=64k")
+
+    load = start_load(guest)
+    successes = "dmesg | grep -c 'qid 0: authenticated with'"
+    before = int(guest.run(successes))
+    renewed = make_secret(ends, "host.key", "--key-length 48")
+    reload(ends, target, exports)
+    said = target.output()
+    guest.run(f"echo {renewed} >{CONTROLLER}/dhchap_secret")
+    guest.wait_for(f"(($({successes}) > {before}))")
+    guest.run("sleep 3; touch /tmp/enough")
+    load.finish()
+    require(target.output() == said, "a new secret has cost the host a queue")
+    guest.run(f"nvme disconnect -n {DISKS}")
+    require("DHHC" not in stop(target), "the log has a secret")
+
+
 def check_our_target(ends: Ends) -> None:
     (ends.lab.logs / "exports.toml").write_text(EXPORTS)
     target = ends.our_target("azure")
@@ -270,6 +312,63 @@ def check_out_of_order(ends: Ends, there: str) -> None:
     find(LACKS_OUT_OF_ORDER, ends.ours(f"identify {there} --ooo required", "full").finish(1))
 
 
+def check_our_authentication(ends: Ends, there: str) -> None:
+    guest, entry = ends.guest, f"{NVMET}/hosts/{HOST_NQN}"
+    host = make_secret(ends, "host.key", f"--hmac 2 --nqn {HOST_NQN}")
+    controller = make_secret(ends, "controller.key", "--key-length 48")
+    guest.run(
+        f"mkdir {entry}; echo {host} >{entry}/dhchap_key; echo {controller} >{entry}/dhchap_ctrl_key\n"
+        f"cd {NVMET}/subsystems/{LINUX}; echo 0 >attr_allow_any_host; ln -s {entry} allowed_hosts/"
+    )
+    there += f" --nqn {LINUX} --host-nqn {HOST_NQN}"
+    one_way = f"{there} --secret-file host.key"
+    both_ways = f"{one_way} --controller-secret-file controller.key"
+    for group in ("null", "ffdhe2048"):
+        guest.run(f"echo {group} >{entry}/dhchap_dhgroup")
+        for words in (one_way, both_ways):
+            load = "--rw randrw --bs 16k --iodepth 4 --verify --force -D 0.3"
+            find("0, verified", ends.ours(f"perf {words} {load}").finish())
+    find("has no secret", ends.ours(f"identify {there}").finish(1))
+    for words in (f"{there} --secret-file", f"{one_way} --controller-secret-file"):
+        find("authentication has failed", ends.ours(f"identify {words} wrong.key").finish(1))
+    guest.run(
+        f"cd {NVMET}/subsystems/{LINUX}; rm allowed_hosts/{HOST_NQN}; echo 1 >attr_allow_any_host"
+    )
+
+
+def check_our_paths(ends: Ends, there: str) -> None:
+    """A verifying load is spread over two of Linux's ports, and loses one."""
+    guest, port = ends.guest, f"{NVMET}/ports/2"
+    guest.run(
+        f"mkdir {port}; cd {port}; echo rdma >addr_trtype; echo ipv4 >addr_adrfam\n"
+        f"echo {THEIRS.ipv4} >addr_traddr; echo 4421 >addr_trsvcid\n"
+        f"ln -s {NVMET}/subsystems/{LINUX} subsystems/"
+    )
+    writes = "awk '{ print $5 }' /sys/block/loop0/stat"
+    before = guest.run(writes).strip()
+    load = ends.ours(
+        f"perf {there} --connect {THEIRS.ipv4}:4421 --rw randrw --bs 16k --iodepth 8 --verify"
+        " --force -D 8"
+    )
+    guest.wait_for(f"(($({writes}) > {before} + 100))")
+    guest.run(f"rm {port}/subsystems/{LINUX}")
+    output = load.finish()
+    find("reconnecting to .*:4421", output)
+    find("0, verified", output)
+
+
+def check_our_events(ends: Ends, there: str) -> None:
+    """The NBD front end hears from Linux that its namespace has grown."""
+    front_end = ends.ours(f"nbd --socket nbd {there}")
+    front_end.wait_until("it listens", lambda: "listening" in front_end.output())
+    ends.guest.run(
+        "truncate -s 20M /tmp/image; losetup -c /dev/loop0\n"
+        f"echo 1 >{NVMET}/subsystems/{LINUX}/namespaces/1/revalidate_size"
+    )
+    front_end.wait_until("it hears", lambda: str(20 << 20) in front_end.output())
+    stop(front_end)
+
+
 def check_our_initiator(ends: Ends) -> None:
     guest, logs = ends.guest, ends.lab.logs
     guest.run(
@@ -303,6 +402,9 @@ def check_our_initiator(ends: Ends) -> None:
             find("0, verified", ends.ours(f"perf {there} {load}").finish())
         if in_capsule:
             check_out_of_order(ends, there)
+            check_our_authentication(ends, there)
+            check_our_paths(ends, there)
+            check_our_events(ends, there)
         guest.run(f"rm {link}")
 
 
@@ -313,6 +415,7 @@ def play(lab: Lab) -> None:
     guest.run(f"{THEIRS.bring_up(wire)}\nrdma link add rxe0 type rxe netdev {wire}")
     ends = Ends(lab, guest)
     check_changes(ends)
+    check_authentication(ends)
     check_our_target(ends)
     check_our_initiator(ends)
     guest.require_clean_kernel_log()

@@ -47,7 +47,8 @@ inline TargetConfig exporting(const NamespaceConfig& one = {.bytes = kVolumeByte
 
 // To the target, the rig's wire is a link that leaves the machine.
 inline TargetConfig opened(TargetConfig config) {
-  for (SubsystemConfig& one : config.subsystems) one.allow_any_host = !one.hosts;
+  for (SubsystemConfig& one : config.subsystems)
+    one.allow_any_host = !one.hosts && one.secrets.empty();
   return config;
 }
 

@@ -2,7 +2,9 @@ suites += {
   'nvmf': {
     'sources': files(
       'admin_test.cpp',
+      'authentication_test.cpp',
       'block_device_test.cpp',
+      'cancel_test.cpp',
       'disk.cpp',
       'event_test.cpp',
       'first_try_test.cpp',

@@ -179,7 +179,8 @@ TEST_F(NvmfProgram, NamesWhatIsWrongWithItsInput) {
     std::ofstream(path("exports.toml")) << "[[subsystem]]\nnqn = 'one'\n" << text;
     return run("target --exports @/exports.toml");
   };
-  EXPECT_THAT(with_exports("host = ['a']"), fails(2, "exports.toml:3: there is no key \"host\""));
+  EXPECT_THAT(with_exports("hots = ['a']"), fails(2, "exports.toml:3: there is no key \"hots\""));
+  EXPECT_THAT(with_exports("host = ['a']"), fails(2, "exports.toml:3: a host needs a heading"));
   EXPECT_THAT(with_exports("hosts = 'a'"), fails(2, "hosts is a list"));
   EXPECT_THAT(with_exports("[subsystem.namespace]"), fails(2, "double brackets"));
   EXPECT_THAT(with_exports("[[subsystem.namespace]]\nram = -1"),

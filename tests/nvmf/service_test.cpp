@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "nvmf/auth/ends.hpp"
 #include "nvmf/program.hpp"
 
 namespace manaq::test {
@@ -77,6 +78,39 @@ TEST_F(NvmfService, HostsThatComeAndGoAreLoggedAsText) {
   EXPECT_THAT(await_words("leaves"),
               testing::AllOf(HasSubstr(host), HasSubstr(" connects to disks\n"),
                              HasSubstr(" leaves disks: "), Not(HasSubstr("discovery"))));
+}
+
+TEST_F(NvmfService, SecretsComeFromFilesChangeAtSighupAndAreNeverShown) {
+  const auto save = [&](const std::string& name, const std::string& text) {
+    std::ofstream(path(name)) << text;
+    ASSERT_EQ(chmod(path(name).c_str(), 0600), 0);
+  };
+  save("web.key", std::string(auth::kSecond) + "\r\n");
+  save("other.key", auth::kThird);
+  const std::string exports =
+      "[[subsystem]]\nnqn = 'disks'\n[[subsystem.namespace]]\nram = '1MiB'\n"
+      "[[subsystem.host]]\nnqn = 'web'\n";
+  save("exports.toml", exports + "secret_file = 'web.key'  # DHHC-1:...\n");
+  serve("--exports @/exports.toml");
+  const std::string identify = "identify --nqn disks --host-nqn web";
+  EXPECT_THAT(ask(identify), fails(1, "has no secret"));
+  EXPECT_THAT(ask(identify + " --secret-file @/other.key"), fails(1, "authentication has failed"));
+  EXPECT_EQ(ask(identify + " --secret-file @/web.key").status, 0);
+
+  save("exports.toml", fmt::format("{}secret_file = '{}'\n", exports, auth::kThird));
+  EXPECT_THAT(hang_up(), HasSubstr("line 7 holds a secret"));
+  save("exports.toml", exports + "secret_file = 'other.key'\n");
+  EXPECT_THAT(hang_up(), Not(HasSubstr("not reloaded")));
+  EXPECT_THAT(ask(identify + " --secret-file @/web.key"), fails(1, "authentication has failed"));
+  EXPECT_EQ(ask(identify + " --secret-file @/other.key").status, 0);
+
+  const Outcome metrics = Process({.words = {built("manaq-cli"), "--attach",
+                                             std::to_string(target->pid()), "--metrics"},
+                                   .unprivileged = false})
+                              .finish();
+  EXPECT_THAT(metrics.out, testing::AllOf(HasSubstr("manaq_nvmf_"), Not(HasSubstr("DHHC"))));
+  EXPECT_THAT(target->await_err(), Not(HasSubstr("DHHC")));
+  expect_clean_end();
 }
 
 TEST_F(NvmfService, TellsItsManagerWhenItIsReadyReloadsAndStops) {

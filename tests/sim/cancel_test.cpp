@@ -171,6 +171,28 @@ TEST(Cancelling, MayComeFromAnotherWaiterForTheSameEnd) {
   EXPECT_TRUE(session.done());
 }
 
+TEST(Cancelling, LetsATaskTidyUp) {
+  ThreeNodes net;
+  Ends ends = net.connect({}, kWithInbox);
+  const Operation pending = ends.client.receive({});
+  bool has_tidied = false;
+  const auto polite = [&]() -> Task<> {
+    try {
+      co_await net.a.worker().sleep(1h);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a handler cannot await
+    }
+    co_await result_of(send_text(ends.client, "goodbye")).within(1s).uncancellable();
+    ends.client.close();
+    co_await ends.client.closed();
+    has_tidied = pending.done();
+  };
+  const TaskHandle handle = net.a.worker().spawn(polite());
+  handle.cancel();
+  EXPECT_EQ(net.next(ends.server).buffer.text(), "goodbye");
+  EXPECT_TRUE(net.run_until([&] { return handle.done(); }));
+  EXPECT_TRUE(has_tidied);
+}
+
 TEST(Cancelling, LosesNoNotification) {
   ThreeNodes net;
   Condition condition(net.a.worker());

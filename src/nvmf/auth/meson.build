@@ -1,5 +1,6 @@
 sources += [['nvmf_auth', files(
   'controller.cpp',
+  'credentials.cpp',
   'crypto.cpp',
   'host.cpp',
   'secret.cpp',

@@ -59,12 +59,7 @@ Task<> Association::open(Duration connect_limit) {
   Connection connection = co_await plan.open(worker_, connect_limit);
   admin_.emplace(std::move(connection), plan.depth, 0, changed_);
   if (aborted_) admin_->abort(kClosedHere);
-  const Response response = co_await plan.send_connect(*admin_, page_);
-  if (response.code() != Code::success) {
-    refused_ = !response.may_retry();
-    throw plan.refusal(response);
-  }
-  controller_id_ = static_cast<std::uint16_t>(response.result);
+  controller_id_ = co_await plan.establish(*admin_, page_, refused_);
   capabilities_ = co_await command("read the capabilities", get_property(Property::capabilities));
   co_await command("enable the controller", set_configuration(kPlainConfiguration | kEnable));
   co_await await_status("enable the controller", kReady);

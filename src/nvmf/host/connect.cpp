@@ -6,6 +6,8 @@
 
 #include "base/fail.hpp"
 #include "manaq/connection_manager.hpp"
+#include "nvmf/auth/credentials.hpp"
+#include "nvmf/auth/host.hpp"
 #include "nvmf/names.hpp"
 #include "nvmf/pages.hpp"
 
@@ -17,6 +19,58 @@ using namespace std::chrono_literals;
 bool is_for_lack_of_room(const Rejection& rejection) noexcept {
   return rejection.reason() == cm::Reason::consumer &&
          load<QueueRejection>(rejection.private_data().data()).objection == CmStatus::no_resources;
+}
+
+Task<Response> send_connect(const QueuePlan& plan, Queue& queue, const Buffer& scratch) {
+  const InitiatorOptions& options = plan.terms.options;
+  ConnectData data{};
+  data.hostid = uuid_for(options.host_nqn);
+  data.cntlid = plan.controller_id;
+  put_text(data.subnqn, plan.terms.nqn, '\0');
+  put_text(data.hostnqn, options.host_nqn, '\0');
+  const ConnectTerms wish{
+      .queue_id = plan.id,
+      .entries = plan.depth + 1,
+      .keep_alive_ms =
+          plan.id == kAdminQueue ? static_cast<std::uint32_t>(options.keep_alive / 1ms) : 0};
+  return queue.ask(wish.command(), scratch.assign(bytes_of(data)), options.command_timeout);
+}
+
+Task<> exchange_messages(const Terms& terms, Queue& queue, const Buffer& scratch,
+                         auth::Host& host) {
+  while (!host.has_ended()) {
+    const bool sends = host.has_message();
+    const Buffer data =
+        sends ? scratch.assign(host.take_message()) : scratch.first(auth::kMessageRoom);
+    const Command command{
+        .opcode = Opcode::fabrics,
+        .namespace_id = raw(sends ? Fabrics::authentication_send : Fabrics::authentication_receive),
+        .dword10 = auth::kCommandDword10,
+        .dword11 = static_cast<std::uint32_t>(data.size())};
+    const Response response = co_await queue.ask(command, data, terms.options.command_timeout);
+    if (response.code() != Code::success) throw CommandError("authenticate", raw(response.code()));
+    if (sends) continue;
+    // A copy, since the target can write to the buffer at any time.
+    const auth::Bytes message(data.bytes().begin(), data.bytes().end());
+    const auto take = [&] { host.receive(message); };
+    co_await queue.worker().offload(take);
+  }
+}
+
+// Gives the cause of a failure. Linux: nvmf_connect_admin_queue, and nvme_auth_negotiate.
+Task<std::optional<std::string>> authenticate(const Terms& terms, Queue& queue,
+                                              const Buffer& scratch) {
+  const InitiatorOptions& options = terms.options;
+  if (!options.secret) co_return "it asks for authentication, and this host has no secret";
+  auth::Host host(
+      auth::credentials_of(options.host_nqn, terms.nqn, options.secret, options.controller_secret));
+  try {
+    co_await exchange_messages(terms, queue, scratch, host);
+  } catch (const Error&) {
+    if (!host.failure()) throw;  // Linux closes the queue when it hears of one
+  }
+  if (host.failure()) co_return std::string("authentication has failed: ") + host.failure()->what();
+  co_return std::nullopt;
 }
 
 }  // namespace
@@ -36,6 +90,8 @@ Terms::Terms(const Device& device, std::vector<Endpoint> addresses, std::string 
     require(std::ranges::count(paths, path) == 1, path.to_string() + " is given twice");
   require(options.queues != 0 && options.queues < 0xFFFF,
           "the number of queues is not from 1 to 65,534");
+  require(options.secret || !options.controller_secret,
+          "there is a secret of the controller, and none of the host");
   require(options.queue_depth != 0, "the queue depth is 0");
   require(options.keep_alive >= 10ms && options.keep_alive <= 24h,
           "the keep-alive time is not from 10 ms to a day");
@@ -64,7 +120,8 @@ Task<Connection> QueuePlan::open(Worker& worker, Duration limit) const {
                                              .out_of_order = terms.options.out_of_order},
                                   .private_data = private_data,
                                   .initiator_depth = 0,
-                                  .timeout = limit};
+                                  .timeout = limit,
+                                  .keep_alive = {}};  // NVMe has its own
   try {
     co_return co_await worker.connect(address, options);
   } catch (const Rejection& rejection) {
@@ -75,25 +132,31 @@ Task<Connection> QueuePlan::open(Worker& worker, Duration limit) const {
   }
 }
 
-Task<Response> QueuePlan::send_connect(Queue& queue, const Buffer& scratch) const {
-  ConnectData data{};
-  data.hostid = uuid_for(terms.options.host_nqn);
-  data.cntlid = controller_id;
-  put_text(data.subnqn, terms.nqn, '\0');
-  put_text(data.hostnqn, terms.options.host_nqn, '\0');
-  const ConnectTerms wish{
-      .queue_id = id,
-      .entries = depth + 1,
-      .keep_alive_ms =
-          id == kAdminQueue ? static_cast<std::uint32_t>(terms.options.keep_alive / 1ms) : 0};
-  return queue.ask(wish.command(), scratch.assign(bytes_of(data)), terms.options.command_timeout);
-}
-
-CommandError QueuePlan::refusal(const Response& response) const {
-  return {"connect to " + terms.name(address), raw(response.code()),
-          response.code() == Code::connect_host
-              ? fmt::format("add {} to its allowed hosts", terms.options.host_nqn)
-              : ""};
+Task<std::uint16_t> QueuePlan::establish(Queue& queue, const Buffer& scratch,
+                                         bool& is_refused) const {
+  const std::string action = "connect to " + terms.name(address);
+  const Response response = co_await send_connect(*this, queue, scratch);
+  if (response.code() != Code::success) {
+    is_refused = !response.may_retry();
+    throw CommandError(action, raw(response.code()),
+                       response.code() == Code::connect_host
+                           ? fmt::format("add {} to its allowed hosts", terms.options.host_nqn)
+                           : "");
+  }
+  std::optional<std::string> failure;
+  if ((response.result & auth::kConnectRequiresAuthentication) != 0) {
+    failure = co_await authenticate(terms, queue, scratch);
+  } else if (terms.options.controller_secret && id == kAdminQueue && terms.nqn != kDiscoveryNqn) {
+    // Newer versions of Linux's target authenticate no other queue.
+    failure = "it does not authenticate, so it cannot prove that it has the controller's secret";
+  }
+  if (!failure) co_return static_cast<std::uint16_t>(response.result);
+  is_refused = true;
+  throw Error(
+      std::errc::permission_denied,
+      {.action = action,
+       .cause = *failure,
+       .remedy = fmt::format("give both ends the same secrets for {}", terms.options.host_nqn)});
 }
 
 }  // namespace manaq::nvmf::host

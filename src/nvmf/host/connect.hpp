@@ -32,9 +32,10 @@ struct Terms {
 struct QueuePlan {
   // The RDMA connection.
   Task<Connection> open(Worker& worker, Duration limit) const;
-  // Then the Connect command. `scratch` is exposed, and has at least 1,024 bytes.
-  Task<Response> send_connect(Queue& queue, const Buffer& scratch) const;
-  [[nodiscard]] CommandError refusal(const Response& response) const;
+  // Then the Connect command, and authentication if that is asked for. `scratch` is exposed, and
+  // has at least 4,096 bytes. Returns the controller's id. `is_refused` is set before an Error
+  // after which trying again will not help.
+  Task<std::uint16_t> establish(Queue& queue, const Buffer& scratch, bool& is_refused) const;
 
   const Terms& terms;
   Endpoint address;

@@ -65,8 +65,7 @@ std::size_t Queue::store_command(Command command, const Sgl& sgl) {
 
 void Queue::send(Command command, const Buffer& data) {
   const auto bytes = static_cast<std::uint32_t>(data.size());
-  const bool to_target = (raw(command.opcode) & 1) != 0;
-  if (!to_target || bytes == 0 || bytes > in_capsule_bytes_)
+  if (!command.has_data_for_controller() || bytes == 0 || bytes > in_capsule_bytes_)
     return send(command, data.remote(), bytes);
   const std::size_t at = store_command(command, Sgl::in_capsule(bytes));
   const std::array capsule{commands_.part(at, sizeof command), data};

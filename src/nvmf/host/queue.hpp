@@ -47,6 +47,7 @@ class Queue : Immovable {
   void abort(std::string why) noexcept;
   Task<> close();
   [[nodiscard]] bool is_open() const noexcept { return connection_.is_open(); }
+  [[nodiscard]] Worker& worker() const { return connection_.worker(); }
   [[nodiscard]] bool out_of_order() const noexcept { return !connection_.data_in_order(); }
   [[nodiscard]] const std::string& why_closed() const noexcept {
     return why_aborted_.empty() ? connection_.why_closed() : why_aborted_;

@@ -42,6 +42,7 @@ struct Request {
   std::exception_ptr failure = {};
   std::coroutine_handle<> task = {};
   Request* next = nullptr;
+  bool is_cancelled = false;
 };
 
 // As much of a request as one command holds.

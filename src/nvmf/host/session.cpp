@@ -67,7 +67,7 @@ Task<> Session::perform(Order order, Segment one, std::span<const Segment> list)
     fail_invalid({.action = order.action(), .cause = "a segment is read-only"});
   check_state(order, request.space);
   if (order.bytes == 0) co_return;
-  Completion completion{{}, *this, request};
+  Completion completion(*this, request);
   co_await completion;
   if (request.failure) std::rethrow_exception(request.failure);
 }
@@ -85,7 +85,7 @@ Task<> Session::flush(Space& space, bool leaves) {
   const Group::Flush plan = group_->begin_flush(*space.ledger);
   if (!leaves || !plan.caches.empty()) {
     Request request{.order = order, .space = space, .caches = plan.caches};
-    Completion completion{{}, *this, request};
+    Completion completion(*this, request);
     co_await completion;
     if (request.failure) std::rethrow_exception(request.failure);
     group_->end_flush(*space.ledger, plan);

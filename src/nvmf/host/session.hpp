@@ -63,13 +63,28 @@ class Session final : public Group::Observer, Immovable {
     std::uint64_t commands = 0;
     std::uint64_t last_turn = 0;
   };
-  struct Completion : std::suspend_always {
-    void await_suspend(std::coroutine_handle<> task) {
-      request.task = task;
-      session.enqueue(request);
+  class Completion final : public std::suspend_always, detail::Cancellable {
+   public:
+    Completion(Session& session, Request& request) noexcept
+        : session_(session), request_(request) {}
+
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> task) {
+      detail::throw_if_cancelled(detail::scope_of(task));
+      request_.task = task;
+      enter(detail::scope_of(task));
+      session_.enqueue(request_);
     }
-    Session& session;
-    Request& request;
+    void await_resume() const noexcept { leave(); }
+
+   private:
+    void on_cancel() noexcept override {
+      request_.is_cancelled = true;
+      session_.reviewer_.start({});
+    }
+
+    Session& session_;
+    Request& request_;
   };
 
   // session.cpp.

@@ -144,7 +144,12 @@ Task<> Session::disconnect(std::shared_ptr<Session> self) {
   std::exception_ptr failure;
   if (self->state_ == State::open) {
     self->state_ = State::flushing;
-    failure = co_await self->flush_all();
+    try {
+      failure = co_await self->flush_all();
+    } catch (...) {
+      self->abort();  // it has been cancelled, or its worker stops
+      throw;
+    }
     if (self->state_ == State::flushing) self->state_ = State::leaving;
     self->changed_.notify_all();
   }

@@ -69,9 +69,9 @@ Task<> Session::connect_queue(Channel& channel, std::uint16_t id) {
                                        subsystem.in_capsule_bytes, changed_);
   queue.listen(
       [this, &channel](Tag tag, const Response& response) { on_response(channel, tag, response); });
-  refresh();  // which closes it, if it is too late
-  const Response response = co_await plan.send_connect(queue, channel.scratch);
-  if (response.code() != Code::success) throw plan.refusal(response);
+  refresh();                // which closes it, if it is too late
+  bool is_refused = false;  // the next admin queue finds out whether that lasts
+  co_await plan.establish(queue, channel.scratch, is_refused);
 
   SubsystemInfo description = subsystem;
   description.out_of_order = queue.out_of_order();
@@ -147,7 +147,12 @@ void Session::review_waiting() {
 }
 
 bool Session::gives_up(Request& request) const {
-  if (is_connected() && !request.space.is_replaced()) return false;
+  if (is_connected() && !request.space.is_replaced() && !request.is_cancelled) return false;
+  if (!request.failure && request.is_cancelled) {
+    request.failure = std::make_exception_ptr(
+        Error(std::errc::operation_canceled,
+              {.action = request.order.action(), .cause = "its task has been cancelled"}));
+  }
   if (!request.failure) {
     request.failure =
         is_connected() ? std::make_exception_ptr(replacement_error(request.order)) : failure_;

@@ -34,8 +34,16 @@ std::string flaw_of(const NamespaceConfig& config, std::uint32_t id) {
 }
 
 void check_hosts(const SubsystemConfig& config, const std::string& name, const Device& device) {
-  if (config.hosts) {
-    for (const std::string& host : *config.hosts) require_nqn(host, "host");
+  for (const auto& [host, secrets] : config.secrets) {
+    require_nqn(host, "host");
+    if (!secrets.host) fail_invalid({"serve " + name, "the secrets of " + host + " lack its own"});
+    // A host could then have the subsystem answer its own challenge.
+    if (secrets.host == secrets.controller)
+      fail_invalid({"serve " + name, host + " and the controller have the same secret"});
+  }
+  if (config.hosts || !config.secrets.empty()) {
+    for (const std::string& host : config.hosts.value_or(std::vector<std::string>()))
+      require_nqn(host, "host");
     if (!config.allow_any_host) return;
     fail_invalid({.action = "serve " + name,
                   .cause = "it has a list of hosts, and also allows any host",

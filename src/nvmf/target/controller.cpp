@@ -19,7 +19,7 @@ constexpr Duration kChallengeInterval = std::chrono::seconds(30);
 
 Controller::Controller(Connection connection, const QueueParameters& parameters, TargetImpl& target,
                        QueueSlot& queue_slot)
-    : Queue(std::move(connection), parameters),
+    : Queue(std::move(connection), parameters, target),
       target_(target),
       queue_slot_(queue_slot),
       watchdog_(target.home(), [this] { on_silence(); }) {}
@@ -45,24 +45,32 @@ ConnectedHost Controller::connected_host() const {
 }
 
 // Linux: nvmet_execute_admin_connect.
-Task<Answer> Controller::connect(ConnectRequest connect_request) {
-  if (connect_request.controller_id != kAnyController)
-    co_return bad_datum(offsetof(ConnectData, cntlid));
-  std::shared_ptr<const Subsystem> subsystem;
-  if (connect_request.subsystem_nqn != kDiscoveryNqn) {
-    subsystem = target_.find_subsystem(connect_request.subsystem_nqn);
+Task<Answer> Controller::admit() {
+  const ConnectRequest& request = connect_request();
+  if (request.controller_id != kAnyController) co_return bad_datum(offsetof(ConnectData, cntlid));
+  if (request.subsystem_nqn != kDiscoveryNqn) {
+    const auto subsystem = target_.find_subsystem(request.subsystem_nqn);
     if (subsystem == nullptr) co_return bad_datum(offsetof(ConnectData, subnqn));
-    if (!subsystem->allows(connect_request.host_nqn)) {
-      log::warning("{:?} is not allowed to use {}", connect_request.host_nqn, subsystem->nqn());
+    if (!subsystem->allows(request.host_nqn)) {
+      log::warning("{:?} is not allowed to use {}", request.host_nqn, subsystem->nqn());
       co_return Code::connect_host;
     }
     if (target_.spare_queues() == 0) co_return Code::connect_busy;
   }
-  id_ = target_.enrol(*this).value_or(0);
-  if (id_ == 0) co_return Code::connect_busy;
+  if (id_ == 0) id_ = target_.enrol(*this).value_or(0);
+  co_return id_ != 0 ? Answer(Code::success, id_) : Answer(Code::connect_busy);
+}
+
+Task<Answer> Controller::establish() {
+  const ConnectRequest& request = connect_request();
+  if (request.subsystem_nqn != kDiscoveryNqn) {
+    std::shared_ptr<const Subsystem> subsystem = target_.find_subsystem(request.subsystem_nqn);
+    if (subsystem == nullptr || !is_let_in_by(*subsystem) || target_.spare_queues() == 0)
+      co_return Code::connect_busy;  // its next Connect gets the true cause
+    subsystem_ = std::move(subsystem);
+  }
   queue_slot_.connected = true;
-  subsystem_ = std::move(subsystem);
-  host_nqn_ = connect_request.host_nqn;
+  host_nqn_ = request.host_nqn;
   connected_at_ = worker().now();
 
   if (subsystem_ == nullptr) {
@@ -74,7 +82,7 @@ Task<Answer> Controller::connect(ConnectRequest connect_request) {
     queues_granted_ = 1;  // Set Features cannot answer with less
     worker().spawn(outlast_stale_controllers());
   }
-  keep_alive_ = std::chrono::milliseconds(connect_request.terms.keep_alive_ms);
+  keep_alive_ = std::chrono::milliseconds(request.terms.keep_alive_ms);
   feed_watchdog();
   target_.announce({HostEvent::Kind::came, connected_host()});
   co_return Answer(Code::success, id_);
@@ -159,7 +167,7 @@ void Controller::on_silence() {
 
 void Controller::on_closed() {
   if (why_ended_.empty()) why_ended_ = connection().why_closed();
-  if (id_ != 0) target_.announce({HostEvent::Kind::went, connected_host(), why_ended_});
+  if (is_established()) target_.announce({HostEvent::Kind::went, connected_host(), why_ended_});
   watchdog_.stop();
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
   target_.changed.notify_all();

@@ -30,7 +30,9 @@ class Controller final : public Queue {
                             const std::string& host_nqn) const noexcept;
   [[nodiscard]] const std::string& host_nqn() const noexcept { return host_nqn_; }
   [[nodiscard]] const IpAddress& host() const noexcept { return queue_slot_.host; }
-  // Once it is connected.
+  // Its host has connected, and has authenticated if it must.
+  [[nodiscard]] bool is_established() const noexcept { return !host_nqn_.empty(); }
+  // Once it is.
   [[nodiscard]] ConnectedHost connected_host() const;
   [[nodiscard]] const IoView& io_view() const noexcept { return io_view_; }
   // The I/O queues that it has been granted, and has not connected.
@@ -50,7 +52,8 @@ class Controller final : public Queue {
 
  private:
   // controller.cpp: its life.
-  Task<Answer> connect(ConnectRequest connect_request) override;
+  Task<Answer> admit() override;
+  Task<Answer> establish() override;
   void on_closed() override;
   Task<> outlast_stale_controllers();
   void share_write_order(Controller& other);

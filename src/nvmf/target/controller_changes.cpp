@@ -43,6 +43,7 @@ void Controller::begin_change() {
   if (next == subsystem_) return;
   if (next == nullptr) return cut_off("its subsystem has been removed");
   if (!next->allows(host_nqn_)) return cut_off("it is no longer allowed");
+  if (!is_let_in_by(*next)) return cut_off("it must now authenticate");
   if (!is_open()) return cut_off({});
 
   Drain drain = Drain::no;
@@ -81,6 +82,7 @@ void Controller::cut_off(const std::string& why) {
 }
 
 void Controller::finish_change() {
+  if (!is_established()) return;
   if (subsystem_ == nullptr) {
     has_event_ = discovery_log_.update(target_, host_nqn_) || has_event_;
   } else if (subsystem_ != io_view_.subsystem) {

@@ -17,7 +17,7 @@ constexpr Duration kTimeToTakeData = std::chrono::seconds(30);
 
 IoQueue::IoQueue(Connection connection, const QueueParameters& parameters, TargetImpl& target,
                  QueueSlot& queue_slot)
-    : Queue(std::move(connection), parameters),
+    : Queue(std::move(connection), parameters, target),
       target_(target),
       queue_slot_(queue_slot),
       worker_index_(queue_slot.worker.index()),
@@ -38,15 +38,29 @@ IoQueue::~IoQueue() {
   for (Slot& slot : slots()) end_turn(slot);
 }
 
+Controller* IoQueue::find_controller() const {
+  const ConnectRequest& request = connect_request();
+  Controller* controller = target_.find_controller(request.controller_id);
+  const bool is_its_own =
+      controller != nullptr && controller->serves(request.subsystem_nqn, request.host_nqn);
+  return is_its_own ? controller : nullptr;
+}
+
+Task<Answer> IoQueue::admit() {
+  const auto exists = [this] { return find_controller() != nullptr; };
+  const bool has_controller = co_await worker().call(target_.home(), exists);
+  if (!has_controller) co_return bad_datum(offsetof(ConnectData, cntlid));
+  co_return Answer(Code::success, connect_request().controller_id);
+}
+
 // Linux: nvmet_execute_io_connect.
-Task<Answer> IoQueue::connect(ConnectRequest connect_request) {
+Task<Answer> IoQueue::establish() {
   IoView view;
   const auto attach = [&]() -> Answer {
-    Controller* controller = target_.find_controller(connect_request.controller_id);
-    if (controller == nullptr ||
-        !controller->serves(connect_request.subsystem_nqn, connect_request.host_nqn))
+    Controller* controller = find_controller();
+    if (controller == nullptr || !is_let_in_by(*controller->io_view().subsystem))
       return bad_datum(offsetof(ConnectData, cntlid));
-    const Answer answer = controller->attach(queue_slot_, connect_request.terms.queue_id);
+    const Answer answer = controller->attach(queue_slot_, connect_request().terms.queue_id);
     if (answer.code == Code::success) view = controller->io_view();
     return answer;
   };

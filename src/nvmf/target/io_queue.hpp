@@ -26,7 +26,10 @@ class IoQueue final : public Queue {
 
  private:
   // io_queue.cpp: its life.
-  Task<Answer> connect(ConnectRequest connect_request) override;
+  Task<Answer> admit() override;
+  Task<Answer> establish() override;
+  // For the first worker. Null if the host has no such controller.
+  [[nodiscard]] Controller* find_controller() const;
   Task<> await_commands_before(std::uint32_t view);
   void on_closed() override;
   // For a host with several paths: ends when the command may change these bytes, or the queue has

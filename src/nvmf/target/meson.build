@@ -17,6 +17,7 @@ sources += [['nvmf_target', files(
   'naming.cpp',
   'opener.cpp',
   'queue.cpp',
+  'queue_authentication.cpp',
   'ram.cpp',
   'reports.cpp',
   'store.cpp',

@@ -22,11 +22,12 @@ std::optional<std::string> nqn_in(const Text<256>& field) {
 
 }  // namespace
 
-Queue::Queue(Connection connection, const QueueParameters& parameters)
+Queue::Queue(Connection connection, const QueueParameters& parameters, TargetImpl& target)
     : worker_(connection.worker()),
       connection_(std::move(connection)),
       parameters_(parameters),
       can_invalidate_(worker_.device().limits().send_with_invalidate),
+      owner_(target),
       capsules_(
           worker_.buffer(parameters.slots() * (kDataAlignment + parameters.in_capsule_bytes))),
       slots_(parameters.slots()),
@@ -35,7 +36,12 @@ Queue::Queue(Connection connection, const QueueParameters& parameters)
           worker_.buffer(std::bit_ceil(connection_.options().max_send_wr + parameters.entries) *
                          sizeof(Response))),
       released_(worker_),
-      connect_deadline_(worker_, [this] { expel("it has not sent Connect"); }) {
+      connect_deadline_(worker_, [this] {
+        if (authenticator_ && !is_in_authentication_step_ && authenticator_->failure())
+          return close();
+        expel(state_ == State::authenticating ? "it has not authenticated"
+                                              : "it has not sent Connect");
+      }) {
   std::byte* next = capsules_.bytes().data() + kDataAlignment - sizeof(Command);
   for (Slot& slot : slots_)
     slot.capsule = std::exchange(next, next + kDataAlignment + parameters.in_capsule_bytes);
@@ -82,9 +88,15 @@ void Queue::take_capsule(Slot& slot, std::uint32_t bytes) {
   slot.used_key = false;
   if (slot.command.flags != kUsesSgl) [[unlikely]]
     return respond(slot, Code::invalid_field);
-  const bool connects = slot.command.is(Fabrics::connect);
-  if (state_ == State::connected && !connects) [[likely]]
+  if (state_ == State::connected && slot.command.opcode != Opcode::fabrics) [[likely]]
     return execute(slot);
+  const bool authenticates = slot.command.is(Fabrics::authentication_send) ||
+                             slot.command.is(Fabrics::authentication_receive);
+  if (authenticates && authenticator_) return respond_later(slot, authenticate(slot));
+  const bool connects = slot.command.is(Fabrics::connect);
+  if (state_ == State::connected && !connects) return execute(slot);
+  if (state_ == State::authenticating && !connects)
+    return respond(slot, Code::authentication_required);
   if (state_ != State::fresh || !connects) return respond(slot, Code::command_sequence);
   state_ = State::connecting;
   respond_later(slot, greet(slot));
@@ -176,15 +188,32 @@ Task<Queue::ConnectRequest> Queue::read_greeting(Slot& slot) {
 }
 
 Task<Answer> Queue::greet(Slot& slot) {
-  const ConnectRequest connect_request = co_await read_greeting(slot);
-  Answer answer = connect_request.refusal;
-  if (answer.code == Code::success && is_open()) answer = co_await connect(connect_request);
-  state_ = answer.code == Code::success ? State::connected : State::fresh;
-  if (state_ == State::connected) {
-    terms_ = connect_request.terms;
-    connect_deadline_.stop();
+  connect_request_ = co_await read_greeting(slot);
+  Answer answer = connect_request_.refusal;
+  std::optional<auth::Credentials> credentials;
+  if (answer.code == Code::success && is_open()) {
+    credentials = co_await current_credentials();
+    answer = co_await admit();
+  }
+  if (answer.code == Code::success && is_open() && !credentials) answer = co_await establish();
+  if (answer.code != Code::success) {
+    state_ = State::fresh;
+    co_return answer;
+  }
+  terms_ = connect_request_.terms;
+  if (credentials) {
+    authenticator_.emplace(std::move(*credentials));
+    state_ = State::authenticating;
+    answer.result |= auth::kConnectRequiresAuthentication;
+  } else {
+    finish_connecting();
   }
   co_return answer;
+}
+
+void Queue::finish_connecting() {
+  state_ = State::connected;
+  connect_deadline_.stop();
 }
 
 }  // namespace manaq::nvmf::target

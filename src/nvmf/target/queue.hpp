@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,11 +10,15 @@
 
 #include "base/immovable.hpp"
 #include "manaq/worker.hpp"
+#include "nvmf/auth/controller.hpp"
 #include "nvmf/pages.hpp"
 #include "nvmf/target/write_order.hpp"
 #include "nvmf/wire.hpp"
 
 namespace manaq::nvmf::target {
+
+class Subsystem;
+class TargetImpl;
 
 struct Answer {
   Answer(Code status = Code::success, std::uint64_t value = 0) noexcept
@@ -50,7 +55,7 @@ struct QueueParameters {
 // One connection of a host: takes capsules, moves their data, and sends responses.
 class Queue : Immovable {
  public:
-  Queue(Connection connection, const QueueParameters& parameters);
+  Queue(Connection connection, const QueueParameters& parameters, TargetImpl& target);
   virtual ~Queue() = default;
 
   // Ends when the connection has closed, and both the device and the stores have let go.
@@ -61,7 +66,7 @@ class Queue : Immovable {
  protected:
   // What a Connect says, or why it is refused.
   struct ConnectRequest {
-    Answer refusal;
+    Answer refusal = {};
     ConnectTerms terms = {};
     std::uint16_t controller_id = 0;
     std::string subsystem_nqn = {};
@@ -79,7 +84,14 @@ class Queue : Immovable {
 
   // Gets each command once the queue is connected.
   virtual void execute(Slot& slot) = 0;
-  virtual Task<Answer> connect(ConnectRequest connect_request) = 0;
+  // Says whether the host may connect, with the controller's id. It has not authenticated yet, so
+  // this must change nothing for any other.
+  virtual Task<Answer> admit() = 0;
+  // Then it has, or need not.
+  virtual Task<Answer> establish() = 0;
+  [[nodiscard]] const ConnectRequest& connect_request() const noexcept { return connect_request_; }
+  // For the first worker: whether the subsystem, as it is now, lets this queue's host in.
+  [[nodiscard]] bool is_let_in_by(const Subsystem& subsystem) const noexcept;
   // The connection has closed, and commands may still be under way.
   virtual void on_closed() {}
 
@@ -114,19 +126,30 @@ class Queue : Immovable {
   [[nodiscard]] std::span<Slot> slots() noexcept { return slots_; }
 
  private:
-  enum class State : std::uint8_t { fresh, connecting, connected };
+  enum class State : std::uint8_t { fresh, connecting, authenticating, connected };
 
   void take_capsule(Slot& slot, std::uint32_t bytes);
   Task<> answer_with(Slot& slot, Task<Answer> task);
   Task<ConnectRequest> read_greeting(Slot& slot);
   Task<Answer> greet(Slot& slot);
+  void finish_connecting();
+
+  // queue_authentication.cpp.
+  Task<std::optional<auth::Credentials>> current_credentials();
+  Task<Answer> authenticate(Slot& slot);
+  Task<Code> take_authentication_step(Slot& slot);
 
   Worker& worker_;
   Connection connection_;
   QueueParameters parameters_;
   bool can_invalidate_;
   State state_ = State::fresh;
+  ConnectRequest connect_request_;
   ConnectTerms terms_;
+  TargetImpl& owner_;
+  std::optional<auth::Controller> authenticator_;
+  bool is_in_authentication_step_ = false;
+  std::atomic<bool> has_authenticated_ = false;
   std::uint32_t head_ = 0;
 
   Buffer capsules_;

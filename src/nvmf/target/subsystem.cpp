@@ -23,7 +23,14 @@ Subsystem::Subsystem(SubsystemConfig config, std::string nqn, Volumes volumes,
 }
 
 bool Subsystem::allows(const std::string& host_nqn) const noexcept {
-  return !config_.hosts || std::ranges::find(*config_.hosts, host_nqn) != config_.hosts->end();
+  if (config_.secrets.contains(host_nqn)) return true;
+  if (!config_.hosts) return config_.secrets.empty();
+  return std::ranges::find(*config_.hosts, host_nqn) != config_.hosts->end();
+}
+
+const HostSecrets* Subsystem::secrets_of(const std::string& host_nqn) const noexcept {
+  const auto found = config_.secrets.find(host_nqn);
+  return found != config_.secrets.end() ? &found->second : nullptr;
 }
 
 bool Subsystem::shares_a_store_with(const Subsystem& other) const noexcept {

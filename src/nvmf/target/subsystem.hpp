@@ -25,6 +25,8 @@ class Subsystem {
   // New each time the subsystem is opened: a crash may lie between.
   [[nodiscard]] const Uuid& cache_id() const noexcept { return cache_id_; }
   [[nodiscard]] bool allows(const std::string& host_nqn) const noexcept;
+  // Null unless the host must authenticate.
+  [[nodiscard]] const HostSecrets* secrets_of(const std::string& host_nqn) const noexcept;
   // In the order of their ids.
   [[nodiscard]] const Volumes& volumes() const noexcept { return volumes_; }
   [[nodiscard]] const Namespace* find(std::uint32_t id) const noexcept {

@@ -36,12 +36,12 @@ Task<Endpoint> Target::start() {
   co_return co_await target->start();
 }
 
-Task<> Target::stop() { return target_->stop(); }
+Task<> Target::stop() { return target_->stop().uncancellable(); }
 
 void Target::add(const SubsystemConfig& subsystem) { target_->add({subsystem}); }
 
 Task<Reloaded> Target::reload(std::vector<SubsystemConfig> subsystems) {
-  return target::TargetImpl::reload(target_, std::move(subsystems));
+  return target::TargetImpl::reload(target_, std::move(subsystems)).uncancellable();
 }
 
 std::vector<std::string> Target::nqns() const { return target_->nqns(); }

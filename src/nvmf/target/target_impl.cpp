@@ -145,7 +145,8 @@ Task<> TargetImpl::host_queue(std::shared_ptr<TargetImpl> self,
                                              .out_of_order = self->config_.out_of_order},
                                   .private_data = bytes_of(reply),
                                   .responder_resources = 0,
-                                  .access = 0};
+                                  .access = 0,
+                                  .keep_alive = {}};  // NVMe has its own
   std::unique_ptr<Queue> queue;
   try {
     Connection connection = co_await request.accept(worker, options);

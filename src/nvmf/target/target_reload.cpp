@@ -19,16 +19,21 @@ std::string shape_of(const Namespace& volume) {
 }
 
 std::string hosts_of(const Subsystem& subsystem) {
-  const auto& hosts = subsystem.config().hosts;
-  if (!hosts) return "any host";
-  return hosts->empty() ? "no host" : fmt::format("{}", fmt::join(*hosts, ", "));
+  const SubsystemConfig& config = subsystem.config();
+  if (!config.hosts && config.secrets.empty()) return "any host";
+  std::vector<std::string> hosts = config.hosts.value_or(std::vector<std::string>());
+  std::erase_if(hosts, [&](const std::string& host) { return config.secrets.contains(host); });
+  for (const auto& [host, secrets] : config.secrets) hosts.push_back(host + " with a secret");
+  return hosts.empty() ? "no host" : fmt::format("{}", fmt::join(hosts, ", "));
 }
 
 void describe_change(const Subsystem* old, const Subsystem& next, std::vector<std::string>& lines) {
   if (old == nullptr) {
     lines.push_back(fmt::format("added {}, for {}", next.nqn(), hosts_of(next)));
-  } else if (old->config().hosts != next.config().hosts) {
+  } else if (hosts_of(*old) != hosts_of(next)) {
     lines.push_back(fmt::format("{} is now for {}", next.nqn(), hosts_of(next)));
+  } else if (old->config().secrets != next.config().secrets) {
+    lines.push_back(fmt::format("{} has new secrets", next.nqn()));
   }
   for (const auto& volume : old != nullptr ? old->volumes() : Subsystem::Volumes()) {
     if (next.find(volume->id) == nullptr) lines.push_back("removed " + volume->name);

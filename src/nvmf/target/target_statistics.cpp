@@ -50,7 +50,8 @@ Counters TargetImpl::counters() const {
 std::vector<ConnectedHost> TargetImpl::hosts() const {
   std::vector<ConnectedHost> hosts;
   for (const auto& [id, controller] : controllers_) {
-    if (controller->is_open()) hosts.push_back(controller->connected_host());
+    if (controller->is_open() && controller->is_established())
+      hosts.push_back(controller->connected_host());
   }
   return hosts;
 }
