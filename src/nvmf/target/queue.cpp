@@ -52,8 +52,7 @@ Task<> Queue::serve() {
   while (holds_ != 0) {
     try {
       co_await released_.wait();
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): what holds it ends with the worker too
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its holders end with the worker
     }
   }
 }
