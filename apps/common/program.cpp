@@ -1,11 +1,25 @@
 #include "common/program.hpp"
 
+#include <fmt/chrono.h>
+#include <unistd.h>
+
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 
 #include "manaq/shortage.hpp"
 
 namespace manaq::app {
+
+void log_line(std::string_view program, std::string_view text) {
+  using namespace std::chrono_literals;
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  const std::string time =
+      isatty(STDERR_FILENO) != 0
+          ? ""
+          : fmt::format("{:%FT%T}.{:06}Z ", fmt::gmtime(now / 1s), now % 1s / 1us);
+  std::fputs(fmt::format("{}{}: {}\n", time, program, text).c_str(), stderr);
+}
 
 void refuse(const Error::Text& text) { throw Error(std::errc::invalid_argument, text); }
 

@@ -7,10 +7,14 @@
 
 #include "manaq/error.hpp"
 
-// How every program ends.
+// How every program reports, and ends.
 namespace manaq::app {
 
 enum class Exit : int { success = 0, failed_run = 1, bad_usage = 2 };
+
+// A line of a server's log. As in the library's, the time comes first, unless a terminal shows it.
+// It does not throw if the log's reader has gone.
+void log_line(std::string_view program, std::string_view text);
 
 // Throws for bad usage or configuration.
 [[noreturn]] void refuse(const Error::Text& text);

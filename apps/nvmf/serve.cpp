@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <csignal>
-#include <cstdio>
 #include <filesystem>
 
 #include "common/command_line.hpp"
@@ -22,24 +21,21 @@ using ReadyCallback = std::function<void(const nvmf::TargetConfig&, const Endpoi
 // It blocks, and throws Error.
 using Reread = std::function<std::vector<nvmf::SubsystemConfig>()>;
 
-// Its reader may have gone away, as a terminal's has at a hang-up.
-void tell(const std::string& text) noexcept { std::fprintf(stderr, "%s", text.c_str()); }
-
 Task<> reload(Worker& worker, nvmf::Target& target, const Reread& reread) {
   notify_reloading();
   std::string text;
   try {
     std::vector<nvmf::SubsystemConfig> subsystems = co_await worker.offload(reread);
     const nvmf::Reloaded reloaded = co_await target.reload(std::move(subsystems));
-    text = reloaded.changes.empty() ? "reloaded, with no change\n" : "reloaded\n";
-    for (const std::string& change : reloaded.changes) text += fmt::format("  {}\n", change);
+    text = reloaded.changes.empty() ? "reloaded, with no change" : "reloaded";
+    for (const std::string& change : reloaded.changes) text += fmt::format("\n  {}", change);
     for (const std::string& name : reloaded.unflushed)
-      text += fmt::format("  could not flush {}, which may have lost writes\n", name);
+      text += fmt::format("\n  could not flush {}, which may have lost writes", name);
   } catch (const std::exception& failure) {
     if (worker.stopping()) throw;
-    text = fmt::format("not reloaded, and serving as before: {}\n", describe(failure));
+    text = fmt::format("not reloaded, and serving as before: {}", describe(failure));
   }
-  tell(fmt::format("{}: {}", kProgram, text));
+  app::log_line(kProgram, text);
   notify_ready(text);
 }
 
@@ -70,15 +66,15 @@ void announce(const nvmf::TargetConfig& exports, const Endpoint& local) {
   std::string text;
   for (const nvmf::SubsystemConfig& subsystem : exports.subsystems) {
     text += fmt::format(
-        "  {}, for {}\n", subsystem.nqn,
+        "\n  {}, for {}", subsystem.nqn,
         subsystem.hosts || !subsystem.secrets.empty() ? "the listed hosts" : "any host");
     for (const nvmf::NamespaceConfig& one : subsystem.namespaces) {
-      text += fmt::format("    {}{}\n",
+      text += fmt::format("\n    {}{}",
                           one.path.empty() ? app::size_text(one.bytes) + " of RAM" : one.path,
                           one.read_only ? ", read-only" : "");
     }
   }
-  tell(fmt::format("{}: listening on {}\n{}", kProgram, local.to_string(), text));
+  app::log_line(kProgram, fmt::format("listening on {}{}", local.to_string(), text));
   notify_ready("listening on " + local.to_string());
 }
 
@@ -211,7 +207,7 @@ app::Exit run_target(Words words) {
 
   exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};
   exports.on_host = [](const nvmf::HostEvent& event) {
-    tell(fmt::format("{}: {}\n", kProgram, event.to_string()));
+    app::log_line(kProgram, event.to_string());
   };
   // With no exports file, a reload finds the files' new sizes, and new secrets.
   serve_and_reload(config, exports, announce, [&] {

@@ -12,7 +12,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <cstdio>
 #include <cstdlib>
 #include <string>
 
@@ -46,10 +45,8 @@ void notify(const std::string& text) {
   if (name == nullptr || *name == '\0') return;
   const int error = send_datagram(name, text);
   if (error == 0) return;
-  std::fputs(fmt::format("{}: cannot notify the service manager at {}: {}\n", kProgram, name,
-                         std::generic_category().message(error))
-                 .c_str(),
-             stderr);
+  app::log_line(kProgram, fmt::format("cannot notify the service manager at {}: {}", name,
+                                      std::generic_category().message(error)));
 }
 
 }  // namespace

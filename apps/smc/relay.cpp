@@ -34,8 +34,8 @@ class Bridge {
     co_await reset(called_);
     if (!worker_.stopping()) std::rethrow_exception(failure_);
     if (open_directions_ == 0) co_return;
-    fmt::print(stderr, "{}: stopping has cut the stream from {} short\n", kProgram,
-               caller_.transport().peer.to_string());
+    app::log_line(kProgram, fmt::format("stopping has cut the stream from {} short",
+                                        caller_.transport().peer.to_string()));
   }
 
  private:
@@ -109,7 +109,7 @@ Task<> relay_one(Environment env, smc::Stream caller, std::shared_ptr<ActiveStre
     Bridge bridge(env.worker, std::move(caller), std::move(called));
     co_await bridge.run();
   } catch (const Error& error) {
-    if (!env.worker.stopping()) fmt::print(stderr, "{}: {}\n", kProgram, error.what());
+    if (!env.worker.stopping()) app::log_line(kProgram, error.what());
   }
   --active->streams;
   active->one_ended.notify_all();
@@ -123,8 +123,9 @@ Task<> relay(Environment env) {
   for (bool was_full = false;;) {
     smc::Stream caller = co_await listener.accept();
     if (active->streams == env.options.max_streams && !std::exchange(was_full, true)) {
-      fmt::print(stderr, "{}: callers wait while {} streams are open; --max-streams allows more\n",
-                 kProgram, active->streams);
+      app::log_line(kProgram,
+                    fmt::format("callers wait while {} streams are open; --max-streams allows more",
+                                active->streams));
     }
     while (active->streams == env.options.max_streams) co_await active->one_ended.wait();
     env.worker.spawn(relay_one(env, std::move(caller), active));

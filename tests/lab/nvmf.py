@@ -235,7 +235,7 @@ def check_changes(ends: Ends) -> None:
 
 
 def make_secret(ends: Ends, name: str, options: str) -> str:
-    secret = ends.guest.run(f"nvme gen-dhchap-key {options}").strip()
+    secret = ends.guest.run(f"nvme gen-dhchap-key --nqn {HOST_NQN} {options}").strip()
     file = ends.lab.logs / name
     file.touch(0o600)
     file.write_text(secret + "\n")
@@ -246,7 +246,7 @@ def check_authentication(ends: Ends) -> None:
     """Linux proves itself, has the target prove itself, and changes its secret under load."""
     guest = ends.guest
     wrong = make_secret(ends, "wrong.key", "")
-    host = make_secret(ends, "host.key", f"--hmac 1 --nqn {HOST_NQN}")
+    host = make_secret(ends, "host.key", "--hmac 1")
     controller = make_secret(ends, "controller.key", "--key-length 64")
     entry = f'nqn = "{HOST_NQN}", secret_file = "host.key"'
     entry += ', controller_secret_file = "controller.key"'
@@ -314,7 +314,7 @@ def check_out_of_order(ends: Ends, there: str) -> None:
 
 def check_our_authentication(ends: Ends, there: str) -> None:
     guest, entry = ends.guest, f"{NVMET}/hosts/{HOST_NQN}"
-    host = make_secret(ends, "host.key", f"--hmac 2 --nqn {HOST_NQN}")
+    host = make_secret(ends, "host.key", "--hmac 2")
     controller = make_secret(ends, "controller.key", "--key-length 48")
     guest.run(
         f"mkdir {entry}; echo {host} >{entry}/dhchap_key; echo {controller} >{entry}/dhchap_ctrl_key\n"
@@ -330,7 +330,7 @@ def check_our_authentication(ends: Ends, there: str) -> None:
             find("0, verified", ends.ours(f"perf {words} {load}").finish())
     find("has no secret", ends.ours(f"identify {there}").finish(1))
     for words in (f"{there} --secret-file", f"{one_way} --controller-secret-file"):
-        find("authentication has failed", ends.ours(f"identify {words} wrong.key").finish(1))
+        find("the same secrets", ends.ours(f"identify {words} wrong.key").finish(1))
     guest.run(
         f"cd {NVMET}/subsystems/{LINUX}; rm allowed_hosts/{HOST_NQN}; echo 1 >attr_allow_any_host"
     )

@@ -77,6 +77,7 @@ TEST_F(NvmfService, HostsThatComeAndGoAreLoggedAsText) {
   const std::string host = R"(: "a\"{}%s\x9b2J" at 192.0.2.2:)";
   EXPECT_THAT(await_words("leaves"),
               testing::AllOf(HasSubstr(host), HasSubstr(" connects to disks\n"),
+                             testing::ContainsRegex(":[0-9.]{9}Z manaq-nvmf: controller"),
                              HasSubstr(" leaves disks: "), Not(HasSubstr("discovery"))));
 }
 

@@ -26,10 +26,7 @@ constexpr Duration kYieldBeforeSleeping = 50us;
 // After a signal, for a target that is away.
 constexpr Duration kWaitForTarget = 5s;
 
-void log_line(const std::string& text) {
-  // Unlike fmt::print, this does not throw if the log's reader has gone.
-  std::fputs(fmt::format("{}: {}\n", kProgram, text).c_str(), stderr);
-}
+void log_line(const std::string& text) { app::log_line(kProgram, text); }
 
 class FrontEnd {
  public:

@@ -57,6 +57,10 @@ Task<> exchange_messages(const Terms& terms, Queue& queue, const Buffer& scratch
   }
 }
 
+std::string same_secrets(const InitiatorOptions& options) {
+  return "give both ends the same secrets for " + options.host_nqn;
+}
+
 // Gives the cause of a failure. Linux: nvmf_connect_admin_queue, and nvme_auth_negotiate.
 Task<std::optional<std::string>> authenticate(const Terms& terms, Queue& queue,
                                               const Buffer& scratch) {
@@ -66,8 +70,18 @@ Task<std::optional<std::string>> authenticate(const Terms& terms, Queue& queue,
       auth::credentials_of(options.host_nqn, terms.nqn, options.secret, options.controller_secret));
   try {
     co_await exchange_messages(terms, queue, scratch, host);
-  } catch (const Error&) {
-    if (!host.failure()) throw;  // Linux closes the queue when it hears of one
+  } catch (const Error& error) {
+    // At a failure, Linux closes the queue, often before its last message has left. A target that
+    // has crashed looks the same, so that is no refusal.
+    if (!host.failure() && error.code() != std::errc::connection_reset) throw;
+    if (!host.failure()) {
+      throw Error(
+          error.code(),
+          {.action = "connect to " + terms.nqn,
+           .cause =
+               "the target has hung up during authentication, as Linux's does at a wrong secret",
+           .remedy = same_secrets(options)});
+    }
   }
   if (host.failure()) co_return std::string("authentication has failed: ") + host.failure()->what();
   co_return std::nullopt;
@@ -152,11 +166,8 @@ Task<std::uint16_t> QueuePlan::establish(Queue& queue, const Buffer& scratch,
   }
   if (!failure) co_return static_cast<std::uint16_t>(response.result);
   is_refused = true;
-  throw Error(
-      std::errc::permission_denied,
-      {.action = action,
-       .cause = *failure,
-       .remedy = fmt::format("give both ends the same secrets for {}", terms.options.host_nqn)});
+  throw Error(std::errc::permission_denied,
+              {.action = action, .cause = *failure, .remedy = same_secrets(terms.options)});
 }
 
 }  // namespace manaq::nvmf::host
