@@ -206,6 +206,8 @@ app::Exit run_target(Words words) {
   if (!line.parse(words)) return app::Exit::success;
 
   exports.subsystems = exports_file ? load_exports(*exports_file) : std::vector{one.finish()};
+  one.create_bytes =
+      0;  // a reload takes any size, and makes no file in place of one that has moved
   exports.on_host = [](const nvmf::HostEvent& event) {
     app::log_line(kProgram, event.to_string());
   };

@@ -27,7 +27,7 @@ struct InboxMessage : Result {
   Buffer buffer = {};  ///< Where the device has put it, cut to its length. Keep it at will.
 };
 
-/// Await it for a InboxMessage, while the connection is still there. A message that comes too late
+/// Await it for an InboxMessage, while the connection is still there. A message that comes too late
 /// for it, or after its task has been cancelled, stays in the inbox.
 class [[nodiscard]] NextMessage final : detail::Deferred, detail::Cancellable {
  public:

@@ -127,7 +127,8 @@ void require_harmless_capture(const std::string& path) {
                  .remedy = "capture at its peer"});
   }
   if (!path.starts_with('/')) fail_invalid({action, "the path is not absolute"});
-  if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+  // Not through a link: /dev/stdout and /dev/fd/N would name this process's own files.
+  if (struct stat status{}; lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail_invalid(
         {.action = action,
          .cause = "it is no regular file, and a reader that stalls would stop the process"});

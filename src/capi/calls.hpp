@@ -11,6 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
+#include "base/uncancellable.hpp"
 #include "manaq/manaq.h"
 
 namespace manaq::capi {
@@ -78,6 +79,7 @@ class Call {
 // Returns 0, or the code of what `step` throws.
 template <std::invocable<const Call&> Step>
 int attempt(const char* action, const Step& step) noexcept {
+  const Uncancellable uncancellable;
   try {
     step(Call(action));
     return 0;
@@ -94,6 +96,12 @@ int create(const char* action, Handle** handle, const Step& step) noexcept {
     *handle = nullptr;
     *handle = std::make_unique<Handle>(step(call)).release();
   });
+}
+
+template <class Handle>
+void destroy(Handle* handle) noexcept {
+  const Uncancellable uncancellable;
+  std::default_delete<Handle>()(handle);
 }
 
 template <class Options>

@@ -20,7 +20,7 @@ int manaq_config_create(manaq_config** config) {
   return create("create a configuration", config, [](const Call&) { return manaq_config{}; });
 }
 
-void manaq_config_destroy(manaq_config* config) { delete config; }
+void manaq_config_destroy(manaq_config* config) { manaq::capi::destroy(config); }
 
 int manaq_config_set(manaq_config* config, const char* key, const char* value) {
   return attempt("change a setting", [&](const Call& call) {
@@ -68,7 +68,7 @@ int manaq_shared_port_create(uint16_t port, uint16_t transmit_queue, manaq_confi
   });
 }
 
-void manaq_shared_port_destroy(manaq_shared_port* shared) { delete shared; }
+void manaq_shared_port_destroy(manaq_shared_port* shared) { manaq::capi::destroy(shared); }
 
 size_t manaq_shared_port_take(const manaq_shared_port* shared, rte_mbuf** burst, size_t count) {
   return shared->port.take({burst, count});

@@ -44,6 +44,8 @@ cm::Offer offer_from(const Call& call, const manaq_cm_options& given, const Queu
   const auto code = [&](int value, std::string_view name, std::uint8_t usual) {
     return call.option<std::uint8_t>(value, name).value_or(usual);
   };
+  if (given.retry_cnt > 7 || given.rnr_retry > 7)
+    call.refuse("`retry_cnt` and `rnr_retry` go up to 7");
   const cm::Offer usual;
   return {.qpn = queues.number(),
           .responder_resources =
@@ -89,6 +91,16 @@ cm::Reason reason_for(int error) noexcept {
 
 CmThread& cm_thread_of(const manaq_qp& qp) { return qp.context->shared_device->cm_thread(); }
 
+void flush(QueuePair& queues) noexcept {
+  try {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = IBV_QPS_ERR;
+    if (queues.state() != IBV_QPS_RESET) queues.modify(attributes, IBV_QP_STATE);
+  } catch (const std::exception& error) {
+    log::debug("{}", error.what());  // a lost device flushes all by itself
+  }
+}
+
 // The queue pair's commands are sent without the lock, so that other lcores do not wait for them.
 void accept_on(const Call& call, const manaq_cm_request& request, manaq_qp* qp,
                const manaq_cm_options& given) {
@@ -109,9 +121,14 @@ void accept_on(const Call& call, const manaq_cm_request& request, manaq_qp* qp,
       cm::min_rnr_timer_for(std::min(offer.rnr_retry_count, event.offer.rnr_retry_count));
   qp->queues.connect(attributes);
 
-  const Lock manager(cm_thread_of(*qp));
-  manager->accept(event.id, offer);
-  adopt(manager, event.id, *qp);
+  try {
+    const Lock manager(cm_thread_of(*qp));
+    manager->accept(event.id, offer);
+    adopt(manager, event.id, *qp);
+  } catch (...) {
+    flush(qp->queues);
+    throw;
+  }
   qp->connection = {event.id, given.user, access, event.local, event.peer};
 }
 
@@ -121,16 +138,6 @@ void take_reply(manaq_qp& qp, const cm::Event& reply) {
   attributes.qp_access_flags &= qp.connection->access;
   qp.queues.connect(attributes);
   Lock(cm_thread_of(qp))->establish(reply.id);
-}
-
-void flush(QueuePair& queues) noexcept {
-  try {
-    ibv_qp_attr attributes{};
-    attributes.qp_state = IBV_QPS_ERR;
-    if (queues.state() != IBV_QPS_RESET) queues.modify(attributes, IBV_QP_STATE);
-  } catch (const std::exception& error) {
-    log::debug("{}", error.what());  // a lost device flushes all by itself
-  }
 }
 
 int error_of(const cm::Event& event, const CmConnection& connection) noexcept {
@@ -204,6 +211,7 @@ bool report(manaq_qp& qp, const cm::Event& event, manaq_cm_event& to) {
 
 // Apart, so that a poll which finds nothing saves no registers.
 [[gnu::noinline]] bool report_next(SharedContext& context, manaq_cm_event& to) noexcept {
+  const Uncancellable uncancellable;
   while (std::optional<cm::Event> event = context.events.take()) {
     const auto found =
         context.owners.find(event->type == Type::request ? event->listener : event->id);
@@ -222,6 +230,7 @@ bool report(manaq_qp& qp, const cm::Event& event, manaq_cm_event& to) {
 }  // namespace
 
 void end_connection(manaq_qp& qp) noexcept {
+  const Uncancellable uncancellable;
   const std::optional<CmConnection> connection = std::exchange(qp.connection, std::nullopt);
   if (!connection) return;
   qp.context->owners.erase(connection->id);
@@ -251,6 +260,7 @@ int manaq_listen(manaq_context* context, const char* address, uint16_t port, uin
 }
 
 void manaq_listener_destroy(manaq_listener* listener) {
+  const manaq::Uncancellable uncancellable;
   if (listener == nullptr) return;
   const std::unique_ptr<manaq_listener> owned(listener);
   manaq::capi::SharedContext& context = *listener->context;
@@ -288,6 +298,7 @@ int manaq_connect(manaq_qp* qp, const char* address, uint16_t port,
 }
 
 int manaq_accept(manaq_cm_request* request, manaq_qp* qp, const manaq_cm_options* options) {
+  const manaq::Uncancellable uncancellable;
   const std::unique_ptr<manaq_cm_request> owned(request);
   const int error = attempt("accept a request", [&](const Call& call) {
     manaq::capi::accept_on(call, call.given(request, "request"), qp,
@@ -301,6 +312,7 @@ int manaq_accept(manaq_cm_request* request, manaq_qp* qp, const manaq_cm_options
 }
 
 int manaq_reject(manaq_cm_request* request, const void* private_data, size_t bytes) {
+  const manaq::Uncancellable uncancellable;
   const std::unique_ptr<manaq_cm_request> owned(request);
   const int error = attempt("reject a request", [&](const Call& call) {
     CmThread::Lock(call.given(request, "request").shared_device->cm_thread())
@@ -312,6 +324,7 @@ int manaq_reject(manaq_cm_request* request, const void* private_data, size_t byt
 }
 
 void manaq_disconnect(manaq_qp* qp) {
+  const manaq::Uncancellable uncancellable;
   if (qp == nullptr || !qp->connection || std::exchange(qp->connection->is_released, true)) return;
   const manaq::capi::CmConnection& connection = *qp->connection;
   manaq::capi::flush(qp->queues);

@@ -78,7 +78,7 @@ int manaq_device_open(const manaq_config* config, manaq_device** device) {
   });
 }
 
-void manaq_device_close(manaq_device* device) { delete device; }
+void manaq_device_close(manaq_device* device) { manaq::capi::destroy(device); }
 
 const manaq_limits* manaq_device_limits(const manaq_device* device) { return &device->limits; }
 
@@ -95,6 +95,7 @@ int manaq_device_set_pkey(manaq_device* device, uint16_t index, uint16_t value) 
 }
 
 bool manaq_device_next_event(manaq_device* device, manaq_event* event) {
+  const manaq::Uncancellable uncancellable;
   try {
     const std::optional<manaq::Event> next = device->shared->device.next_event();
     if (next) *event = {.type = next->type, .qp_num = next->qp_num, .srq_num = next->srq_num};
@@ -129,15 +130,13 @@ int manaq_context_create(manaq_device* device, manaq_context** context) {
   });
 }
 
-void manaq_context_destroy(manaq_context* context) { delete context; }
+void manaq_context_destroy(manaq_context* context) { manaq::capi::destroy(context); }
 
 bool manaq_context_wait(manaq_context* context, int milliseconds) {
   manaq::capi::SharedContext& shared = *context->shared;
-  if (milliseconds != 0) {
-    std::array<pollfd, 1> watched{{{shared.wakeups.get(), POLLIN, 0}}};
-    manaq::wait_for_any(watched, milliseconds < 0 ? manaq::Duration::max()
-                                                  : std::chrono::milliseconds(milliseconds));
-  }
+  pollfd readable{shared.wakeups.get(), POLLIN, 0};
+  if (milliseconds != 0) poll(&readable, 1, milliseconds);  // a thread may be cancelled here
+  const manaq::Uncancellable uncancellable;
   return shared.context.wait({}) || shared.events.any();
 }
 

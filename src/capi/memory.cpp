@@ -27,7 +27,7 @@ int manaq_pd_create(manaq_device* device, manaq_pd** pd) {
   });
 }
 
-void manaq_pd_destroy(manaq_pd* pd) { delete pd; }
+void manaq_pd_destroy(manaq_pd* pd) { manaq::capi::destroy(pd); }
 
 int manaq_mr_register(manaq_pd* pd, void* memory, size_t bytes, unsigned access, manaq_mr** mr) {
   return create("register memory", mr, [&](const Call& call) {
@@ -42,7 +42,7 @@ int manaq_mr_allocate(manaq_pd* pd, size_t bytes, unsigned access, manaq_mr** mr
   });
 }
 
-void manaq_mr_destroy(manaq_mr* mr) { delete mr; }
+void manaq_mr_destroy(manaq_mr* mr) { manaq::capi::destroy(mr); }
 
 void* manaq_mr_memory(const manaq_mr* mr) { return mr->region.bytes().data(); }
 
@@ -60,7 +60,7 @@ int manaq_mempool_register(manaq_pd* pd, rte_mempool* pool, manaq_mempool** memp
   });
 }
 
-void manaq_mempool_destroy(manaq_mempool* mempool) { delete mempool; }
+void manaq_mempool_destroy(manaq_mempool* mempool) { manaq::capi::destroy(mempool); }
 
 ibv_sge manaq_mempool_data(const manaq_mempool* mempool, const rte_mbuf* segment) {
   return mempool->region.data(*segment);
@@ -86,7 +86,7 @@ int manaq_ah_create_to_sender(manaq_device* device, const void* grh, manaq_ah** 
   });
 }
 
-void manaq_ah_destroy(manaq_ah* ah) { delete ah; }
+void manaq_ah_destroy(manaq_ah* ah) { manaq::capi::destroy(ah); }
 
 manaq_destination manaq_ah_to(const manaq_ah* ah, uint32_t qpn, uint32_t qkey) {
   return std::bit_cast<manaq_destination>(ah->handle.to(qpn, qkey));

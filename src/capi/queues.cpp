@@ -70,7 +70,7 @@ int manaq_cq_create(manaq_context* context, uint32_t min_entries, manaq_cq** cq)
   });
 }
 
-void manaq_cq_destroy(manaq_cq* cq) { delete cq; }
+void manaq_cq_destroy(manaq_cq* cq) { manaq::capi::destroy(cq); }
 
 void manaq_cq_arm(manaq_cq* cq) { cq->queue.arm(); }
 
@@ -87,7 +87,7 @@ int manaq_srq_create(manaq_pd* pd, manaq_context* context, uint32_t max_wr, uint
   });
 }
 
-void manaq_srq_destroy(manaq_srq* srq) { delete srq; }
+void manaq_srq_destroy(manaq_srq* srq) { manaq::capi::destroy(srq); }
 
 uint32_t manaq_srq_number(const manaq_srq* srq) { return srq->queue.number(); }
 
@@ -115,7 +115,7 @@ int manaq_qp_create(manaq_pd* pd, manaq_cq* send_cq, manaq_cq* recv_cq,
 
 void manaq_qp_destroy(manaq_qp* qp) {
   if (qp != nullptr) manaq::capi::end_connection(*qp);
-  delete qp;
+  manaq::capi::destroy(qp);
 }
 
 int manaq_qp_connect(manaq_qp* qp, const char* peer_address, uint32_t peer_qpn,

@@ -26,8 +26,10 @@ struct MetricOffer::Source : std::enable_shared_from_this<Source> {
   Collected call() noexcept {
     Collected result;
     try {
-      const std::scoped_lock lock(mutex);
-      if (collect) collect(result.metrics);
+      // One that is stuck must not take all of telemetry's threads.
+      const std::unique_lock lock(mutex, std::chrono::system_clock::now() + kWaitForWorkers);
+      if (!lock) result.failure = "an earlier call has not returned";
+      if (lock && collect) collect(result.metrics);
     } catch (const std::exception& error) {
       result.failure = error.what();
     } catch (...) {
@@ -54,7 +56,7 @@ struct MetricOffer::Source : std::enable_shared_from_this<Source> {
     std::atomic<bool> is_taken = false;
   };
 
-  std::mutex mutex;  // of `collect`
+  std::timed_mutex mutex;  // of `collect`
   Collect collect;
   // The registry's lock guards these.
   std::optional<Home> home;

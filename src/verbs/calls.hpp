@@ -1,7 +1,5 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cerrno>
 #include <functional>
@@ -9,6 +7,7 @@
 #include <system_error>
 
 #include "base/immovable.hpp"
+#include "base/uncancellable.hpp"
 
 // How an exception becomes the result of a C function.
 namespace manaq::verbs {
@@ -35,21 +34,6 @@ inline std::atomic<bool> port_may_call_kernel = false;
 // Not 0 while this thread may hold a lock of the device's. An allocator, or a signal handler that
 // calls `exit`, may give back registered memory just then, and must not wait for the device.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local unsigned in_library = 0;
-
-// `pthread_cancel` unwinds the stack, which the driver's `noexcept` code cannot allow.
-class Uncancellable : Immovable {
- public:
-  explicit Uncancellable(bool needed = true) noexcept : needed_(needed) {
-    if (needed_) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_);
-  }
-  ~Uncancellable() {
-    if (needed_) pthread_setcancelstate(before_, nullptr);
-  }
-
- private:
-  bool needed_;
-  int before_ = 0;
-};
 
 [[noreturn]] void refuse(std::errc code, const std::string& action, const std::string& cause);
 // For what sound programs try as a matter of course. Like EOPNOTSUPP, it is logged only as `info`.

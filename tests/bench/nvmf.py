@@ -43,11 +43,13 @@ def fio_iops(path: Path, load: str) -> float:
 
 
 @contextlib.contextmanager
-def running(command: list[str], is_ready: Callable[[str], bool]) -> Iterator[None]:
-    """Runs a server for as long as the block lasts. `is_ready` gets its log so far."""
+def running(
+    command: list[str], is_ready: Callable[[str], bool], cpus: list[int] | None = None
+) -> Iterator[int]:
+    """Runs a server while the block lasts, and gives its id. `is_ready` gets its log so far."""
     with (
         tempfile.NamedTemporaryFile("w") as log,
-        subprocess.Popen(on_cpus(two_cpus(), *command), stderr=log) as server,
+        subprocess.Popen(on_cpus(cpus or two_cpus(), *command), stderr=log) as server,
     ):
         try:
             deadline = time.monotonic() + TIME_LIMIT_S
@@ -55,7 +57,7 @@ def running(command: list[str], is_ready: Callable[[str], bool]) -> Iterator[Non
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise FailedError(f"`{' '.join(command)}` did not start to listen:\n{text}")
                 time.sleep(0.01)
-            yield
+            yield server.pid
         finally:
             server.terminate()
 
@@ -111,32 +113,56 @@ def in_ram(build: Build, rounds: int) -> Iterator[str]:
         title = f"NVMe-oF random reads of RAM, `{load}`, {unit}"
         yield from compare(title, partial(measure, build, load, field), [rival], rounds)
         yield ""
-    yield from many_hosts(build, rounds)
+    yield from many_hosts(build, rounds, is_apart=True)
+    yield ""
+    yield from many_hosts(build, rounds, is_apart=False)
 
 
-def host_rates(build: Build, hosts: int) -> list[float]:
-    """Their IOPS. They run for long, since they do not start at one instant."""
+def target_metric(build: Build, target: int, name: str) -> list[float]:
+    text = run([build.path("manaq-cli"), "--attach", str(target), "--metrics"]).stdout
+    lines = (line for line in text.splitlines() if line.startswith(f"manaq_nvmf_{name}{{"))
+    return [float(line.split()[-1]) for line in lines]
+
+
+def host_rates(build: Build, hosts: int, is_apart: bool) -> tuple[float, list[float]]:
+    """The target's IOPS while all the hosts are at work, and those of each over its whole run."""
     program = [build.path("manaq-nvmf"), "--set", f"port.socket=manaq-bench-{os.getpid()}"]
-    load = "perf --connect 192.0.2.1 --bs 4k --iodepth 32 --json -D 5"
-    with running([*program, "target", "--ram", "16MiB"], lambda log: "listening" in log):
-        commands = [
-            on_cpus(two_cpus(), *program, *load.split(), f"--host-nqn=nqn.2026-01.com.example:{n}")
-            for n in range(hosts)
-        ]
-        with ThreadPoolExecutor(hosts) as pool:
-            return [float(json.loads(done.stdout)["iops"]) for done in pool.map(run, commands)]
+    load = "perf --connect 192.0.2.1 --bs 4k --iodepth 32 --json -D 6"
+    theirs, ours = (two_cpus()[:1], two_cpus()[1:]) if is_apart else (two_cpus(), two_cpus())
+    with (
+        running(
+            [*program, "target", "--ram", "16MiB"], lambda log: "listening" in log, ours
+        ) as target,
+        ThreadPoolExecutor(hosts) as pool,
+    ):
+        command = on_cpus(theirs, *program, *load.split())
+        runs = [pool.submit(run, [*command, f"--host-nqn=host-{n}"]) for n in range(hosts)]
+        while sum(target_metric(build, target, "io_queues")) < hosts:
+            if any(one.done() for one in runs):
+                raise FailedError("a host has ended before the last one began")
+            time.sleep(0.1)
+        before, start = sum(target_metric(build, target, "commands_total")), time.monotonic()
+        time.sleep(1.5)
+        after, end = sum(target_metric(build, target, "commands_total")), time.monotonic()
+        each = [float(json.loads(one.result().stdout)["iops"]) for one in runs]
+        return (after - before) / (end - start), each
 
 
-def many_hosts(build: Build, rounds: int) -> Iterator[str]:
+def many_hosts(build: Build, rounds: int, is_apart: bool) -> Iterator[str]:
     least_shares = []
 
     def total() -> float:
-        rates = host_rates(build, HOSTS)
+        in_all, rates = host_rates(build, HOSTS, is_apart)
         least_shares.append(min(rates) / statistics.mean(rates))
-        return sum(rates)
+        return in_all
 
-    one = Rival("one host", lambda: host_rates(build, 1)[0], Target(0.7))
-    title = f"{HOSTS} hosts and a target on two CPUs, 4 KiB reads of RAM, IOPS in all"
+    one = Rival("one host", lambda: host_rates(build, 1, is_apart)[0], Target(0.7))
+    where = (
+        "on one CPU and the target on another"
+        if is_apart
+        else "and the target on the same two CPUs"
+    )
+    title = f"{HOSTS} hosts {where}, 4 KiB reads of RAM, IOPS in all"
     yield from compare(title, total, [one], min(rounds, 3))
     yield ""
     yield from heading(f"of those {HOSTS}", "share of the mean")

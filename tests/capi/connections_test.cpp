@@ -130,6 +130,14 @@ TEST_F(Connections, AnAnswerThatFailsStillRejectsThePeer) {
   }
 }
 
+TEST_F(Connections, AnAcceptWithABadOptionLeavesItsQueuePairAlone) {
+  const Owned<manaq_qp> caller = dial();
+  const Owned<manaq_qp> qp = server.qp();
+  const manaq_cm_options options{.retry_cnt = 8};
+  EXPECT_EQ(manaq_accept(server.event().request, qp.get(), &options), -EINVAL);
+  EXPECT_EQ(manaq_qp_state(qp.get()), IBV_QPS_INIT);
+}
+
 TEST_F(Connections, BadCallsChangeNothing) {
   const Owned<manaq_qp> qp = client.qp();
   const std::string too_long(57, 'x');

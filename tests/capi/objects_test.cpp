@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <pthread.h>
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 #include <unistd.h>
@@ -200,6 +201,20 @@ TEST(Handles, MayBeDestroyedBeforeWhatWasMadeFromThemAndLeaveNothingOpen) {
 }
 
 // The port's ring leads back to itself.
+TEST(Threads, MayBeCancelledWhileTheyWait) {
+  Host host;
+  Lcore lcore(host);
+  const auto wait = [](void* context) -> void* {
+    for (;;) manaq_context_wait(static_cast<manaq_context*>(context), -1);
+  };
+  pthread_t thread{};
+  ASSERT_EQ(pthread_create(&thread, nullptr, wait, lcore.context.get()), 0);
+  pthread_cancel(thread);
+  void* result = nullptr;
+  pthread_join(thread, &result);
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+}
+
 TEST(SharedPort, TakesTheDevicesFramesAndLeavesTheProgramsOwn) {
   rte_ring* ring = rte_ring_create("capi", 1024, SOCKET_ID_ANY, 0);
   rte_mempool* pool =

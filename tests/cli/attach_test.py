@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import resource
 import signal
 import socket
 import stat
@@ -53,6 +54,11 @@ class Commands(AttachTest):
         self.assertRegex(
             (self.folder / "log").read_text(), r"^\d{4}-\d\d-\d\dT[\d:.]{15}Z manaq: debug: "
         )
+        self.assertIn("no regular file", self.refusal(busy.pid, "capture start /dev/stderr"))
+        usual = resource.prlimit(busy.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(busy.pid, resource.RLIMIT_NOFILE, (8, usual[1]))
+        self.assertIn("no descriptor to spare", self.refusal(busy.pid))
+        resource.prlimit(busy.pid, resource.RLIMIT_NOFILE, usual)
         capture = self.folder / "é, 100%.pcapng"
         self.assertEqual(other(f'capture start "{capture.name}"')["capture"], str(capture))
         eventually(lambda: capture.stat().st_size > 2000, "no frame is captured")

@@ -137,6 +137,18 @@ TEST(NvmfAuthentication, ANewSecretHoldsFromTheNextTransactionAndAFirstOneCutsTh
   EXPECT_EQ(admin.call(get_property(Property::version)).code(), Code::authentication_required);
 }
 
+TEST(NvmfAuthentication, RemovingAHostEndsAProofThatIsUnderWay) {
+  Fabric fabric(guarded(auth::kSecond));
+  RawQueue admin(fabric, 0);
+  admin.connect(RawQueue::greeting());
+  std::vector<SubsystemConfig> list = exporting().subsystems;
+  list[0].hosts.emplace();
+  list[0].allow_any_host = false;
+  fabric.run(fabric.b(), fabric.target->reload(list));
+  fabric.pass(1s);
+  EXPECT_FALSE(admin.connection.is_open());
+}
+
 TEST(NvmfAuthentication, SecretsThatCannotProtectAreRefused) {
   Fabric fabric;
   const auto refusal = [&](const TargetConfig& config) {

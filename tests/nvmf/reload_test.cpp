@@ -201,6 +201,76 @@ TEST_F(NvmfReload, AHostThatMissesAChangeNeverWritesToTheNewDisk) {
   EXPECT_EQ(fabric.read(host, 0, 512), std::string(512, '\0'));
 }
 
+TEST_F(NvmfReload, NorDoesOneThatWasAwayWhileItsSubsystemOrNamespaceWasGone) {
+  serve(with({file("first", 1)}));
+  reload({});
+  reload(with({file("second", 1)}));
+  RawHost raw(fabric);
+  EXPECT_EQ(write_block(raw, 1), Code::invalid_namespace);
+
+  raw.admin.connection.close();
+  reload(with({}));
+  RawHost early(fabric);
+  reload(with({file("third", 1)}));
+  EXPECT_EQ(write_block(early, 1), Code::invalid_namespace);
+}
+
+Task<> write_until(Worker& worker, Initiator& host, Buffer data, const bool& is_enough) {
+  while (!is_enough) {
+    try {
+      co_await host.write(1, 0, data);
+      continue;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the disk is gone
+    }
+    co_await worker.sleep(1us);
+  }
+}
+
+TEST_F(NvmfReload, NorDoesOurInitiatorWhileItLooksAtTheOtherNamespaces) {
+  std::vector<NamespaceConfig> namespaces;
+  for (std::uint32_t id = 2; id <= 300; ++id) namespaces.push_back({.id = id, .bytes = 512});
+  const auto beside = [&](NamespaceConfig one) {
+    std::vector all = namespaces;
+    all.push_back(one);
+    return with(all);
+  };
+  serve(beside(file("old", 1)));
+  Initiator host = fabric.host();
+  bool is_enough = false;
+  const Background load(fabric.a(),
+                        write_until(fabric.a(), host, fabric.exposed(noise(512, 1)), is_enough));
+  reload(with(namespaces));
+  fabric.cut_wire();
+  reload(beside({.id = 1, .bytes = kVolumeBytes, .store = store}));
+  fabric.mend_wire();
+  EXPECT_THAT(fabric.run(fabric.a(), host.next_changes()), testing::SizeIs(1));
+  is_enough = true;
+  ASSERT_TRUE(fabric.run_until([&] { return load.ended(); }));
+  EXPECT_THAT(store->calls, ElementsAre());
+}
+
+TEST_F(NvmfReload, AHostLeavesQuietlyIfWhatIsGoneWasFlushed) {
+  serve(with({file("disk", 1)}));
+  Initiator host = fabric.host();
+  fabric.write(host, 0, noise(512, 1));
+  fabric.run(fabric.a(), host.flush(1));
+  reload(with({}));
+  fabric.run(fabric.a(), host.next_changes());
+  EXPECT_NO_THROW(fabric.run(fabric.a(), host.disconnect()));
+}
+
+TEST_F(NvmfReload, AFlushStillCountsOnceANamespaceIsReadOnly) {
+  NamespaceConfig one = namespace_on(store);
+  serve(with({one}));
+  RawHost raw(fabric);
+  EXPECT_EQ(write_block(raw, 1), Code::success);
+  store->fail = [] { throw std::runtime_error("no"); };
+  one.read_only = true;
+  reload(with({one}));
+  EXPECT_EQ(raw.io.call({.opcode = Opcode::flush, .namespace_id = 1}).code(), Code::write_fault);
+  store->fail = {};
+}
+
 TEST_F(NvmfReload, RamIsNeverLostOrGivenToOthersByMistake) {
   const NamespaceConfig small{.bytes = 4096};
   const NamespaceConfig large{.bytes = 8192};

@@ -59,12 +59,14 @@ TEST_F(NvmfService, SighupRereadsTheExportsFile) {
 }
 
 TEST_F(NvmfService, WithNoExportsFileSighupFindsNewSizes) {
-  std::ofstream(path("disk.img")) << std::string(4096, 'x');
-  serve("--file @/disk.img --ram 1M");
+  serve("--file @/disk.img --create 4KiB --ram 1M");
   EXPECT_THAT(hang_up(), HasSubstr("reloaded, with no change"));
   std::filesystem::resize_file(path("disk.img"), 8192);
   EXPECT_THAT(hang_up(), HasSubstr("disk.img, 8192 bytes"));
   EXPECT_EQ(ask("read - --namespace 1").out.size(), 8192);
+  std::filesystem::rename(path("disk.img"), path("moved.img"));
+  EXPECT_THAT(hang_up(), HasSubstr("not reloaded"));
+  EXPECT_FALSE(std::filesystem::exists(path("disk.img")));
   expect_clean_end();
 }
 
@@ -100,6 +102,11 @@ TEST_F(NvmfService, SecretsComeFromFilesChangeAtSighupAndAreNeverShown) {
 
   save("exports.toml", fmt::format("{}secret_file = '{}'\n", exports, auth::kThird));
   EXPECT_THAT(hang_up(), HasSubstr("line 7 holds a secret"));
+  save("exports.toml", exports.substr(0, exports.find("[[subsystem.host]]")));
+  EXPECT_THAT(hang_up(), HasSubstr("any host would get in"));
+  ASSERT_EQ(mkfifo(path("pipe").c_str(), 0600), 0);
+  save("exports.toml", exports + "secret_file = 'pipe'\n");
+  EXPECT_THAT(hang_up(), HasSubstr("not reloaded"));
   save("exports.toml", exports + "secret_file = 'other.key'\n");
   EXPECT_THAT(hang_up(), Not(HasSubstr("not reloaded")));
   EXPECT_THAT(ask(identify + " --secret-file @/web.key"), fails(1, "authentication has failed"));

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -100,6 +101,14 @@ OpenFile search_runtime_directories(pid_t pid) {
   return OpenFile();
 }
 
+// DPDK's thread quits at the first `accept` that fails.
+bool lacks_descriptors(pid_t pid) {
+  constexpr rlim_t kSpare = 4;
+  rlimit limit{};
+  return prlimit(pid, RLIMIT_NOFILE, nullptr, &limit) == 0 &&
+         entries_of(fmt::format("/proc/{}/fd", pid)).size() + kSpare > limit.rlim_cur;
+}
+
 }  // namespace
 
 OpenFile::~OpenFile() {
@@ -146,6 +155,13 @@ TelemetrySocket::TelemetrySocket(pid_t id) {
 std::string TelemetrySocket::action() const { return fmt::format("ask process {}", pid_); }
 
 OpenFile TelemetrySocket::connect() const {
+  if (lacks_descriptors(pid_)) {
+    throw Error(
+        std::errc::too_many_files_open,
+        {.action = action(),
+         .cause = "it has no descriptor to spare, and a try would end its telemetry",
+         .remedy = fmt::format("raise its limit, with `prlimit --pid {} --nofile=N:`", pid_)});
+  }
   OpenFile connection = connect_to_file(file_);
   if (connection ? listener_of(connection) != pid_ : errno == ECONNREFUSED)
     throw Error(std::errc::no_such_process, {action(), "it has ended"});

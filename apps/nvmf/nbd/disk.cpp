@@ -89,7 +89,9 @@ Task<> Disk::change(Extent extent, bool fua, const Window* partial) {
       if (is_whole) {
         co_await send(extent, fua);
         const bool was_empty = unflushed_.empty();
-        unflushed_.add(extent, fua || !initiator_.subsystem().write_cache);
+        // After a loss it is kept, so that a read under way sees that it may have the lost blocks.
+        unflushed_.add(
+            extent, (fua || !initiator_.subsystem().write_cache) && losses() == losses_restored_);
         if (was_empty != unflushed_.empty() || unflushed_.bytes() >= options_.most_unflushed / 2)
           has_work_.notify_all();
         co_return;
@@ -174,7 +176,10 @@ Task<> Disk::send_in_turn(const std::vector<Extent>& extents, std::size_t& next,
   }
 }
 
+// One at a time: of two that overlap, Linux may tell only one of a failure.
 Task<> Disk::flush() {
+  const RangeLock::Claim claim(flush_lock_, 0, 1);
+  while (!claim.is_granted()) co_await flush_lock_.released();
   for (;;) {
     co_await restore();
     const std::uint64_t restored = losses_restored_;

@@ -89,6 +89,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
   nvmf::NamespaceInfo info_;
   DiskOptions options_;
   RangeLock lock_;
+  RangeLock flush_lock_{worker_};
   Unflushed unflushed_;
   Condition has_work_;  // for `flush_in_time`
   std::uint64_t failed_flushes_ = 0;

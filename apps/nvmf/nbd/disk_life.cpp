@@ -91,7 +91,12 @@ Task<> Disk::close() {
   is_closing_ = true;
   has_work_.notify_all();
   if (!unflushed_.empty()) co_await flush();
-  co_await initiator_.disconnect();
+  try {
+    co_await initiator_.disconnect();
+  } catch (const Error& error) {
+    // Whatever a lost cache had has since been written again.
+    if (error.code() != std::errc::state_not_recoverable) throw;
+  }
 }
 
 }  // namespace manaq::nbd

@@ -96,8 +96,9 @@ Secret Secret::read_file(const std::string& path) {
                   .remedy = "put it in a file that only its owner can read, and name that"});
   }
   const std::string action = "read the secret in " + path;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
-  if (!file) fail_with_errno(action);
+  // A named pipe that nobody writes to is then empty, where it would hold up a reload for ever.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+  if (!file || fcntl(file.get(), F_SETFL, 0) != 0) fail_with_errno(action);
 
   // No stream, whose buffer would keep a copy.
   Wiped<kLongestFile + 1> room;

@@ -85,6 +85,7 @@ Task<ControllerInfo> Association::prepare_for_io() {
                             .subsystem = info_from(page),
                             .fence_time = fence_time(page, terms_.options.keep_alive)};
   if (page.mark == ControllerPage::kMark) controller.cache_id = page.cache_id;
+  withholds_new_disks_ = controller.cache_id.has_value();
   const Limits& limits = worker_.device().limits();
   std::uint32_t& depth = controller.subsystem.queue_depth;
   depth = std::min({depth, terms_.options.queue_depth, Queue::kMaxDepth,
@@ -142,14 +143,32 @@ Task<std::vector<NamespaceInfo>> Association::list_namespaces() {
         co_await read("list the namespaces", identify(Subject::namespace_list, last));
     const auto list = load<NamespaceList>(page.bytes().data());
     for (const std::uint32_t id : list) {
-      if (id <= last) co_return namespaces;
+      if (id <= last) {
+        nguids_.clear();
+        for (const NamespaceInfo& one : namespaces) nguids_[one.id] = one.nguid;
+        co_return namespaces;
+      }
       last = id;
+      if (withholds_new_disks_ && nguids_.contains(id)) co_await require_same_disk(id);
       if (const auto one = co_await describe_namespace(id)) namespaces.push_back(*one);
       if (worker_.now() - fed < terms_.options.keep_alive / 4) continue;
       co_await keep_alive();
       fed = worker_.now();
     }
   }
+}
+
+// manaq's target keeps I/O from another disk under an old id only until Identify Namespace, and the
+// queues do not know of it yet. Those of a new controller know from their start.
+Task<> Association::require_same_disk(std::uint32_t id) {
+  const Response names = co_await admin_->ask(identify(Subject::namespace_names, id), page_,
+                                              terms_.options.command_timeout);
+  if (names.code() != Code::success ||
+      name_in(page_.bytes(), NamespaceName::Type::nguid) == nguids_.at(id))
+    co_return;
+  throw Error(
+      std::errc::no_such_device,
+      {.action = "keep the controller", .cause = fmt::format("namespace {} is another disk", id)});
 }
 
 Task<std::optional<NamespaceInfo>> Association::describe_namespace(std::uint32_t id) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -57,6 +58,7 @@ class Association : Immovable {
   void request_event();
   Task<std::vector<NamespaceInfo>> list_namespaces();
   Task<std::optional<NamespaceInfo>> describe_namespace(std::uint32_t id);
+  Task<> require_same_disk(std::uint32_t id);
 
   Worker& worker_;
   const Terms& terms_;
@@ -67,6 +69,8 @@ class Association : Immovable {
   std::uint16_t controller_id_ = kAnyController;
   std::uint64_t capabilities_ = 0;
   std::optional<std::uint32_t> event_;
+  bool withholds_new_disks_ = false;
+  std::map<std::uint32_t, std::optional<Uuid>> nguids_;  // of the last list
   bool refused_ = false;
   bool aborted_ = false;
 };

@@ -145,6 +145,7 @@ class Session final : public Group::Observer, Immovable {
   State state_ = State::open;
   std::exception_ptr failure_;
   std::uint64_t reconnects_ = 0;
+  std::size_t failed_joins_ = 0;
 };
 
 }  // namespace manaq::nvmf::host

@@ -130,7 +130,8 @@ Task<std::exception_ptr> Session::flush_all() {
       if (state_ != State::flushing) break;
       if (!space->is_replaced()) {
         co_await flush(*space, true);
-      } else if (space->is_written) {
+      } else if (space->is_written && (space->ledger->losses() != space->losses_told ||
+                                       !group_->begin_flush(*space->ledger).caches.empty())) {
         throw replacement_error({.namespace_id = space->info.id});
       }
     } catch (const Error&) {

@@ -9,6 +9,7 @@ namespace {
 
 // A command may itself be what breaks the connection.
 constexpr std::uint8_t kMaxLosses = 16;
+constexpr std::size_t kJoinsPerPath = 3;
 
 }  // namespace
 
@@ -45,6 +46,10 @@ Task<> Session::use_queue(Channel& channel, std::uint16_t id) {
     loss = std::current_exception();
   }
   channel.is_ready = false;
+  // Each try costs the whole group that controller.
+  if (loss && group_state_.was_up && std::ranges::none_of(channels_, &Channel::was_ready) &&
+      ++failed_joins_ >= kJoinsPerPath * channels_.size())
+    fail(loss);
   if (loss && is_connected()) group_->report_loss(channel.path, loss);
   if (channel.queue) co_await channel.queue->close();
   channel.queue.reset();

@@ -38,12 +38,21 @@ bool Controller::is_changing() const noexcept {
 }
 
 void Controller::begin_change() {
-  if (subsystem_ == nullptr) return;
+  if (subsystem_ == nullptr) {
+    // It may be proving a secret that has just been revoked.
+    const ConnectRequest& asked = connect_request();
+    const auto wanted = target_.find_subsystem(asked.subsystem_nqn);
+    if (asked.subsystem_nqn != kDiscoveryNqn && (!wanted || !wanted->allows(asked.host_nqn)))
+      close();
+    return;
+  }
   const std::shared_ptr<const Subsystem> next = target_.find_subsystem(subsystem_->nqn());
   if (next == subsystem_) return;
   if (next == nullptr) return cut_off("its subsystem has been removed");
   if (!next->allows(host_nqn_)) return cut_off("it is no longer allowed");
-  if (!is_let_in_by(*next)) return cut_off("it must now authenticate");
+  // Even if this queue once has: its I/O queues may have come while no proof was asked for.
+  if (next->secrets_of(host_nqn_) != nullptr && subsystem_->secrets_of(host_nqn_) == nullptr)
+    return cut_off("it must now authenticate");
   if (!is_open()) return cut_off({});
 
   Drain drain = Drain::no;
@@ -51,6 +60,11 @@ void Controller::begin_change() {
     const Namespace* successor = next->find(volume->id);
     if (successor != volume.get()) drain = Drain::yes;
     if (successor == nullptr) (*io_view_.withheld)[volume->id] = true;
+  }
+  for (const std::shared_ptr<const Namespace>& volume : next->volumes()) {
+    // The host may have been away while the old disk of that id went.
+    if (volume->known_to && subsystem_->find(volume->id) == nullptr)
+      (*io_view_.withheld)[volume->id] = true;
   }
   io_view_.subsystem = next;
   update_io_queues(drain);

@@ -143,7 +143,7 @@ Task<> IoQueue::run(Slot& slot, const Namespace& volume) {
     }
     const bool flushes =
         names_blocks(command.opcode) ? is_durable(command) : command.opcode == Opcode::flush;
-    if (flushes && !volume.read_only && is_open()) co_await volume.store->flush(worker());
+    if (flushes && volume.needs_flush && is_open()) co_await volume.store->flush(worker());
   } catch (...) {
     end_turn(slot);
     if (is_open())

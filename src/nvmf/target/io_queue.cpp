@@ -91,7 +91,9 @@ Task<> IoQueue::await_commands_before(std::uint32_t view) {
   const auto is_older = [view](const Slot& slot) { return slot.task_view.value_or(view) < view; };
   while (std::ranges::any_of(slots(), is_older)) {
     try {
-      co_await task_ended_.wait();
+      // Such a command may have posted its READ behind a send that the host never takes.
+      const bool has_ended = co_await task_ended_.wait(worker().now() + kTimeToTakeData);
+      if (!has_ended && is_open()) connection().write({}, {}).within(kTimeToTakeData).detach();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the tasks end with the worker too
     }
   }

@@ -10,7 +10,7 @@ namespace manaq::nvmf::target {
 
 Task<std::exception_ptr> Namespace::flush(Worker& worker) const {
   try {
-    if (!read_only) co_await store->flush(worker);
+    if (needs_flush) co_await store->flush(worker);
     co_return nullptr;
   } catch (...) {
     std::ignore = status_for(std::current_exception(), Code::write_fault);

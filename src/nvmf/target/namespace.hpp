@@ -43,6 +43,7 @@ struct Namespace : std::enable_shared_from_this<Namespace> {
   std::uint64_t blocks = 0;
   std::uint8_t block_shift = 0;
   bool read_only = false;
+  bool needs_flush = false;      // hosts may write to it, or could before a reload
   bool allows_in_place = false;  // no two workers can meet on a block that one of them writes
   std::shared_ptr<Store> store = {};
   std::shared_ptr<Meters> meters = {};

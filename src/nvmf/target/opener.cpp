@@ -24,10 +24,18 @@ bool keeps_names(const Namespace& volume, const Namespace* before) noexcept {
          volume.config.nguid == before->config.nguid;
 }
 
+bool names_hosts(const SubsystemConfig& config) noexcept {
+  return config.hosts || !config.secrets.empty();
+}
+
 }  // namespace
 
-Opener::Opener(const Runtime& runtime, std::shared_ptr<Disks> disks, Subsystems served)
-    : runtime_(runtime), disks_(std::move(disks)), served_(std::move(served)) {
+Opener::Opener(const Runtime& runtime, std::shared_ptr<Disks> disks, Subsystems served,
+               UsedIds used_ids)
+    : runtime_(runtime),
+      disks_(std::move(disks)),
+      served_(std::move(served)),
+      used_ids_(std::move(used_ids)) {
   for (const std::shared_ptr<const Subsystem>& subsystem : served_) {
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
       if (volume->image) open_files_.emplace(volume->image->file_id(), volume->image);
@@ -51,6 +59,12 @@ Subsystems Opener::open(const std::vector<SubsystemConfig>& configs, const Subsy
 
 std::shared_ptr<const Subsystem> Opener::open_subsystem(
     const SubsystemConfig& config, const std::shared_ptr<const Subsystem>& before) {
+  if (before != nullptr && names_hosts(before->config()) && !names_hosts(config) &&
+      !config.allow_any_host) {
+    fail_invalid({.action = "change " + before->nqn(),
+                  .cause = "with no list of hosts, any host would get in",
+                  .remedy = "give it `hosts = []`, or `allow_any_host = true`"});
+  }
   const auto old = [&](std::uint32_t id) { return before != nullptr ? before->find(id) : nullptr; };
   std::vector<std::shared_ptr<Namespace>> fresh;
   for (const std::uint32_t id : ids_of(config))
@@ -71,7 +85,7 @@ std::shared_ptr<const Subsystem> Opener::open_subsystem(
     }
     if (was != nullptr && was->is_same_disk(*volume)) {
       volume->known_to = was->known_to;
-    } else if (before != nullptr && before->has_had(volume->id)) {
+    } else if (used_ids_[nqn][volume->id]) {
       volume->known_to = std::make_shared<std::set<std::string>>();
     }
     const bool stays = was != nullptr && was->config == volume->config &&
@@ -107,6 +121,8 @@ std::shared_ptr<Namespace> Opener::open_volume(const NamespaceConfig& config, st
     volume->store = volume->image = open_file(config, before);
     volume->blocks = volume->image->measure(config) >> volume->block_shift;
   }
+  volume->needs_flush = !config.read_only || (volume->image && !volume->image->is_read_only()) ||
+                        (has_same_blocks(*volume, before) && before->needs_flush);
   volume->meters = has_same_blocks(*volume, before) ? before->meters
                                                     : std::make_shared<Meters>(runtime_.workers());
   const bool is_known =

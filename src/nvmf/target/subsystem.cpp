@@ -13,12 +13,10 @@ Subsystem::Subsystem(SubsystemConfig config, std::string nqn, Volumes volumes,
       nqn_(std::move(nqn)),
       cache_id_(before != nullptr ? before->cache_id_ : random_uuid()),
       volumes_(std::move(volumes)) {
-  if (before != nullptr) used_ids_ = before->used_ids_;
   std::ranges::sort(volumes_, {}, &Namespace::id);
   for (const std::shared_ptr<const Namespace>& volume : volumes_) {
     by_id_.resize(volume->id + 1);
     by_id_.back() = volume.get();
-    used_ids_.set(volume->id);
   }
 }
 
@@ -34,8 +32,11 @@ const HostSecrets* Subsystem::secrets_of(const std::string& host_nqn) const noex
 }
 
 bool Subsystem::shares_a_store_with(const Subsystem& other) const noexcept {
-  return std::ranges::find_first_of(volumes_, other.volumes_, {}, &Namespace::store,
-                                    &Namespace::store) != volumes_.end();
+  // RAM that has grown is another store, with the same meters.
+  const auto share = [&](const auto& part) {
+    return std::ranges::find_first_of(volumes_, other.volumes_, {}, part, part) != volumes_.end();
+  };
+  return share(&Namespace::store) || share(&Namespace::meters);
 }
 
 }  // namespace manaq::nvmf::target

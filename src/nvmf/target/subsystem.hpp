@@ -2,6 +2,7 @@
 
 #include <bitset>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,8 +33,6 @@ class Subsystem {
   [[nodiscard]] const Namespace* find(std::uint32_t id) const noexcept {
     return id < by_id_.size() ? by_id_[id] : nullptr;
   }
-  // Now, or before a reload.
-  [[nodiscard]] bool has_had(std::uint32_t id) const { return used_ids_[id]; }
   [[nodiscard]] bool shares_a_store_with(const Subsystem& other) const noexcept;
 
  private:
@@ -42,9 +41,11 @@ class Subsystem {
   Uuid cache_id_;
   Volumes volumes_;
   std::vector<const Namespace*> by_id_;
-  std::bitset<kMaxNamespaceId + 1> used_ids_;
 };
 
 using Subsystems = std::vector<std::shared_ptr<const Subsystem>>;
+// By NQN, the namespace ids that have been served. A host may remember those of a subsystem that is
+// gone.
+using UsedIds = std::map<std::string, std::bitset<kMaxNamespaceId + 1>>;
 
 }  // namespace manaq::nvmf::target

@@ -111,6 +111,7 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   std::shared_ptr<Disks> disks_;
   std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
   std::vector<std::string> nqns_;  // in the order in which they were given
+  UsedIds used_ids_;
   std::uint64_t generation_ = 0;
   // Reloads run one at a time, in the order in which they were asked for.
   std::uint64_t reloads_asked_ = 0;

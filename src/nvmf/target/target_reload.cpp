@@ -71,7 +71,7 @@ void TargetImpl::add(const std::vector<SubsystemConfig>& configs) {
                 {.action = "add a subsystem", .cause = "a reload is under way"});
   }
   Subsystems next = served();
-  const Subsystems added = Opener(runtime_, disks_, {}).open(configs, next);
+  const Subsystems added = Opener(runtime_, disks_, {}, used_ids_).open(configs, next);
   next.insert(next.end(), added.begin(), added.end());
   publish(next);
   for (const auto& [id, controller] : controllers_) controller->finish_change();
@@ -98,7 +98,7 @@ Task<> TargetImpl::change_to(const std::vector<SubsystemConfig>& configs, Reload
   require_changeable();
   Subsystems before = served();
   Subsystems next;
-  const auto open = [&] { next = Opener(runtime_, disks_, before).open(configs); };
+  const auto open = [&] { next = Opener(runtime_, disks_, before, used_ids_).open(configs); };
   co_await home().offload(open);
   require_changeable();
   for (const std::shared_ptr<const Subsystem>& subsystem : next) {
@@ -152,6 +152,7 @@ void TargetImpl::publish(const Subsystems& next) {
   for (const std::shared_ptr<const Subsystem>& subsystem : next) {
     subsystems_.emplace(nqns_.emplace_back(subsystem->nqn()), subsystem);
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
+      used_ids_[subsystem->nqn()].set(volume->id);
       if (volume->image != nullptr) volume->image->begin_service(volume->config.direct);
     }
   }

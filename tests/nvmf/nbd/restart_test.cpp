@@ -49,6 +49,15 @@ TEST(NbdRestart, NoReadAndNoFlushOnAnyConnectionShowsALoss) {
   }
 }
 
+TEST(NbdRestart, ClosingSucceedsIfAllThatWasLostHasBeenWrittenAgain) {
+  Crashing rig;
+  RawClient client(rig);
+  for (const bool fua : {false, true})
+    ASSERT_EQ(client.await(client.post(kWrite, 0, 512, noise(512, 1), fua)).error, 0);
+  rig.foreign.crash();
+  EXPECT_NO_THROW(rig.run(rig.a(), rig.disk->close()));
+}
+
 TEST(NbdRestart, AFlushAfterOneThatFailedSendsTheWritesAgain) {
   Crashing rig;
   RawClient client(rig);
