@@ -36,8 +36,8 @@ struct QpSnapshot {
 };
 
 void append(std::vector<Field>& fields, const inspect::Fields& more) {
-  for (const auto& [name, value] : more)
-    std::visit([&, &name = name](const auto& held) { fields.emplace_back(name, held); }, value);
+  for (const inspect::Field& field : more)
+    std::visit([&](const auto& held) { fields.emplace_back(field.name, held); }, field.value);
 }
 
 class QueueAnswers {

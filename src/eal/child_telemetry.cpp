@@ -50,8 +50,8 @@ std::string json_of(const Reply& reply) {
 }
 
 std::string json_of_commands() {
-  std::vector<std::string_view> commands;
-  for (const QuestionSyntax& syntax : kQuestions) commands.emplace_back(syntax.command);
+  std::array<std::string_view, kQuestions.size()> commands;
+  std::ranges::transform(kQuestions, commands.begin(), &QuestionSyntax::command);
   return fmt::format(R"(["{}"])", fmt::join(commands, R"(",")"));
 }
 

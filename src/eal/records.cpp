@@ -95,7 +95,8 @@ Records Pages::next() {
     bytes += part.key.size() + sizeof R"("":{},)";
     std::size_t end = next_field_;
     for (; end < fields.size() && end - next_field_ < kMostEntries; ++end) {
-      if ((bytes += json_bytes(fields[end])) > kMostBytes) break;
+      bytes += json_bytes(fields[end]);
+      if (bytes > kMostBytes) break;
     }
     const bool fits = end == fields.size() && bytes <= kMostBytes;
     if (!fits && !page.empty()) break;  // only a record that needs a page to itself is cut

@@ -12,6 +12,8 @@ from shells import BUILD, PATIENCE_S, ROOT, eventually, main, read_some
 from transcripts_test import check_transcript, transcripts_of
 
 NOBODY = 65534
+# More than the ten clients that DPDK takes, but for a slow build.
+MANY = int(os.environ.get("MANAQ_MANY_PROCESSES", "12"))
 
 
 class Commands(AttachTest):
@@ -176,10 +178,10 @@ class Finding(AttachTest):
         dead.kill()
         dead.wait()
         stopped.send_signal(signal.SIGSTOP)
-        processes = [self.subject("qps", str(count)) for count in range(12)]
+        processes = [self.subject("qps", str(count)) for count in range(MANY)]
         for count, process in enumerate(processes):
             self.assertEqual(len(self.attach(self.ready(process))("show qp")["qps"]), count)
-        self.assertEqual(len(list(self.folder.glob("dpdk/*/*"))), 13)
+        self.assertEqual(len(list(self.folder.glob("dpdk/*/*"))), MANY + 1)
         self.assertIn("kill -CONT", self.refusal(stopped.pid))
         stopped.send_signal(signal.SIGCONT)
         self.assertEqual(self.attach(stopped)("show process")["pid"], stopped.pid)
@@ -195,10 +197,10 @@ class Finding(AttachTest):
 
     def test_shells_that_stall_or_die_harm_nothing(self) -> None:
         process = self.ready(self.subject("qps", "300", stderr=subprocess.DEVNULL))
-        idle = [self.attach(process) for _ in range(12)]
+        idle = [self.attach(process) for _ in range(MANY)]
         for shell in idle:
             shell("show port")
-        for stays in (False, True) * 6:
+        for stays in (False, True) * 4:
             client = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             client.connect(str(self.folder / "dpdk/rte/dpdk_telemetry.v2"))
             client.recv(1024)

@@ -10,8 +10,9 @@ from shells import BUILD, CLI, PATIENCE_S, Shell, ShellTest, read_some
 PARSER = """
 import json, sys
 from prometheus_client.parser import text_string_to_metric_families as parse
+families = parse(sys.stdin.buffer.read().decode())
 print(json.dumps([[family.type, family.documentation, sample.name, sample.labels, sample.value]
-                  for family in parse(sys.stdin.buffer.read().decode()) for sample in family.samples]))
+                  for family in families for sample in family.samples]))
 """
 Process = subprocess.Popen[bytes]
 
@@ -57,7 +58,7 @@ class AttachTest(ShellTest):
 
     def metrics(self, process: Process, answering: int = 0) -> Metrics:
         """On a loaded machine a worker can be late, so it asks until so many have answered."""
-        while True:
+        for _ in range(2 * PATIENCE_S):
             command = [CLI, "--attach", str(process.pid), "--metrics"]
             metrics = Metrics(
                 subprocess.run(command, capture_output=True, timeout=PATIENCE_S, check=True)
@@ -66,3 +67,4 @@ class AttachTest(ShellTest):
                 self.assertTrue(kind in {"counter", "gauge", "histogram"} and text, name)
             if sum(metrics("manaq_worker_answered")) >= answering:
                 return metrics
+        self.fail("its workers do not answer")

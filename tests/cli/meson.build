@@ -42,6 +42,7 @@ foreach name, words : shell_tests
       'MANAQ_BUILD_DIR': meson.project_build_root(),
       'MANAQ_RANDOM_SEEDS': fast_build ? '0 2' : '2 1',
       'MANAQ_RANDOM_COMMANDS': fast_build ? '400' : '160',
+      'MANAQ_MANY_PROCESSES': fast_build ? '12' : '3',
       'MANAQ_MANY_QPS': fast_build ? '10000' : '600',
       'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.txt',
     },

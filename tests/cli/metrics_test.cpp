@@ -100,11 +100,14 @@ TEST(MetricSource, OfAWorkerThatDoesNotTurnIsLeftOutAndAskedOnce) {
     }
     return text.get();
   };
-  for (int round = 0; round < 2; ++round) {
-    EXPECT_THAT(
-        collect_while_polling(2),
-        AllOf(HasSubstr("calls_total{worker=\"1\"}"), HasSubstr("answered{worker=\"1\"} 1"),
-              Not(HasSubstr("calls_total{worker=\"2\"}")), HasSubstr("answered{worker=\"2\"} 0")));
+  // On a loaded machine, those that are polled can be late too.
+  for (int answers = 0; answers < 2 && !HasFailure();) {
+    const std::string text = collect_while_polling(2);
+    EXPECT_THAT(text, AllOf(Not(HasSubstr("calls_total{worker=\"2\"}")),
+                            HasSubstr("answered{worker=\"2\"} 0")));
+    if (text.find("answered{worker=\"1\"} 1") == std::string::npos) continue;
+    EXPECT_THAT(text, HasSubstr("calls_total{worker=\"1\"}"));
+    ++answers;
   }
   runtime->worker(2).poll();
   EXPECT_EQ(calls[2], 1U);

@@ -2,13 +2,13 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <type_traits>
 #include <vector>
 
 #include "driver/queues/completion_queue.hpp"
@@ -121,7 +121,7 @@ class Inspector {
   // The value is at worst a little old. ThreadSanitizer cannot know that this will do.
   template <class Word>
   [[gnu::no_sanitize_thread]] static Word sample(const Word& word) noexcept {
-    static_assert(std::is_scalar_v<Word> && sizeof(Word) <= sizeof(void*));
+    static_assert(std::atomic<Word>::is_always_lock_free);
     return *static_cast<const volatile Word*>(&word);
   }
   static Psn sample(const Psn& psn) noexcept {
