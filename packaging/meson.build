@@ -13,6 +13,9 @@ exports = custom_target(
   command: [python, files('../scripts/exports.py'), '@INPUT@'],
   capture: true,
 )
+# Before 1.0, each minor release may change the classes' layout.
+release = meson.project_version().split('.')
+soversion = release[0] == '0' ? '0.' + release[1] : release[0]
 shared = shared_library(
   'manaq',
   link_whole: libmanaq,
@@ -20,6 +23,7 @@ shared = shared_library(
   link_depends: exports,
   dependencies: libraries,
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
 )
 installed = [shared, libmanaq, manaq_verbs]

@@ -23,12 +23,13 @@ build_package() {
   drivers=$(dpkg-query --show --showformat='${Depends}' libdpdk-dev |
     grep -oE 'librte-(mempool-ring|net-memif|net-af-packet)[0-9]+' | paste -sd,)
 
+  # As with Debian's own tools, the maintainer is whoever builds it.
   echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
   cat >"$root/DEBIAN/control" <<END
 Package: manaq
 Version: $version
 Architecture: $architecture
-Maintainer: The manaq maintainers <maintainers@example.invalid>
+Maintainer: ${DEBFULLNAME:-$(id -un)} <${DEBEMAIL:-$(id -un)@$(uname -n)}>
 Section: net
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)

@@ -44,7 +44,7 @@ def fio_iops(path: Path, load: str) -> float:
 
 @contextlib.contextmanager
 def running(
-    command: list[str], is_ready: Callable[[str], bool], cpus: list[int] | None = None
+    command: list[str], is_ready: Callable[[str], bool], cpus: tuple[int, ...] | None = None
 ) -> Iterator[int]:
     """Runs a server while the block lasts, and gives its id. `is_ready` gets its log so far."""
     with (

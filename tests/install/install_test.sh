@@ -34,7 +34,7 @@ for compiler in 'cc -x c -std=c11' 'c++ -x c++ -std=c++17'; do
     $(pkg-config --cflags manaq) - <<<'#include <manaq/manaq.h>' || fail "$compiler refuses manaq.h"
 done
 
-exported=$(nm -DC --defined-only "$libdir/libmanaq.so.0" | cut -c20-)
+exported=$(nm -DC --defined-only "$libdir/libmanaq.so" | cut -c20-)
 if grep -E '^manaq::(async|bus|driver|eal|hw|log|net|queues|settings|softnic|wire)::' <<<"$exported"; then
   fail 'the shared library exports these insides'
 fi

@@ -317,7 +317,8 @@ def check_our_authentication(ends: Ends, there: str) -> None:
     host = make_secret(ends, "host.key", "--hmac 2")
     controller = make_secret(ends, "controller.key", "--key-length 48")
     guest.run(
-        f"mkdir {entry}; echo {host} >{entry}/dhchap_key; echo {controller} >{entry}/dhchap_ctrl_key\n"
+        f"mkdir {entry}; echo {host} >{entry}/dhchap_key\n"
+        f"echo {controller} >{entry}/dhchap_ctrl_key\n"
         f"cd {NVMET}/subsystems/{LINUX}; echo 0 >attr_allow_any_host; ln -s {entry} allowed_hosts/"
     )
     there += f" --nqn {LINUX} --host-nqn {HOST_NQN}"
