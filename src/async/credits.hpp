@@ -67,7 +67,8 @@ class SendCredits final : detail::Deferred {
   [[nodiscard]] static bool takes_receive(const SendRequest& request) noexcept {
     constexpr unsigned kOpcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM |
                                   1U << IBV_WR_SEND_WITH_INV | 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
-    return request.opcode < 32 && (kOpcodes >> request.opcode & 1) != 0;
+    const auto opcode = static_cast<unsigned>(request.opcode);
+    return opcode < 32 && (kOpcodes >> opcode & 1) != 0;
   }
   [[gnu::noinline]] void ask(bool sends_wait) noexcept;
   void run() override { read_word(); }

@@ -1,6 +1,6 @@
 executable(
-  'soak',
-  files('main.cpp', 'peer.cpp'),
+  'soak_peer',
+  files('peer.cpp'),
   include_directories: include_directories('..'),
   dependencies: manaq_internals,
   override_options: ['optimization=1'],

@@ -1,12 +1,18 @@
-#include "soak/peer.hpp"
+// One process of the soak, which serves the others and calls them:
+//   soak_peer BOARD SEED PORT [ADDRESS PORT]... [manaq's options]
+#include <fcntl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
+#include <atomic>
+#include <iostream>
 #include <random>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "manaq/manaq.hpp"
 
 namespace manaq::soak {
@@ -14,12 +20,22 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint16_t kPort = 7471;
-constexpr unsigned kCallers = 4;
+constexpr unsigned kCallers = 3;
 constexpr std::size_t kLargest = 64 << 10;
 constexpr std::size_t kLargestDatagram = 1024;
 constexpr std::size_t kWord = sizeof(std::uint64_t);
 constexpr Duration kHang = 60s;
+
+// A file that run.py maps too. It outlasts this process.
+struct Board {
+  std::atomic<std::uint64_t> rounds;  // each a checked mix of SENDs, a WRITE, a READ and an atomic
+  std::atomic<std::uint64_t> bytes;
+  std::atomic<std::uint64_t> datagrams;
+  std::atomic<std::uint64_t> connections;
+  std::atomic<std::uint64_t> broken;
+  std::atomic<std::uint64_t> wind_down;  // make no new connection
+  std::atomic<std::uint64_t> drained;    // no queue pair or operation is left
+};
 
 // Not an Error, which stands for a peer that has gone.
 void ensure(bool holds, const std::string& otherwise) {
@@ -45,34 +61,45 @@ void verify(const Buffer& buffer, std::uint64_t tag, const char* what) {
   ensure(at == buffer.size(), std::string(what) + " is wrong at byte " + std::to_string(at));
 }
 
-// Throws Error if the peer has gone. Only a send shows that, so a long wait sends nothing much.
-Task<std::uint32_t> outcome(Connection& peer, Operation operation) {
-  for (const Instant limit = peer.worker().now() + kHang; !co_await operation.wait_for(3s);) {
-    ensure(peer.worker().now() < limit, "an operation never completes");
-    peer.write({}, {}).detach();
-  }
-  const Result& result = operation.result();
-  ensure(result || result.status == Status::closed || result.wc_status == IBV_WC_RETRY_EXC_ERR,
-         result.describe());
-  co_return result.check();
+std::uint16_t port_in(const std::string& word) {
+  return static_cast<std::uint16_t>(std::stoul(word));
+}
+
+Board& map_board(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  ensure(memory != MAP_FAILED, "cannot map " + path);
+  return *static_cast<Board*>(memory);
+}
+
+// Throws Error if the peer or the device has gone.
+Task<std::uint32_t> outcome(Operation operation) {
+  const std::optional<Result> result = co_await operation.wait_for(kHang);
+  ensure(result.has_value(), "an operation never completes");
+  ensure(*result || result->status == Status::closed || result->wc_status == IBV_WC_RETRY_EXC_ERR,
+         result->describe());
+  co_return result->check();
 }
 
 class Node {
  public:
-  Node(unsigned number, std::uint64_t seed, Board& board)
-      : other_{IpAddress::parse("192.0.2." + std::to_string(3 - number)), kPort},
-        random_(seed),
-        board_(board) {}
+  explicit Node(const std::vector<std::string>& words)
+      : board_(map_board(words.at(0))),
+        random_(std::stoull(words.at(1))),
+        port_(port_in(words.at(2))) {
+    for (std::size_t i = 3; i < words.size(); i += 2)
+      others_.push_back({IpAddress::parse(words[i]), port_in(words.at(i + 1))});
+  }
 
   Task<> run(Worker& worker) {
     worker.spawn(serve_all(worker));
-    worker.spawn(take_datagrams(worker));
+    worker.spawn(keep_taking_datagrams(worker));
     for (unsigned i = 0; i < kCallers; ++i) worker.spawn(keep_calling(worker));
-    while (!board_.wind_down || callers_ != 0) co_await worker.sleep(50ms);
+    while (board_.wind_down == 0 || callers_ != 0) co_await worker.sleep(50ms);
     for (;; co_await worker.sleep(50ms)) {
       // The datagram socket stays, with its receive.
       const Counters now = worker.counters();
-      board_.drained = now.at("queue_pairs") == 1 && now.at("operations") == 1;
+      board_.drained = now.at("queue_pairs") == 1 && now.at("operations") == 1 ? 1 : 0;
     }
   }
 
@@ -83,23 +110,23 @@ class Node {
   }
 
   Task<> serve_all(Worker& worker) {
-    Listener listener = worker.listen(kPort);
+    Listener listener = worker.listen(port_);
     for (;;) worker.spawn(serve(worker, co_await listener.next_request()));
   }
 
   // Offers memory, and echoes messages, whose tags must count up from the one that was announced.
   static Task<> serve(Worker& worker, ConnectionRequest request) {
     auto tag = load<std::uint64_t>(request.private_data().data());
-    const Buffer memory = co_await worker.expose(kWord + kLargest, ConnectOptions{}.access);
-    const Buffer message = worker.buffer(kLargest);
-    const RemoteMemory remote = memory.remote();
-    ConnectionOptions options{.private_data = bytes_of(remote)};
-    options.queues.out_of_order = Want::preferred;
     try {
+      const Buffer memory = co_await worker.expose(kWord + kLargest, ConnectOptions{}.access);
+      const Buffer message = worker.buffer(kLargest);
+      const RemoteMemory remote = memory.remote();
+      ConnectionOptions options{.private_data = bytes_of(remote)};
+      options.queues.out_of_order = Want::preferred;
       for (Connection peer = co_await request.accept(worker, options);; ++tag) {
-        const Buffer got = message.first(co_await outcome(peer, peer.receive(message)));
+        const Buffer got = message.first(co_await outcome(peer.receive(message)));
         verify(got, tag, "a message");
-        co_await outcome(peer, peer.send(got));
+        co_await outcome(peer.send(got));
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the peer has hung up, or been killed
     }
@@ -107,10 +134,11 @@ class Node {
 
   Task<> keep_calling(Worker& worker) {
     ++callers_;
-    while (!board_.wind_down) {
+    while (board_.wind_down == 0) {
       try {
-        co_await call(worker);
-        co_await send_datagrams(worker);
+        const Endpoint other = others_.at(random_() % others_.size());
+        co_await call(worker, other);
+        co_await send_datagrams(worker, other);
       } catch (const Error&) {
         ++board_.broken;
       }
@@ -119,14 +147,14 @@ class Node {
     --callers_;
   }
 
-  Task<> call(Worker& worker) {
+  Task<> call(Worker& worker, Endpoint other) {
     std::uint64_t tag = random_();
     const std::uint64_t first_tag = tag;
     ConnectionOptions options{.private_data = bytes_of(first_tag)};
     options.queues.out_of_order = random_() % 2 == 0 ? Want::preferred : Want::no;
     options.queues.fixed_wqes = random_() % 2 == 0 ? Want::preferred : Want::no;
-    options.path_mtu = random_() % 2 == 0 ? IBV_MTU_1024 : IBV_MTU_4096;
-    Connection peer = co_await worker.connect(other_, options);
+    if (random_() % 2 == 0) options.path_mtu = IBV_MTU_512;
+    Connection peer = co_await worker.connect(other, options);
     ++board_.connections;
     const auto remote = load<RemoteMemory>(peer.private_data().data());
     for (std::uint64_t round = 0, rounds = 1 + random_() % 40; round < rounds; ++round)
@@ -149,15 +177,15 @@ class Node {
     const Buffer before = worker.buffer(kWord);
     sends.push_back(peer.write(written, room));
     sends.push_back(peer.fetch_add(before, word, 1));
-    for (const Operation& send : sends) co_await outcome(peer, send);
+    for (const Operation& send : sends) co_await outcome(send);
     ensure(tag_of(before) == round, "an atomic was lost, or done twice");
 
     const Buffer read = worker.buffer(written.size());
-    co_await outcome(peer, peer.read(read, room));
+    co_await outcome(peer.read(read, room));
     verify(read, tag_of(written), "what was written and read back");
     board_.bytes += 2 * read.size();
     for (std::size_t i = 0; i < echoes.size(); ++i) {
-      const std::uint32_t bytes = co_await outcome(peer, receives[i]);
+      const std::uint32_t bytes = co_await outcome(receives[i]);
       ensure(bytes == echoes[i].size(), "an echo has another length");
       verify(echoes[i], tag++, "an echo");
       board_.bytes += 2 * echoes[i].size();
@@ -165,45 +193,50 @@ class Node {
     ++board_.rounds;
   }
 
-  Task<> send_datagrams(Worker& worker) {
+  Task<> send_datagrams(Worker& worker, Endpoint other) {
     DatagramSocket socket = co_await worker.open_datagram_socket();
-    const Recipient recipient = co_await worker.look_up(other_);
+    const Recipient recipient = co_await worker.look_up(other);
     for (int i = 0; i < 8; ++i) {
       const Buffer datagram = filled(worker.buffer(some_size(kLargestDatagram)), random_());
-      const Result sent = co_await socket.send(datagram, recipient).within(kHang);
-      ensure(bool(sent), sent.describe());
+      co_await outcome(socket.send(datagram, recipient));
+    }
+  }
+
+  Task<> keep_taking_datagrams(Worker& worker) {
+    for (;; co_await worker.sleep(100ms)) {
+      try {
+        co_await take_datagrams(worker);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device has been lost
+      }
     }
   }
 
   Task<> take_datagrams(Worker& worker) {
     DatagramSocket socket = co_await worker.open_datagram_socket();
-    co_await socket.publish(kPort);
+    co_await socket.publish(port_);
     for (const Buffer room = worker.buffer(kGrhBytes + kLargestDatagram);; ++board_.datagrams) {
       const Result got = co_await socket.receive(room);
+      got.check();
       const Buffer datagram = DatagramSocket::datagram(room, got);
       verify(datagram, tag_of(datagram), "a datagram");
     }
   }
 
-  Endpoint other_;
-  std::mt19937_64 random_;
   Board& board_;
+  std::mt19937_64 random_;
+  std::uint16_t port_;
+  std::vector<Endpoint> others_;
   unsigned callers_ = 0;
 };
 
 }  // namespace
-
-int run_peer(unsigned number, const std::string& link, std::uint64_t seed, Board& board) {
-  Config config;
-  config.device.addresses = {IpAddress::parse("192.0.2." + std::to_string(number))};
-  config.port.socket = link;
-  config.faults = {
-      .loss = 0.005, .reorder = 0.005, .duplicate = 0.005, .corrupt = 0.005, .seed = seed};
-  config.workers.idle = Idle::sleep;
-  config.eal.telemetry = "";
-  Node node(number, seed, board);
-  Runtime runtime(config);
-  return runtime.on_each_worker([&](Worker& worker) { return node.run(worker); });
-}
-
 }  // namespace manaq::soak
+
+int main(int argc, char** argv) try {
+  manaq::Runtime runtime(argc, argv);
+  manaq::soak::Node node(runtime.arguments());
+  return runtime.on_each_worker([&](manaq::Worker& worker) { return node.run(worker); });
+} catch (const std::exception& failure) {
+  std::cerr << failure.what() << '\n';
+  return 1;
+}
