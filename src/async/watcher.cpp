@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 
 #include "async/reactor.hpp"
 #include "base/fail.hpp"
@@ -14,7 +15,14 @@ namespace manaq::async {
 
 static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLRDHUP == EPOLLRDHUP);
 
-Watcher::Watcher(Reactor& reactor) : reactor_(reactor), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+// An answer often follows, and a worker does not sleep for so short a time.
+constexpr Duration kLookAfterEvent = std::chrono::microseconds(100);
+
+Watcher::Watcher(Reactor& reactor)
+    : reactor_(reactor), epoll_(epoll_create1(EPOLL_CLOEXEC)), quiet_(reactor.worker(), [this] {
+        poller_.reset();
+        looked_.signal();
+      }) {
   if (!epoll_) fail_with_errno("watch descriptors");
   thread_.emplace("manaq-watcher", [this](const EventFd& stop) { sleep(stop); });
 }
@@ -34,6 +42,11 @@ void Watcher::sleep(const EventFd& stop) noexcept {
 }
 
 void Watcher::run() noexcept {
+  poller_.emplace(reactor_.worker(), [this] { return look(); });
+  quiet_.start(kLookAfterEvent);
+}
+
+bool Watcher::look() noexcept {
   std::array<epoll_event, 64> events{};
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
@@ -46,7 +59,8 @@ void Watcher::run() noexcept {
     }
     watch(descriptor);
   }
-  looked_.signal();
+  if (count > 0) quiet_.start(kLookAfterEvent);
+  return count > 0;
 }
 
 int Watcher::watch(int descriptor) noexcept {

@@ -15,7 +15,8 @@ namespace manaq::async {
 class Reactor;
 
 // Lets a worker's tasks wait for descriptors. A thread sleeps on them all and says when to look,
-// so the worker makes no system call while none is ready.
+// so the worker makes no system call while none is ready. After an event it looks in each turn
+// for a while, which saves waking the thread.
 class Watcher final : Job {
  public:
   explicit Watcher(Reactor& reactor);
@@ -31,6 +32,7 @@ class Watcher final : Job {
 
   void sleep(const EventFd& stop) noexcept;
   void run() noexcept override;
+  bool look() noexcept;
   // Asks once for what the descriptor's tasks wait for. Returns 0 or an errno.
   int watch(int descriptor) noexcept;
 
@@ -38,6 +40,8 @@ class Watcher final : Job {
   Descriptor epoll_;
   std::multimap<int, Interest*> interests_;
   EventFd looked_;
+  std::optional<Poller> poller_;
+  Timer quiet_;
   std::optional<ServiceThread> thread_;
 };
 

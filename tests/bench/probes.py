@@ -91,7 +91,7 @@ def serving(command: Sequence[str], port: int, environment: Mapping[str, str]) -
     ) as server:
         try:
             deadline = time.monotonic() + TIME_LIMIT_S
-            while not listening.search(Path("/proc/net/tcp").read_text()):
+            while not any(listening.search(t.read_text()) for t in Path("/proc/net").glob("tcp*")):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise FailedError(f"`{' '.join(command)}` did not start to listen")
                 time.sleep(0.01)

@@ -78,7 +78,13 @@ def switches(pid: int) -> float:
     return sum(sum(numbers(r"ctxt_switches:\s+(\d+)", status)) for status in statuses)
 
 
-def wake_ups_s(command: Sequence[str], script: str) -> float:
+def own_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(numbers(r"Rss(?:Anon|Shmem):\s+(\d+)", status)) / 1024
+
+
+def idle_costs(command: Sequence[str], script: str) -> tuple[float, float]:
+    """Its wake-ups a second, and its own memory."""
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as process:
         try:
@@ -90,21 +96,33 @@ def wake_ups_s(command: Sequence[str], script: str) -> float:
             time.sleep(WATCHED_S)
             if process.poll() is not None:
                 raise FailedError(f"`{' '.join(command)}` exited with {process.returncode}")
-            return (switches(process.pid) - before) / WATCHED_S
+            return (switches(process.pid) - before) / WATCHED_S, own_mib(process.pid)
         finally:
             process.kill()
 
 
 def idle(build: Build) -> Iterator[str]:
     link = ("--set", f"port.socket=manaq-bench-{os.getpid()}")
-    yield from heading("idle and listening", "wake-ups a second, of all threads", "target")
+    yield from heading(
+        "idle and listening",
+        "wake-ups a second, of all threads",
+        "target",
+        "`RssAnon` and `RssShmem`, MiB",
+        "target",
+    )
     for name, command, script in (
         ("`manaq-nvmf target`", [build.path("manaq-nvmf"), "target", "--ram", "1MiB", *link], ""),
         ("`manaq-cli`", [build.path("manaq-cli"), *link], "listen 7471\n"),
         ("`rping -s`", build.verbs_command("rping", "-s"), ""),
     ):
-        rate = wake_ups_s(command, script)
-        yield row(name, f"{rate:.1f}", Target(10, at_most=True).judge(rate))
+        rate, mib = idle_costs(command, script)
+        yield row(
+            name,
+            f"{rate:.1f}",
+            Target(10, at_most=True).judge(rate),
+            f"{mib:.1f}",
+            Target(15, at_most=True).judge(mib),
+        )
 
 
 def tables(build: Build, rounds: int) -> Iterator[str]:

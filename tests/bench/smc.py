@@ -1,5 +1,6 @@
 """SMC-R streams against kernel TCP and bare WRITEs, and one receive layout against the other."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from functools import partial
@@ -41,6 +42,26 @@ def tcp_gbit_s() -> float:
     return numbers(r"Message Rate is (\d+)", done.stdout)[0] * 65536 * 8 / 1e9
 
 
+def relayed_latency_ns(build: Build, sides: tuple[str, ...]) -> float:
+    """sockperf's blocking client and server, with these relays between them."""
+    sockperf, port = installed("sockperf"), free_port()
+    common = ["--tcp", "-i", LOOPBACK, "-p"]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            serving(on_cpus(two_cpus(), sockperf, "server", *common, str(port)), port, {})
+        )
+        for side in sides:
+            behind, port = port, free_port()
+            words = ["relay", side, str(port), LOOPBACK, str(behind), "--no-fallback"]
+            stack.enter_context(
+                serving(on_cpus(two_cpus(), build.path("manaq-smc"), *words), port, {})
+            )
+        done = run(
+            on_cpus(two_cpus(), sockperf, "ping-pong", *common, str(port), "-m", "64", "-t", "1")
+        )
+    return numbers(r"percentile 50\.000 = +([\d.]+)", done.stdout)[0] * 1e3
+
+
 def tables(build: Build, rounds: int) -> Iterator[str]:
     latency = "64 B on an SMC-R stream, median latency in ns"
     throughput = "64 KiB writes on an SMC-R stream, Gbit/s"
@@ -69,6 +90,12 @@ def tables(build: Build, rounds: int) -> Iterator[str]:
         yield from compare(f"{title}, one SGE", partial(ours, ONE_SGE), two_sges, rounds)
         yield ""
 
+    direct = Rival("loopback TCP", partial(relayed_latency_ns, build, ()), Target(4, at_most=True))
+    title = "64 B to an unmodified server behind both relays, median latency in ns"
+    yield from compare(
+        title, partial(relayed_latency_ns, build, ("server", "client")), [direct], rounds
+    )
+    yield ""
     yield from heading("receives of an SMC-R v2 link group", "bytes")
     for layout, options in (("two SGEs", ""), ("one SGE", ONE_SGE)):
         yield row(layout, f"{measure(build, 'receive_memory', f'-D 0.01 {options}'):,.0f}")
