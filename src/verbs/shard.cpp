@@ -40,8 +40,7 @@ Shard& Shards::join(std::span<QueueGroup* const> groups) {
 // Past the limit, a thread's further queues go where its earlier ones are.
 Shard& Shards::least_used() {
   const auto rank = [](const std::unique_ptr<Shard>& shard) {
-    return std::tuple(shard->groups_ != 0, shard->first_user_ != Shard::this_thread(),
-                      shard->groups_);
+    return std::tuple(shard->groups_ != 0, shard->first_user_ != this_thread(), shard->groups_);
   };
   Shard* shard = std::ranges::min_element(all(), {}, rank)->get();
   if (shard->groups_ != 0 && count_ < limit_) {
@@ -54,7 +53,7 @@ Shard& Shards::least_used() {
     }
   }
   if (shard->groups_ != 0) return *shard;
-  shard->first_user_ = Shard::this_thread();
+  shard->first_user_ = this_thread();
   give_own_lock(*shard);
   return *shard;
 }
@@ -100,7 +99,7 @@ std::optional<Time> Shards::attend(Shard& woken) const {
 void Shards::run_others(const Shard& polled) const noexcept {
   for (const std::unique_ptr<Shard>& shard : all()) {
     if (shard.get() == &polled ||
-        shard->last_user_.load(std::memory_order_relaxed) != Shard::this_thread())
+        shard->last_user_.load(std::memory_order_relaxed) != this_thread())
       continue;
     if (const std::unique_lock lock(*shard, std::try_to_lock); lock)
       std::ignore = shard->turns_.poll({});

@@ -14,6 +14,7 @@
 #include "base/descriptor.hpp"
 #include "manaq/completion_queue.hpp"
 #include "manaq/requests.hpp"
+#include "verbs/calls.hpp"
 #include "verbs/lock.hpp"
 
 namespace manaq::verbs {
@@ -90,7 +91,6 @@ class Shard : Immovable {
   friend class QueueGroup;
   friend class Shards;
 
-  [[nodiscard]] static const void* this_thread() noexcept { return &in_library; }
   [[nodiscard]] Lock* current_lock() const noexcept {
     return lock_.load(std::memory_order_acquire);
   }

@@ -1,5 +1,6 @@
 // Queues in several shards.
 #include <array>
+#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -33,6 +34,51 @@ class VerbsThreads : public Verbs {
     ASSERT_EQ(memory_[at + 64], value);
   }
 };
+
+void earn_bias(verbs::Lock& lock) {
+  for (std::uint32_t i = 0; i <= verbs::Lock::kTurnsBeforeBias; ++i)
+    const std::scoped_lock held(lock);
+}
+
+TEST(VerbsLock, KeepsOthersAndItselfOutWhileAThreadHoldsItByItsBias) {
+  verbs::Lock lock;
+  const auto is_free_for_another = [&] {
+    return std::async(std::launch::async,
+                      [&] { return std::unique_lock(lock, std::try_to_lock).owns_lock(); })
+        .get();
+  };
+  earn_bias(lock);
+  lock.lock();
+  EXPECT_FALSE(is_free_for_another());
+  EXPECT_FALSE(is_free_for_another());
+  lock.unlock();
+  EXPECT_TRUE(is_free_for_another());
+
+  earn_bias(lock);
+  const std::scoped_lock held(lock);
+  EXPECT_FALSE(lock.try_lock());
+}
+
+// The others come so seldom that the bias is earned between them, by each thread in its turn.
+TEST(VerbsLock, LosesNoUpdateAsItsBiasComesAndGoes) {
+  constexpr std::uint64_t kRuns = 12;
+  constexpr std::uint64_t kRun = std::uint64_t{3} * verbs::Lock::kTurnsBeforeBias;
+  constexpr std::uint64_t kThreads = 3;
+  verbs::Lock lock;
+  std::uint64_t count = 0;
+  std::vector<std::jthread> threads(kThreads);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (std::uint64_t i = 1; i <= kRuns * kRun; ++i) {
+        if (i % kRun == 0) std::this_thread::sleep_for(std::chrono::microseconds(200));
+        const std::scoped_lock held(lock);
+        ++count;
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(count, kThreads * kRuns * kRun);
+}
 
 TEST_F(VerbsThreads, OneThatIsHeldUpInItsQueuesHoldsUpNoOther) {
   const std::array ends{loop(), loop(), loop()};
