@@ -15,6 +15,7 @@
 #include "async/inbox.hpp"
 #include "async/operation_queue.hpp"
 #include "async/reactor.hpp"
+#include "base/opaque.hpp"
 #include "manaq/async_queue_pair.hpp"
 
 namespace manaq::async {

@@ -16,7 +16,7 @@ constexpr ibv_wr_opcode kNoSuchOperation = IBV_WR_TSO;
 template <ibv_wr_opcode Opcode>
 const SendRequest& blank() noexcept {
   static const SendRequest kBlank{.opcode = Opcode};
-  return *async::opaque(&kBlank);  // or the compiler clears after all
+  return *opaque(&kBlank);  // or the compiler clears after all
 }
 
 inline void apply(const SendOptions& options, ibv_wr_opcode with_immediate,

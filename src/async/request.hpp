@@ -15,13 +15,6 @@ namespace manaq::async {
 
 class RequestPool;
 
-// Keeps the compiler from knowing where a value has come from.
-template <class Value>
-[[nodiscard]] Value opaque(Value value) noexcept {
-  asm("" : "+r"(value));
-  return value;
-}
-
 // Of a receive whose completion has flags. `word` is its `imm_data`.
 inline void add_details(Result& result, unsigned flags, std::uint32_t word, bool written) noexcept {
   if ((flags & IBV_WC_WITH_IMM) != 0) result.immediate = be32toh(word);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/immovable.hpp"
+#include "base/opaque.hpp"
 #include "base/random.hpp"
 #include "hw/faults.hpp"
 #include "hw/gdma_commands.hpp"
@@ -118,8 +119,12 @@ class Memory : Immovable {
     if (bytes.empty()) [[unlikely]]
       return AccessError::none;
     const MemoryRegion* region = nullptr;
-    if (const AccessError error = find(sge, right, region); error != AccessError::none) [[unlikely]]
-      return error != AccessError::key ? error : copy_by_dynamic_key(sge, right, offset, bytes);
+    if (const AccessError error = find(sge, right, region); error != AccessError::none)
+        [[unlikely]] {
+      if (error != AccessError::key) return error;
+      const hw::Sge apart{opaque(sge.address), opaque(sge.key), opaque(sge.length)};
+      return copy_by_dynamic_key(apart, right, offset, bytes);
+    }
     const std::uint64_t at = sge.address - region->start + offset;
     std::byte* direct = region->pages != nullptr ? region->pages->direct() : nullptr;
     if (direct == nullptr) [[unlikely]]

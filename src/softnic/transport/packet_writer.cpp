@@ -1,6 +1,7 @@
 #include "softnic/transport/packet_writer.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "wire/packet.hpp"
 
@@ -44,7 +45,7 @@ void PacketWriter::send_with_care(const Route& route, const wire::HeaderTemplate
                             : wire::kIcrc.with_copy(packet, path.version(), payload, source));
     frame = {frame.data(), frame.size() + wire::kIcrcBytes};
   } else if (source != nullptr) {
-    std::memcpy(payload.data(), source, payload.size());
+    stream_copy(payload, source);
   }
   --(route.ring != nullptr ? ring_room_ : link_room_);
   if (plain_wire_) return push(route, frame.size(), omits_icrc);

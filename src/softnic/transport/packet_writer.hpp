@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
 
 #include "base/immovable.hpp"
+#include "base/opaque.hpp"
+#include "base/stream_copy.hpp"
 #include "softnic/link/faults.hpp"
 #include "softnic/link/port_queue.hpp"
 #include "softnic/queues/deferred_completions.hpp"
@@ -49,6 +50,9 @@ class PacketWriter : Immovable {
     const std::uint32_t pad = -payload_bytes % 4;
     const std::uint32_t after_bth = extension_bytes + payload_bytes + pad;
     const std::uint32_t bytes = path.bytes() + std::uint32_t{sizeof(wire::Bth)} + after_bth;
+    const std::uint32_t flags =
+        wire::kMigrated | (bth_fields.solicited ? wire::kSolicited : 0) | pad << wire::kPadShift;
+    const std::uint32_t first_word = opaque(std::uint32_t{bth_fields.opcode} << 24 | flags << 16);
     TxRing* const ring = route.ring;
     std::byte* frame = nullptr;
     if (ring == nullptr) [[unlikely]] {
@@ -66,9 +70,7 @@ class PacketWriter : Immovable {
     std::byte* extensions = bth + sizeof(wire::Bth);
     store(extensions + after_bth - 4, std::uint32_t{0});  // the pad; the rest is written over
     // Word by word: a header that is put together on the stack cannot be loaded until it is stored.
-    const std::uint32_t flags =
-        wire::kMigrated | (bth_fields.solicited ? wire::kSolicited : 0) | pad << wire::kPadShift;
-    store(bth, swap32(std::uint32_t{bth_fields.opcode} << 24 | flags << 16 | path.pkey()));
+    store(bth, swap32(first_word | path.pkey()));
     store(bth + offsetof(wire::Bth, destination), swap32(bth_fields.qp_number));
     store(bth + offsetof(wire::Bth, sequence),
           swap32(bth_fields.psn.value() | (wants_ack ? wire::kAckRequest : 0)));
@@ -87,7 +89,7 @@ class PacketWriter : Immovable {
     TxRing* const ring = route.ring;
     if (ring == nullptr || !ring->omits_icrc() || !plain_wire_) [[unlikely]]
       return send_with_care(route, path, {tx.frame, tx.bytes}, tx.payload, tx.source);
-    if (tx.source != nullptr) std::memcpy(tx.payload.data(), tx.source, tx.payload.size());
+    if (tx.source != nullptr) stream_copy(tx.payload, tx.source);
     --ring_room_;
     port_.push(*ring, tx.bytes, true);
   }

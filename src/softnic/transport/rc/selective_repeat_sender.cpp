@@ -52,15 +52,13 @@ void SelectiveRepeat::Sender::launch(Psn psn) noexcept {
 }
 
 void SelectiveRepeat::Sender::launch_new(Psn psn, bool is_response) noexcept {
-  slot_of(psn) = {.message = cursor_,
-                  .receive = next_receive_,
-                  .order = 0,
-                  .first_sent_at = sending_at_,
-                  .overtaken_at = {},
-                  .is_overtaken = false,
-                  .resent = Resent::never,
-                  .is_response = is_response,
-                  .awaits_response = is_response};
+  // Field by field: a copy from the stack would wait until the packet's bytes have been stored.
+  Slot& slot = slot_of(psn);
+  slot.message = cursor_;
+  slot.receive = next_receive_;
+  slot.first_sent_at = sending_at_;
+  slot.resent = Resent::never;
+  slot.is_response = slot.awaits_response = is_response;
   launch(psn);
 }
 

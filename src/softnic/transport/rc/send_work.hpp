@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "base/psn.hpp"
@@ -63,7 +64,7 @@ struct SendWork {
     return load<hw::SendWqeExtension>(extent.list.ring->at(extent.list.position - hw::kSgeBytes));
   }
   [[nodiscard]] std::uint64_t remote_address() const noexcept {
-    return std::uint64_t{wqe.operands[0]} << 32 | wqe.operands[1];
+    return std::rotl(load<std::uint64_t>(bytes_of(wqe.operands).data()), 32);
   }
   [[nodiscard]] wire::Reth reth(std::uint32_t offset, std::uint32_t bytes) const noexcept {
     // Linux's rxe remembers an empty READ under key 0, and knows its repeat by that.
