@@ -25,6 +25,12 @@ Pages Pages::anonymous(std::size_t bytes) {
   return Pages({static_cast<std::byte*>(start), round_up(bytes, kPageBytes)});
 }
 
+Pages Pages::huge() {
+  Pages around = anonymous(2 * kHugePageBytes);
+  const Pages before = around.split_off(-address_of(around.bytes_.data()) % kHugePageBytes);
+  return around.split_off(kHugePageBytes);
+}
+
 Pages::~Pages() {
   backing_.reset();
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());

@@ -22,6 +22,8 @@ class Pages {
 
   // Zeroed, and in huge pages where the kernel gives them unasked.
   static Pages anonymous(std::size_t bytes);
+  // The same for just one huge page.
+  static Pages huge();
 
   Pages() = default;
   explicit Pages(std::span<std::byte> mapped) noexcept : bytes_(mapped) {}
@@ -38,6 +40,10 @@ class Pages {
   ~Pages();
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  // Gives up its first pages. It has no backing.
+  [[nodiscard]] Pages split_off(std::size_t bytes) noexcept {
+    return Pages(std::exchange(bytes_, bytes_.subspan(bytes)).first(bytes));
+  }
   void keep(std::unique_ptr<Backing> backing) noexcept { backing_ = std::move(backing); }
 
  private:

@@ -41,18 +41,22 @@ Traits in_this_process(Traits traits) noexcept {
 class EmbeddedBus::Mapping final : public bus::DmaMapping {
  public:
   Mapping(EmbeddedBus& bus, std::span<std::byte> pages, bus::DmaAccess access)
-      : function_(bus.function()), range_(bus.addresses_, pages) {
-    if (function_.map(range_.extent().address, pages, access)) return;
-    fail_invalid({.action = "map memory for DMA", .cause = "it is not whole pages"});
+      : bus_(bus), range_(bus.addresses_, pages) {
+    if (!bus.function().map(range_.extent().address, pages, access))
+      fail_invalid({.action = "map memory for DMA", .cause = "it is not whole pages"});
+    ++bus.mappings_;
   }
-  ~Mapping() override { function_.unmap(range_.extent().address, range_.extent().bytes); }
+  ~Mapping() override {
+    --bus_.mappings_;
+    bus_.function().unmap(range_.extent().address, range_.extent().bytes);
+  }
 
   [[nodiscard]] std::span<const bus::Extent> extents() const noexcept override {
     return {&range_.extent(), 1};
   }
 
  private:
-  Function& function_;
+  EmbeddedBus& bus_;
   bus::AddressAllocator::Range range_;
 };
 
@@ -104,6 +108,18 @@ std::optional<std::uint32_t> EmbeddedBus::link_mtu() const noexcept {
 }
 
 bus::LocalLink* EmbeddedBus::local_link() noexcept { return function_->port().link().local_link(); }
+
+// The rings of many queue pairs would outgrow the TLB, so they share huge pages. Those of a few do
+// not, since the rest of such a page takes memory too.
+bus::Pages EmbeddedBus::allocate(std::size_t bytes) {
+  constexpr std::size_t kManyMappings = 128;
+  constexpr std::size_t kMostBytes = bus::kHugePageBytes / 32;
+  if (mappings_ < kManyMappings || bytes == 0 || bytes > kMostBytes)
+    return bus::Pages::anonymous(bytes);
+  const std::scoped_lock lock(huge_page_mutex_);
+  if (huge_page_.bytes().size() < bytes) huge_page_ = bus::Pages::huge();
+  return huge_page_.split_off(round_up(bytes, kPageBytes));
+}
 
 std::unique_ptr<bus::DmaMapping> EmbeddedBus::map(std::span<std::byte> pages,
                                                   bus::DmaAccess access) {

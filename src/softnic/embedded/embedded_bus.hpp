@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -44,9 +46,7 @@ class EmbeddedBus : public bus::Bus {
   [[nodiscard]] std::uint32_t read32(std::uint64_t offset) noexcept override;
   void write32(std::uint64_t offset, std::uint32_t value) noexcept override;
   [[nodiscard]] bus::DoorbellPage doorbell_page(std::uint64_t offset) override;
-  [[nodiscard]] bus::Pages allocate(std::size_t bytes) override {
-    return bus::Pages::anonymous(bytes);
-  }
+  [[nodiscard]] bus::Pages allocate(std::size_t bytes) override;
   [[nodiscard]] std::unique_ptr<bus::DmaMapping> map(std::span<std::byte> pages,
                                                      bus::DmaAccess access) override;
   void relocate(std::span<std::byte> pages,
@@ -73,6 +73,9 @@ class EmbeddedBus : public bus::Bus {
 
   std::array<EventFd, kVectors> interrupts_;
   bus::AddressAllocator addresses_;
+  std::atomic<std::size_t> mappings_ = 0;
+  std::mutex huge_page_mutex_;
+  bus::Pages huge_page_;  // what is left of it
   ProgressThread::Signals signals_;
   std::unique_ptr<Function> function_;
   std::optional<ProgressThread> progress_;
