@@ -5,6 +5,7 @@ sources += [['base', files(
   'descriptor.cpp',
   'error.cpp',
   'kernel_files.cpp',
+  'lazy_zeroed.cpp',
   'log.cpp',
   'process_descriptor.cpp',
   'service_thread.cpp',

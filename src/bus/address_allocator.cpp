@@ -5,10 +5,6 @@
 
 namespace manaq::bus {
 
-AddressAllocator::Nodes AddressAllocator::Nodes::make() {
-  return {ByAddress{{0, 0}}.extract(0), BySize{{0, 0}}.extract({0, 0})};
-}
-
 AddressAllocator::Range::Range(AddressAllocator& allocator, std::span<const std::byte> pages)
     : allocator_(allocator) {
   const std::uint64_t unit = pages.size() >= kHugePageBytes ? kHugePageBytes : kPageBytes;
@@ -24,12 +20,12 @@ Extent AddressAllocator::take(std::uint64_t bytes) {
                                                .cause = "the device's address space is full"});
   }
   const Extent free{best->second, best->first};
-  Nodes nodes = remove(free);
-  if (free.bytes > bytes) list({free.address + bytes, free.bytes - bytes}, std::move(nodes));
+  if (free.bytes > bytes) list({free.address + bytes, free.bytes - bytes});
+  remove(free);
   return {free.address, bytes};
 }
 
-void AddressAllocator::give_back(Extent extent, Nodes nodes) noexcept {
+void AddressAllocator::give_back(Extent extent) noexcept {
   const std::scoped_lock lock(mutex_);
   if (const auto after = by_address_.find(extent.address + extent.bytes);
       after != by_address_.end()) {
@@ -43,19 +39,22 @@ void AddressAllocator::give_back(Extent extent, Nodes nodes) noexcept {
       remove({before->first, before->second});
     }
   }
-  list(extent, std::move(nodes));
+  try {
+    list(extent);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only addresses are lost
+  }
 }
 
-void AddressAllocator::list(Extent extent, Nodes nodes) noexcept {
-  nodes.by_address.key() = extent.address;
-  nodes.by_address.mapped() = extent.bytes;
-  nodes.by_size.value() = {extent.bytes, extent.address};
-  by_address_.insert(std::move(nodes.by_address));
-  by_size_.insert(std::move(nodes.by_size));
+// In both lists or in neither.
+void AddressAllocator::list(Extent extent) {
+  auto by_address = decltype(by_address_){{extent.address, extent.bytes}};
+  by_size_.emplace(extent.bytes, extent.address);
+  by_address_.merge(by_address);
 }
 
-AddressAllocator::Nodes AddressAllocator::remove(Extent extent) noexcept {
-  return {by_address_.extract(extent.address), by_size_.extract({extent.bytes, extent.address})};
+void AddressAllocator::remove(Extent extent) noexcept {
+  by_address_.erase(extent.address);
+  by_size_.erase({extent.bytes, extent.address});
 }
 
 }  // namespace manaq::bus

@@ -39,25 +39,28 @@ struct QpWithHandle : ControlPlane::Qp {
   hw::QpHandle handle{};
 };
 
+// It keeps no copy of its `Undo`, as a `Held` would: there may be very many.
 template <class Undo>
-class GdmaQp final : public GdmaObject<QpWithHandle, Undo> {
+class GdmaQp final : public QpWithHandle {
  public:
-  explicit GdmaQp(GdmaControlPlane& control) noexcept
-      : GdmaObject<QpWithHandle, Undo>(control.function(), control.rnic().id()),
-        control_(control) {}
+  explicit GdmaQp(GdmaControlPlane& control) noexcept : control_(control) {}
+  ~GdmaQp() override {
+    if (!is_held_) return;
+    const auto destroyed = control_.rnic().hold(Undo{.adapter = control_.adapter(), .qp = handle});
+  }
 
-  void hold(hw::QpHandle created) {
-    this->handle = created;
-    this->held.hold({.adapter = control_.adapter(), .qp = created});
+  void hold(hw::QpHandle created) noexcept {
+    handle = created;
+    is_held_ = true;
   }
 
  private:
   void send(const ControlPlane::QpChange& change) override {
     const ibv_qp_attr& in = change.attributes;
-    const std::uint32_t flow = flow_label_for(raw(this->ids[hw::rc_receive]), in.dest_qp_num);
+    const std::uint32_t flow = flow_label_for(raw(ids[hw::rc_receive]), in.dest_qp_num);
     const hw::SetQpState command{
         .adapter = control_.adapter(),
-        .qp = this->handle,
+        .qp = handle,
         .mask = change.mask,
         .state = in.qp_state,
         .path_mtu = in.path_mtu,
@@ -84,6 +87,7 @@ class GdmaQp final : public GdmaObject<QpWithHandle, Undo> {
   }
 
   GdmaControlPlane& control_;
+  bool is_held_ = false;
 };
 
 class GdmaSrq final : public GdmaObject<ControlPlane::Srq, hw::extension::DestroySrq> {

@@ -63,8 +63,8 @@ class Context : Immovable {
   void settle(Home home) noexcept { home_ = std::move(home); }
   void at_home(const std::function<void()>& step) const { home_ ? home_(step) : step(); }
   // The index of the worker that polls it, for those who look into the process.
-  void set_worker(std::size_t index) noexcept { worker_ = index; }
-  [[nodiscard]] std::optional<std::size_t> worker() const noexcept { return worker_; }
+  void set_worker(std::size_t index) noexcept { worker_ = static_cast<std::uint16_t>(index); }
+  [[nodiscard]] std::optional<std::uint16_t> worker() const noexcept { return worker_; }
 
   // When this returns, the device no longer touches the queue pair's buffers.
   void stop(std::uint32_t qp_number) noexcept;
@@ -87,7 +87,7 @@ class Context : Immovable {
   std::unordered_map<std::uint32_t, ControlPlane::Qp*> qps_;
   Home home_;
   std::atomic<std::thread::id> user_;
-  std::optional<std::size_t> worker_;
+  std::optional<std::uint16_t> worker_;
 };
 
 }  // namespace manaq::driver

@@ -115,7 +115,7 @@ class ControlPlane : Immovable {
 
     std::array<hw::QueueId, hw::rc_queues> ids{};
     std::uint32_t ece_offer = 0;
-    std::optional<std::size_t> read_ring_bytes;  // if the device takes only so much of that ring
+    std::optional<std::uint32_t> read_ring_bytes;  // if the device takes only so much of that ring
 
    protected:
     virtual void send(const QpChange& change) = 0;

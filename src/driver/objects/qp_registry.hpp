@@ -42,7 +42,7 @@ class QpRegistry : Immovable {
     QueuePairOptions options;
     bool is_gsi = false;
     pid_t creator = 0;  // the thread that was using its context
-    std::optional<std::size_t> worker = {};
+    std::optional<std::uint16_t> worker = {};
     Attributes attributes = {};
   };
   struct Listed {

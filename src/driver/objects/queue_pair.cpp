@@ -26,8 +26,7 @@ QueuePair::QueuePair(std::shared_ptr<ProtectionDomain> domain,
       rings_(device().control().dma(), options_, device().limits()),
       created_(device().control().create_qp(
           {context().page(), domain_->created(), send_cq_->created(), recv_cq_->created(), options_,
-           role, rings_, shared_ != nullptr ? shared_->created() : nullptr})),
-      ids_(created_->ids) {
+           role, rings_, shared_ != nullptr ? shared_->created() : nullptr})) {
   if (is_rc()) {
     negotiation_ = Negotiation(options_.out_of_order, created_->ece_offer);
     options_.out_of_order = negotiation_.want();
@@ -99,7 +98,7 @@ void QueuePair::require_working_cqs(std::string_view action) const {
 
 queues::QueuePairLayout QueuePair::layout() const {
   const auto ring = [&](hw::RcQueue queue) {
-    return queues::Ring{rings_.ring(queue), ids_[queue]};
+    return queues::Ring{rings_.ring(queue), created_->ids[queue]};
   };
   queues::QueuePairLayout layout{
       .transport = is_rc() ? queues::Transport::rc : queues::Transport::ud,

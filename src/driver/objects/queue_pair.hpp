@@ -38,8 +38,10 @@ class QueuePair : Immovable {
   [[nodiscard]] Device& device() const noexcept { return domain_->device(); }
   [[nodiscard]] Context& context() const noexcept { return send_cq_->context(); }
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
-  [[nodiscard]] std::uint32_t number() const noexcept { return raw(ids_[hw::rc_receive]); }
-  [[nodiscard]] hw::QueueId memory_queue_id() const noexcept { return ids_[hw::rc_memory]; }
+  [[nodiscard]] std::uint32_t number() const noexcept { return raw(created_->ids[hw::rc_receive]); }
+  [[nodiscard]] hw::QueueId memory_queue_id() const noexcept {
+    return created_->ids[hw::rc_memory];
+  }
   // From any thread, as `modify` is.
   [[nodiscard]] ibv_qp_state current_state();
   [[nodiscard]] queues::QueuePair& queues() noexcept { return attached_->queues; }
@@ -72,7 +74,6 @@ class QueuePair : Immovable {
   Quota::Share share_;
   QueuePairRings rings_;
   std::unique_ptr<ControlPlane::Qp> created_;
-  decltype(ControlPlane::Qp::ids) ids_;
   std::optional<Attached> attached_;
 };
 

@@ -10,12 +10,12 @@
 namespace manaq::driver {
 namespace {
 
-std::size_t ring_for(std::uint32_t depth, hw::OobSize oob, std::uint32_t slots) noexcept {
+std::uint32_t ring_for(std::uint32_t depth, hw::OobSize oob, std::uint32_t slots) noexcept {
   return std::bit_ceil(std::max(depth * hw::wqe_bytes(oob, slots), hw::kMinRingBytes));
 }
 
 // Each region starts on a page.
-std::size_t space_for(std::span<const std::size_t> regions) noexcept {
+std::size_t space_for(std::span<const std::uint32_t> regions) noexcept {
   return std::transform_reduce(regions.begin(), regions.end(), std::size_t{0}, std::plus(),
                                [](std::size_t bytes) { return round_up(bytes, kPageBytes); });
 }
@@ -45,8 +45,9 @@ QueuePairRings::Sizes QueuePairRings::sizes_for(const QueuePairOptions& options,
     const auto ring_of = [&](std::uint32_t wqe_bytes) {
       return std::bit_ceil(std::max(options.max_send_wr * wqe_bytes, hw::kMinRingBytes));
     };
-    sizes[hw::rc_send] = options.fixed_wqes != Want::no ? ring_of(fixed_wqe_bytes(options))
-                                                        : sizes[hw::rc_send] + sizeof(hw::Rollback);
+    sizes[hw::rc_send] = options.fixed_wqes != Want::no
+                             ? ring_of(fixed_wqe_bytes(options))
+                             : sizes[hw::rc_send] + std::uint32_t{sizeof(hw::Rollback)};
     if (options.memory_queue != Want::no) sizes[hw::rc_memory] = ring_of(hw::kMemoryWqeBytes);
     sizes[hw::rc_respond] = hw::kMinRingBytes;
     sizes[hw::rc_read] = ring_for(options.max_send_wr, hw::OobSize::small,

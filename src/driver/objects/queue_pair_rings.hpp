@@ -23,7 +23,7 @@ class QueuePairRings {
   [[nodiscard]] std::span<std::byte> region(hw::RcQueue queue) const noexcept;
 
  private:
-  using Sizes = std::array<std::size_t, hw::rc_queues>;
+  using Sizes = std::array<std::uint32_t, hw::rc_queues>;
   static Sizes sizes_for(const QueuePairOptions& options, const Limits& limits) noexcept;
 
   Sizes region_bytes_;

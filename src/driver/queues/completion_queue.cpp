@@ -153,7 +153,7 @@ ibv_wc* CompletionQueue::on_other_receive(QueuePair& qp, const hw::Cqe& entry,
     wr_id = own.retire_oldest();
     if (qp.shared_ != nullptr) wr_id = qp.shared_->release(*wr_id);
     // The rest are with other queue pairs, so a program that waits for the limit must post now.
-    if (qp.shared_ != nullptr && !qp.lender()->note_used(qp.borrower_)) qp.shared_->reach_limit();
+    if (qp.shared_ != nullptr && !qp.lender()->note_used(*qp.borrower_)) qp.shared_->reach_limit();
   }
   if (has_failed || !wr_id) return out.next;
   own.report(cqe, *wr_id, out);
@@ -220,7 +220,7 @@ void CompletionQueue::on_overflow() noexcept {
 
 void CompletionQueue::make_room() {
   routes_.make_room(kRoutesPerQp);
-  for (std::vector<QueuePair*>& list : to_flush_) list.reserve(routes_.capacity() / 4);
+  for (std::vector<QueuePair*>& list : to_flush_) list.reserve(routes_.capacity() / 2);
 }
 
 void CompletionQueue::attach(QueuePair& qp, Side side) noexcept {

@@ -62,8 +62,8 @@ Inspector::Backlog Inspector::backlog(const Outstanding<Request>& requests,
   Backlog result{.requests = static_cast<std::uint32_t>(slots.pending),
                  .oldest_wr_id = sample(slots[1].wr_id),
                  .overflowed = overflowed(cq)};
-  if (const hw::Fault fault = sample(requests.first_failure_.fault); fault != hw::Fault::none)
-    result.failure = failure(sample(requests.first_failure_.wr_id), requests.qp_number(), fault);
+  if (const hw::Fault fault = sample(requests.first_fault_); fault != hw::Fault::none)
+    result.failure = failure(sample(requests.first_failed_wr_id_), requests.qp_number(), fault);
 
   const std::uint64_t consumer = consumer_of(cq.reader_);
   for (std::uint32_t i = 0; i < cq.entries(); ++i) {

@@ -146,7 +146,7 @@ class Inspector {
 
   template <class Request>
   static Slots<Request> slots_of(const Outstanding<Request>& requests) {
-    Slots<Request> slots{requests.slots_};
+    Slots<Request> slots{requests.slots_.all()};
     const auto retired = [&] { return sample(requests.retired_); };
     read_at_rest(retired, [&] {
       slots.retired = static_cast<std::size_t>(retired() - slots.all.data());

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "base/immovable.hpp"
+#include "base/lazy_zeroed.hpp"
 #include "driver/queues/status.hpp"
 #include "hw/faults.hpp"
 #include "manaq/requests.hpp"
@@ -26,15 +26,22 @@ struct Completions {
 // complete once the queue pair has failed. `Request` has a `wr_id` and a `next`.
 //
 // The slots are linked in a ring, so that a step costs one load. One slot is spare: it keeps the
-// request that retired last, and so says where the device's part of the work queue starts.
+// request that retired last, and so says where the device's part of the work queue starts. They
+// are linked only before the first post, so a queue that is never used leaves them untouched.
 template <class Request>
 class Outstanding : Immovable {
  public:
   Outstanding(std::uint32_t depth, std::uint32_t qp_number)
       : slots_(std::size_t{depth} + 1), qp_number_(qp_number) {
-    for (std::size_t i = 0; i < slots_.size(); ++i)
-      slots_[i].next = &slots_[(i + 1) % slots_.size()];
     reset();
+  }
+
+  // Nothing can be posted before this.
+  void link() noexcept {
+    const std::span<Request> slots = slots_.all();
+    if (slots.front().next != nullptr) return;
+    for (Request& slot : slots) slot.next = &slot + 1;
+    slots.back().next = slots.data();
   }
 
   [[nodiscard]] Request* retired() const noexcept { return retired_; }
@@ -48,7 +55,8 @@ class Outstanding : Immovable {
     return request->next != retired_;
   }
   [[nodiscard]] std::size_t room() const noexcept {
-    return (retired_ - newest_ + slots_.size() - 1) % slots_.size();
+    const std::size_t slots = slots_.all().size();
+    return (retired_ - newest_ + slots - 1) % slots;
   }
   [[nodiscard]] bool empty() const noexcept { return retired_ == newest_; }
   [[nodiscard]] bool device_has_work() const noexcept { return retired_ != device_newest_; }
@@ -58,6 +66,7 @@ class Outstanding : Immovable {
 
   template <class Posting>
   Posted post_for_flush(std::span<const Posting> requests) noexcept {
+    link();
     for (std::size_t i = 0; i < requests.size(); ++i) {
       if (!has_room_after(newest_)) return {i, PostStatus::queue_full};
       // It has no WQE, so it ends where the one before it does.
@@ -72,15 +81,21 @@ class Outstanding : Immovable {
 
   // A request has failed that may not be the oldest. It gets `fault` when its turn comes.
   void blame(const Request* request, hw::Fault fault) noexcept {
-    failed_request_ = {request, fault};
+    blamed_ = request;
+    blamed_fault_ = fault;
   }
 
   // Completes the oldest request with `fault`. The device is done with the rest.
   void fail_oldest(hw::Fault fault, Completions& out) noexcept {
     device_newest_ = retired_ = oldest();
-    if (retired_ == failed_request_.request) fault = std::exchange(failed_request_, {}).fault;
-    if (first_failure_.fault == hw::Fault::none && status_of(fault) != IBV_WC_WR_FLUSH_ERR)
-      first_failure_ = {retired_->wr_id, fault};
+    if (retired_ == blamed_) {
+      fault = blamed_fault_;
+      blamed_ = nullptr;
+    }
+    if (first_fault_ == hw::Fault::none && status_of(fault) != IBV_WC_WR_FLUSH_ERR) {
+      first_failed_wr_id_ = retired_->wr_id;
+      first_fault_ = fault;
+    }
     *out.next++ = failure(retired_->wr_id, qp_number_, fault);
   }
 
@@ -91,32 +106,24 @@ class Outstanding : Immovable {
   }
 
   void reset() noexcept {
-    retired_ = newest_ = device_newest_ = slots_.data();
-    *retired_ = Request{.next = retired_->next};
-    failed_request_ = {};
-    first_failure_ = {};
+    retired_ = newest_ = device_newest_ = slots_.all().data();
+    if (retired_->next != nullptr) *retired_ = Request{.next = retired_->next};
+    blamed_ = nullptr;
+    first_fault_ = hw::Fault::none;
   }
 
  private:
   friend class Inspector;
 
-  struct FailedRequest {
-    const Request* request = nullptr;
-    hw::Fault fault = hw::Fault::none;
-  };
-
-  struct Failure {
-    std::uint64_t wr_id = 0;
-    hw::Fault fault = hw::Fault::none;
-  };
-
   Request* device_newest_ = nullptr;
   Request* retired_ = nullptr;
   Request* newest_ = nullptr;
-  std::vector<Request> slots_;
+  LazyZeroed<Request> slots_;
   std::uint32_t qp_number_;
-  FailedRequest failed_request_;
-  Failure first_failure_;
+  hw::Fault blamed_fault_ = hw::Fault::none;
+  hw::Fault first_fault_ = hw::Fault::none;  // that was no flush
+  const Request* blamed_ = nullptr;
+  std::uint64_t first_failed_wr_id_ = 0;
 };
 
 }  // namespace manaq::queues

@@ -17,7 +17,11 @@ QueuePair::QueuePair(const QueuePairLayout& layout, CompletionQueue& send_cq,
       device_flushes_(layout.is_connected() && layout.error_cqes) {
   send_cq_.make_room();
   recv_cq_.make_room();
-  if (lender() != nullptr) lender()->make_room();
+  if (lender() != nullptr) {
+    borrower_ = std::make_unique<ReceiveLender::Borrower>(receive_);
+    lender()->make_room();
+    receive_.requests().link();
+  }
   send_cq_.attach(*this, Side::send);
   recv_cq_.attach(*this, Side::receive);
 }
@@ -30,6 +34,11 @@ QueuePair::~QueuePair() {
 }
 
 Posted QueuePair::post_send_unready(std::span<const SendRequest> requests) noexcept {
+  if (state_ == IBV_QPS_RTS) {
+    takes_sends_ = true;
+    send_.requests().link();
+    return send_.post(requests);
+  }
   if (state_ != IBV_QPS_ERR)
     return {0, requests.empty() ? PostStatus::ok : PostStatus::wrong_state};
   send_cq_.flush_later(*this, Side::send);
@@ -37,9 +46,14 @@ Posted QueuePair::post_send_unready(std::span<const SendRequest> requests) noexc
 }
 
 Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexcept {
-  if (shared_ != nullptr && !requests.empty()) return {0, PostStatus::bad_opcode};
-  if (state_ != IBV_QPS_ERR)
-    return {0, requests.empty() ? PostStatus::ok : PostStatus::wrong_state};
+  if (requests.empty()) return {};
+  if (shared_ != nullptr) return {0, PostStatus::bad_opcode};
+  if (state_ == IBV_QPS_RESET) return {0, PostStatus::wrong_state};
+  if (state_ != IBV_QPS_ERR) {
+    takes_receives_ = true;
+    receive_.requests().link();
+    return receive_.post(requests);
+  }
   recv_cq_.flush_later(*this, Side::receive);
   return receive_.requests().post_for_flush(requests);
 }
@@ -47,10 +61,10 @@ Posted QueuePair::post_recv_unready(std::span<const RecvRequest> requests) noexc
 void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
   if (state == IBV_QPS_ERR) enter_error();
   const ibv_qp_state before = std::exchange(state_, state);
-  takes_receives_ = shared_ == nullptr && state != IBV_QPS_RESET && state != IBV_QPS_ERR;
+  takes_sends_ = takes_receives_ = false;
   if (state == IBV_QPS_INIT && before == IBV_QPS_RESET && shared_ != nullptr) {
     owes_last_wqe_event_ = true;
-    if (lender() != nullptr) lender()->start(borrower_);
+    if (lender() != nullptr) lender()->start(*borrower_);
   }
   if (state == IBV_QPS_RTS && before == IBV_QPS_RTR) send_.start(sq_psn);
   if (state == IBV_QPS_RESET) {
@@ -67,7 +81,7 @@ void QueuePair::moved_to(ibv_qp_state state, Psn sq_psn) noexcept {
 
 // The program has seen no completion of these, so they are still posted.
 void QueuePair::return_borrowed() noexcept {
-  lender()->stop(borrower_);
+  lender()->stop(*borrower_);
   while (!receive_.requests().empty())
     lender()->take_back(static_cast<std::uint32_t>(receive_.retire_oldest()));
   lender()->share_out(ReceiveLender::kMostLent);
@@ -76,7 +90,7 @@ void QueuePair::return_borrowed() noexcept {
 void QueuePair::fail_oldest_receive(hw::Fault fault, Completions& out) noexcept {
   receive_.requests().fail_oldest(fault, out);
   if (lender() == nullptr) return;
-  lender()->stop(borrower_);
+  lender()->stop(*borrower_);
   ibv_wc& completion = out.next[-1];
   if (completion.status == IBV_WC_WR_FLUSH_ERR) {
     lender()->take_back(static_cast<std::uint32_t>(completion.wr_id));
@@ -112,8 +126,8 @@ void QueuePair::act_on_reports() noexcept {
 
 void QueuePair::enter_error() noexcept {
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
-  takes_receives_ = false;
-  if (lender() != nullptr) lender()->stop(borrower_);
+  takes_sends_ = takes_receives_ = false;
+  if (lender() != nullptr) lender()->stop(*borrower_);
   if (owes_last_wqe_event_)  // whoever passes it on takes it, since the device may say so too
     shared_->raise({.type = IBV_EVENT_QP_LAST_WQE_REACHED, .qp_num = number()});
   if (device_flushes_) error_cqes_due_ = send_cq_.now_() + kWaitForErrorCqe;

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -33,7 +34,7 @@ class QueuePair : Immovable {
   ~QueuePair();
 
   Posted post_send(std::span<const SendRequest> requests) noexcept {
-    if (state_ != IBV_QPS_RTS) [[unlikely]]
+    if (!takes_sends_) [[unlikely]]
       return post_send_unready(requests);
     return send_.post(requests);
   }
@@ -84,13 +85,15 @@ class QueuePair : Immovable {
   void alert_completion_queues() noexcept;
 
   ibv_qp_state state_ = IBV_QPS_RESET;  // in ERR, the device does no more DMA for it
+  // Each is set by the first post in a state that allows it.
+  bool takes_sends_ = false;
   bool takes_receives_ = false;
   SendQueue send_;
   ReceiveQueue receive_;
   CompletionQueue& send_cq_;
   CompletionQueue& recv_cq_;
   SharedReceiveQueue* shared_;
-  ReceiveLender::Borrower borrower_{receive_};
+  std::unique_ptr<ReceiveLender::Borrower> borrower_;  // if it has a lender
   std::atomic<bool> owes_last_wqe_event_ = false;
   bool device_flushes_;
   std::array<bool, 2> is_listed_ = {};     // by side: whether its CQ has it to flush

@@ -1,12 +1,13 @@
 #include "driver/queues/routes.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
 namespace manaq::queues {
 
 void Routes::make_room(std::size_t more) {
-  const std::size_t needed = std::bit_ceil(4 * (used_ + more));
+  const std::size_t needed = std::bit_ceil(std::max<std::size_t>(2 * (used_ + more), 32));
   if (needed <= slots_.size()) return;
   const std::vector<Route> old = std::exchange(slots_, std::vector<Route>(needed));
   shift_ = 32 - static_cast<unsigned>(std::countr_zero(needed));

@@ -61,7 +61,7 @@ class Routes {
     return slot;
   }
 
-  std::vector<Route> slots_ = std::vector<Route>(2);  // a power of two, at most a quarter full
+  std::vector<Route> slots_ = std::vector<Route>(2);  // a power of two, at most half full
   unsigned shift_ = 31;
   std::size_t used_ = 0;
 };

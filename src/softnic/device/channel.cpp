@@ -14,9 +14,8 @@ constexpr hw::QueueId kCq{2};
 constexpr hw::QueueId kRq{4};
 constexpr hw::QueueId kSq{8};
 
-RingMemory ring_at(std::uint64_t address, DmaSpace& space, DmaRegion::Pinners& pinners) {
-  auto region =
-      std::make_shared<DmaRegion>(space, pinners, DmaRegion::Layout{kPageBytes, 0, kPageBytes});
+RingMemory ring_at(std::uint64_t address, DmaSpace& space) {
+  auto region = std::make_shared<DmaRegion>(space, DmaRegion::Layout{kPageBytes, 0, kPageBytes});
   region->add_page(address);
   return {std::move(region), kPageBytes, DmaAccess::read_write};
 }
@@ -34,18 +33,17 @@ hw::Sge take_buffer(WorkQueue& queue) noexcept {
 }  // namespace
 
 Channel::Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages,
-                 DmaRegion::Pinners& pinners, const Interrupt& interrupt)
+                 const Interrupt& interrupt)
     : adapter_(adapter),
-      events_(std::make_shared<EventQueue>(
-          ring_at(request.address(hw::channel_eq), adapter.dma, pinners),
-          DoorbellPages::kChannelPage, request.eq_vector, interrupt)),
-      completions_(ring_at(request.address(hw::channel_cq), adapter.dma, pinners),
+      events_(std::make_shared<EventQueue>(ring_at(request.address(hw::channel_eq), adapter.dma),
+                                           DoorbellPages::kChannelPage, request.eq_vector,
+                                           interrupt)),
+      completions_(ring_at(request.address(hw::channel_cq), adapter.dma),
                    {kCq, DoorbellPages::kChannelPage, events_}, true),
-      requests_(ring_at(request.address(hw::channel_sq), adapter.dma, pinners),
-                hw::from_send_queue(kSq)),
-      responses_(ring_at(request.address(hw::channel_rq), adapter.dma, pinners),
+      requests_(ring_at(request.address(hw::channel_sq), adapter.dma), hw::from_send_queue(kSq)),
+      responses_(ring_at(request.address(hw::channel_rq), adapter.dma),
                  hw::from_receive_queue(kRq)),
-      gdma_(adapter, pages, pinners, interrupt, events_),
+      gdma_(adapter, pages, interrupt, events_),
       ethernet_(adapter, pages, gdma_),
       rnic_(adapter, pages, gdma_) {
   require(request.eq_vector < kVectors, "no such interrupt vector");

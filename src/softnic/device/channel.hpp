@@ -17,7 +17,7 @@ class Channel : Immovable {
  public:
   // Throws CommandError.
   Channel(const hw::Establish& request, Adapter& adapter, DoorbellPages& pages,
-          DmaRegion::Pinners& pinners, const Interrupt& interrupt);
+          const Interrupt& interrupt);
 
   // A doorbell of any EQ, or of a page that has no engine.
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;

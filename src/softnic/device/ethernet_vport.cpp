@@ -143,8 +143,8 @@ FrameStatus Vport::send(const hw::TxWqe& wqe, const SgeList& list) noexcept {
     return FrameStatus::bad_vport_offset;
 
   const std::uint64_t bytes = list.length();
-  if (bytes > packet_.size()) return FrameStatus::too_long;
-  const std::span packet = std::span(packet_).first(bytes);
+  if (bytes > packet_.all().size()) return FrameStatus::too_long;
+  const std::span packet = packet_.all().first(bytes);
   if (!copy(adapter_.dma, list, 0, packet)) return FrameStatus::queue_disabled;
 
   const OutgoingFrames frames(wqe, packet, std::min<std::size_t>(list[0].length, bytes),
@@ -164,7 +164,7 @@ void Vport::emit(const OutgoingFrames& frames) noexcept {
       counters_[hw::tx_queue_errors] += frames.count() - i;
       return;
     }
-    count(hw::tx_all_bytes, hw::tx_by_destination, load<MacAddress>(packet_.data()), bytes);
+    count(hw::tx_all_bytes, hw::tx_by_destination, load<MacAddress>(packet_.all().data()), bytes);
   }
 }
 

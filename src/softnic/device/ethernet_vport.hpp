@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/lazy_zeroed.hpp"
 #include "hw/ethernet_commands.hpp"
 #include "hw/ethernet_queues.hpp"
 #include "softnic/engine/adapter.hpp"
@@ -72,7 +73,7 @@ class Vport final : public HostFrames {
   std::unique_ptr<EthernetQueue> sq_;
   std::unique_ptr<EthernetQueue> rq_;
   bool receiving_ = false;
-  std::vector<std::byte> packet_;  // a copy, which the driver cannot change once it is checked
+  LazyZeroed<std::byte> packet_;  // a copy, which the driver cannot change once it is checked
   std::vector<std::byte> frame_;
   hw::EthernetCounters counters_{};
 };

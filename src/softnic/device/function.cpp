@@ -62,7 +62,7 @@ bool Function::serve_window(hw::WindowMessage message) noexcept {
   }
   try {
     require(!channel_, "there is one");
-    channel_.emplace(std::bit_cast<hw::Establish>(window_), adapter_, pages_, pinners_, interrupt_);
+    channel_.emplace(std::bit_cast<hw::Establish>(window_), adapter_, pages_, interrupt_);
     return true;
   } catch (const std::exception& error) {
     log::warning("the software adapter refuses a hardware channel: {}", error.what());
@@ -148,9 +148,7 @@ bool Function::map(std::uint64_t address, std::span<std::byte> memory, DmaAccess
 
 void Function::unmap(std::uint64_t address, std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  adapter_.dma.unmap(address, bytes, [this] {
-    std::erase_if(pinners_, [](DmaRegion* region) { return !region->revoke_if_unmapped(); });
-  });
+  adapter_.dma.unmap(address, bytes, [this] { DmaRegion::revoke_unmapped(adapter_.dma); });
 }
 
 void Function::relocate(std::span<std::byte> pages,
@@ -160,7 +158,7 @@ void Function::relocate(std::span<std::byte> pages,
   std::byte* const to = move();
   if (to == nullptr) return;
   adapter_.dma.relocate(pages, to);
-  for (DmaRegion* region : pinners_) region->relocate(pages, to);
+  for (DmaRegion* region : adapter_.dma.pinners) region->relocate(pages, to);
 }
 
 void Function::drop_channel() noexcept {

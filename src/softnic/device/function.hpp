@@ -125,7 +125,6 @@ class Function : Immovable {
   DoorbellPages pages_;
   std::mutex mutex_;  // for all but the data path
   hw::Window window_{};
-  DmaRegion::Pinners pinners_;
   std::optional<Channel> channel_;
 };
 

@@ -10,11 +10,10 @@ constexpr std::uint32_t kMaxEqBytes = 1U << 20;
 
 }  // namespace
 
-Gdma::Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
-           const Interrupt& interrupt, std::shared_ptr<EventQueue> channel_events)
+Gdma::Gdma(Adapter& adapter, DoorbellPages& pages, const Interrupt& interrupt,
+           std::shared_ptr<EventQueue> channel_events)
     : adapter_(adapter),
       pages_(pages),
-      pinners_(pinners),
       interrupt_(interrupt),
       event_queues_{{kChannelEq, std::move(channel_events)}} {}
 

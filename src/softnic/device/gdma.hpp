@@ -22,8 +22,8 @@ inline constexpr std::uint32_t kBusAddressKey = 0x00'D0A0;
 // The commands of the function as a whole, and the objects that they create.
 class Gdma : Immovable {
  public:
-  Gdma(Adapter& adapter, DoorbellPages& pages, DmaRegion::Pinners& pinners,
-       const Interrupt& interrupt, std::shared_ptr<EventQueue> channel_events);
+  Gdma(Adapter& adapter, DoorbellPages& pages, const Interrupt& interrupt,
+       std::shared_ptr<EventQueue> channel_events);
 
   void execute(Message& message);
 
@@ -73,7 +73,6 @@ class Gdma : Immovable {
 
   Adapter& adapter_;
   DoorbellPages& pages_;
-  DmaRegion::Pinners& pinners_;
   const Interrupt& interrupt_;
   std::uint64_t driver_flags_ = 0;
   std::map<hw::DeviceType, hw::DoorbellPageId> registered_;

@@ -63,8 +63,7 @@ hw::CreateRegion::Response Gdma::run(const hw::CreateRegion& request, const Mess
               request.first_page_offset < page_bytes && request.total_pages <= kMaxPages,
           "the region's size or offset is out of range");
   auto region = std::make_shared<DmaRegion>(
-      adapter_.dma, pinners_,
-      DmaRegion::Layout{request.bytes, request.first_page_offset, page_bytes});
+      adapter_.dma, DmaRegion::Layout{request.bytes, request.first_page_offset, page_bytes});
   require(region->pages_missing() == request.total_pages, "the page count does not fit the length");
   const hw::Status status =
       add_pages(*region, message.trailer<hw::CreateRegion, std::uint64_t>(request.pages_here));

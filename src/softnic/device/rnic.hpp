@@ -69,7 +69,7 @@ class Rnic : Immovable {
   [[nodiscard]] QueuePair::Parts parts_for(hw::QpKind kind, const hw::QpParents& parents,
                                            hw::DoorbellPageId page, const hw::QpLimits& limits);
   [[nodiscard]] WorkQueue work_queue(hw::RegionHandle region, hw::CqeSource source) const;
-  hw::QpHandle add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch);
+  hw::QpHandle add(QueuePair::Parts parts);
   void destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool connected);
 
   Adapter& adapter_;

@@ -27,13 +27,10 @@ Link::IsFree is_free_in(const Adapter& adapter) noexcept {
   return [&adapter](std::uint32_t group) { return adapter.qps.owner(group) == nullptr; };
 }
 
-// A QP that its engine can find, with what it holds but never uses.
+// A QP that its engine can find.
 struct HeldQp : Immovable {
-  HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts,
-         std::shared_ptr<DmaRegion> region)
-      : engine(std::move(page_engine)),
-        scratch(std::move(region)),
-        qp(engine->scheduler(), std::move(parts)) {
+  HeldQp(std::shared_ptr<Engine> page_engine, QueuePair::Parts parts)
+      : engine(std::move(page_engine)), qp(engine->scheduler(), std::move(parts)) {
     engine->adapter().qps.add(qp.number() / hw::kIdsPerQp, *engine, qp);
     engine->adapter().port.directory().set_queue_of(qp.number(),
                                                     engine->scheduler().port().index());
@@ -46,7 +43,6 @@ struct HeldQp : Immovable {
   }
 
   std::shared_ptr<Engine> engine;
-  std::shared_ptr<DmaRegion> scratch;
   QueuePair qp;
 };
 
@@ -139,11 +135,10 @@ WorkQueue Rnic::work_queue(hw::RegionHandle region, hw::CqeSource source) const 
   return {gdma_.ring(region, adapter_.traits.max_depth * largest_wqe, DmaAccess::read), source};
 }
 
-hw::QpHandle Rnic::add(QueuePair::Parts parts, std::shared_ptr<DmaRegion> scratch) {
+hw::QpHandle Rnic::add(QueuePair::Parts parts) {
   std::shared_ptr<Engine> engine = pages_.engine_of(parts.page);
   const DoorbellPages::Hold hold(pages_, parts.page);
-  const auto held =
-      std::make_shared<HeldQp>(std::move(engine), std::move(parts), std::move(scratch));
+  const auto held = std::make_shared<HeldQp>(std::move(engine), std::move(parts));
   return qps_.add({held, &held->qp});
 }
 
@@ -176,9 +171,9 @@ hw::CreateRcQp::Response Rnic::run(const hw::CreateRcQp& request) {
     parts.memory_requests = work_queue(request.regions[hw::rc_memory],
                                        hw::from_send_queue(response.ids[hw::rc_memory]));
   }
-  const std::shared_ptr<DmaRegion>& scratch = gdma_.unused_region(request.regions[hw::rc_respond]);
-  scratch->open_as_memory(DmaAccess::read_write);  // as hardware, which writes there, would need
-  response.qp = add(std::move(parts), scratch);
+  // Hardware writes there. This adapter only checks that it could.
+  gdma_.unused_region(request.regions[hw::rc_respond])->open_as_memory(DmaAccess::read_write);
+  response.qp = add(std::move(parts));
   for (const hw::RcQueue queue : kQueues) gdma_.take_over(request.regions[queue]);
   if (has_memory_queue) gdma_.take_over(request.regions[hw::rc_memory]);
   return response;
@@ -195,9 +190,8 @@ hw::CreateUcQp::Response Rnic::run(const hw::CreateUcQp& request) {
   const auto& [sends, receives, memory] = request.regions;
   parts.sends = work_queue(sends, hw::from_send_queue(response.ids[0]));
   parts.receives = work_queue(receives, hw::from_receive_queue(response.ids[1]));
-  const std::shared_ptr<DmaRegion>& unused = gdma_.unused_region(memory);
-  unused->open_as_memory(DmaAccess::read);
-  response.qp = add(std::move(parts), unused);
+  gdma_.unused_region(memory)->open_as_memory(DmaAccess::read);
+  response.qp = add(std::move(parts));
   for (const hw::RegionHandle region : request.regions) gdma_.take_over(region);
   return response;
 }
@@ -223,7 +217,7 @@ hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQpOnVport& extended) {
   if (kind != hw::QpKind::gsi || !has_pkeys() || request.send_region != hw::RegionHandle{})
     parts.sends = work_queue(request.send_region, hw::from_send_queue(response.send_id));
   parts.receives = work_queue(request.receive_region, hw::from_receive_queue(response.receive_id));
-  response.qp = add(std::move(parts), nullptr);
+  response.qp = add(std::move(parts));
   if (kind == hw::QpKind::gsi) gsi_ = response.qp;
   gdma_.take_over(request.send_region);
   gdma_.take_over(request.receive_region);

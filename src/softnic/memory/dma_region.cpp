@@ -8,22 +8,16 @@
 
 namespace manaq::softnic {
 
-DmaRegion::DmaRegion(DmaSpace& space, Pinners& pinners, const Layout& shape)
-    : space_(space), pinners_(pinners), shape_(shape) {}
-
-DmaRegion::~DmaRegion() {
-  unpin();
-  pinners_.erase(this);
-}
+DmaRegion::~DmaRegion() { unpin(); }
 
 std::uint64_t DmaRegion::pages_missing() const noexcept {
   return round_up(shape_.first_page_offset + shape_.bytes, shape_.page_bytes) / shape_.page_bytes -
-         pages_.size();
+         pages_.all().size();
 }
 
 std::uint64_t DmaRegion::bus_address(std::uint64_t offset) const noexcept {
   const std::uint64_t at = shape_.first_page_offset + offset;
-  return pages_[at >> std::countr_zero(shape_.page_bytes)] + (at & (shape_.page_bytes - 1));
+  return pages_.all()[at >> std::countr_zero(shape_.page_bytes)] + (at & (shape_.page_bytes - 1));
 }
 
 // Cuts a range at multiples of `unit`. Calls `visit` with each piece's bus address, how far into
@@ -43,14 +37,15 @@ bool DmaRegion::for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::u
 void DmaRegion::open_as_ring(std::uint32_t bytes, DmaAccess access) {
   require(pages_missing() == 0, "the region's page list is not whole");
   require(shape_.first_page_offset % kPageBytes == 0, "a ring must start on a page");
-  std::vector<std::byte*> pages;
+  unpin();  // of a create that failed later on
+  ring_pages_.clear();
   for (std::uint32_t offset = 0; offset < bytes; offset += kPageBytes) {
     require(!space_.is_remote(bus_address(offset), access), "a ring must lie in shared memory");
-    pages.push_back(space_.find(bus_address(offset), access));
-    require(pages.back() != nullptr, "a page of the ring is not mapped");
+    std::byte* const page = space_.find(bus_address(offset), access);
+    require(page != nullptr, "a page of the ring is not mapped");
+    ring_pages_.push_back(page);
   }
-  ring_pages_ = std::move(pages);
-  pin(bytes);
+  pin();
 }
 
 void DmaRegion::open_as_memory(DmaAccess access) {
@@ -65,41 +60,58 @@ void DmaRegion::open_as_memory(DmaAccess access) {
                            return found != nullptr || space_.is_remote(address, access);
                          }),
           "a page of the memory is not mapped for that access");
+  unpin();
+  ring_pages_.clear();
   if (!one_piece) return;
-  pin(shape_.bytes);
+  pin();
   direct_ = first;
 }
 
-void DmaRegion::pin(std::uint64_t bytes) {
-  unpin();  // of a create that failed later on
-  pinners_.insert(this);
-  pinned_bytes_ = bytes;
-  for_each_piece(0, bytes, kPageBytes, [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
+template <class Visitor>
+bool DmaRegion::for_each_pinned_page(Visitor visit) const {
+  const std::size_t ring_bytes = ring_pages_.all().size() * kPageBytes;
+  return for_each_piece(
+      0, ring_bytes != 0 ? ring_bytes : shape_.bytes, kPageBytes,
+      [&](std::uint64_t address, std::uint64_t, std::uint64_t) { return visit(address); });
+}
+
+void DmaRegion::pin() {
+  space_.pinners.push_back(this);
+  place_ = static_cast<std::uint32_t>(space_.pinners.size() - 1);
+  for_each_pinned_page([&](std::uint64_t address) {
     space_.pin(address);
     return true;
   });
 }
 
 void DmaRegion::unpin() noexcept {
-  for_each_piece(0, std::exchange(pinned_bytes_, 0), kPageBytes,
-                 [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
-                   space_.unpin(address);
-                   return true;
-                 });
+  if (!place_) return;
+  DmaRegion* const last = space_.pinners.back();
+  last->place_ = place_;
+  space_.pinners[*place_] = last;
+  space_.pinners.pop_back();
+  place_.reset();
+  for_each_pinned_page([&](std::uint64_t address) {
+    space_.unpin(address);
+    return true;
+  });
   direct_ = nullptr;
 }
 
-bool DmaRegion::revoke_if_unmapped() noexcept {
-  if (for_each_piece(0, pinned_bytes_, kPageBytes,
-                     [&](std::uint64_t address, std::uint64_t, std::uint64_t) {
-                       return space_.find(address, DmaAccess::read) != nullptr;
-                     })) {
-    return true;
-  }
+// From the end, since the last takes the place of one that leaves.
+void DmaRegion::revoke_unmapped(DmaSpace& space) noexcept {
+  for (std::size_t place = space.pinners.size(); place-- != 0;)
+    space.pinners[place]->revoke_if_unmapped();
+}
+
+void DmaRegion::revoke_if_unmapped() noexcept {
+  if (for_each_pinned_page(
+          [&](std::uint64_t address) { return space_.find(address, DmaAccess::read) != nullptr; }))
+    return;
   unpin();
-  if (!ring_pages_.empty()) dead_page_.resize(kPageBytes);
-  std::ranges::fill(ring_pages_, dead_page_.data());
-  return false;
+  if (ring_pages_.all().empty()) return;
+  dead_page_ = std::make_unique<std::array<std::byte, kPageBytes>>();
+  std::ranges::fill(ring_pages_.all(), dead_page_->data());
 }
 
 void DmaRegion::relocate(std::span<const std::byte> pages, std::byte* to) noexcept {

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
-#include <unordered_set>
-#include <vector>
 
 #include "base/immovable.hpp"
 #include "softnic/memory/dma_space.hpp"
+#include "softnic/memory/small_vector.hpp"
 
 namespace manaq::softnic {
 
@@ -22,10 +24,8 @@ class DmaRegion : Immovable {
     std::uint64_t first_page_offset;
     std::uint64_t page_bytes;
   };
-  // The regions that keep pointers.
-  using Pinners = std::unordered_set<DmaRegion*>;
 
-  DmaRegion(DmaSpace& space, Pinners& pinners, const Layout& shape);
+  DmaRegion(DmaSpace& space, const Layout& shape) noexcept : space_(space), shape_(shape) {}
   ~DmaRegion();
 
   [[nodiscard]] const Layout& shape() const noexcept { return shape_; }
@@ -35,13 +35,13 @@ class DmaRegion : Immovable {
   // Both throw CommandError unless the list is whole and mapped for the access.
   void open_as_ring(std::uint32_t bytes, DmaAccess access);
   void open_as_memory(DmaAccess access);
-  // Returns false if it no longer pins anything.
-  bool revoke_if_unmapped() noexcept;
+  // Of each that has a page which is no longer mapped.
+  static void revoke_unmapped(DmaSpace& space) noexcept;
   // Of memory: `pages` now lie at `to`.
   void relocate(std::span<const std::byte> pages, std::byte* to) noexcept;
 
   // Of a ring: one pointer for each 4 KiB.
-  [[nodiscard]] std::byte* const* ring_pages() const noexcept { return ring_pages_.data(); }
+  [[nodiscard]] std::byte* const* ring_pages() const noexcept { return ring_pages_.all().data(); }
   // Of memory, if it lies in one piece here; else null.
   [[nodiscard]] std::byte* direct() const noexcept { return direct_; }
 
@@ -55,17 +55,19 @@ class DmaRegion : Immovable {
   template <class Visitor>
   bool for_each_piece(std::uint64_t offset, std::uint64_t bytes, std::uint64_t unit,
                       Visitor visit) const;
-  void pin(std::uint64_t bytes);
+  template <class Visitor>
+  bool for_each_pinned_page(Visitor visit) const;
+  void pin();
   void unpin() noexcept;
+  void revoke_if_unmapped() noexcept;
 
   std::byte* direct_ = nullptr;
   DmaSpace& space_;
-  Pinners& pinners_;
   Layout shape_;
-  std::uint64_t pinned_bytes_ = 0;
-  std::vector<std::uint64_t> pages_;
-  std::vector<std::byte*> ring_pages_;
-  std::vector<std::byte> dead_page_;
+  std::optional<std::uint32_t> place_;  // among the pinners
+  SmallVector<std::uint64_t> pages_;
+  SmallVector<std::byte*> ring_pages_;
+  std::unique_ptr<std::array<std::byte, kPageBytes>> dead_page_;
 };
 
 }  // namespace manaq::softnic

@@ -16,6 +16,7 @@
 namespace manaq::softnic {
 
 using bus::DmaAccess;
+class DmaRegion;
 
 // Memory that is not in this process. Each transfer lies within one page, and may take long.
 class RemoteMemory : Immovable {
@@ -74,6 +75,8 @@ class DmaSpace : Immovable {
   void unpin(std::uint64_t address) noexcept;
 
   [[nodiscard]] std::uint64_t mapped_pages() const noexcept { return mapped_pages_; }
+
+  std::vector<DmaRegion*> pinners;  // each keeps its own entry
 
  private:
   static constexpr std::size_t kFanOut = 4096;

@@ -31,8 +31,8 @@ class RingMemory {
 
  private:
   std::byte* const* pages_ = nullptr;
-  std::uint32_t mask_ = 0;
   std::shared_ptr<DmaRegion> region_;
+  std::uint32_t mask_ = 0;
 };
 
 // The SGEs of a WQE, where they lie.

@@ -78,7 +78,7 @@ class WorkQueue {
   }
 
  private:
-  RingMemory memory_;
+  [[no_unique_address]] RingMemory memory_;
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
   hw::CqeSource source_{};

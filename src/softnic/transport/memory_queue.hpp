@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 
 #include "base/psn.hpp"
 #include "hw/faults.hpp"
@@ -14,8 +13,7 @@ class QueuePair;
 // The queue of an RC queue pair that registers, binds and invalidates keys.
 class MemoryQueue {
  public:
-  MemoryQueue(QueuePair& qp, WorkQueue requests) noexcept
-      : qp_(qp), requests_(std::move(requests)) {}
+  MemoryQueue(QueuePair& qp, WorkQueue& requests) noexcept : qp_(qp), requests_(requests) {}
 
   [[nodiscard]] WorkQueue& requests() noexcept { return requests_; }
   [[nodiscard]] Psn next_number() const noexcept { return next_; }
@@ -33,7 +31,7 @@ class MemoryQueue {
   [[nodiscard]] hw::Fault execute(const hw::SendWqe& wqe) const noexcept;
 
   QueuePair& qp_;
-  WorkQueue requests_;
+  WorkQueue& requests_;
   Psn next_{1};
   Psn reported_{1};
 };

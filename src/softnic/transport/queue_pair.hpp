@@ -7,6 +7,7 @@
 #include <optional>
 #include <variant>
 
+#include "base/lazy_zeroed.hpp"
 #include "hw/doorbell.hpp"
 #include "hw/faults.hpp"
 #include "hw/transitions.hpp"
@@ -16,7 +17,6 @@
 #include "softnic/transport/datagrams.hpp"
 #include "softnic/transport/error_history.hpp"
 #include "softnic/transport/errors.hpp"
-#include "softnic/transport/lazy_zeroed.hpp"
 #include "softnic/transport/memory_queue.hpp"
 #include "softnic/transport/rc/reliable_connection.hpp"
 #include "softnic/transport/scheduler.hpp"
@@ -261,7 +261,7 @@ class QueuePair : public Scheduled {
   std::unique_ptr<SharedReceives::Member> shared_;
   LazyZeroed<ColdState> cold_;
   std::variant<std::monostate, InOrder, OutOfOrder, Datagrams, UnreliableConnection> transport_;
-  MemoryQueue memory_queue_{*this, std::move(parts_.memory_requests)};
+  MemoryQueue memory_queue_{*this, parts_.memory_requests};
   mutable ErrorHistory history_{cold_->stats};
 };
 

@@ -1,0 +1,96 @@
+#include "base/lazy_zeroed.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/fail.hpp"
+#include "base/prefetch.hpp"
+
+namespace manaq {
+namespace {
+
+// Anything larger has a mapping of its own, which goes back to the system.
+constexpr std::size_t kMostPooledBytes = 64 << 10;
+constexpr std::size_t kChunkBytes = 256 << 10;
+
+struct Pool {
+  std::size_t blocks = 0;
+  std::span<std::byte> fresh;    // the rest of the newest chunk
+  std::vector<std::byte*> free;  // with room for all
+};
+
+struct Pools {
+  std::mutex mutex;
+  std::map<std::size_t, Pool> by_size;
+};
+
+// Never destroyed: a static object may hold a device.
+Pools& the_pools() {
+  static auto* const kPools = new Pools;
+  return *kPools;
+}
+
+std::size_t block_for(std::size_t bytes) noexcept { return round_up(bytes, kCacheLineBytes); }
+
+std::byte* map_zeros(std::size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail_with_errno(fmt::format("allocate {} bytes", bytes));
+  return static_cast<std::byte*>(start);
+}
+
+void grow(Pool& pool, std::size_t block) {
+  const std::size_t count = std::min<std::size_t>(kChunkBytes / block, 64);
+  if (pool.free.capacity() < pool.blocks + count) pool.free.reserve(2 * (pool.blocks + count));
+  pool.fresh = {map_zeros(count * block), count * block};
+  pool.blocks += count;
+}
+
+// Writes only to pages that have been written. The comparison reads padding, and valgrind's
+// suppression for that knows it by `memcmp`.
+void clear(std::span<std::byte> rest) noexcept {
+  static constexpr std::array<std::byte, kPageBytes> kZeros{};
+  while (!rest.empty()) {
+    const std::size_t bytes =
+        std::min(rest.size(), kPageBytes - address_of(rest.data()) % kPageBytes);
+    if (std::memcmp(rest.data(), kZeros.data(), bytes) != 0) std::memset(rest.data(), 0, bytes);
+    rest = rest.subspan(bytes);
+  }
+}
+
+}  // namespace
+
+std::byte* take_lazy_zeros(std::size_t bytes) {
+  if (bytes > kMostPooledBytes) return map_zeros(bytes);
+  Pools& pools = the_pools();
+  const std::scoped_lock lock(pools.mutex);
+  const std::size_t block = block_for(bytes);
+  Pool& pool = pools.by_size[block];
+  if (!pool.free.empty()) {
+    std::byte* const used = pool.free.back();
+    pool.free.pop_back();
+    return used;
+  }
+  if (pool.fresh.empty()) grow(pool, block);
+  return std::exchange(pool.fresh, pool.fresh.subspan(block)).data();
+}
+
+void give_back_lazy_zeros(std::span<std::byte> bytes) noexcept {
+  if (bytes.size() > kMostPooledBytes) {
+    munmap(bytes.data(), bytes.size());
+    return;
+  }
+  clear(bytes);
+  Pools& pools = the_pools();
+  const std::scoped_lock lock(pools.mutex);
+  pools.by_size.at(block_for(bytes.size())).free.push_back(bytes.data());
+}
+
+}  // namespace manaq
