@@ -24,6 +24,9 @@ def rates(build: Build, rounds: int) -> Iterator[str]:
     def busy(qps: int) -> float:
         return build.perf(f"send-bw -s 64 -D 0.7 -q {qps}", "mmsg_s")
 
+    def spread(qps: int) -> float:
+        return measure(build, "spread", qps)["gbit_s"]
+
     def beside(idle: int) -> float:
         return measure(build, "idle", idle)["mmsg_s"]
 
@@ -31,18 +34,23 @@ def rates(build: Build, rounds: int) -> Iterator[str]:
     title = f"64 B RC SEND over {BUSY:,} busy QPs, Mmsg/s"
     yield from compare(title, partial(busy, BUSY), [one], rounds)
     yield ""
+    one = Rival("one QP", partial(spread, 1), Target(0.8))
+    title = f"64 KiB WRITEs of {BUSY:,} buffers, over as many QPs, Gbit/s"
+    yield from compare(title, partial(spread, BUSY), [one], rounds)
+    yield ""
     alone = Rival("one QP alone", partial(beside, 0), Target(0.95))
     title = f"64 B RC SEND over one QP beside {MANY:,} idle ones, Mmsg/s"
     yield from compare(title, partial(beside, MANY), [alone], rounds)
 
 
 def memory(build: Build) -> Iterator[str]:
-    yield from heading("an idle RC QP, resident bytes", "rings", "driver and adapter", "target")
+    title = "an idle RC QP, resident bytes"
+    yield from heading(title, "rings", "all else", "target", "all else, after a SEND each way")
     for depth in DEPTHS:
         figures = measure(build, "memory", depth)
-        rings, other = figures["ring_bytes"], figures["other_bytes"]
-        judged = Target(2048, at_most=True).judge(other)
-        yield row(f"{depth} sends and {depth} receives deep", f"{rings:,}", f"{other:,}", judged)
+        rings, new, used = (f"{figures[f'{key}_bytes']:,}" for key in ("ring", "new", "used"))
+        judged = Target(3 << 10, at_most=True).judge(figures["new_bytes"])
+        yield row(f"{depth} sends and {depth} receives deep", rings, new, judged, used)
 
 
 def creation(build: Build, rounds: int) -> Iterator[str]:

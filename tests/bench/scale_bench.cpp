@@ -1,13 +1,13 @@
 // What many objects cost, as one line of JSON.
 //   scale_bench idle COUNT      64-byte SENDs between two processes, beside COUNT idle queue pairs
-//   scale_bench memory DEPTH    the resident bytes of an idle queue pair, beyond its rings
+//   scale_bench spread COUNT    large WRITEs to the same many buffers, over COUNT queue pairs
+//   scale_bench memory DEPTH    the resident bytes of an idle queue pair, new and after use
 //   scale_bench qps COUNT       the time to create and connect queue pairs
 //   scale_bench regions COUNT   the time to register regions
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -77,13 +77,52 @@ std::uint32_t nth_allowed_cpu(unsigned n) {
   throw std::runtime_error("it needs two CPUs");
 }
 
-std::uint32_t swap_with_peer(int socket, std::uint32_t mine) {
-  std::uint32_t theirs = 0;
-  require(send(socket, &mine, sizeof mine, MSG_NOSIGNAL) == sizeof mine &&
-              recv(socket, &theirs, sizeof theirs, MSG_WAITALL) == sizeof theirs,
-          "the other end has gone");
-  return theirs;
-}
+// Two processes, each on a CPU of its own. The child is the responder, and ends with the parent.
+class TwoEnds {
+ public:
+  TwoEnds() {
+    config_.port.socket = fmt::format("manaq-bench-{}", getpid());
+    std::array<int, 2> sockets{};
+    require(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets.data()) == 0, "cannot make a socket");
+    const pid_t child = fork();
+    require(child >= 0, "cannot fork");
+    end_ = child == 0 ? 1 : 0;
+    if (responds()) prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close(sockets[1 - end_]);
+    socket_ = sockets[end_];
+    config_.device.addresses = {address(end_)};
+    config_.eal.cpu = nth_allowed_cpu(end_);
+  }
+
+  [[nodiscard]] const Config& config() const noexcept { return config_; }
+  [[nodiscard]] bool responds() const noexcept { return end_ == 1; }
+
+  template <class Value>
+  [[nodiscard]] Value swap(Value mine) const {
+    Value theirs{};
+    require(send(socket_, &mine, sizeof mine, MSG_NOSIGNAL) == sizeof mine &&
+                recv(socket_, &theirs, sizeof theirs, MSG_WAITALL) == sizeof theirs,
+            "the other end has gone");
+    return theirs;
+  }
+  void meet() const { std::ignore = swap(0); }
+  void connect(Environment& station) const {
+    meet();
+    while (!station.device.link_up()) std::this_thread::sleep_for(1ms);
+    for (QueuePair& qp : station.qps)
+      qp.connect({.address = address(1 - end_), .qpn = swap(qp.number())});
+    meet();
+  }
+
+ private:
+  static IpAddress address(unsigned end) {
+    return IpAddress::parse(end == 0 ? "192.0.2.1" : "192.0.2.2");
+  }
+
+  Config config_;
+  unsigned end_ = 0;
+  int socket_ = -1;
+};
 
 [[noreturn]] void keep_receiving(Environment& station, QueuePair& qp, const ibv_sge& buffer) {
   std::array<RecvRequest, kBatch> batch;
@@ -116,38 +155,58 @@ double send_for(std::chrono::milliseconds duration, Environment& station, QueueP
 }
 
 void beside_idle(std::size_t idle) {
-  Config config;
-  config.port.socket = fmt::format("manaq-bench-{}", getpid());
-  std::array<int, 2> sockets{};
-  require(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets.data()) == 0, "cannot make a socket");
-  const pid_t receiver = fork();
-  require(receiver >= 0, "cannot fork");
-  const unsigned end = receiver == 0 ? 1 : 0;
-  if (receiver == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  close(sockets[1 - end]);
-
-  const std::array addresses{IpAddress::parse("192.0.2.1"), IpAddress::parse("192.0.2.2")};
-  config.device.addresses = {addresses[end]};
-  config.eal.cpu = nth_allowed_cpu(end);
-  Environment station(config);
+  const TwoEnds ends;
+  Environment station(ends.config());
   station.add(idle / 2, {});
   station.add(1, kBusy);
   station.add(idle - idle / 2, {});
-  swap_with_peer(sockets[end], 0);
-  while (!station.device.link_up()) std::this_thread::sleep_for(1ms);
-  for (QueuePair& qp : station.qps) {
-    qp.connect({.address = addresses[1 - end], .qpn = swap_with_peer(sockets[end], qp.number())});
-  }
   const auto memory = MemoryRegion::allocate(station.domain, kPageBytes, IBV_ACCESS_LOCAL_WRITE);
   const ibv_sge bytes = memory.sge(0, kMessageBytes);
   QueuePair& busy = station.qps[idle / 2];
-  swap_with_peer(sockets[end], 0);
+  ends.connect(station);
 
-  if (receiver == 0) keep_receiving(station, busy, bytes);
+  if (ends.responds()) keep_receiving(station, busy, bytes);
   send_for(100ms, station, busy, bytes);
   fmt::print("{{\"mmsg_s\": {}}}\n", send_for(500ms, station, busy, bytes));
-  kill(receiver, SIGKILL);
-  waitpid(receiver, nullptr, 0);
+}
+
+// Buffer n goes over queue pair n modulo their count, and each has one WRITE in flight.
+void spread_writes(std::size_t count) {
+  constexpr std::size_t kBuffers = 1000;
+  constexpr std::uint32_t kBytes = 64 << 10;
+  require(count >= 1 && count <= kBuffers, "there are 1,000 buffers");
+  const TwoEnds ends;
+  Environment station(ends.config());
+  station.add(count, {.max_send_wr = static_cast<std::uint32_t>(kBuffers / count + 1)});
+  const auto memory = MemoryRegion::allocate(station.domain, kBuffers * kBytes,
+                                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  const RemoteMemory peer = ends.swap(memory.remote());
+  ends.connect(station);
+  while (ends.responds()) station.poll();
+
+  const auto write = [&](std::uint64_t buffer) {
+    const ibv_sge source = memory.sge(buffer * kBytes, kBytes);
+    const SendRequest request{.wr_id = buffer,
+                              .sges = {&source, 1},
+                              .opcode = IBV_WR_RDMA_WRITE,
+                              .flags = IBV_SEND_SIGNALED,
+                              .remote = {peer.address + buffer * kBytes, peer.rkey}};
+    require(bool{station.qps[buffer % count].post_send(request)}, "cannot post");
+  };
+  const auto gbit_s_for = [&](std::chrono::milliseconds duration) {
+    double bits = 0;
+    const auto start = Stopwatch::now();
+    while (Stopwatch::now() - start < duration) {
+      for (const ibv_wc& completion : std::span(station.completions).first(station.poll())) {
+        write(completion.wr_id);
+        bits += 8.0 * kBytes;
+      }
+    }
+    return bits / ((Stopwatch::now() - start) / 1.0ns);
+  };
+  for (std::size_t buffer = 0; buffer < kBuffers; ++buffer) write(buffer);
+  gbit_s_for(100ms);
+  fmt::print("{{\"gbit_s\": {}}}\n", gbit_s_for(600ms));
 }
 
 std::size_t resident_bytes() {
@@ -176,10 +235,20 @@ void memory_of_idle(std::size_t depth) {
   station.add_looped(1, options);
   const std::size_t before = resident_bytes();
   station.add_looped(kCount, options);
-  const std::size_t each = (resident_bytes() - before) / kCount;
   const std::size_t rings = ring_bytes(station.qps.front());
-  require(each > rings, "the rings are not all resident, so they cannot be subtracted");
-  fmt::print("{{\"ring_bytes\": {}, \"other_bytes\": {}}}\n", rings, each - rings);
+  const auto beyond_rings = [&] {
+    const std::size_t each = (resident_bytes() - before) / kCount;
+    require(each > rings, "the rings are not all resident, so they cannot be subtracted");
+    return each - rings;
+  };
+  const std::size_t when_new = beyond_rings();
+  for (QueuePair& qp : station.qps) {
+    require(qp.post_recv(RecvRequest{}) && qp.post_send(SendRequest{.flags = IBV_SEND_SIGNALED}),
+            "cannot post");
+    for (std::uint32_t done = 0; done < 2;) done += station.poll();
+  }
+  fmt::print("{{\"ring_bytes\": {}, \"new_bytes\": {}, \"used_bytes\": {}}}\n", rings, when_new,
+             beyond_rings());
 }
 
 void print_time_since(Stopwatch::time_point start) {
@@ -206,11 +275,12 @@ void register_regions(std::size_t count) {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(std::size_t)> measures{{"idle", beside_idle},
+                                                              {"spread", spread_writes},
                                                               {"memory", memory_of_idle},
                                                               {"qps", create_queue_pairs},
                                                               {"regions", register_regions}};
   if (argc != 3 || !measures.contains(argv[1])) {
-    fmt::print(stderr, "usage: scale_bench idle|qps|regions COUNT | memory DEPTH\n");
+    fmt::print(stderr, "usage: scale_bench idle|spread|qps|regions COUNT | memory DEPTH\n");
     return 2;
   }
   measures.at(argv[1])(std::stoul(argv[2]));
