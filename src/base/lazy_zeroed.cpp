@@ -1,5 +1,6 @@
 #include "base/lazy_zeroed.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include "base/bytes.hpp"
 #include "base/fail.hpp"
 #include "base/prefetch.hpp"
+#include "base/sanitizers.hpp"
 
 namespace manaq {
 namespace {
@@ -27,15 +29,15 @@ struct Pool {
   std::vector<std::byte*> free;  // with room for all
 };
 
-struct Pools {
-  std::mutex mutex;
-  std::map<std::size_t, Pool> by_size;
-};
+constinit std::mutex pools_mutex;  // NOLINT(*-non-const-global-variables)
+// At load, so that a fork takes this lock after those that are held around it.
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(
+    [] { pools_mutex.lock(); }, [] { pools_mutex.unlock(); }, [] { pools_mutex.unlock(); });
 
 // Never destroyed: a static object may hold a device.
-Pools& the_pools() {
-  static auto* const kPools = new Pools;
-  return *kPools;
+Pool& pool_of(std::size_t block) {
+  static auto* const kPools = new std::map<std::size_t, Pool>;
+  return (*kPools)[block];
 }
 
 std::size_t block_for(std::size_t bytes) noexcept { return round_up(bytes, kCacheLineBytes); }
@@ -43,6 +45,7 @@ std::size_t block_for(std::size_t bytes) noexcept { return round_up(bytes, kCach
 std::byte* map_zeros(std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail_with_errno(fmt::format("allocate {} bytes", bytes));
+  if (add_leak_root != nullptr) add_leak_root(start, bytes);  // a `wr_id` may be a pointer
   return static_cast<std::byte*>(start);
 }
 
@@ -69,10 +72,9 @@ void clear(std::span<std::byte> rest) noexcept {
 
 std::byte* take_lazy_zeros(std::size_t bytes) {
   if (bytes > kMostPooledBytes) return map_zeros(bytes);
-  Pools& pools = the_pools();
-  const std::scoped_lock lock(pools.mutex);
+  const std::scoped_lock lock(pools_mutex);
   const std::size_t block = block_for(bytes);
-  Pool& pool = pools.by_size[block];
+  Pool& pool = pool_of(block);
   if (!pool.free.empty()) {
     std::byte* const used = pool.free.back();
     pool.free.pop_back();
@@ -84,13 +86,13 @@ std::byte* take_lazy_zeros(std::size_t bytes) {
 
 void give_back_lazy_zeros(std::span<std::byte> bytes) noexcept {
   if (bytes.size() > kMostPooledBytes) {
+    if (remove_leak_root != nullptr) remove_leak_root(bytes.data(), bytes.size());
     munmap(bytes.data(), bytes.size());
     return;
   }
   clear(bytes);
-  Pools& pools = the_pools();
-  const std::scoped_lock lock(pools.mutex);
-  pools.by_size.at(block_for(bytes.size())).free.push_back(bytes.data());
+  const std::scoped_lock lock(pools_mutex);
+  pool_of(block_for(bytes.size())).free.push_back(bytes.data());
 }
 
 }  // namespace manaq

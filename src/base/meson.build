@@ -7,9 +7,11 @@ sources += [['base', files(
   'kernel_files.cpp',
   'lazy_zeroed.cpp',
   'log.cpp',
+  'membarrier.cpp',
   'process_descriptor.cpp',
   'service_thread.cpp',
   'shortage.cpp',
+  'stream_copy.cpp',
   'timer_queue.cpp',
   'version.cpp',
 )]]

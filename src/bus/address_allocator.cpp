@@ -20,29 +20,38 @@ Extent AddressAllocator::take(std::uint64_t bytes) {
                                                .cause = "the device's address space is full"});
   }
   const Extent free{best->second, best->first};
-  if (free.bytes > bytes) list({free.address + bytes, free.bytes - bytes});
-  remove(free);
+  free.bytes > bytes ? replace(free, {free.address + bytes, free.bytes - bytes}) : remove(free);
   return {free.address, bytes};
 }
 
 void AddressAllocator::give_back(Extent extent) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (const auto after = by_address_.find(extent.address + extent.bytes);
-      after != by_address_.end()) {
-    extent.bytes += after->second;
-    remove({after->first, after->second});
+  const auto next = by_address_.lower_bound(extent.address);
+  const auto listed = [](auto entry) { return Extent{entry->first, entry->second}; };
+  const Extent before = next != by_address_.begin() ? listed(std::prev(next)) : Extent{};
+  const Extent after = next != by_address_.end() ? listed(next) : Extent{};
+  const bool joins_before = before.bytes != 0 && before.address + before.bytes == extent.address;
+  const bool joins_after = after.address == extent.address + extent.bytes;
+  if (joins_after) extent.bytes += after.bytes;
+  if (joins_before) {
+    if (joins_after) remove(after);
+    return replace(before, {before.address, before.bytes + extent.bytes});
   }
-  if (auto before = by_address_.lower_bound(extent.address); before != by_address_.begin()) {
-    --before;
-    if (before->first + before->second == extent.address) {
-      extent = {before->first, before->second + extent.bytes};
-      remove({before->first, before->second});
-    }
-  }
+  if (joins_after) return replace(after, extent);
   try {
     list(extent);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only addresses are lost
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only these addresses are lost
   }
+}
+
+void AddressAllocator::replace(Extent old, Extent with) noexcept {
+  auto by_address = by_address_.extract(old.address);
+  auto by_size = by_size_.extract({old.bytes, old.address});
+  by_address.key() = with.address;
+  by_address.mapped() = with.bytes;
+  by_size.value() = {with.bytes, with.address};
+  by_address_.insert(std::move(by_address));
+  by_size_.insert(std::move(by_size));
 }
 
 // In both lists or in neither.

@@ -37,6 +37,7 @@ class AddressAllocator : Immovable {
   [[nodiscard]] Extent take(std::uint64_t bytes);
   void give_back(Extent extent) noexcept;
   void list(Extent extent);
+  void replace(Extent old, Extent with) noexcept;
   void remove(Extent extent) noexcept;
 
   std::mutex mutex_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/sanitizers.hpp"
 #include "verbs/calls.hpp"
 
 // What the library tells the ThreadSanitizer of a program that has one. It sees our calls of
@@ -29,9 +30,6 @@ inline constinit char device = 0;
 }
 
 }  // namespace tsan
-
-// Null unless the program has ASan.
-[[gnu::weak]] void start_asan() noexcept __asm__("__asan_init");
 
 // These two keep `in_library`.
 inline void enter_library() noexcept {

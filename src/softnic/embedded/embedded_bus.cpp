@@ -1,5 +1,7 @@
 #include "softnic/embedded/embedded_bus.hpp"
 
+#include <unistd.h>
+
 #include "base/fail.hpp"
 #include "softnic/device/function.hpp"
 
@@ -114,7 +116,7 @@ bus::LocalLink* EmbeddedBus::local_link() noexcept { return function_->port().li
 bus::Pages EmbeddedBus::allocate(std::size_t bytes) {
   constexpr std::size_t kManyMappings = 128;
   constexpr std::size_t kMostBytes = bus::kHugePageBytes / 32;
-  if (mappings_ < kManyMappings || bytes == 0 || bytes > kMostBytes)
+  if (mappings_ < kManyMappings || bytes == 0 || bytes > kMostBytes || getpagesize() != kPageBytes)
     return bus::Pages::anonymous(bytes);
   const std::scoped_lock lock(huge_page_mutex_);
   if (huge_page_.bytes().size() < bytes) huge_page_ = bus::Pages::huge();

@@ -67,6 +67,11 @@ TEST_F(Checkers, TsanReportsTheProgramsRaces) {
   }
 }
 
+TEST_F(Checkers, AsanReportsARequestOnFreedMemory) {
+  EXPECT_THAT(check(kFixedLayout, "asan", "Faulty.LongSendOfFreedMemory").err,
+              HasSubstr("heap-use-after-free"));
+}
+
 TEST_F(Checkers, AsanReportsTheProgramsLeak) {
   EXPECT_THAT(check(kFixedLayout, "asan", "Faulty.Leak").err,
               HasSubstr("4321 byte(s) leaked in 1 allocation(s)"));

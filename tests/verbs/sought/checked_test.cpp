@@ -169,6 +169,16 @@ TEST_F(Faulty, RaceAcrossEmptyPolls) {
   EXPECT_EQ(raced, 7);
 }
 
+TEST_F(Faulty, LongSendOfFreedMemory) {
+  constexpr std::uint32_t kBytes = 3000;
+  make_ends();
+  auto message = std::make_unique<std::array<char, kBytes>>();
+  const ibv_sge all{reinterpret_cast<std::uintptr_t>(message.get()), kBytes,
+                    ibv_reg_mr(pd_, message.get(), kBytes, kAllAccess)->lkey};
+  message.reset();
+  send(a_, all, b_, sge(4096, kBytes));
+}
+
 // On a thread that ends, so that no stale copy of the pointer is left on a stack.
 TEST_F(Faulty, Leak) {
   std::thread([] { EXPECT_NE(std::malloc(4321), nullptr); }).join();  // NOLINT(*-unix.Malloc)
