@@ -187,6 +187,28 @@ TEST(NvmfController, EveryQueueThatIsGrantedCanBeOpened) {
   EXPECT_THROW(RawQueue(fabric, 7), Rejection);
 }
 
+TEST(NvmfController, WhatWasGrantedIsFreeAgainOnceItHasGone) {
+  TargetConfig config = exporting();
+  config.max_queues = 12;
+  Fabric fabric(config);
+  // Keeps the address known to the target, and takes two places.
+  RawQueue resident(fabric, kAdminQueue);
+  std::ignore = resident.enable();
+  for (std::uint16_t opened = 0; opened < 4; ++opened) {
+    std::deque<RawQueue> queues;
+    RawQueue& admin = queues.emplace_back(fabric, kAdminQueue);
+    const std::uint16_t controller = admin.enable();
+    EXPECT_EQ(set_feature(admin, Feature::queue_count, 0x007F'007F).result, 4 * 0x1'0001);
+    for (std::uint16_t id = 1; id <= opened; ++id)
+      EXPECT_EQ(queues.emplace_back(fabric, id).connect(RawQueue::greeting(controller)).code(),
+                Code::success);
+    queues.emplace_back(fabric, 5);  // with no Connect
+    queues.clear();
+    fabric.pass(10ms);
+    EXPECT_EQ(fabric.count("queues"), 1);
+  }
+}
+
 TEST(NvmfController, AnAdminCapsuleHoldsWhatAnIoCapsuleDoes) {
   Fabric fabric(exporting());
   RawHost host(fabric);

@@ -94,13 +94,13 @@ void Group::report_loss(std::size_t path, std::exception_ptr cause) {
 
 std::shared_ptr<Ledger> Group::ledger_of(const NamespaceInfo& disk) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(disks_, [](const Disk& one) { return one.ledger.expired(); });
-  for (const Disk& one : disks_) {
-    if (!is_same_disk(one.info, disk)) continue;
-    if (std::shared_ptr<Ledger> ledger = one.ledger.lock()) return ledger;
+  for (auto [next, end] = disks_.equal_range(disk.id); next != end;) {
+    std::shared_ptr<Ledger> ledger = next->second.ledger.lock();
+    if (ledger && is_same_disk(next->second.info, disk)) return ledger;
+    next = ledger ? std::next(next) : disks_.erase(next);
   }
   auto ledger = std::make_shared<Ledger>();
-  disks_.push_back({disk, ledger});
+  disks_.emplace(disk.id, Disk{disk, ledger});
   return ledger;
 }
 
@@ -161,7 +161,7 @@ void Group::lose_caches_but(const std::optional<Uuid>& id) {
     const auto has_it = [&](const PathState& path) { return path.cache == cache; };
     if (!state.in_use || (id && state.id == id) || std::ranges::any_of(state_.paths, has_it))
       continue;
-    for (const Disk& disk : disks_) {
+    for (const auto& [namespace_id, disk] : disks_) {
       if (const std::shared_ptr<Ledger> ledger = disk.ledger.lock()) ledger->lose(cache);
     }
     state = {.serial = state.serial + 1, .in_use = false, .id = {}};

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -117,7 +118,7 @@ class Group : Immovable {
   GroupState state_;
   bool was_entered_ = false;
   std::vector<std::deque<std::uint16_t>> free_queues_;  // by path
-  std::vector<Disk> disks_;
+  std::multimap<std::uint32_t, Disk> disks_;            // by namespace id
   std::vector<std::pair<Worker*, std::weak_ptr<Observer>>> observers_;
 };
 

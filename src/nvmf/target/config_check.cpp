@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -83,10 +82,10 @@ void check_subsystem(const SubsystemConfig& config, const Device& device) {
     fail_invalid({.action = "serve " + config.nqn, .cause = "that is the discovery service's NQN"});
   const std::string name = config.nqn.empty() ? "the subsystem" : config.nqn;
   const std::vector<std::uint32_t> ids = ids_of(config);
+  std::set<std::uint32_t> seen;
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    const std::string flaw = std::ranges::count(ids, ids[i]) > 1
-                                 ? "two namespaces have that id"
-                                 : flaw_of(config.namespaces[i], ids[i]);
+    const std::string flaw = seen.insert(ids[i]).second ? flaw_of(config.namespaces[i], ids[i])
+                                                        : "two namespaces have that id";
     if (flaw.empty()) continue;
     fail_invalid({.action = fmt::format("serve namespace {} of {}", ids[i], name), .cause = flaw});
   }

@@ -22,11 +22,21 @@ Controller::Controller(Connection connection, const QueueParameters& parameters,
     : Queue(std::move(connection), parameters, target),
       target_(target),
       queue_slot_(queue_slot),
+      changed_(target.home()),
       watchdog_(target.home(), [this] { on_silence(); }) {}
 
 Controller::~Controller() {
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->controller = nullptr;
+  target_.owe(host(), -queues_owed_);
+  notify();
   target_.forget(id_);
+}
+
+void Controller::notify() noexcept {
+  changed_.notify_all();
+  for (const std::uint16_t id : watchers_) {
+    if (Controller* watcher = target_.find_controller(id)) watcher->changed_.notify_all();
+  }
 }
 
 bool Controller::serves(const std::string& subsystem_nqn,
@@ -69,7 +79,7 @@ Task<Answer> Controller::establish() {
       co_return Code::connect_busy;  // its next Connect gets the true cause
     subsystem_ = std::move(subsystem);
   }
-  queue_slot_.connected = true;
+  target_.note_connected(queue_slot_);
   host_nqn_ = request.host_nqn;
   connected_at_ = worker().now();
 
@@ -80,6 +90,8 @@ Task<Answer> Controller::establish() {
     io_view_.controller_id = id_;
     withhold_unknown_namespaces();
     queues_granted_ = 1;  // Set Features cannot answer with less
+    update_queues_owed();
+    target_.note_established(id_);
     worker().spawn(outlast_stale_controllers());
   }
   keep_alive_ = std::chrono::milliseconds(request.terms.keep_alive_ms);
@@ -93,18 +105,28 @@ Task<Answer> Controller::establish() {
 // each of its other controllers either proves to be alive, or ends with all its I/O. Only I/O
 // waits for that, since SPDK gives Connect no more than 500 ms. It also waits for what a reload
 // is taking off its stores, such as the writes of a host that has been revoked.
-Task<> Controller::outlast_stale_controllers() {
-  std::vector<std::uint16_t> others;
-  for (const auto& [id, other] : target_.controllers()) {
-    if (other == this || other->subsystem_ == nullptr) continue;
-    if (other->serves(subsystem_->nqn(), host_nqn_)) {
-      others.push_back(id);
-      other->challenge();
-      share_write_order(*other);
-    } else if (other->is_changing() && other->subsystem_->shares_a_store_with(*subsystem_)) {
-      others.push_back(id);
-    }
+std::vector<std::uint16_t> Controller::find_rivals() {
+  std::vector<std::uint16_t> rivals;
+  const auto watch = [&](Controller& other) {
+    if (other.watchers_.insert(id_).second) rivals.push_back(other.id_);
+  };
+  for (Controller* other : target_.controllers_of(host_nqn_)) {
+    if (other == this || !other->serves(subsystem_->nqn(), host_nqn_)) continue;
+    watch(*other);
+    other->challenge();
+    share_write_order(*other);
   }
+  if (!target_.is_reloading()) return rivals;
+  for (const auto& [id, other] : target_.controllers()) {
+    if (other != this && other->subsystem_ != nullptr && other->is_changing() &&
+        other->subsystem_->shares_a_store_with(*subsystem_))
+      watch(*other);
+  }
+  return rivals;
+}
+
+Task<> Controller::outlast_stale_controllers() {
+  const std::vector<std::uint16_t> others = find_rivals();
   const auto in_doubt = [this](std::uint16_t id) {
     const Controller* other = target_.find_controller(id);
     return other != nullptr &&
@@ -112,9 +134,12 @@ Task<> Controller::outlast_stale_controllers() {
   };
   hold();
   try {
-    while (is_open() && std::ranges::any_of(others, in_doubt)) co_await target_.changed.wait();
+    while (is_open() && std::ranges::any_of(others, in_doubt)) co_await changed_.wait();
   } catch (const Error&) {
     close();  // the worker stops
+  }
+  for (const std::uint16_t id : others) {
+    if (Controller* other = target_.find_controller(id)) other->watchers_.erase(id_);
   }
   if (is_open()) {
     io_view_.fenced = false;
@@ -144,7 +169,7 @@ void Controller::challenge() {
     --open_challenges_;
     if (result.status == Status::failed || result.status == Status::timed_out)
       ++target_.stale_controllers;
-    target_.changed.notify_all();
+    notify();
   });
 }
 
@@ -170,29 +195,36 @@ void Controller::on_closed() {
   if (is_established()) target_.announce({HostEvent::Kind::went, connected_host(), why_ended_});
   watchdog_.stop();
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
-  target_.changed.notify_all();
+  update_queues_owed();
+  notify();
 }
 
-std::size_t Controller::queues_owed() const noexcept {
-  return is_open() ? queues_granted_ - std::min(queues_granted_, io_queues_.size()) : 0;
+void Controller::update_queues_owed() noexcept {
+  const auto owed = static_cast<std::ptrdiff_t>(
+      is_open() ? queues_granted_ - std::min(queues_granted_, io_queues_.size()) : 0);
+  target_.owe(host(), owed - std::exchange(queues_owed_, owed));
 }
 
 Answer Controller::attach(QueueSlot& queue_slot, std::uint16_t queue_id) {
   if (!is_open()) return bad_datum(offsetof(ConnectData, cntlid));
   if (status_ != kReady || configuring_ || !io_queues_.emplace(queue_id, &queue_slot).second)
     return Code::command_sequence;
-  queue_slot.connected = true;
+  target_.note_connected(queue_slot);
   queue_slot.controller = this;
+  update_queues_owed();
   return {Code::success, id_};
 }
 
-void Controller::detach(const QueueSlot& queue_slot) noexcept {
+void Controller::detach(QueueSlot& queue_slot) noexcept {
   std::erase_if(io_queues_, [&](const auto& entry) { return entry.second == &queue_slot; });
+  queue_slot.controller = nullptr;
+  update_queues_owed();
+  notify();
 }
 
 Task<> Controller::drop_io_queues() {
   for (const auto& [id, queue_slot] : io_queues_) queue_slot->evict();
-  while (!io_queues_.empty()) co_await target_.changed.wait();
+  while (!io_queues_.empty()) co_await changed_.wait();
 }
 
 // The answer waits until the change is complete, so the status never shows one under way.

@@ -35,13 +35,13 @@ class Controller final : public Queue {
   // Once it is.
   [[nodiscard]] ConnectedHost connected_host() const;
   [[nodiscard]] const IoView& io_view() const noexcept { return io_view_; }
-  // The I/O queues that it has been granted, and has not connected.
-  [[nodiscard]] std::size_t queues_owed() const noexcept;
 
   [[nodiscard]] Answer attach(QueueSlot& queue_slot, std::uint16_t queue_id);
-  void detach(const QueueSlot& queue_slot) noexcept;
+  void detach(QueueSlot& queue_slot) noexcept;
   // Ends when the last of their I/O has.
   Task<> drop_io_queues();
+  // Wakes its own tasks, and those of the controllers that wait for it.
+  void notify() noexcept;
 
   // The target serves other subsystems now. Its I/O queues follow at once, or it ends.
   void begin_change();
@@ -55,6 +55,8 @@ class Controller final : public Queue {
   Task<Answer> admit() override;
   Task<Answer> establish() override;
   void on_closed() override;
+  void update_queues_owed() noexcept;
+  [[nodiscard]] std::vector<std::uint16_t> find_rivals();
   Task<> outlast_stale_controllers();
   void share_write_order(Controller& other);
   void challenge();
@@ -94,6 +96,9 @@ class Controller final : public Queue {
   Instant connected_at_;
   std::map<std::uint16_t, QueueSlot*> io_queues_;
   std::size_t queues_granted_ = 0;
+  std::ptrdiff_t queues_owed_ = 0;  // granted and not connected, as the target has been told
+  Condition changed_;
+  std::set<std::uint16_t> watchers_;  // the controllers whose I/O waits for this one
   bool is_cut_off_ = false;
   std::string why_ended_;  // if the target has ended it
 

@@ -15,6 +15,7 @@ Task<> update_queue(std::shared_ptr<TargetImpl> target, std::shared_ptr<QueueSlo
     co_await static_cast<IoQueue&>(*queue_slot->queue).adopt(std::move(view), drain);
   target->home().submit([target, queue_slot](Worker&) {
     --queue_slot->updates;
+    if (queue_slot->controller != nullptr) queue_slot->controller->notify();
     target->changed.notify_all();
   });
 }

@@ -74,6 +74,7 @@ Answer Controller::queue_count(const Command& command) {
     if (!io_queues_.empty()) return Code::command_sequence;
     const std::size_t share = (target_.spare_queues() + queues_granted_ + 1) / 2;
     queues_granted_ = std::min({submission + 1, completion + 1, std::size_t{kMaxIoQueues}, share});
+    update_queues_owed();
   }
   return {Code::success, (queues_granted_ - 1) << 16 | (queues_granted_ - 1)};
 }

@@ -5,8 +5,10 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/immovable.hpp"
 #include "manaq/nvmf_target.hpp"
 #include "nvmf/target/namespace.hpp"
 
@@ -14,7 +16,7 @@ namespace manaq::nvmf::target {
 
 // It never changes, so all workers share it. A reload makes another, with the same objects for the
 // namespaces that stay as they are.
-class Subsystem {
+class Subsystem : Immovable {
  public:
   using Volumes = std::vector<std::shared_ptr<const Namespace>>;
 
@@ -33,10 +35,11 @@ class Subsystem {
   [[nodiscard]] const Namespace* find(std::uint32_t id) const noexcept {
     return id < by_id_.size() ? by_id_[id] : nullptr;
   }
-  [[nodiscard]] bool shares_a_store_with(const Subsystem& other) const noexcept;
+  [[nodiscard]] bool shares_a_store_with(const Subsystem& other) const;
 
  private:
   SubsystemConfig config_;
+  std::vector<std::string_view> hosts_;  // those of `config_`, sorted
   std::string nqn_;
   Uuid cache_id_;
   Volumes volumes_;

@@ -1,6 +1,13 @@
 #include "nvmf/target/succession.hpp"
 
 #include <algorithm>
+#include <array>
+#include <list>
+#include <map>
+#include <ranges>
+#include <set>
+#include <utility>
+#include <variant>
 
 #include "base/fail.hpp"
 #include "nvmf/target/config_check.hpp"
@@ -14,31 +21,83 @@ bool has_ram(const SubsystemConfig& config) noexcept {
   return std::ranges::any_of(config.namespaces, is_ram);
 }
 
-bool shares_a_disk(const SubsystemConfig& config, const Subsystem& old) {
-  return std::ranges::any_of(config.namespaces, [&](const NamespaceConfig& one) {
-    const std::optional<FileId> file = FileId::of(one.path);
-    return std::ranges::any_of(old.volumes(), [&](const auto& volume) {
-      return volume->store == one.store || (volume->image && volume->image->file_id() == file);
-    });
-  });
+// What a subsystem is known by: an NQN, a store or a file.
+using Key = std::variant<std::string_view, const Store*, FileId>;
+
+std::vector<Key> disks_of(const SubsystemConfig& config) {
+  std::vector<Key> disks;
+  for (const NamespaceConfig& one : config.namespaces) {
+    if (one.store) disks.emplace_back(one.store.get());
+    if (const std::optional<FileId> file = FileId::of(one.path)) disks.emplace_back(*file);
+  }
+  return disks;
+}
+
+std::vector<Key> disks_of(const Subsystem& subsystem) {
+  std::vector<Key> disks;
+  for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
+    disks.emplace_back(volume->store.get());
+    if (volume->image) disks.emplace_back(volume->image->file_id());
+  }
+  return disks;
+}
+
+// For each config that has none in `found`, moves there the first of `left` that has a key of its.
+void pair_up(const std::vector<SubsystemConfig>& configs, Subsystems& left, Subsystems& found,
+             const auto& keys_of_config, const auto& keys_of_subsystem) {
+  std::set<std::pair<Key, std::size_t>> places;
+  for (std::size_t place = 0; place < left.size(); ++place) {
+    for (const Key& key : keys_of_subsystem(*left[place])) places.emplace(key, place);
+  }
+  for (std::size_t i = 0; i < configs.size() && !places.empty(); ++i) {
+    if (found[i] != nullptr) continue;
+    std::size_t first = left.size();
+    for (const Key& key : keys_of_config(configs[i])) {
+      const auto entry = places.lower_bound({key, 0});
+      if (entry != places.end() && entry->first == key) first = std::min(first, entry->second);
+    }
+    if (first == left.size()) continue;
+    for (const Key& key : keys_of_subsystem(*left[first])) places.erase({key, first});
+    found[i] = std::exchange(left[first], nullptr);
+  }
+  std::erase(left, nullptr);
+}
+
+// The same. Where the order has been kept, each search ends at once.
+void pair_by_description(const std::vector<SubsystemConfig>& configs, Subsystems& left,
+                         Subsystems& found) {
+  std::list rest(left.begin(), left.end());
+  for (std::size_t i = 0; i < configs.size(); ++i) {
+    if (found[i] != nullptr || !has_ram(configs[i])) continue;
+    const auto old = std::ranges::find(rest, configs[i], &Subsystem::config);
+    if (old == rest.end()) continue;
+    found[i] = *old;
+    rest.erase(old);
+  }
+  left.assign(rest.begin(), rest.end());
 }
 
 // RAM is known by nothing but its id, and a default id shifts when a namespace before it comes or
 // goes.
 void require_no_shifted_ram(const SubsystemConfig& config, const Subsystem& old) {
   const std::vector<std::uint32_t> ids = ids_of(config);
+  std::map<std::uint32_t, const NamespaceConfig*> by_id;
+  std::multimap<std::pair<std::optional<std::uint32_t>, std::uint64_t>, std::size_t> newcomers;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const NamespaceConfig& one = *by_id.emplace(ids[i], &config.namespaces[i]).first->second;
+    const Namespace* there = old.find(ids[i]);
+    if (there == nullptr || there->config != one) newcomers.insert({{one.id, one.bytes}, i});
+  }
   const auto stays = [&](const Namespace& volume) {
-    const auto id = std::ranges::find(ids, volume.id);
-    if (id == ids.end()) return false;
-    const NamespaceConfig& one = config.namespaces[id - ids.begin()];
+    if (!by_id.contains(volume.id)) return false;
+    const NamespaceConfig& one = *by_id.at(volume.id);
     return one == volume.config || (is_ram(one) && (one.id || ids.size() == old.volumes().size()));
   };
   for (const std::shared_ptr<const Namespace>& volume : old.volumes()) {
     if (volume->ram == nullptr || stays(*volume)) continue;
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      const Namespace* there = old.find(ids[i]);
-      if (config.namespaces[i] != volume->config || (there && there->config == volume->config))
-        continue;
+    const auto [first, end] = newcomers.equal_range({volume->config.id, volume->config.bytes});
+    for (const auto& [key, i] : std::ranges::subrange(first, end)) {
+      if (config.namespaces[i] != volume->config) continue;
       fail_invalid(
           {.action = "change " + volume->name,
            .cause = fmt::format("its RAM would become namespace {}, and lose its data", ids[i]),
@@ -52,28 +111,21 @@ void require_no_shifted_ram(const SubsystemConfig& config, const Subsystem& old)
 Subsystems predecessors_of(const std::vector<SubsystemConfig>& configs, const Subsystems& served) {
   Subsystems found(configs.size());
   Subsystems left = served;
-  const auto pair_up = [&](const auto& is_same) {
-    for (std::size_t i = 0; i < configs.size(); ++i) {
-      if (found[i] != nullptr) continue;
-      const auto old =
-          std::ranges::find_if(left, [&](const auto& one) { return is_same(configs[i], *one); });
-      if (old == left.end()) continue;
-      found[i] = *old;
-      left.erase(old);
-    }
-  };
   pair_up(
-      [](const SubsystemConfig& config, const Subsystem& old) { return config.nqn == old.nqn(); });
+      configs, left, found, [](const SubsystemConfig& one) { return std::array{Key(one.nqn)}; },
+      [](const Subsystem& old) { return std::array{Key(old.nqn())}; });
 
   // With no NQN, a subsystem is known by its disks. One that has only RAM is known by its
   // description, or by being the only one that is left.
   std::erase_if(left, [](const auto& old) { return !is_default_nqn(old->nqn()); });
-  pair_up([](const SubsystemConfig& config, const Subsystem& old) {
-    return config.nqn.empty() && shares_a_disk(config, old);
-  });
-  std::erase_if(left, [](const auto& old) { return !has_ram(old->config()); });
   pair_up(
-      [](const SubsystemConfig& config, const Subsystem& old) { return config == old.config(); });
+      configs, left, found,
+      [](const SubsystemConfig& one) {
+        return one.nqn.empty() ? disks_of(one) : std::vector<Key>();
+      },
+      [](const Subsystem& old) { return disks_of(old); });
+  std::erase_if(left, [](const auto& old) { return !has_ram(old->config()); });
+  pair_by_description(configs, left, found);
   std::vector<std::size_t> unpaired;
   for (std::size_t i = 0; i < configs.size(); ++i) {
     if (!found[i] && configs[i].nqn.empty() && has_ram(configs[i])) unpaired.push_back(i);

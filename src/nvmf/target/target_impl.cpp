@@ -74,28 +74,22 @@ Task<> TargetImpl::admit_all(std::shared_ptr<TargetImpl> self, Listener listener
   co_await self->wind_up();
 }
 
-// Until its Connect, only a queue's address says whose it is.
-std::map<IpAddress, std::ptrdiff_t> TargetImpl::queues_owed() const {
-  std::map<IpAddress, std::ptrdiff_t> owed;
-  for (const auto& [id, controller] : controllers_)
-    owed[controller->host()] += static_cast<std::ptrdiff_t>(controller->queues_owed());
-  for (const std::shared_ptr<QueueSlot>& queue_slot : queue_slots_) {
-    if (!queue_slot->is_admin && !queue_slot->connected) --owed[queue_slot->host];
-  }
-  return owed;
-}
-
-std::size_t TargetImpl::spare_queues() const {
-  std::ptrdiff_t spare = std::ptrdiff_t{config_.max_queues} - std::ssize(queue_slots_);
-  for (const auto& [host, owed] : queues_owed()) spare -= std::max<std::ptrdiff_t>(owed, 0);
+std::size_t TargetImpl::spare_queues() const noexcept {
+  const std::ptrdiff_t spare = config_.max_queues - std::ssize(queue_slots_) - budget_.owed();
   return static_cast<std::size_t>(std::max<std::ptrdiff_t>(spare, 0));
 }
 
+void TargetImpl::count_unconnected(const QueueSlot& queue_slot, std::ptrdiff_t more) noexcept {
+  budget_.add(queue_slot.host, {.owed = queue_slot.is_admin ? 0 : -more, .unconnected = more});
+}
+
+void TargetImpl::note_connected(QueueSlot& queue_slot) noexcept {
+  if (!std::exchange(queue_slot.connected, true)) count_unconnected(queue_slot, -1);
+}
+
 bool TargetImpl::has_room_for(const IpAddress& host, bool is_admin) {
-  if (!is_admin && queues_owed()[host] > 0) return true;
-  const std::ptrdiff_t unconnected = std::ranges::count_if(
-      queue_slots_,
-      [&](const auto& queue_slot) { return queue_slot->host == host && !queue_slot->connected; });
+  const auto [owed, unconnected] = budget_.share_of(host);
+  if (!is_admin && owed > 0) return true;
   const std::size_t spare = spare_queues();
   if (spare != 0 && unconnected < kMaxUnconnectedQueues) return true;
   // Ever more rarely, so that a host cannot fill the log instead.
@@ -128,6 +122,8 @@ void TargetImpl::admit(ConnectionRequest request) {
   Worker& worker = runtime_.worker(is_admin ? 0 : last - io_queues_placed_++ % runtime_.workers());
   const auto queue_slot = std::make_shared<QueueSlot>(worker, host, is_admin);
   queue_slots_.insert(queue_slot);
+  budget_.enter(host);
+  count_unconnected(*queue_slot, 1);
   worker.submit([self = shared_from_this(), queue_slot, asked = std::move(request),
                  parameters](Worker&) mutable {
     return host_queue(self, queue_slot, std::move(asked), parameters);
@@ -169,6 +165,8 @@ Task<> TargetImpl::host_queue(std::shared_ptr<TargetImpl> self,
 
 void TargetImpl::vacate(const std::shared_ptr<QueueSlot>& queue_slot) {
   if (queue_slot->controller != nullptr) queue_slot->controller->detach(*queue_slot);
+  if (!queue_slot->connected) count_unconnected(*queue_slot, -1);
+  budget_.leave(queue_slot->host);
   queue_slots_.erase(queue_slot);
   changed.notify_all();
 }
@@ -229,8 +227,22 @@ std::optional<std::uint16_t> TargetImpl::enrol(Controller& controller) {
 }
 
 void TargetImpl::forget(std::uint16_t controller_id) noexcept {
+  if (const Controller* controller = find_controller(controller_id))
+    controllers_by_host_.erase({controller->host_nqn(), controller_id});
   controllers_.erase(controller_id);
   changed.notify_all();
+}
+
+void TargetImpl::note_established(std::uint16_t controller_id) {
+  controllers_by_host_.emplace(controllers_.at(controller_id)->host_nqn(), controller_id);
+}
+
+std::vector<Controller*> TargetImpl::controllers_of(std::string_view host_nqn) const {
+  std::vector<Controller*> found;
+  for (auto next = controllers_by_host_.lower_bound({host_nqn, 0});
+       next != controllers_by_host_.end() && next->first == host_nqn; ++next)
+    found.push_back(controllers_.at(next->second));
+  return found;
 }
 
 }  // namespace manaq::nvmf::target

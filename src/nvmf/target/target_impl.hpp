@@ -6,6 +6,8 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/immovable.hpp"
@@ -13,6 +15,7 @@
 #include "manaq/nvmf_target.hpp"
 #include "nvmf/target/disk_queue.hpp"
 #include "nvmf/target/queue.hpp"
+#include "nvmf/target/queue_budget.hpp"
 #include "nvmf/target/subsystem.hpp"
 
 namespace manaq::nvmf::target {
@@ -67,8 +70,18 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   // Gives it an id, if one is free.
   [[nodiscard]] std::optional<std::uint16_t> enrol(Controller& controller);
   void forget(std::uint16_t controller_id) noexcept;
+  // Once its host has proved its name.
+  void note_established(std::uint16_t controller_id);
+  [[nodiscard]] std::vector<Controller*> controllers_of(std::string_view host_nqn) const;
+  [[nodiscard]] bool is_reloading() const noexcept { return reloads_asked_ != reloads_ended_; }
+
   // Those that are neither open nor granted.
-  [[nodiscard]] std::size_t spare_queues() const;
+  [[nodiscard]] std::size_t spare_queues() const noexcept;
+  // For a controller whose grant has changed, or whose I/O queues have.
+  void owe(const IpAddress& host, std::ptrdiff_t more) noexcept {
+    budget_.add(host, {.owed = more});
+  }
+  void note_connected(QueueSlot& queue_slot) noexcept;
 
   // target_statistics.cpp.
   [[nodiscard]] Counters counters() const;
@@ -80,16 +93,15 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   // Waits for `changed`. On a worker that stops, it only lets the others go first.
   Task<> await_change();
 
-  // A queue or a controller has gone, a controller has proved to be alive, a queue has
-  // adopted a view, or a reload has ended.
+  // A queue or a controller has gone, a queue has adopted a view, or a reload has ended. Each
+  // controller has a condition of its own, so that one event does not wake them all.
   Condition changed;
   std::uint64_t keep_alive_timeouts = 0;
   std::uint64_t stale_controllers = 0;
 
  private:
   static Task<> admit_all(std::shared_ptr<TargetImpl> self, Listener listener);
-  // By host: the I/O queues that were granted, less those that are open.
-  [[nodiscard]] std::map<IpAddress, std::ptrdiff_t> queues_owed() const;
+  void count_unconnected(const QueueSlot& queue_slot, std::ptrdiff_t more) noexcept;
   [[nodiscard]] bool has_room_for(const IpAddress& host, bool is_admin);
   void admit(ConnectionRequest request);
   static Task<> host_queue(std::shared_ptr<TargetImpl> self, std::shared_ptr<QueueSlot> queue_slot,
@@ -99,11 +111,11 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
 
   // target_reload.cpp.
   [[nodiscard]] Subsystems served() const;
-  [[nodiscard]] bool is_reloading() const noexcept { return reloads_asked_ != reloads_ended_; }
   void require_changeable() const;
   Task<> change_to(const std::vector<SubsystemConfig>& configs, Reloaded& reloaded);
   void require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const;
   void publish(const Subsystems& next);
+  Task<> have_controllers_follow();
   Task<> close_stores(Subsystems retired) const;
 
   Runtime& runtime_;
@@ -117,7 +129,9 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   std::uint64_t reloads_asked_ = 0;
   std::uint64_t reloads_ended_ = 0;
   std::map<std::uint16_t, Controller*> controllers_;
+  std::set<std::pair<std::string_view, std::uint16_t>> controllers_by_host_;
   std::set<std::shared_ptr<QueueSlot>> queue_slots_;
+  QueueBudget budget_;
   Listener* listener_ = nullptr;
   bool closed_ = false;
   bool winds_up_ = false;

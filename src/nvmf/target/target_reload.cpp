@@ -109,9 +109,7 @@ Task<> TargetImpl::change_to(const std::vector<SubsystemConfig>& configs, Reload
 
   // From here on, nothing is refused.
   publish(next);
-  for (const auto& [id, controller] : controllers_) controller->begin_change();
-  const auto lags = [](const auto& entry) { return entry.second->is_changing(); };
-  while (std::ranges::any_of(controllers_, lags)) co_await await_change();
+  co_await have_controllers_follow();
   for (const std::shared_ptr<const Subsystem>& old : before) {
     const Subsystem* successor = find_subsystem(old->nqn()).get();
     if (successor == nullptr) reloaded.changes.push_back("removed " + old->nqn());
@@ -127,15 +125,15 @@ Task<> TargetImpl::change_to(const std::vector<SubsystemConfig>& configs, Reload
 
 // A host goes on writing until it has heard of a change, so its writes would reach the other disk.
 void TargetImpl::require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const {
-  const bool has_hosts = std::ranges::any_of(controllers_, [&](const auto& entry) {
+  const auto is_its_host = [&](const auto& entry) {
     const Controller& controller = *entry.second;
     return controller.is_open() && controller.serves(old.nqn(), controller.host_nqn()) &&
            next.allows(controller.host_nqn());
-  });
-  if (!has_hosts) return;
+  };
   for (const std::shared_ptr<const Namespace>& volume : next.volumes()) {
     const Namespace* was = old.find(volume->id);
     if (was == nullptr || was->is_same_disk(*volume)) continue;
+    if (std::ranges::none_of(controllers_, is_its_host)) return;
     fail_invalid({.action = "change " + was->name,
                   .cause =
                       "it would have another disk, UUID, NGUID or block size, while hosts take "
@@ -155,6 +153,18 @@ void TargetImpl::publish(const Subsystems& next) {
       used_ids_[subsystem->nqn()].set(volume->id);
       if (volume->image != nullptr) volume->image->begin_service(volume->config.direct);
     }
+  }
+}
+
+// Those that connect meanwhile start with what is served now.
+Task<> TargetImpl::have_controllers_follow() {
+  std::vector<std::uint16_t> ids;
+  for (const auto& [id, controller] : controllers_) {
+    controller->begin_change();
+    ids.push_back(id);
+  }
+  for (const std::uint16_t id : ids) {
+    while (controllers_.contains(id) && controllers_.at(id)->is_changing()) co_await await_change();
   }
 }
 
