@@ -26,8 +26,9 @@ constexpr std::chrono::milliseconds kAskAgainAfter{25};
 constexpr std::chrono::milliseconds kLongestSilence{250};
 constexpr std::chrono::seconds kWayLasts{60};
 constexpr std::chrono::seconds kTroubleLasts{3};
+constexpr std::chrono::seconds kSweepEvery{1};
 constexpr std::size_t kMostWays = 4096;
-constexpr std::ptrdiff_t kMostBeingTried = 64;
+constexpr std::size_t kMostBeingTried = 64;
 
 // Of the largest packet, after its UDP header.
 constexpr std::size_t probe_bytes(int mtu) noexcept { return (std::size_t{128} << mtu) + 48; }
@@ -129,16 +130,29 @@ std::optional<MacAddress> HostResolver::find(const IpAddress& peer) {
   return found->second.mtu() ? std::optional(bus::kMacOfOtherHosts) : std::nullopt;
 }
 
+// A crowd of new peers must not each pay for a look at all the others.
+bool HostResolver::make_room() {
+  if (const Deadline now = steady_clock::now(); now >= next_sweep_) {
+    std::erase_if(ways_, [](const auto& entry) { return entry.second.has_expired(); });
+    next_sweep_ = now + kSweepEvery;
+  }
+  if (ways_.size() == kMostWays) ways_.erase(ways_.begin());
+  if (tried_.size() < kMostBeingTried) return true;
+  std::erase_if(tried_, [this](const IpAddress& peer) {
+    const auto found = ways_.find(peer);
+    return found == ways_.end() || !found->second.is_being_tried();
+  });
+  return tried_.size() < kMostBeingTried;
+}
+
 void HostResolver::solicit(const IpAddress& peer, const IpAddress& source) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = ways_.find(peer); found != ways_.end() && !found->second.has_expired())
     return;
-  std::erase_if(ways_, [](const auto& entry) { return entry.second.has_expired(); });
-  if (ways_.size() == kMostWays) ways_.erase(ways_.begin());
-  const auto is_being_tried = [](const auto& entry) { return entry.second.is_being_tried(); };
-  if (interface_ == bus::LocalLink::kInterfaceElsewhere ||
-      std::ranges::count_if(ways_, is_being_tried) >= kMostBeingTried)
+  ways_.erase(peer);
+  if (!make_room() || interface_ == bus::LocalLink::kInterfaceElsewhere)
     return ways_.try_emplace(peer, peer, Descriptor(), largest_).first->second.settle();
+  tried_.insert(peer);
   Descriptor socket = bus::udp_socket_to({peer, hw::kRocePort}, source, interface_);
   const int error = socket ? 0 : errno;
   Way& way = ways_.try_emplace(peer, peer, std::move(socket), largest_).first->second;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "base/descriptor.hpp"
 #include "driver/objects/resolver.hpp"
@@ -58,10 +59,15 @@ class HostResolver final : public driver::Resolver {
     std::optional<Error::Text> trouble_;
   };
 
+  // Whether another may be tried.
+  [[nodiscard]] bool make_room();
+
   int interface_;
   ibv_mtu largest_;
   std::mutex mutex_;
   std::map<IpAddress, Way> ways_;
+  std::set<IpAddress> tried_;  // includes all that are still being tried
+  Deadline next_sweep_;
 };
 
 }  // namespace manaq::net

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
+#include <utility>
 
 #include "manaq/address.hpp"
 
@@ -38,10 +39,12 @@ class NeighbourCache {
 
   // With no MAC address, it has been asked for.
   void note(const IpAddress& address, const std::optional<MacAddress>& mac, Time now) {
-    if (entries_.size() == kCapacity && !entries_.contains(address)) {
-      entries_.erase(std::ranges::min_element(
-          entries_, {}, [](const auto& entry) { return entry.second.since; }));
+    if (const auto known = entries_.find(address); known != entries_.end()) {
+      by_age_.erase({known->second.since, address});
+    } else if (entries_.size() == kCapacity) {
+      entries_.erase(by_age_.extract(by_age_.begin()).value().second);
     }
+    by_age_.emplace(now, address);
     entries_[address] = {mac, now};
   }
 
@@ -52,6 +55,7 @@ class NeighbourCache {
   };
 
   std::map<IpAddress, Entry> entries_;
+  std::set<std::pair<Time, IpAddress>> by_age_;
 };
 
 }  // namespace manaq::net

@@ -18,11 +18,14 @@ constexpr std::chrono::milliseconds kLongestMeasurement{250};
 
 // The largest go first, so the answer to a smaller one shows that they are lost.
 void PathMtus::measure(const IpAddress& source, const Neighbour& peer, Time now) {
-  std::erase_if(measurements_, [&](const auto& entry) {
-    return now - entry.second.start >= NeighbourCache::kLifetime;
-  });
+  for (; !by_age_.empty(); by_age_.pop_front()) {
+    const auto oldest = measurements_.find(by_age_.front());
+    if (now - oldest->second.start < NeighbourCache::kLifetime) break;
+    measurements_.erase(oldest);
+  }
   Measurement& measurement = measurements_[peer.ip];
   measurement.start = now;
+  by_age_.push_back(peer.ip);
   for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024}) {
     const std::size_t bytes = mtu == IBV_MTU_1024 ? 0 : mtu_bytes(mtu) + kRoceHeaderBytes;
     for (unsigned i = 0; i < kEchoesPerSize && mtu <= link_mtu_; ++i) {

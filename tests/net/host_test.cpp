@@ -151,6 +151,17 @@ TEST_F(HostTest, AFullTableDropsItsOldestEntry) {
   EXPECT_EQ(mac_of("10.0.0.0"), kOtherMac);
 }
 
+TEST_F(HostTest, AnEntryThatIsConfirmedIsNoLongerTheOldest) {
+  answers_to(arp(1, kPeerMac, kPeer4, kOur4));
+  for (std::size_t i = 0; i < net::NeighbourCache::kCapacity; ++i) {
+    now += 1us;
+    if (i == 1) answers_to(arp(1, kPeerMac, kPeer4, kOur4));
+    answers_to(arp(1, kOtherMac, hex("0a00") + be16(i), kOur4));
+  }
+  EXPECT_EQ(mac_of(kPeer4Text), kPeerMac);
+  EXPECT_EQ(mac_of("10.0.0.0"), Octets{});
+}
+
 TEST_F(HostTest, AnswersASolicitationAndLearnsWhoAsks) {
   const Frames answer{
       kPeerMac + kOurMac +
