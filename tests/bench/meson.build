@@ -8,7 +8,7 @@ count_allocations = shared_module(
 
 benchmarks = [manaq_perf, manaq_cli, manaq_nvmf, manaq_smc, mesh, count_allocations]
 benchmarks += examples['simulated_store']
-foreach name : ['scale_bench', 'workers_bench']
+foreach name : ['growth_bench', 'scale_bench', 'workers_bench']
   benchmarks += executable(
     name,
     name + '.cpp',

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import extended
+import growth
 import headlines
 import hosts
 import instructions
@@ -42,6 +43,7 @@ def sections(build: Build, rounds: int) -> dict[str, Section]:
         "sleeping": partial(sleeping.tables, build, rounds),
         "hosts": partial(hosts.tables, build, rounds),
         "scale": partial(scale.tables, build, rounds),
+        "growth": partial(growth.table, build, rounds),
         "workers": partial(workers.tables, build, rounds),
         "verbs": partial(verbs.tables, build, rounds),
         "extended": partial(extended.tables, build, rounds),
