@@ -24,6 +24,6 @@ suites += {
     'dependencies': declare_dependency(
       link_args: '-Wl,--wrap=io_uring_submit,--wrap=io_uring_queue_init,--wrap=statx,--wrap=name_to_handle_at',
     ),
-    'depends': [manaq_nvmf, examples['own_store'], examples['storage']],
+    'depends': [manaq_nvmf, manaq_cli, examples['own_store'], examples['storage']],
   },
 }
