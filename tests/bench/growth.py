@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ class Program:
     """A growth_bench, which answers each line with one of its own when it has taken a step."""
 
     def __init__(self, command: Sequence[str], stack: contextlib.ExitStack) -> None:
-        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))
+        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         pipe = subprocess.PIPE
         self.process = stack.enter_context(
             subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, bufsize=0)
@@ -80,25 +80,30 @@ class Run:
         self.programs.append(program)
         return program
 
-    def measure(self, step: Callable[[], object]) -> Cost:
+    def measure(self, step: Callable[[], None]) -> Cost:
         start = time.monotonic()
         step()
         ms = (time.monotonic() - start) * 1e3
         return Cost(ms, sum(program.kib() for program in self.programs) / 1024)
 
 
+def step_each(programs: Iterable[Program]) -> None:
+    for program in programs:
+        program.step()
+
+
 def processes(run: Run, count: int) -> list[Cost]:
+    """They start inside the step, because that is when they join the link."""
     run.start("server")
-    return [
-        run.measure(lambda: [run.start(f"connections {SERVER} 1").step() for _ in range(count)])
-    ]
+    clients = (run.start(f"connections {SERVER} 1") for _ in range(count))
+    return [run.measure(partial(step_each, clients))]
 
 
 def udp_hosts(hosts: Sequence[network.Host], run: Run, count: int) -> list[Cost]:
-    server, *clients = hosts[: 1 + count]
+    server, *others = hosts[: 1 + count]
     run.start("server", server)
-    started = [run.start(f"connections {server.ipv4} 1", client) for client in clients]
-    return [run.measure(lambda: [program.step() for program in started])]
+    clients = [run.start(f"connections {server.ipv4} 1", host) for host in others]
+    return [run.measure(partial(step_each, clients))]
 
 
 def queue_pairs(run: Run, count: int) -> list[Cost]:
