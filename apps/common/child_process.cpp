@@ -31,15 +31,8 @@ ChildProcess::ChildProcess(const std::string& action, const std::function<int(in
     std::signal(SIGINT, SIG_IGN);
     std::exit(body(ends[1]));
   }
-  socket_ = ends[0];
-  if (pid_ > 0) return;
-  close(socket_);
-  fail_system_call(action, remedy);
-}
-
-ChildProcess::~ChildProcess() {
-  kill();
-  if (socket_ >= 0) close(socket_);
+  socket_ = Descriptor(ends[0]);
+  if (pid_ < 0) fail_system_call(action, remedy);
 }
 
 std::optional<int> ChildProcess::wait(std::optional<std::chrono::milliseconds> limit) noexcept {

@@ -6,7 +6,8 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <utility>
+
+#include "common/descriptor.hpp"
 
 namespace manaq::app {
 
@@ -18,11 +19,11 @@ class ChildProcess {
   ChildProcess(const std::string& action, const std::function<int(int socket)>& body);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
-  ~ChildProcess();
+  ~ChildProcess() { kill(); }
 
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
-  [[nodiscard]] int socket() const noexcept { return socket_; }
-  [[nodiscard]] int release_socket() noexcept { return std::exchange(socket_, -1); }
+  [[nodiscard]] int socket() const noexcept { return socket_.get(); }
+  [[nodiscard]] int release_socket() noexcept { return socket_.release(); }
 
   // These return the status of waitpid(2), or nothing if the child has not ended in time.
   std::optional<int> wait(std::optional<std::chrono::milliseconds> limit = {}) noexcept;
@@ -32,7 +33,7 @@ class ChildProcess {
 
  private:
   pid_t pid_ = 0;
-  int socket_ = -1;
+  Descriptor socket_;
   std::optional<int> status_;
 };
 

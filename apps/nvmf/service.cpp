@@ -5,7 +5,6 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -15,6 +14,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "common/descriptor.hpp"
 #include "common/program.hpp"
 #include "nvmf/commands.hpp"
 
@@ -30,14 +30,12 @@ int send_datagram(std::string_view name, const std::string& text) noexcept {
   if (name.size() > sizeof address.sun_path) return ENAMETOOLONG;
   name.copy(address.sun_path, name.size());
   if (name.front() == '@') address.sun_path[0] = '\0';  // an abstract one
-  const int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  if (sender < 0) return errno;
+  const app::Descriptor sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!sender) return errno;
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
-  const ssize_t sent = sendto(sender, text.data(), text.size(), MSG_NOSIGNAL,
+  const ssize_t sent = sendto(sender.get(), text.data(), text.size(), MSG_NOSIGNAL,
                               reinterpret_cast<const sockaddr*>(&address), length);
-  const int error = sent < 0 ? errno : 0;
-  close(sender);
-  return error;
+  return sent < 0 ? errno : 0;
 }
 
 void notify(const std::string& text) {

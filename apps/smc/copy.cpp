@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/blocking_io.hpp"
+#include "common/descriptor.hpp"
 #include "smc/commands.hpp"
 
 namespace manaq::smc_app {
@@ -54,30 +55,22 @@ bool is_the_peers(std::errc failure) noexcept {
 class InputWait {
  public:
   InputWait() {
-    if (either_ < 0 || event_ < 0) app::fail_system_call("wait for standard input");
+    if (!either_ || !event_) app::fail_system_call("wait for standard input");
     epoll_event readable{.events = EPOLLIN, .data = {}};
-    epoll_ctl(either_, EPOLL_CTL_ADD, event_, &readable);
-    epoll_ctl(either_, EPOLL_CTL_ADD, STDIN_FILENO, &readable);  // a file is never waited for
-  }
-  InputWait(const InputWait&) = delete;
-  InputWait(InputWait&&) = delete;
-  InputWait& operator=(const InputWait&) = delete;
-  InputWait& operator=(InputWait&&) = delete;
-  ~InputWait() {
-    close(either_);
-    close(event_);
+    epoll_ctl(either_.get(), EPOLL_CTL_ADD, event_.get(), &readable);
+    epoll_ctl(either_.get(), EPOLL_CTL_ADD, STDIN_FILENO, &readable);  // a file is never waited for
   }
 
   Task<> wait(Worker& worker, Instant deadline) const {
-    co_await worker.ready(either_, POLLIN, deadline);
+    co_await worker.ready(either_.get(), POLLIN, deadline);
     eventfd_t count = 0;
-    eventfd_read(event_, &count);
+    eventfd_read(event_.get(), &count);
   }
-  void interrupt() const noexcept { eventfd_write(event_, 1); }
+  void interrupt() const noexcept { eventfd_write(event_.get(), 1); }
 
  private:
-  int either_ = epoll_create1(EPOLL_CLOEXEC);
-  int event_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  app::Descriptor either_{epoll_create1(EPOLL_CLOEXEC)};
+  app::Descriptor event_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
 };
 
 class Copier {

@@ -24,8 +24,8 @@ class NbdCaller {
       : rig_(rig), server_(server), input_(input) {
     std::array<int, 2> ends{};
     ensure(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "it has sockets");
-    socket_ = nbd::Descriptor(ends[0]);
-    server.admit(nbd::Descriptor(ends[1]));
+    socket_ = app::Descriptor(ends[0]);
+    server.admit(app::Descriptor(ends[1]));
   }
 
   void negotiate() {
@@ -101,7 +101,7 @@ class NbdCaller {
   test::WorkerRig& rig_;
   nbd::Server& server_;
   Input& input_;
-  nbd::Descriptor socket_;
+  app::Descriptor socket_;
   std::vector<std::byte> received_;
   std::vector<std::byte> model_ = std::vector<std::byte>(kExportBytes);
   std::uint64_t cookie_ = 0;

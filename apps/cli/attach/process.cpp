@@ -101,7 +101,7 @@ class Exchange {
   }
 
   const TelemetrySocket& socket_;
-  OpenFile connection_;
+  app::Descriptor connection_;
 };
 
 // A record may go on in the next page, and a text in the fields NAME/1, NAME/2 and so on.

@@ -20,6 +20,7 @@
 namespace manaq::cli {
 namespace {
 
+using app::Descriptor;
 using Path = std::filesystem::path;
 
 // The `place`th word after "KEY:" in the process's status. Empty if there is no such process.
@@ -51,17 +52,17 @@ bool has_socket_name(const Path& path) {
 }
 
 // None unless it is a socket of this user's.
-OpenFile open_socket_file(const Path& path) {
-  OpenFile file(open(path.c_str(), O_PATH | O_CLOEXEC));
+Descriptor open_socket_file(const Path& path) {
+  Descriptor file(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat status{};
   const bool fits =
       fstat(file.get(), &status) == 0 && S_ISSOCK(status.st_mode) && status.st_uid == geteuid();
-  return fits ? std::move(file) : OpenFile();
+  return fits ? std::move(file) : Descriptor();
 }
 
 // None, with `errno` set, if it fails.
-OpenFile connect_to_file(const OpenFile& file) {
-  OpenFile connection(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+Descriptor connect_to_file(const Descriptor& file) {
+  Descriptor connection(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   fmt::format("/proc/self/fd/{}", file.get()).copy(address.sun_path, sizeof address.sun_path - 1);
   if (!connection ||
@@ -69,12 +70,12 @@ OpenFile connect_to_file(const OpenFile& file) {
     return connection;
   }
   const int failure = errno;
-  connection = OpenFile();
+  connection = Descriptor();
   errno = failure;
   return connection;
 }
 
-pid_t listener_of(const OpenFile& connection) {
+pid_t listener_of(const Descriptor& connection) {
   ucred peer{};
   socklen_t bytes = sizeof peer;
   getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes);
@@ -83,7 +84,7 @@ pid_t listener_of(const OpenFile& connection) {
 
 // The kernel hides the descriptors of a process that has capabilities or has changed its user. Its
 // socket is then sought where DPDK's client would look.
-OpenFile search_runtime_directories(pid_t pid) {
+Descriptor search_runtime_directories(pid_t pid) {
   const std::string own = fmt::format("manaq-{}/dpdk", geteuid());
   for (const char* parent : std::initializer_list<const char*>{
            secure_getenv("RUNTIME_DIRECTORY"), secure_getenv("XDG_RUNTIME_DIR"),
@@ -92,13 +93,13 @@ OpenFile search_runtime_directories(pid_t pid) {
     for (const Path& folder : {Path(parent) / "dpdk", Path(parent) / own}) {
       for (const Path& prefix : entries_of(folder)) {
         for (const Path& path : entries_of(prefix)) {
-          OpenFile file = has_socket_name(path) ? open_socket_file(path) : OpenFile();
+          Descriptor file = has_socket_name(path) ? open_socket_file(path) : Descriptor();
           if (file && listener_of(connect_to_file(file)) == pid) return file;
         }
       }
     }
   }
-  return OpenFile();
+  return Descriptor();
 }
 
 // DPDK's thread quits at the first `accept` that fails.
@@ -110,10 +111,6 @@ bool lacks_descriptors(pid_t pid) {
 }
 
 }  // namespace
-
-OpenFile::~OpenFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 // A manaq process keeps its socket's file open.
 TelemetrySocket::TelemetrySocket(pid_t id) {
@@ -154,7 +151,7 @@ TelemetrySocket::TelemetrySocket(pid_t id) {
 
 std::string TelemetrySocket::action() const { return fmt::format("ask process {}", pid_); }
 
-OpenFile TelemetrySocket::connect() const {
+Descriptor TelemetrySocket::connect() const {
   if (lacks_descriptors(pid_)) {
     throw Error(
         std::errc::too_many_files_open,
@@ -162,7 +159,7 @@ OpenFile TelemetrySocket::connect() const {
          .cause = "it has no descriptor to spare, and a try would end its telemetry",
          .remedy = fmt::format("raise its limit, with `prlimit --pid {} --nofile=N:`", pid_)});
   }
-  OpenFile connection = connect_to_file(file_);
+  Descriptor connection = connect_to_file(file_);
   if (connection ? listener_of(connection) != pid_ : errno == ECONNREFUSED)
     throw Error(std::errc::no_such_process, {action(), "it has ended"});
   if (!connection && errno != EAGAIN) app::fail_system_call(action());

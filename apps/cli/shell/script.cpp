@@ -18,16 +18,10 @@ constexpr std::size_t kLongestLine = 64 << 10;
 }  // namespace
 
 Script::Script(const std::string& path)
-    : name_(path),
-      descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
-      owned_(true) {
-  if (descriptor_ >= 0) return;
+    : name_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (file_) return;
   app::refuse(
       {.action = "read the script " + path, .cause = std::generic_category().message(errno)});
-}
-
-Script::~Script() {
-  if (owned_) close(descriptor_);
 }
 
 std::string Script::place() const { return fmt::format("{}:{}", name_, line_); }
@@ -39,7 +33,7 @@ std::optional<std::string> Script::next_line(const Await& await) {
     if (ended()) return std::nullopt;
     const std::size_t end = buffer_.find_first_of("\r\n");
     if (end == std::string::npos && !exhausted_ && buffer_.size() <= kLongestLine) {
-      if (!await(descriptor_)) return std::nullopt;
+      if (!await(descriptor())) return std::nullopt;
       fill();
       continue;
     }
@@ -58,7 +52,7 @@ std::optional<std::string> Script::next_line(const Await& await) {
 
 void Script::fill() {
   std::array<char, 4096> block{};
-  const ssize_t got = read(descriptor_, block.data(), block.size());
+  const ssize_t got = read(descriptor(), block.data(), block.size());
   if (got < 0 && errno != EINTR && errno != EAGAIN) app::fail_system_call("read " + name_);
   exhausted_ = got == 0;
   if (got > 0) buffer_.append(block.data(), got);

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "common/descriptor.hpp"
+
 namespace manaq::cli {
 
 // Waits until a descriptor is readable, and polls for events meanwhile. False for a signal.
@@ -17,9 +19,6 @@ class Script {
   Script() = default;
   // Throws Error.
   explicit Script(const std::string& path);
-  Script(const Script&) = delete;
-  Script& operator=(const Script&) = delete;
-  ~Script();
 
   // None at the end, and if a signal comes first. Throws Error.
   [[nodiscard]] std::optional<std::string> next_line(const Await& await);
@@ -28,11 +27,11 @@ class Script {
   [[nodiscard]] std::string place() const;
 
  private:
+  [[nodiscard]] int descriptor() const noexcept { return file_ ? file_.get() : STDIN_FILENO; }
   void fill();
 
   std::string name_ = "stdin";
-  int descriptor_ = 0;
-  bool owned_ = false;
+  app::Descriptor file_;  // none for standard input
   bool exhausted_ = false;
   bool after_return_ = false;  // so a line feed that comes next ends no line
   std::size_t line_ = 0;

@@ -21,7 +21,7 @@ Errno errno_for(const Error& error) noexcept {
 
 }  // namespace
 
-Client::Client(std::shared_ptr<Disk> disk, Descriptor socket)
+Client::Client(std::shared_ptr<Disk> disk, app::Descriptor socket)
     : disk_(std::move(disk)), stream_(disk_->worker(), std::move(socket)) {}
 
 Task<> Client::serve(std::shared_ptr<Client> self) {

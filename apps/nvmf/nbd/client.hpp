@@ -13,7 +13,7 @@ class Client : public std::enable_shared_from_this<Client> {
  public:
   static constexpr std::size_t kBudgetBytes = 4 << 20;
 
-  Client(std::shared_ptr<Disk> disk, Descriptor socket);
+  Client(std::shared_ptr<Disk> disk, app::Descriptor socket);
 
   // From the greeting until the client has left and its requests are done.
   static Task<> serve(std::shared_ptr<Client> self);

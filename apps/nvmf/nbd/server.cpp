@@ -8,6 +8,8 @@
 #include <array>
 #include <utility>
 
+#include "nvmf/nbd/system_error.hpp"
+
 namespace manaq::nbd {
 
 Server::Server(std::shared_ptr<Disk> disk, int listener)
@@ -21,7 +23,7 @@ bool Server::watch(int socket, Stream* stream) const noexcept {
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket, &wanted) == 0;
 }
 
-void Server::admit(Descriptor socket) {
+void Server::admit(app::Descriptor socket) {
   if (clients_.size() == kMaxClients)
     return disk_->log(fmt::format("refusing a client: there are {} already", kMaxClients));
   const int number = socket.get();
@@ -32,7 +34,7 @@ void Server::admit(Descriptor socket) {
 }
 
 bool Server::accept_one() {
-  Descriptor socket(accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  app::Descriptor socket(accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket) {
     has_callers_ = errno == ECONNABORTED;
     if (errno != EAGAIN && !has_callers_) disk_->log(system_error("accept a client").what());

@@ -21,7 +21,7 @@ class Server {
   ~Server() { stop(); }
 
   // Takes a socket that does not block.
-  void admit(Descriptor socket);
+  void admit(app::Descriptor socket);
   // Returns whether it did anything.
   bool poll();
   // Becomes readable when there is something to poll.
@@ -38,7 +38,7 @@ class Server {
   std::shared_ptr<Disk> disk_;
   int listener_;
   bool has_callers_ = false;
-  Descriptor epoll_;
+  app::Descriptor epoll_;
   std::vector<std::shared_ptr<Client>> clients_;
 };
 

@@ -11,18 +11,21 @@
 #include <thread>
 #include <utility>
 
+#include "nvmf/nbd/system_error.hpp"
+
 namespace manaq::nbd {
 namespace {
 
 std::string listening_on(const std::string& path) { return "listen on \"" + path + '"'; }
 
-Descriptor new_socket(const std::string& path) {
-  Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+app::Descriptor new_socket(const std::string& path) {
+  app::Descriptor made(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!made) throw system_error(listening_on(path));
   return made;
 }
 
-bool call_with_path(decltype(connect) call, const Descriptor& socket, const std::string& path) {
+bool call_with_path(decltype(connect) call, const app::Descriptor& socket,
+                    const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   constexpr std::size_t kLongest = sizeof address.sun_path - 1;
   if (path.empty() || path.size() > kLongest) {
@@ -37,9 +40,9 @@ bool call_with_path(decltype(connect) call, const Descriptor& socket, const std:
 
 // So that of two servers which start together, neither takes the other's socket for a stale one.
 // Anyone who can read the folder can hold this lock, so the wait for it is short.
-Descriptor lock_folder_of(const std::string& path) {
+app::Descriptor lock_folder_of(const std::string& path) {
   const std::filesystem::path folder = std::filesystem::path(path).remove_filename() / ".";
-  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  app::Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   for (int tries = 0; tries < 100; ++tries) {
     if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -55,7 +58,7 @@ void remove_if_stale(const std::string& path) {
                                               .cause = "that exists, and is no socket",
                                               .remedy = "give another path"});
   }
-  const Descriptor probe = new_socket(path);
+  const app::Descriptor probe = new_socket(path);
   if (call_with_path(connect, probe, path) || errno == EAGAIN || errno == EPROTOTYPE) {
     throw Error(std::errc::address_in_use, {.action = listening_on(path),
                                             .cause = "another program listens there",
@@ -67,7 +70,7 @@ void remove_if_stale(const std::string& path) {
 }  // namespace
 
 SocketFile::SocketFile(std::string path) : path_(std::move(path)), socket_(new_socket(path_)) {
-  const Descriptor lock = lock_folder_of(path_);
+  const app::Descriptor lock = lock_folder_of(path_);
   remove_if_stale(path_);
   // Linux gives the name the mode that the socket has when it is bound.
   if (fchmod(socket_.get(), S_IRUSR | S_IWUSR) != 0 || !call_with_path(bind, socket_, path_) ||

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "nvmf/nbd/descriptor.hpp"
+#include "common/descriptor.hpp"
 
 namespace manaq::nbd {
 
@@ -21,7 +21,7 @@ class SocketFile {
 
  private:
   std::string path_;
-  Descriptor socket_;
+  app::Descriptor socket_;
   struct stat made_ = {};
 };
 

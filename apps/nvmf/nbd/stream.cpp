@@ -16,7 +16,7 @@ constexpr std::size_t kMessagesAtOnce = 128;
 
 }  // namespace
 
-Stream::Stream(Worker& worker, Descriptor socket)
+Stream::Stream(Worker& worker, app::Descriptor socket)
     : socket_(std::move(socket)), changed_(worker), buffer_(kBufferBytes) {}
 
 Task<> Stream::receive(std::span<std::byte> into) {

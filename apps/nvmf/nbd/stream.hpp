@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
+#include "common/descriptor.hpp"
 #include "manaq/worker.hpp"
 #include "nvmf/nbd/bytes.hpp"
-#include "nvmf/nbd/descriptor.hpp"
 #include "nvmf/nbd/protocol.hpp"
 
 namespace manaq::nbd {
@@ -24,7 +24,7 @@ class Stream {
   // What a message or a request counts for at least, so that one limit bounds their number too.
   static constexpr std::size_t kLeastCost = 32 << 10;
 
-  Stream(Worker& worker, Descriptor socket);
+  Stream(Worker& worker, app::Descriptor socket);
 
   // These throw Ended.
   Task<> receive(std::span<std::byte> into);
@@ -60,7 +60,7 @@ class Stream {
   bool pump_out();
   void stop_sending() noexcept;
 
-  Descriptor socket_;
+  app::Descriptor socket_;
   Condition changed_;
 
   std::vector<std::byte> buffer_;

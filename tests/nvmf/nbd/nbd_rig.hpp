@@ -62,8 +62,8 @@ class RawClient {
   explicit RawClient(NbdRig& rig, bool negotiates = true) : rig_(rig) {
     std::array<int, 2> ends{};
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data());
-    socket_ = nbd::Descriptor(ends[0]);
-    rig.server->admit(nbd::Descriptor(ends[1]));
+    socket_ = app::Descriptor(ends[0]);
+    rig.server->admit(app::Descriptor(ends[1]));
     if (!negotiates) return;
     greet();
     send_option(1, "");
@@ -136,7 +136,7 @@ class RawClient {
   }
 
   NbdRig& rig_;
-  nbd::Descriptor socket_;
+  app::Descriptor socket_;
   std::string unsent_;
   std::uint64_t cookie_ = 0;
   std::map<std::uint64_t, std::uint64_t> lengths_;

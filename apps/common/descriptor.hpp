@@ -2,20 +2,16 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-#include <string>
-#include <system_error>
 #include <utility>
 
-#include "manaq/error.hpp"
+namespace manaq::app {
 
-namespace manaq::nbd {
-
+// Owns a file descriptor.
 class Descriptor {
  public:
   Descriptor() = default;
   explicit Descriptor(int fd) noexcept : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(other.release()) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);
     return *this;
@@ -25,16 +21,11 @@ class Descriptor {
   }
 
   [[nodiscard]] int get() const noexcept { return fd_; }
+  [[nodiscard]] int release() noexcept { return std::exchange(fd_, -1); }
   explicit operator bool() const noexcept { return fd_ >= 0; }
 
  private:
   int fd_ = -1;
 };
 
-// For what `errno` holds.
-[[nodiscard]] inline Error system_error(const std::string& action) {
-  const int number = errno;
-  return {std::errc{number}, {.action = action, .cause = std::generic_category().message(number)}};
-}
-
-}  // namespace manaq::nbd
+}  // namespace manaq::app
