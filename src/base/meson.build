@@ -4,6 +4,7 @@ sources += [['base', files(
   'clock.cpp',
   'descriptor.cpp',
   'error.cpp',
+  'interface_addresses.cpp',
   'kernel_files.cpp',
   'log.cpp',
   'process_descriptor.cpp',

@@ -1,19 +1,17 @@
 #include "softnic/link/kernel_interface.hpp"
 
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <map>
-#include <memory>
 #include <utility>
 
 #include "base/addresses.hpp"
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
-#include "base/socket.hpp"
+#include "base/interface_addresses.hpp"
 
 namespace manaq::softnic {
 
@@ -36,18 +34,13 @@ KernelInterface KernelInterface::named(const std::string& name) {
 }
 
 std::vector<IpAddress> KernelInterface::addresses() const {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) fail_with_errno("list the addresses of " + name);
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  const auto all = interface_addresses();
+  if (!all) fail_with_errno("list the addresses of " + name);
   std::multimap<std::pair<bool, bool>, IpAddress> ranked;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
+  for (const auto& [label, own, prefix_bits] : *all) {
     // An alias, such as eth0:1, has its interface's index.
-    if ((family != AF_INET && family != AF_INET6) ||
-        std::cmp_not_equal(if_nametoindex(each->ifa_name), index))
-      continue;
-    const IpAddress own = endpoint_of(*each->ifa_addr).address;
-    ranked.emplace(std::pair(is_link_local(own), !own.is_ipv4()), own);
+    if (std::cmp_equal(if_nametoindex(label.c_str()), index))
+      ranked.emplace(std::pair(is_link_local(own), !own.is_ipv4()), own);
   }
   std::vector<IpAddress> found;
   found.reserve(ranked.size());

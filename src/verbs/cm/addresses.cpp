@@ -1,16 +1,15 @@
 // Socket addresses, and looking them up.
 #include "verbs/cm/addresses.hpp"
 
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 
 #include <algorithm>
 #include <cstring>
 #include <memory>
-#include <string_view>
 #include <utility>
 
+#include "base/interface_addresses.hpp"
 #include "base/socket.hpp"
 #include "verbs/calls.hpp"
 #include "verbs/stack.hpp"
@@ -74,17 +73,10 @@ sockaddr_storage socket_address_of(const Endpoint& endpoint) noexcept {
 }
 
 bool host_has(const IpAddress& address) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return false;  // a sandbox may forbid netlink
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
-    if ((family == AF_INET || family == AF_INET6) &&
-        std::string_view(each->ifa_name) != kDeviceName &&
-        manaq::endpoint_of(*each->ifa_addr).address == address)
-      return true;
-  }
-  return false;
+  const auto all = interface_addresses();  // a sandbox may forbid netlink
+  return all && std::ranges::any_of(*all, [&](const InterfaceAddress& one) {
+           return one.address == address && one.interface != kDeviceName;
+         });
 }
 
 extern "C" {

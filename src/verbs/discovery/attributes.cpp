@@ -3,15 +3,13 @@
 
 #include <endian.h>
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <netinet/in.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
 #include <span>
 
+#include "base/interface_addresses.hpp"
 #include "manaq/version.hpp"
 #include "verbs/context.hpp"
 
@@ -62,26 +60,12 @@ std::string rate_of(const ibv_port_attr& port) {
   return fmt::format("{:g} Gb/sec ({}X {})", lane.gbit_s * lanes, lanes, lane.name);
 }
 
-bool is_address_of(const ifaddrs& interface, const IpAddress& address) noexcept {
-  const sockaddr* own = interface.ifa_addr;
-  if (own == nullptr || own->sa_family != (address.is_ipv4() ? AF_INET : AF_INET6)) return false;
-  if (address.is_ipv4()) {
-    const in_addr& four = reinterpret_cast<const sockaddr_in*>(own)->sin_addr;
-    return std::memcmp(&four, &address.bytes[12], sizeof four) == 0;
-  }
-  const in6_addr& six = reinterpret_cast<const sockaddr_in6*>(own)->sin6_addr;
-  return std::memcmp(&six, address.bytes.data(), sizeof six) == 0;
-}
-
 // The name under which `getifaddrs` lists the address.
 std::string interface_of(const Device& device, const IpAddress& address) {
-  ifaddrs* first = nullptr;
-  if (!device.shares_addresses() || getifaddrs(&first) != 0) return kDeviceName;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
-    if (is_address_of(*interface, address)) return interface->ifa_name;
-  }
-  return kDeviceName;
+  const auto all = device.shares_addresses() ? interface_addresses() : std::nullopt;
+  if (!all) return kDeviceName;
+  const auto found = std::ranges::find(*all, address, &InterfaceAddress::address);
+  return found != all->end() ? found->interface : kDeviceName;
 }
 
 void require_answer(bool is_given) {
