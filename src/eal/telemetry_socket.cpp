@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <rte_eal.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -14,10 +13,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
-#include <thread>
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "base/folder_lock.hpp"
 #include "base/kernel_files.hpp"
 #include "base/log.hpp"
 #include "base/process_descriptor.hpp"
@@ -61,18 +60,6 @@ bool is_free(const std::string& path) {
          (errno == ENOENT || errno == ECONNREFUSED);
 }
 
-// It is held for microseconds, so whoever holds it for long has been stopped.
-ProcessDescriptor lock_folder(const std::string& folder) {
-  using namespace std::chrono;
-  ProcessDescriptor lock([&] { return Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)); });
-  const auto limit = steady_clock::now() + 2s;
-  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-         steady_clock::now() < limit) {
-    std::this_thread::sleep_for(1ms);
-  }
-  return lock;
-}
-
 // Unless the name has gone to another process, as after a cleaning of /tmp.
 void remove_published() {
   const auto& own = per_process<OwnSocket>();
@@ -91,7 +78,9 @@ void hold_file(OwnSocket& own, const std::string& path) {
 
 void publish(OwnSocket& own, const std::string& path, const std::string& folder) {
   hold_file(own, path);
-  const ProcessDescriptor lock = lock_folder(folder);
+  const ProcessDescriptor lock(
+      [&] { return Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)); });
+  lock_folder_within(lock.get(), std::chrono::seconds(2));
   for (unsigned instance = 0; instance < kMostInstances; ++instance) {
     std::string name = fmt::format("{}/{}", folder, kSocketName);
     if (instance != 0) name += fmt::format(":{}", instance);

@@ -1,15 +1,14 @@
 #include "softnic/server/listener.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <thread>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/folder_lock.hpp"
 #include "bus/unix_socket.hpp"
 
 namespace manaq::softnic {
@@ -18,15 +17,11 @@ namespace {
 using namespace std::chrono_literals;
 
 // Two servers that find one stale file must take turns, or the second would remove the first's new
-// socket. Anyone can hold this lock, so it is not waited for long.
+// socket.
 Descriptor lock_folder_of(const std::string& path) {
   const std::string name = path.substr(0, path.rfind('/') + 1) + ".";
   Descriptor folder(open(name.c_str(), O_RDONLY | O_CLOEXEC));
-  const auto end = std::chrono::steady_clock::now() + 1s;
-  while (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-         std::chrono::steady_clock::now() < end) {
-    std::this_thread::sleep_for(1ms);
-  }
+  lock_folder_within(folder.get(), 1s);
   return folder;
 }
 
