@@ -16,7 +16,7 @@
 #include <tuple>
 
 #include "base/service_thread.hpp"
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 #include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "verbs/cm/addresses.hpp"
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 #include "verbs/stack.hpp"
 
 namespace manaq::verbs {

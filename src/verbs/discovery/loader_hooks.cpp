@@ -4,7 +4,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 
 namespace manaq::verbs {
 namespace {

@@ -15,7 +15,7 @@
 
 #include "verbs/discovery/redirection.hpp"
 #include "verbs/discovery/tree.hpp"
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 
 namespace manaq::verbs::sysfs {
 namespace {

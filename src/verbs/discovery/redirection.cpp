@@ -15,7 +15,7 @@
 #include "base/log.hpp"
 #include "base/shortage.hpp"
 #include "verbs/discovery/tree.hpp"
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 #include "verbs/sanitizers.hpp"
 
 namespace manaq::verbs::sysfs {

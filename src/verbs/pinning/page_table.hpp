@@ -5,7 +5,7 @@
 #include <new>
 
 #include "base/immovable.hpp"
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 #include "verbs/pinning/range.hpp"
 
 namespace manaq::verbs {

@@ -1,4 +1,4 @@
-#include "verbs/pinning/libc.hpp"
+#include "verbs/libc.hpp"
 
 #include <sys/mman.h>
 #include <sys/uio.h>
