@@ -1,13 +1,12 @@
 /// manaq for C11: the burst API, and connections. docs/c.md and manaq(7) have the rules.
 ///
 /// - A call that returns `int` gives 0 or a negative errno, unless it says otherwise. One that
-/// fails
-///   sets its new handle to NULL, and `manaq_last_error` says why.
+///   fails sets its new handle to NULL, and `manaq_last_error` says why.
 /// - In a struct of options, 0 takes the default. A NULL pointer to one takes all the defaults.
 /// - Each object keeps alive those that it was made from, so they may be destroyed in any order.
 ///   Destroying NULL does nothing.
-/// - One thread at a time may use a context and its queues and listeners. Any thread may use the
-/// rest.
+/// - One thread at a time may use a context and its queues and listeners. Any thread may use
+///   the rest.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,6 +1,4 @@
 // A device's metrics. Queue pairs are summed by peer: a series for each would swamp a scraper.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <map>

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/backoff.hpp"
-#include "base/fail.hpp"
 #include "base/log.hpp"
 
 namespace manaq::api {

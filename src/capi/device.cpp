@@ -1,6 +1,4 @@
 // Devices and contexts.
-#include <array>
-#include <chrono>
 #include <utility>
 
 #include "base/log.hpp"

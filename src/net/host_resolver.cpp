@@ -13,6 +13,7 @@
 #include "bus/local_link.hpp"
 #include "bus/udp_socket.hpp"
 #include "hw/addresses.hpp"
+#include "manaq/device_types.hpp"
 #include "wire/path_probe.hpp"
 
 namespace manaq::net {
@@ -30,7 +31,9 @@ constexpr std::size_t kMostWays = 4096;
 constexpr std::ptrdiff_t kMostBeingTried = 64;
 
 // Of the largest packet, after its UDP header.
-constexpr std::size_t probe_bytes(int mtu) noexcept { return (std::size_t{128} << mtu) + 48; }
+constexpr std::size_t probe_bytes(int mtu) noexcept {
+  return mtu_bytes(static_cast<ibv_mtu>(mtu)) + 48;
+}
 
 bool send_probe(const Descriptor& socket, std::size_t bytes) noexcept {
   std::array<std::byte, probe_bytes(IBV_MTU_4096)> padded{};

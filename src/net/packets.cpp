@@ -155,7 +155,7 @@ std::uint8_t mac_option_of(const Icmp& icmp) noexcept {
 }  // namespace
 
 bool is_unicast(const MacAddress& address) noexcept {
-  return (address.bytes[0] & RTE_ETHER_GROUP_ADDR) == 0 && address != MacAddress{};
+  return !is_group(address) && address != MacAddress{};
 }
 
 bool is_unicast(const IpAddress& address) noexcept {

@@ -20,7 +20,7 @@ class PathMtus {
   PathMtus(Host& host, ibv_mtu link_mtu, std::size_t most_echo_bytes) noexcept
       : host_(host), link_mtu_(link_mtu), most_echo_bytes_(most_echo_bytes) {}
 
-  // Nothing while the answers are awaited. A peer that gives none is taken to have `link_mtu`.
+  // Nothing while the answers are awaited. A peer that gives none is taken to have 1,024.
   [[nodiscard]] std::optional<ibv_mtu> find(const IpAddress& source, const Neighbour& peer,
                                             Time now);
 

@@ -27,7 +27,7 @@ void start(const VerbsConfig& config) noexcept;
 // The same, but it throws ENOMEM.
 void check(Verb verb);
 
-// Counts a send request. `take_back` is for one that was then refused.
+// Counts a send request. The second is for one that was then refused.
 [[nodiscard]] Failure count_request() noexcept;
 void take_back_request() noexcept;
 

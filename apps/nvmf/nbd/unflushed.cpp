@@ -1,7 +1,6 @@
 #include "nvmf/nbd/unflushed.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace manaq::nbd {
 namespace {

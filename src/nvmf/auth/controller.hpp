@@ -29,8 +29,6 @@ class Controller {
   [[nodiscard]] bool is_authenticated() const noexcept { return is_authenticated_; }
   // A failure is final, so that a connection is good for one guess.
   [[nodiscard]] const std::optional<Failure>& failure() const noexcept { return failure_; }
-  // The host knows of the failure: close the queue, once the command has completed.
-  [[nodiscard]] bool must_close() const noexcept { return failure_ && answer_.empty(); }
 
  private:
   enum class Step : std::uint8_t { idle, challenged, must_confirm, succeeded };

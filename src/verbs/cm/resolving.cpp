@@ -8,11 +8,6 @@
 namespace manaq::verbs {
 namespace {
 
-// 224.0.0.0/4 or ff00::/8.
-bool names_a_group(const IpAddress& address) noexcept {
-  return address.is_ipv4() ? address.bytes[12] >> 4 == 0xE : address.bytes[0] == 0xFF;
-}
-
 bool local_link_gives_out(const IpAddress& address) {
   return std::ranges::count(local_addresses(address.bytes.back()), address) != 0;
 }
@@ -43,7 +38,7 @@ void UcmaBridge::resolve(Id& id, const Endpoint& peer) {
   id.path.peer.port = peer.port;
   id.is_for_this_machine = means_host(id.ps, peer);
   aim(id);
-  if (id.is_for_this_machine || owns(peer.address) || names_a_group(peer.address))
+  if (id.is_for_this_machine || owns(peer.address) || is_multicast(peer.address))
     return tell_resolved(id);
   attach(id, manager_.resolve(id.path.local.address, peer.address));
   id.step = Id::Step::resolving;

@@ -7,7 +7,6 @@
 #include <tuple>
 #include <vector>
 
-#include "base/fail.hpp"
 #include "base/log.hpp"
 #include "verbs/memory.hpp"
 

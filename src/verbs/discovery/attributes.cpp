@@ -16,6 +16,7 @@
 namespace manaq::verbs::sysfs {
 namespace {
 
+constexpr std::string_view kDeviceFolder = "/sys/devices/virtual/infiniband/manaq0";
 constexpr std::array<std::string_view, 6> kLiveFiles{"node_guid",     "sys_image_guid",
                                                      "ports/1/state", "ports/1/phys_state",
                                                      "ports/1/rate",  "ports/1/lid"};

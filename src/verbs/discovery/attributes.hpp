@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -9,8 +8,6 @@
 
 // What Linux would show of the device in sysfs and /dev. Paths are absolute.
 namespace manaq::verbs::sysfs {
-
-inline constexpr std::string_view kDeviceFolder = "/sys/devices/virtual/infiniband/manaq0";
 
 struct Entry {
   enum class Kind : std::uint8_t { folder, file, link };

@@ -34,7 +34,6 @@ struct Ends {
     EXPECT_TRUE(authenticate(host, controller, meddle));
     EXPECT_EQ(reason_of(host.failure()), reason_of(controller.failure()));
     EXPECT_EQ(controller.is_authenticated(), !host.failure());
-    EXPECT_EQ(controller.must_close(), host.failure().has_value());
     return reason_of(host.failure());
   }
 
@@ -253,7 +252,8 @@ TEST(Controllers, TakeNoSuccessThatWasNotEarned) {
     ends.controller.on_send(bytes_of(Success2{{.kind = Kind::success2, .transaction = id}}));
     EXPECT_FALSE(ends.controller.is_authenticated());
     EXPECT_EQ(reason_of(ends.controller.failure()), Reason::incorrect_message);
-    EXPECT_FALSE(ends.controller.must_close());
+    EXPECT_EQ(ends.controller.on_receive(room), Code::success);
+    EXPECT_EQ(load<Header>(room.data()).kind, Kind::failure1);
   }
 }
 
