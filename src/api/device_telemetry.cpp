@@ -6,6 +6,7 @@
 #include "api/renewable.hpp"
 #include "base/fail.hpp"
 #include "eal/telemetry_socket.hpp"
+#include "hw/wqe.hpp"
 #include "manaq/inspection.hpp"
 
 namespace manaq::api {
@@ -74,7 +75,6 @@ Records answer_neighbours(const Device& device) {
 }
 
 Records answer_pkeys(const Device& device) {
-  constexpr std::uint16_t kFullMember = 0x8000;
   const std::vector<std::uint16_t> pkeys = device.pkeys();
   Records records;
   for (std::size_t index = 0; index < pkeys.size(); ++index) {
@@ -82,7 +82,7 @@ Records answer_pkeys(const Device& device) {
     records.push_back({std::to_string(index),
                        {{"index", index},
                         {"pkey", hex_text(pkeys[index])},
-                        {"member", (pkeys[index] & kFullMember) != 0 ? "full" : "limited"}}});
+                        {"member", (pkeys[index] & hw::kFullMember) != 0 ? "full" : "limited"}}});
   }
   return records;
 }

@@ -93,7 +93,7 @@ Task<ControllerInfo> Association::prepare_for_io() {
                     limits.max_qp_wr / 2, limits.max_cqe / 2});
   co_await reserve_queues();
   // First, so that no change falls between the list and the request.
-  if (has_namespace_events(page)) co_await enable_events();
+  if ((page.oaes & kNamespacesChanged.bit) != 0) co_await enable_events();
   controller.subsystem.namespaces = co_await list_namespaces();
   co_await keep_alive();
   co_return controller;
