@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "base/ece_vendor.hpp"
 #include "hw/counters.hpp"
 #include "hw/entries.hpp"
 #include "hw/faults.hpp"
@@ -53,7 +54,7 @@ inline constexpr Fault kBadBind{0x2B8};
 // The ECE word by which two ends agree on out-of-order delivery. A QP that is created with
 // kOutOfOrder gets an offer, and runs so if it is given an acceptance on its way to RTR.
 namespace ece {
-inline constexpr std::uint32_t kVendor = 0x02'4D51;
+inline constexpr std::uint32_t kVendor = kEceVendor;
 inline constexpr std::uint32_t kOffer = 0x4D51'1100;
 inline constexpr std::uint32_t kAcceptance = 0x4D51'1200;
 using Log2Window = Bits32<3, 0>;  // in PSNs

@@ -95,11 +95,14 @@ inline constexpr std::uint8_t kSoftwareAckDelay = 13;
 }
 static_assert(ack_timeout_for(14, kAckDelay) == 18 && ack_timeout_for(20, kAckDelay) == 20);
 
-// The largest path MTU whose packets fit a link's: the headers and the ICRC take up to 96 bytes.
+// The most that a packet's headers, from IP on, and its ICRC take.
+inline constexpr unsigned kRoceHeaderBytes = 96;
+
+// The largest path MTU whose packets fit a link's.
 // Linux: iboe_get_mtu, in include/rdma/ib_addr.h.
 [[nodiscard]] constexpr ibv_mtu path_mtu_for(unsigned link_mtu) noexcept {
   unsigned mtu = IBV_MTU_4096;
-  while (mtu > IBV_MTU_256 && (128U << mtu) + 96 > link_mtu) --mtu;
+  while (mtu > IBV_MTU_256 && (128U << mtu) + kRoceHeaderBytes > link_mtu) --mtu;
   return static_cast<ibv_mtu>(mtu);
 }
 static_assert(path_mtu_for(1500) == IBV_MTU_1024 && path_mtu_for(4200) == IBV_MTU_4096);

@@ -5,13 +5,13 @@
 #include <tuple>
 #include <utility>
 
+#include "hw/transitions.hpp"
 #include "manaq/device_types.hpp"
 
 namespace manaq::net {
 namespace {
 
-constexpr std::size_t kRoceHeaderBytes = 96;  // as in hw::path_mtu_for
-constexpr unsigned kEchoesPerSize = 2;        // so that one loss does not lower the MTU
+constexpr unsigned kEchoesPerSize = 2;  // so that one loss does not lower the MTU
 constexpr std::chrono::milliseconds kLongestMeasurement{250};
 
 }  // namespace
@@ -24,7 +24,7 @@ void PathMtus::measure(const IpAddress& source, const Neighbour& peer, Time now)
   Measurement& measurement = measurements_[peer.ip];
   measurement.start = now;
   for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024}) {
-    const std::size_t bytes = mtu == IBV_MTU_1024 ? 0 : mtu_bytes(mtu) + kRoceHeaderBytes;
+    const std::size_t bytes = mtu == IBV_MTU_1024 ? 0 : mtu_bytes(mtu) + hw::kRoceHeaderBytes;
     for (unsigned i = 0; i < kEchoesPerSize && mtu <= link_mtu_; ++i) {
       measurement.echoes.emplace(
           std::piecewise_construct, std::forward_as_tuple(mtu),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ece_vendor.hpp"
 #include "base/fail.hpp"
 #include "verbs/address_handle.hpp"
 
@@ -13,7 +14,6 @@ constexpr std::uint32_t kPsnMask = 0xFF'FFFF;
 // The ECE options with which a program asks for out-of-order delivery. No call returns them, so
 // passing on a peer's options unread never asks.
 constexpr std::uint32_t kAskForOutOfOrder = 0x4D51'1400;
-constexpr std::uint32_t kEceVendor = 0x02'4D51;
 
 const ibv_qp_init_attr_ex& checked(const ibv_qp_init_attr_ex& wanted, const Context& owner) {
   const ibv_context& context = owner.context;
