@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <optional>
 
 // The QP state table of InfiniBand, without SQD and SQE. Masks are sets of `ibv_qp_attr_mask`.
