@@ -20,7 +20,7 @@ constexpr std::uint8_t kAckTimeout = 16;  // 268 ms
 
 QueuePairOptions options_for(const Limits& limits, ibv_qp_type type) {
   if (type == IBV_QPT_UD && !limits.datagrams)
-    throw Skipped("Linux's mana_ib gives a process no UD queue pair");
+    throw Skipped("the device gives this process no UD queue pair");
   return {.type = type,
           .max_send_wr = Loopback::kDepth,
           .max_recv_wr = Loopback::kDepth,

@@ -78,6 +78,7 @@ class GdmaControlPlane final : public ControlPlane {
   // queue_pairs.cpp
   [[nodiscard]] std::unique_ptr<Qp> create_qp(const QpRequest& request) override;
   [[nodiscard]] std::unique_ptr<Srq> create_srq(const SrqRequest& request) override;
+  [[nodiscard]] Error::Text why_no_datagrams() const override;
   void set_membership(const Qp& qp, const IpAddress& group, bool is_member) override;
 
  private:

@@ -182,15 +182,6 @@ std::unique_ptr<QpWithHandle> create_uc(GdmaControlPlane& control,
 std::unique_ptr<QpWithHandle> create_ud(GdmaControlPlane& control,
                                         const ControlPlane::QpRequest& request) {
   const EthernetDevice& ethernet = control.ethernet();
-  if (!control.facts().limits.datagrams) {
-    throw Error(
-        std::errc::operation_not_supported,
-        {.action = kCreateQp,
-         .cause = fmt::format(
-             "the device has datagrams, and so a connection manager, only on its first port, {}",
-             ethernet.vport_macs().front().to_string()),
-         .remedy = "leave device.mac out, or connect RC queue pairs by their numbers"});
-  }
   auto qp = std::make_unique<GdmaQp<hw::DestroyUdQp>>(control);
   RingRegions regions(control.function(), request.rings);
   auto command = command_for<hw::CreateUdQp>(control, request);
@@ -239,6 +230,14 @@ std::unique_ptr<ControlPlane::Srq> GdmaControlPlane::create_srq(const SrqRequest
   srq->held.hold({.srq = created.srq});
   srq->id = created.id;
   return srq;
+}
+
+Error::Text GdmaControlPlane::why_no_datagrams() const {
+  return {.action = {},
+          .cause = fmt::format(
+              "the device has datagrams, and so a connection manager, only on its first port, {}",
+              ethernet_.vport_macs().front().to_string()),
+          .remedy = "leave device.mac out, or connect RC queue pairs by their numbers"};
 }
 
 void GdmaControlPlane::set_membership(const Qp& qp, const IpAddress& group, bool is_member) {

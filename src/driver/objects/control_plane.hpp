@@ -19,6 +19,7 @@
 #include "driver/queues/address_vector.hpp"
 #include "hw/extensions.hpp"
 #include "manaq/device_types.hpp"
+#include "manaq/error.hpp"
 #include "manaq/queue_pair_options.hpp"
 
 namespace manaq::driver {
@@ -163,6 +164,9 @@ class ControlPlane : Immovable {
                                                         std::uint32_t pages) = 0;
   [[nodiscard]] virtual std::unique_ptr<Cq> create_cq(const Page& page, const DmaMemory& ring) = 0;
   [[nodiscard]] virtual std::unique_ptr<Qp> create_qp(const QpRequest& request) = 0;
+
+  // The cause and the remedy, if the limits have none.
+  [[nodiscard]] virtual Error::Text why_no_datagrams() const = 0;
 
   // These only if the limits have them.
   [[nodiscard]] virtual bool has_windows(Key& /*region*/) { return false; }

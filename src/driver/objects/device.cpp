@@ -1,6 +1,5 @@
 #include "driver/objects/device.hpp"
 
-#include <string>
 #include <utility>
 
 #include "manaq/error.hpp"
@@ -26,10 +25,9 @@ Device::Device(std::unique_ptr<ControlPlane> control, const Config& config)
 
 void Device::require_datagrams(std::string_view action) const {
   if (limits().datagrams) return;
-  throw Error(std::errc::operation_not_supported,
-              {.action = std::string(action),
-               .cause = "Linux's mana_ib gives a process no UD queue pair",
-               .remedy = "use RC, or a device whose Limits::datagrams is set"});
+  Error::Text text = control_->why_no_datagrams();
+  text.action = action;
+  throw Error(std::errc::operation_not_supported, text);
 }
 
 }  // namespace manaq::driver

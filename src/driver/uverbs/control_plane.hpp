@@ -44,6 +44,11 @@ class KernelControlPlane final : public ControlPlane {
   [[nodiscard]] Pkeys query_pkeys() override { return {hw::kDefaultPkey}; }
   void set_pkey(std::uint16_t index, std::uint16_t value) override;
   [[nodiscard]] Counters counters() override { return port_.counters(); }
+  [[nodiscard]] Error::Text why_no_datagrams() const override {
+    return {.action = {},
+            .cause = "Linux's mana_ib gives a process no UD queue pair",
+            .remedy = "use RC, or a device whose Limits::datagrams is set"};
+  }
 
   // events.cpp
   [[nodiscard]] std::unique_ptr<Page> create_page() override;

@@ -71,7 +71,9 @@ TEST(SecondVport, CarriesRcAndHasDatagramsOnlyWithTheirFeature) {
     if (has_gsi) {
       EXPECT_NO_THROW(make_gsi());
     } else {
-      EXPECT_TRUE(fails(make_gsi, errc::operation_not_supported, ""));
+      const auto make_ud = [&] { QueuePair(loop.domain, loop.cq, loop.cq, {.type = IBV_QPT_UD}); };
+      EXPECT_TRUE(fails(make_gsi, errc::operation_not_supported, "only on its first port"));
+      EXPECT_TRUE(fails(make_ud, errc::operation_not_supported, "only on its first port"));
     }
   }
 }
