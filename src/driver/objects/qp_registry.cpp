@@ -67,10 +67,8 @@ bool QpRegistry::visit(std::uint32_t number, const Visitor& visit) const {
 }
 
 std::vector<std::uint32_t> QpRegistry::numbers() const {
-  const std::scoped_lock lock(mutex_);
   std::vector<std::uint32_t> numbers;
-  numbers.reserve(qps_.size());
-  for (const auto& [number, qp] : qps_) numbers.push_back(number);
+  visit_all([&](const Listed& qp) { numbers.push_back(qp.queues.number()); });
   return numbers;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "driver/objects/queue_pair.hpp"
 #include "driver/objects/slot.hpp"
 
 namespace manaq::test {
@@ -327,6 +328,14 @@ TEST_P(OnEachProfile, AnOverflowEndsEveryRequestOnceAndSparesOtherQueues) {
   Loop other(device);
   other.connect();
   EXPECT_TRUE(carries_a_message(slot, other));
+}
+
+TEST_F(QueuePairs, ANumberIsListedOnceWhileItsLastHolderLeaves) {
+  Loop loop(device);
+  const std::vector<std::uint32_t> before = inspect::queue_pairs(device);
+  const driver::QpRegistry::Entry next_holder(driver_of(device)->qp_registry(),
+                                              object_of(loop.a)->queues(), {});
+  EXPECT_EQ(inspect::queue_pairs(device), before);
 }
 
 }  // namespace
