@@ -72,8 +72,7 @@ Task<Completions::Booking> Completions::book(std::uint32_t entries) {
       growing_ = false;
       grown_.notify_all();
     });
-    if (const std::exception_ptr failure = co_await reactor_.try_command(create))
-      std::rethrow_exception(failure);
+    rethrow_if_any(co_await reactor_.try_command(create));
     if (object_of(context) == object_of(reactor_.context())) queues_.push_back({std::move(*cq)});
   }
   Queue& queue = *find_room();

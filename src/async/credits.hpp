@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "manaq/connection_manager.hpp"
 #include "manaq/requests.hpp"

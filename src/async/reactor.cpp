@@ -94,6 +94,10 @@ Instant Reactor::now() const noexcept { return reactor_pool_.now(); }
   return busy || has_afterwards;
 }
 
+Service* Reactor::own_service() const noexcept {
+  return index_ == 0 ? reactor_pool_.service() : nullptr;
+}
+
 bool Reactor::keep_time() noexcept {
   next_look_ = clock_.now() + kBetweenLooks;
   if (asleep_.load(std::memory_order_relaxed)) {
@@ -104,7 +108,7 @@ bool Reactor::keep_time() noexcept {
   if (reactor_pool_.is_stopping()) wind_down(time);
   while (detail::TimerEntry* due = timers_.take_due(time))
     soon(static_cast<detail::Deferred&>(*due));
-  Service* service = index_ == 0 ? reactor_pool_.service() : nullptr;
+  Service* service = own_service();
   try {
     return service != nullptr && service->poll(time);
   } catch (...) {
@@ -213,7 +217,7 @@ bool Reactor::has_work() const noexcept {
 }
 
 Instant Reactor::next_due() {
-  Service* service = index_ == 0 ? reactor_pool_.service() : nullptr;
+  Service* service = own_service();
   return std::min(timers_.next_due(), service != nullptr ? service->arm() : Instant::max());
 }
 

@@ -34,9 +34,14 @@ class Wakeup;
 namespace manaq::async {
 
 class ReactorPool;
+class Service;
 class Watcher;
 
 inline constexpr std::string_view kWorkerStops = "its worker has stopped";
+
+inline void rethrow_if_any(const std::exception_ptr& failure) {
+  if (failure) std::rethrow_exception(failure);
+}
 
 // Something that a worker closes when it stops.
 class Closable : public detail::ListNode {
@@ -186,6 +191,8 @@ class Reactor : Immovable {
   [[gnu::noinline]] void ring_doorbells() noexcept;
   void trim_pool();
   [[nodiscard]] bool rest();
+  // Null but on the first worker.
+  [[nodiscard]] Service* own_service() const noexcept;
   static Root run_root(Reactor& reactor, Task<> task, const TaskHandle& handle);
   void wind_down(Instant time) noexcept;
   void settle(const Context& context);

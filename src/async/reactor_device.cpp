@@ -59,8 +59,7 @@ Task<> Reactor::follow_device() {
       look_soon();
     });
   };
-  if (const std::exception_ptr failure = co_await try_offload(renew))
-    std::rethrow_exception(failure);
+  rethrow_if_any(co_await try_offload(renew));
 }
 
 }  // namespace manaq::async

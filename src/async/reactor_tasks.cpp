@@ -1,6 +1,7 @@
 // A worker's tasks, their failures, and how it stops.
 #include <chrono>
 
+#include "async/frames.hpp"
 #include "async/reactor.hpp"
 #include "async/reactor_pool.hpp"
 #include "base/fail.hpp"
@@ -15,12 +16,7 @@ namespace {
 constexpr Duration kGrace = std::chrono::seconds(2);
 
 // What a TaskHandle stands for.
-struct Spawned final : detail::Counted {
-  static void* operator new(std::size_t bytes) { return detail::allocate_frame(bytes); }
-  static void operator delete(void* address, std::size_t bytes) noexcept {
-    detail::free_frame(address, bytes);
-  }
-
+struct Spawned final : detail::Counted, FrameAllocated {
   explicit Spawned(Reactor& reactor) noexcept : scope{&reactor}, ended(reactor.worker()) {}
   void recycle() noexcept override { delete this; }
 
@@ -74,12 +70,7 @@ void keep_first(std::exception_ptr& first, const std::exception_ptr& failure) {
 
 // The coroutine that awaits a spawned task. It runs at once, and frees itself.
 struct Reactor::Root {
-  struct promise_type : detail::ListNode {
-    static void* operator new(std::size_t bytes) { return detail::allocate_frame(bytes); }
-    static void operator delete(void* frame, std::size_t bytes) noexcept {
-      detail::free_frame(frame, bytes);
-    }
-
+  struct promise_type : detail::ListNode, FrameAllocated {
     promise_type(Reactor& owner, const Task<>& task, const TaskHandle& handle) noexcept
         : reactor(owner), state(&spawned_of(handle.state_)) {
       set_cancel_scope(task, state->scope);
@@ -195,8 +186,7 @@ Counters Reactor::counters() const {
                     {"operations", request_pool_->in_use()},
                     {"buffers", pool_->in_use()},
                     {"buffer_memory", pool_->registered_bytes()}};
-  if (const Service* service = index_ == 0 ? reactor_pool_.service() : nullptr)
-    counters.merge(service->counters());
+  if (const Service* service = own_service()) counters.merge(service->counters());
   return counters;
 }
 

@@ -69,8 +69,7 @@ Task<> ReceivePool::create_queue() {
   const std::function<void()> create = [&] {
     queue_.emplace(reactor_->domain(), context, SharedReceiveQueueOptions{.max_wr = size_});
   };
-  if (const std::exception_ptr failure = co_await reactor_->try_command(create))
-    std::rethrow_exception(failure);
+  rethrow_if_any(co_await reactor_->try_command(create));
   refill();
 }
 

@@ -40,8 +40,7 @@ Task<Recipient> find_recipient(Worker& worker, ibv_ah_attr way, std::uint32_t qp
   co_await async::await_neighbour(worker, peer, worker.device().addresses().at(way.grh.sgid_index));
   std::optional<AddressHandle> handle;
   const std::function<void()> create = [&] { handle.emplace(worker.device(), way); };
-  if (const std::exception_ptr failure = co_await reactor_of(worker).try_command(create))
-    std::rethrow_exception(failure);
+  async::rethrow_if_any(co_await reactor_of(worker).try_command(create));
   co_return async::HeldAddress::recipient(std::move(*handle), qpn, qkey);
 }
 

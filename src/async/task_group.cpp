@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "async/frames.hpp"
 #include "async/reactor.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -40,11 +41,7 @@ class Deadline final : detail::Deferred, detail::Cancellable {
 
 // Starts at once, and frees nothing: its group owns the frame.
 struct MemberFrame {
-  struct promise_type {
-    static void* operator new(std::size_t bytes) { return detail::allocate_frame(bytes); }
-    static void operator delete(void* address, std::size_t bytes) noexcept {
-      detail::free_frame(address, bytes);
-    }
+  struct promise_type : async::FrameAllocated {
     MemberFrame get_return_object() noexcept {
       return {Frame(std::coroutine_handle<promise_type>::from_promise(*this).address())};
     }

@@ -1,7 +1,6 @@
 #include "manaq/waiting.hpp"
 
 #include "async/reactor.hpp"
-#include "base/fail.hpp"
 
 namespace manaq {
 

@@ -93,8 +93,7 @@ Task<Buffer> Worker::expose(std::size_t bytes, unsigned access) {
   const std::function<void()> allocate = [&] {
     region = MemoryRegion::allocate(domain(), bytes, access | IBV_ACCESS_LOCAL_WRITE);
   };
-  if (const std::exception_ptr failure = co_await reactor_.try_command(allocate))
-    std::rethrow_exception(failure);
+  async::rethrow_if_any(co_await reactor_.try_command(allocate));
   co_return (new Exposed(reactor_, std::move(*region)))->buffer();
 }
 
@@ -130,7 +129,7 @@ Task<> Worker::call_elsewhere(Worker* other, const std::function<void()>& work) 
   async::Reactor::RemoteCall trip =
       other != nullptr ? async::Reactor::RemoteCall(reactor_, &other->reactor_, work)
                        : reactor_.try_offload(work);
-  if (const std::exception_ptr failure = co_await trip) std::rethrow_exception(failure);
+  async::rethrow_if_any(co_await trip);
 }
 
 std::size_t Worker::index() const noexcept { return reactor_.index(); }

@@ -72,7 +72,9 @@ Task<CmEvent> CmConnection::connect(async::Reactor& reactor, const Path& path, c
   dialling_ = &answered;
   CmDispatcher::ask(
       reactor.reactor_pool(),
-      [self = shared_from_this(), path, offer](CmDispatcher& sb) { sb.connect(self, path, offer); },
+      [self = shared_from_this(), path, offer](CmDispatcher& cm_dispatcher) {
+        cm_dispatcher.connect(self, path, offer);
+      },
       passing_on());
   co_await answered.wait(deadline);
 
@@ -97,15 +99,16 @@ void CmConnection::tie(const std::shared_ptr<async::AsyncQp>& queues) {
 void CmConnection::answer(async::Reactor& reactor, const Offer& offer) {
   CmDispatcher::ask(
       reactor.reactor_pool(),
-      [self = shared_from_this(), &reactor, offer](CmDispatcher& sb) {
-        sb.answer(*self, reactor, offer);
+      [self = shared_from_this(), &reactor, offer](CmDispatcher& cm_dispatcher) {
+        cm_dispatcher.answer(*self, reactor, offer);
       },
       passing_on());
 }
 
 void CmConnection::establish() {
   CmDispatcher::ask(
-      *reactor_pool_.lock(), [self = shared_from_this()](CmDispatcher& sb) { sb.establish(*self); },
+      *reactor_pool_.lock(),
+      [self = shared_from_this()](CmDispatcher& cm_dispatcher) { cm_dispatcher.establish(*self); },
       passing_on());
 }
 
@@ -113,9 +116,10 @@ void CmConnection::disconnect(std::optional<Reason> rejection,
                               std::vector<std::byte> data) noexcept {
   const std::shared_ptr<async::ReactorPool> reactor_pool = reactor_pool_.lock();
   if (reactor_pool == nullptr) return;
-  CmDispatcher::ask(*reactor_pool,
-                    [self = shared_from_this(), rejection, data = std::move(data)](
-                        CmDispatcher& sb) { sb.disconnect(*self, rejection, data); });
+  CmDispatcher::ask(*reactor_pool, [self = shared_from_this(), rejection,
+                                    data = std::move(data)](CmDispatcher& cm_dispatcher) {
+    cm_dispatcher.disconnect(*self, rejection, data);
+  });
 }
 
 }  // namespace cm

@@ -7,7 +7,6 @@
 
 #include "async/async_qp.hpp"
 #include "async/connections/cm_dispatcher.hpp"
-#include "base/bytes.hpp"
 #include "base/immovable.hpp"
 
 namespace manaq::cm {

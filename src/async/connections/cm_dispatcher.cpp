@@ -6,7 +6,6 @@
 
 #include "async/connections/cm_connection.hpp"
 #include "async/connections/listen_queue.hpp"
-#include "base/fail.hpp"
 #include "base/log.hpp"
 
 namespace manaq::cm {

@@ -10,7 +10,8 @@ std::shared_ptr<ListenQueue> ListenQueue::open(async::Reactor& reactor,
   reactor.require_running("listen");
   auto listen_queue = std::make_shared<ListenQueue>(reactor, waiter);
   CmDispatcher::ask(
-      reactor.reactor_pool(), [listen_queue](CmDispatcher& sb) { sb.open(listen_queue); },
+      reactor.reactor_pool(),
+      [listen_queue](CmDispatcher& cm_dispatcher) { cm_dispatcher.open(listen_queue); },
       [listen_queue](const std::exception_ptr& failure) { listen_queue->tell_failure(failure); });
   reactor.admit(*listen_queue);
   return listen_queue;
@@ -68,8 +69,9 @@ void ListenQueue::close(std::string_view why) noexcept {
             {.action = "listen on " + waiter_.local.to_string(), .cause = std::string(why)}));
   requests_.clear();
   changed_.notify_all();
-  CmDispatcher::ask(reactor_.reactor_pool(),
-                    [self = shared_from_this()](CmDispatcher& sb) { sb.close(*self); });
+  CmDispatcher::ask(
+      reactor_.reactor_pool(),
+      [self = shared_from_this()](CmDispatcher& cm_dispatcher) { cm_dispatcher.close(*self); });
 }
 
 }  // namespace manaq::cm

@@ -46,14 +46,11 @@ void check_registration(const Limits& limits, std::size_t bytes, unsigned access
                  .remedy = "use only LOCAL_WRITE, REMOTE_WRITE and REMOTE_READ, and REMOTE_ATOMIC "
                            "and MW_BIND where Device::limits() has them"});
   }
-  if ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    fail_invalid(
-        {.action = kAction, .cause = "IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE"});
-  }
-  if ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    fail_invalid(
-        {.action = kAction, .cause = "IBV_ACCESS_REMOTE_ATOMIC needs IBV_ACCESS_LOCAL_WRITE"});
-  }
+  if ((access & IBV_ACCESS_LOCAL_WRITE) != 0) return;
+  if ((access & IBV_ACCESS_REMOTE_WRITE) != 0)
+    fail_invalid({kAction, "IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE"});
+  if ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0)
+    fail_invalid({kAction, "IBV_ACCESS_REMOTE_ATOMIC needs IBV_ACCESS_LOCAL_WRITE"});
 }
 
 ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)

@@ -41,16 +41,19 @@ void Monitor::on_qp_failure(std::uint32_t qp_number) noexcept {
   if (found == qps_.end()) return;
   found->second->report(&queues::QueuePair::report_failure);
   events_->publish({.type = IBV_EVENT_QP_FATAL, .qp_num = qp_number});
-  if (found->second->qp_.take_last_wqe_event())
+  publish_last_wqe(qp_number);
+}
+
+// Both the device and the driver may report it, and the program hears of it once.
+void Monitor::publish_last_wqe(std::uint32_t qp_number) noexcept {
+  const auto found = qps_.find(qp_number);
+  if (found != qps_.end() && found->second->qp_.take_last_wqe_event())
     events_->publish({.type = IBV_EVENT_QP_LAST_WQE_REACHED, .qp_num = qp_number});
 }
 
 void Monitor::on_event(const Event& event) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (event.type == IBV_EVENT_QP_LAST_WQE_REACHED) {
-    const auto found = qps_.find(event.qp_num);
-    if (found == qps_.end() || !found->second->qp_.take_last_wqe_event()) return;
-  }
+  if (event.type == IBV_EVENT_QP_LAST_WQE_REACHED) return publish_last_wqe(event.qp_num);
   events_->publish(event);
 }
 

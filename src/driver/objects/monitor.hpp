@@ -51,6 +51,7 @@ class Monitor final : public ControlPlane::Listener {
   void on_link(bool up) noexcept override;
   void on_pkey_change() noexcept override;
   void on_loss() noexcept;
+  void publish_last_wqe(std::uint32_t qp_number) noexcept;
 
   ControlPlane& control_;
   PkeyTable& pkeys_;

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "base/addresses.hpp"

@@ -19,7 +19,7 @@ namespace manaq::nvmf::target {
 namespace {
 
 Identity for_this_boot(const std::string& number) {
-  const std::string boot = first_line("/proc/sys/kernel/random/boot_id");
+  const std::string boot = trimmed_line("/proc/sys/kernel/random/boot_id");
   if (boot.empty() || number.empty()) return {};
   return {.unique = fmt::format("boot {} {}", boot, number), .outlasts_boot = false};
 }
@@ -83,7 +83,7 @@ Identity identity_of_file(int descriptor) {
 }
 
 Identity identity_of_device(const std::filesystem::path& folder) {
-  if (const std::string start = first_line(folder / "start"); !start.empty()) {
+  if (const std::string start = trimmed_line(folder / "start"); !start.empty()) {
     Identity part = identity_of_device(folder / "..");
     for (std::string* text : {&part.unique, &part.label}) {
       if (!text->empty()) *text += " from sector " + start;
@@ -92,16 +92,17 @@ Identity identity_of_device(const std::filesystem::path& folder) {
   }
   // NVMe, SCSI, the device mapper, software RAID and virtio.
   for (const char* name : {"wwid", "device/wwid", "dm/uuid", "md/uuid", "serial"}) {
-    if (const std::string id = first_line(folder / name); !id.empty())
+    if (const std::string id = trimmed_line(folder / name); !id.empty())
       return {.unique = "disk " + id, .label = "disk " + id};
   }
   if (const auto loop = LoopDevice::at(folder)) return identity_of_loop(*loop);
   // Linux numbers each disk and each medium that it meets. But zram and NBD get other contents
   // under the same number.
-  if (!first_line(folder / "initstate").empty() || !first_line(folder / "pid").empty()) return {};
-  return for_this_boot(first_line(folder / "diskseq"));
+  if (!trimmed_line(folder / "initstate").empty() || !trimmed_line(folder / "pid").empty())
+    return {};
+  return for_this_boot(trimmed_line(folder / "diskseq"));
 }
 
-std::string identity_of_machine() { return first_line("/etc/machine-id"); }
+std::string identity_of_machine() { return trimmed_line("/etc/machine-id"); }
 
 }  // namespace manaq::nvmf::target

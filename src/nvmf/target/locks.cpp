@@ -87,9 +87,9 @@ void Locks::lock_aliases(int descriptor, Extent extent, const std::filesystem::p
 void Locks::lock_file_behind(dev_t device, Extent extent) {
   const std::filesystem::path folder = sysfs_folder_of(device);
   const auto sectors = [&](const char* name) {
-    return std::uint64_t{std::strtoull(first_line(folder / name).c_str(), nullptr, 10)} * 512;
+    return std::uint64_t{std::strtoull(trimmed_line(folder / name).c_str(), nullptr, 10)} * 512;
   };
-  const bool is_partition = !first_line(folder / "start").empty();
+  const bool is_partition = !trimmed_line(folder / "start").empty();
   const std::optional<LoopDevice> loop = LoopDevice::at(is_partition ? folder / ".." : folder);
   if (!loop) return;
   extent = {.start = loop->offset + sectors("start") + extent.start,

@@ -8,7 +8,8 @@
 #include <sys/sysmacros.h>
 
 #include <cstdlib>
-#include <fstream>
+
+#include "base/kernel_files.hpp"
 
 namespace manaq::nvmf::target {
 
@@ -16,19 +17,18 @@ std::filesystem::path sysfs_folder_of(dev_t block_device) {
   return fmt::format("/sys/dev/block/{}:{}", major(block_device), minor(block_device));
 }
 
-std::string first_line(const std::filesystem::path& file) {
-  std::string line;
-  std::getline(std::ifstream(file), line);
+std::string trimmed_line(const std::filesystem::path& file) {
+  std::string line = first_line(file).value_or("");
   return line.erase(line.find_last_not_of(' ') + 1);
 }
 
 std::optional<LoopDevice> LoopDevice::at(const std::filesystem::path& folder) {
   const auto number = [&](const char* name) {
-    return std::uint64_t{std::strtoull(first_line(folder / name).c_str(), nullptr, 10)};
+    return std::uint64_t{std::strtoull(trimmed_line(folder / name).c_str(), nullptr, 10)};
   };
   std::error_code gone;
   LoopDevice loop{.node = "/dev" / std::filesystem::canonical(folder, gone).filename(),
-                  .path = first_line(folder / "loop/backing_file"),
+                  .path = trimmed_line(folder / "loop/backing_file"),
                   .offset = number("loop/offset"),
                   .bytes = number("size") * 512};
   if (loop.path.empty()) return std::nullopt;

@@ -14,8 +14,8 @@
 namespace manaq::nvmf::target {
 
 [[nodiscard]] std::filesystem::path sysfs_folder_of(dev_t block_device);
-// With no spaces at its end. Empty if there is no such file.
-[[nodiscard]] std::string first_line(const std::filesystem::path& file);
+// Its first line, with no spaces at the end. Empty if there is no such file.
+[[nodiscard]] std::string trimmed_line(const std::filesystem::path& file);
 
 struct LoopDevice {
   // Nothing unless that folder in sysfs is a whole loop device's, and it has a file.

@@ -24,10 +24,13 @@ struct Namespace : std::enable_shared_from_this<Namespace> {
   [[nodiscard]] bool holds(std::uint64_t first, std::uint64_t count) const noexcept {
     return first <= blocks && count <= blocks - first;
   }
+  // RAM that has grown is another object.
+  [[nodiscard]] bool has_blocks_of(const Namespace& other) const noexcept {
+    return store == other.store || (ram && other.ram);
+  }
   [[nodiscard]] bool is_same_disk(const Namespace& other) const noexcept {
-    // RAM that has grown is another object.
-    return (store == other.store || (ram && other.ram)) && uuid == other.uuid &&
-           nguid == other.nguid && block_shift == other.block_shift;
+    return has_blocks_of(other) && uuid == other.uuid && nguid == other.nguid &&
+           block_shift == other.block_shift;
   }
   // To a host.
   [[nodiscard]] bool looks_like(const Namespace& other) const noexcept {

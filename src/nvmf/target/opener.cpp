@@ -15,7 +15,7 @@ namespace manaq::nvmf::target {
 namespace {
 
 bool has_same_blocks(const Namespace& volume, const Namespace* before) noexcept {
-  return before != nullptr && (before->store == volume.store || (before->ram && volume.ram));
+  return before != nullptr && volume.has_blocks_of(*before);
 }
 
 // A file that was renamed keeps its names while it is served.

@@ -26,10 +26,9 @@ void DoorbellPages::for_each_engine(Visit visit) {
 }
 
 template <class Visit>
-void DoorbellPages::for_each_served_engine(Visit visit) {
-  visit(default_engine_);
+void DoorbellPages::for_each_served_page(Visit visit) {
   for (const std::uint32_t index : with_own_engine_) {
-    if (pages_[index].running == nullptr) visit(*pages_[index].own_engine);
+    if (pages_[index].running == nullptr) visit(pages_[index]);
   }
 }
 
@@ -187,15 +186,12 @@ void DoorbellPages::hand_to_owner(Page& page, Engine& engine) noexcept {
 }
 
 Activity DoorbellPages::serve() noexcept {
-  Activity most = Activity::idle;
   if (is_halted_) {
     drain();
-    return most;
+    return Activity::idle;
   }
-  most = default_engine_.poll_round();
-  for (const std::uint32_t index : with_own_engine_) {
-    if (pages_[index].running == nullptr) most = std::max(most, serve(pages_[index]));
-  }
+  Activity most = default_engine_.poll_round();
+  for_each_served_page([&](Page& page) { most = std::max(most, serve(page)); });
   return most;
 }
 
@@ -209,8 +205,8 @@ Activity DoorbellPages::serve(Page& page) noexcept {
 }
 
 bool DoorbellPages::let_adapter_sleep() noexcept {
-  bool may = true;
-  for_each_served_engine([&](Engine& engine) { may &= engine.let_adapter_sleep(); });
+  bool may = default_engine_.let_adapter_sleep();
+  for_each_served_page([&](Page& page) { may &= page.own_engine->let_adapter_sleep(); });
   return may;
 }
 

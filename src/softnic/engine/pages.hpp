@@ -168,7 +168,7 @@ class DoorbellPages final : Port::Engines {
   template <class Visit>
   void for_each_engine(Visit visit);
   template <class Visit>
-  void for_each_served_engine(Visit visit);
+  void for_each_served_page(Visit visit);
   // Whether one has come since `before`.
   [[nodiscard]] bool wait_for_write(hw::DoorbellPageId page, const Arrivals& before) noexcept;
   static Activity serve(Page& page) noexcept;

@@ -10,6 +10,9 @@ struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace manaq::softnic {
 
+// 4,096 in the engines' hands, and some in the caches of an lcore and of the progress thread.
+inline constexpr std::uint32_t kEngineFrames = 4096 + 768;
+
 // The mbufs of one adapter. Each holds a whole frame in one segment, with slack after it.
 class FramePool : Immovable {
  public:

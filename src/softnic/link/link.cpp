@@ -1,5 +1,7 @@
 #include "softnic/link/link.hpp"
 
+#include <algorithm>
+
 namespace manaq::softnic {
 namespace {
 

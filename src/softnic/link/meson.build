@@ -5,7 +5,6 @@ sources += [['softnic_link', files(
   'frame_pool.cpp',
   'kernel_interface.cpp',
   'link.cpp',
-  'link_service.cpp',
   'no_fanout.cpp',
   'port.cpp',
   'port_privileges.cpp',

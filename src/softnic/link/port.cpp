@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -92,7 +91,8 @@ void Port::make_ring(PortQueue& from, Peer& peer, QueueIndex to) {
     from.add_writer(std::move(ring));
   };
   // A queue's ring to itself is made with it.
-  is_local&& to == from.index() ? attach() : engines_->pause(attach);
+  if (is_local && to == from.index()) return attach();
+  engines_->pause(attach);
 }
 
 void Port::prepare(PortQueue& queue, const wire::HeaderTemplate& path, std::uint32_t qp_number) {

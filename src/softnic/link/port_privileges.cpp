@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "manaq/error.hpp"
+#include "softnic/link/ethdev.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -29,7 +30,7 @@ bool has_capability(unsigned capability) noexcept {
 void require_capabilities(const std::string& device) {
   const bool is_xdp = device.starts_with(kAfXdp);
   std::vector<std::string_view> lacking;
-  if ((is_xdp || device.starts_with("net_af_packet")) && !has_capability(CAP_NET_RAW))
+  if ((is_xdp || device.starts_with(kAfPacket)) && !has_capability(CAP_NET_RAW))
     lacking.emplace_back("CAP_NET_RAW");
   if ((is_xdp || device.starts_with("net_tap")) && !has_capability(CAP_NET_ADMIN))
     lacking.emplace_back("CAP_NET_ADMIN");

@@ -15,6 +15,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "config/value.hpp"
+#include "softnic/server/own_file.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -58,12 +59,7 @@ ControlFifo::ControlFifo(std::string path) : path_(std::move(path)) {
                                              .remedy = "choose a folder of your own"});
 }
 
-// Someone may have put another file in its place.
-ControlFifo::~ControlFifo() {
-  struct stat now{};
-  if (lstat(path_.c_str(), &now) == 0 && now.st_dev == file_.st_dev && now.st_ino == file_.st_ino)
-    unlink(path_.c_str());
-}
+ControlFifo::~ControlFifo() { remove_own_file(path_, file_); }
 
 std::vector<HostAction> ControlFifo::read() {
   std::array<char, PIPE_BUF> text{};

@@ -11,6 +11,7 @@
 
 #include "base/fail.hpp"
 #include "bus/unix_socket.hpp"
+#include "softnic/server/own_file.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -61,13 +62,7 @@ Listener::Listener(std::string path)
   if (lstat(path_.c_str(), &file_) != 0 || listen(get(), SOMAXCONN) != 0) fail_with_errno(action);
 }
 
-// Someone may have put another file in its place.
-Listener::~Listener() {
-  struct stat now{};
-  if (lstat(path_.c_str(), &now) == 0 && now.st_dev == file_.st_dev && now.st_ino == file_.st_ino) {
-    unlink(path_.c_str());
-  }
-}
+Listener::~Listener() { remove_own_file(path_, file_); }
 
 Descriptor Listener::accept() const {
   Descriptor caller(accept4(get(), nullptr, nullptr, SOCK_CLOEXEC));

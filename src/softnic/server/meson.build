@@ -4,6 +4,7 @@ sources += [['softnic_server', files(
   'config_space.cpp',
   'control_fifo.cpp',
   'interrupts.cpp',
+  'link_service.cpp',
   'listener.cpp',
   'pci_function.cpp',
   'server.cpp',

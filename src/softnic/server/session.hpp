@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "base/immovable.hpp"
-#include "softnic/link/link_service.hpp"
 #include "softnic/server/client.hpp"
 #include "softnic/server/client_memory.hpp"
+#include "softnic/server/link_service.hpp"
 #include "softnic/server/pci_function.hpp"
 
 namespace manaq::softnic {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hw/extensions.hpp"
+
 namespace manaq::softnic {
 
 bool SharedReceives::ring(std::uint64_t doorbell) noexcept {

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "base/immovable.hpp"
-#include "hw/extensions.hpp"
 #include "softnic/queues/notifying_queues.hpp"
 #include "softnic/queues/rings.hpp"
 

@@ -14,8 +14,7 @@ namespace manaq::softnic {
 namespace {
 
 constexpr auto kLinkCheckPeriod = std::chrono::milliseconds(100);
-// 4,096 in the engines' hands, and some in the caches of an lcore and of the progress thread.
-constexpr std::uint32_t kEngineFrames = 4096 + 768;
+
 constexpr std::uint16_t kVlanIdMask = 0x0FFF;
 constexpr std::size_t kAddressesBytes = 2 * sizeof(rte_ether_addr);
 

@@ -18,7 +18,9 @@ class FrameRing : Immovable {
   static constexpr unsigned kSlots = 512;
 
   FrameRing() noexcept { rte_ring_init(ring(), "inbox", kSlots, 0); }
-  ~FrameRing() {
+  ~FrameRing() { clear(); }
+
+  void clear() noexcept {
     for (std::array<rte_mbuf*, 1> frame{}; take(frame) != 0;) rte_pktmbuf_free(frame[0]);
   }
 

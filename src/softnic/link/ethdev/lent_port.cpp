@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kLentPrefix = "shared:";
 // For the longest transmit ring, and the engines.
-constexpr std::uint32_t kLentFrames = 4096 + 4096 + 768;
+constexpr std::uint32_t kLentFrames = 4096 + kEngineFrames;
 
 // Under `Ethdev::lock_list`. A pool is never freed: the port may hold its frames for as long as it
 // runs.
@@ -78,7 +78,7 @@ std::shared_ptr<LentPort> LentPort::borrow(const std::string& name) {
 }
 
 void LentPort::give_back() noexcept {
-  for (std::array<rte_mbuf*, 1> frame{}; taken_.take(frame) != 0;) rte_pktmbuf_free(frame[0]);
+  taken_.clear();
   is_in_use_ = false;
 }
 

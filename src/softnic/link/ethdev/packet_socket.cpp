@@ -4,13 +4,14 @@
 #include <sys/socket.h>
 
 #include "base/fail.hpp"
+#include "base/socket.hpp"
 
 namespace manaq::softnic {
 
 PacketSocket::PacketSocket(const KernelInterface& interface)
     : socket_(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   const auto set = [&](int option, const auto& value) {
-    return setsockopt(socket_.get(), SOL_PACKET, option, &value, sizeof value) == 0;
+    return set_option(socket_.get(), SOL_PACKET, option, value);
   };
   const sockaddr_ll where{AF_PACKET, 0, interface.index, 0, 0, 0, {}};
   // Without the bypass, af_packet would receive what this sends.

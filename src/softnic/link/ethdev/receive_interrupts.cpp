@@ -8,7 +8,7 @@
 namespace manaq::softnic {
 
 std::unique_ptr<ReceiveInterrupts> ReceiveInterrupts::of(EthdevId id, std::uint16_t queues) {
-  auto made = std::make_unique<ReceiveInterrupts>(id, 0);
+  auto made = std::make_unique<ReceiveInterrupts>(id);
   for (; made->queues_ != queues; ++made->queues_) {
     if (rte_eth_dev_rx_intr_ctl_q(id, made->queues_, made->all_.get(), RTE_INTR_EVENT_ADD,
                                   nullptr) != 0)
@@ -17,7 +17,7 @@ std::unique_ptr<ReceiveInterrupts> ReceiveInterrupts::of(EthdevId id, std::uint1
   return made;
 }
 
-ReceiveInterrupts::ReceiveInterrupts(EthdevId id, std::uint16_t queues) : id_(id), queues_(queues) {
+ReceiveInterrupts::ReceiveInterrupts(EthdevId id) : id_(id) {
   armed_.add(all_.get(), 0);
   armed_.add(raised_.get());
 }

@@ -15,7 +15,7 @@ class ReceiveInterrupts : Immovable {
  public:
   // Null if the port has none.
   [[nodiscard]] static std::unique_ptr<ReceiveInterrupts> of(EthdevId id, std::uint16_t queues);
-  ReceiveInterrupts(EthdevId id, std::uint16_t queues);
+  explicit ReceiveInterrupts(EthdevId id);
   ~ReceiveInterrupts();
 
   // Readable once a frame has come after `arm`, until `disarm`.
@@ -27,7 +27,7 @@ class ReceiveInterrupts : Immovable {
 
  private:
   EthdevId id_;
-  std::uint16_t queues_;
+  std::uint16_t queues_ = 0;
   EventFd raised_;
   Epoll all_;    // the queues' descriptors
   Epoll armed_;  // that, which a busy port does not keep waking

@@ -1,6 +1,5 @@
 // Which packets an out-of-order responder takes, and how they wait for their turn.
 #include <algorithm>
-#include <utility>
 
 #include "softnic/transport/queue_pair.hpp"
 #include "softnic/transport/rc/selective_repeat.hpp"

@@ -1,4 +1,4 @@
-#include "softnic/link/link_service.hpp"
+#include "softnic/server/link_service.hpp"
 
 #include <sys/socket.h>
 
