@@ -350,9 +350,14 @@ void ShmLink::on_hello(Connection& other, shm::Message& message) {
   other.state = State::joined;
   ++peers_;
   registry_.add(*other.peer, other.addresses);
-  if (message.files.size() > 1) {
-    other.process = std::move(message.files[1]);
-    epoll_.add(other.process.get(), EPOLLIN, connection_to(other.peer->id)->first + 1);
+  try {
+    if (message.files.size() > 1) {
+      epoll_.add(message.files[1].get(), EPOLLIN, connection_to(other.peer->id)->first + 1);
+      other.process = std::move(message.files[1]);
+    }
+  } catch (const Error& error) {
+    // It has joined, so its Hello must not be met again. Its socket will tell of its end.
+    warnings_.write(error.what());
   }
   log::info("{} is on the local link {}", hello.mac.to_string(), names_->link());
   if (hello.mtu >= mtu()) return;

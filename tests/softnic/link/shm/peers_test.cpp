@@ -50,11 +50,11 @@ class Puppet {
   // With no farewell.
   void die() const { shutdown(socket_.get(), SHUT_RDWR); }
   // Returns the other's Hello.
-  shm::Message join() {
+  shm::Message join(std::vector<int> files = {}) {
     say(shm::Call{.number = 9, .incarnation = 9});
     shm::Message theirs = hear(shm::Type::hello);
-    say(shm::Hello{.mac = mac_for(address()), .incarnation = 9, .mtu = 4200},
-        {directory_.file.get()});
+    files.insert(files.begin(), directory_.file.get());
+    say(shm::Hello{.mac = mac_for(address()), .incarnation = 9, .mtu = 4200}, files);
     return theirs;
   }
 
@@ -118,6 +118,17 @@ TEST_F(Peers, AWakeUpMayOvertakeItsHello) {
   puppet.say(shm::Type::wake);
   puppet.join();
   EXPECT_TRUE(meets_puppet());
+}
+
+TEST_F(Peers, OneWhoseProcessCannotBeWatchedStays) {
+  const SharedFile memory = new_ring();
+  Puppet puppet(name_);
+  const bus::Pages directory = SharedFile::map(puppet.join({memory.file.get()}).files.at(0),
+                                               sizeof(Directory), SharedFile::Access::read);
+  const auto queue =
+      reinterpret_cast<const Directory*>(directory.bytes().data())->queue_of(ours_.qp.number());
+  puppet.say(shm::Ring{.to = queue.value()}, {memory.file.get()});
+  EXPECT_FALSE(puppet.hear(shm::Type::wake_socket).bytes.empty());
 }
 
 TEST_F(Peers, NoneCanWriteToOurDirectory) {
