@@ -1,6 +1,7 @@
 #include "base/kernel_files.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <system_error>
@@ -12,6 +13,15 @@ std::optional<std::string> first_line(const std::filesystem::path& file) {
   std::string line;
   if (!std::getline(in, line)) return std::nullopt;
   return line;
+}
+
+std::optional<std::uint64_t> number_in(const std::filesystem::path& file, std::uint64_t most) {
+  const std::string line = first_line(file).value_or("");
+  const char* end = line.data() + line.size();
+  std::uint64_t number = 0;
+  const auto [rest, error] = std::from_chars(line.data(), end, number);
+  if (error != std::errc{} || rest != end || number > most) return std::nullopt;
+  return number;
 }
 
 std::uint64_t status_field(const std::filesystem::path& file, std::string_view key, int base) {

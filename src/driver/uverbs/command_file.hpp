@@ -62,7 +62,7 @@ class CommandFile : Immovable {
   // Returns 0 or an errno.
   [[nodiscard]] int invoke(std::uint16_t object, std::uint16_t method,
                            std::span<ib_uverbs_attr> attributes) noexcept;
-  [[noreturn]] void fail(int number, std::string_view action, std::size_t pinned_bytes = 0);
+  [[noreturn]] void fail(int number, std::string_view action, std::size_t pinned_bytes);
   void close() noexcept;
 
   System& system_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <limits>
 #include <utility>
 
@@ -17,6 +16,10 @@ namespace {
 
 // Linux: MANA_CA_ACK_DELAY, which 6.12 does not report.
 constexpr std::uint8_t kAckDelay = 16;
+
+std::string opening(const KernelDevice& device) {
+  return "open the device kernel:" + device.name();
+}
 
 Limits limits_of(const ib_uverbs_query_device_resp& device) noexcept {
   const auto byte = [](std::uint32_t value) {
@@ -47,7 +50,7 @@ void require_as_before(const KernelControlPlane& control, Device& lost) {
   const bool has_address = std::ranges::count(control.addresses({}), first) != 0;
   if (has_address && mtu >= lost.limits().active_mtu) return;
   throw Error(std::errc::resource_unavailable_try_again,
-              {.action = "open the device kernel:" + control.device().name(),
+              {.action = opening(control.device()),
                .cause = has_address ? fmt::format("its path MTU is {}, and was {}", mtu_bytes(mtu),
                                                   mtu_bytes(lost.limits().active_mtu))
                                     : "it lacks the address " + first.to_string()});
@@ -71,19 +74,21 @@ ControlPlane::Facts KernelControlPlane::find_facts(const DeviceConfig& config) {
               writable_bytes_of(device)});
   node_guid_ = device.node_guid;
 
-  const std::string action = "open the device kernel:" + device_.name();
+  const std::string action = opening(device_);
   const auto read = [&](const char* file) {
-    return first_line(system_->root() / "sys/class/net" / device_.interface / file);
+    return static_cast<std::uint32_t>(
+        number_in(system_->root() / "sys/class/net" / device_.interface / file,
+                  std::numeric_limits<std::uint32_t>::max())
+            .value_or(0));
   };
-  const std::optional<std::string> mtu_text = read("mtu");
-  if (device_.mac.empty() || !mtu_text) {
+  const std::uint32_t mtu = read("mtu");
+  if (device_.mac.empty() || mtu == 0) {
     throw Error(std::errc::no_such_device,
                 {.action = action,
                  .cause = fmt::format("/sys/class/net has no {}", device_.interface),
                  .remedy = "run in the network namespace of that interface"});
   }
   const MacAddress mac = MacAddress::parse(device_.mac);
-  const auto mtu = static_cast<std::uint32_t>(std::stoul(*mtu_text));
   if (config.mac.value_or(mac) != mac) {
     fail_invalid({action,
                   fmt::format("the kernel offers RDMA only on its first port, {}", device_.mac),
@@ -97,8 +102,7 @@ ControlPlane::Facts KernelControlPlane::find_facts(const DeviceConfig& config) {
   Limits limits = with_lent_receives(limits_of(device));
   limits.active_mtu = hw::path_mtu_for(mtu);  // the port's own figure leaves no room for headers
   limits.connection_manager = (query_port().port_cap_flags & IBV_PORT_CM_SUP) != 0;
-  if (const long speed = std::strtol(read("speed").value_or("").c_str(), nullptr, 10); speed > 0)
-    limits.mbit_s = static_cast<std::uint32_t>(speed);
+  if (const std::uint32_t speed = read("speed"); speed != 0) limits.mbit_s = speed;
   return {.mac = mac, .limits = limits, .error_cqes = true, .registration_is_oob = false};
 }
 
@@ -119,8 +123,7 @@ std::vector<IpAddress> KernelControlPlane::addresses(const std::vector<IpAddress
   if (wanted.empty() || wanted == DeviceConfig{}.addresses) return all;
   for (const IpAddress& address : wanted) {
     if (port_.index_of(address)) continue;
-    fail_invalid({"open the device kernel:" + device_.name(),
-                  address.to_string() + " is not one of its addresses",
+    fail_invalid({opening(device_), address.to_string() + " is not one of its addresses",
                   "leave device.addresses out, to get the host's own"});
   }
   return wanted;

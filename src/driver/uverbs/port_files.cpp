@@ -66,8 +66,9 @@ std::optional<PortFiles::Gid> PortFiles::gid_at(std::uint8_t index) const {
   if (first_line(folder_ / "gid_attrs/types" / name) != "RoCE v2") return std::nullopt;
   const std::optional<std::string> text = first_line(folder_ / "gids" / name);
   const std::optional<std::string> interface = first_line(folder_ / "gid_attrs/ndevs" / name);
-  if (!text || !interface || is_any(IpAddress::parse(*text))) return std::nullopt;
-  return Gid{index, IpAddress::parse(*text), *interface};
+  if (!text || !interface) return std::nullopt;
+  const IpAddress address = IpAddress::parse(*text);
+  return is_any(address) ? std::nullopt : std::optional(Gid{index, address, *interface});
 }
 
 std::vector<PortFiles::Gid> PortFiles::gids() const {
@@ -91,9 +92,9 @@ std::optional<std::uint8_t> PortFiles::index_of(const IpAddress& address) const 
 Counters PortFiles::counters() const {
   Counters counters;
   for (std::size_t i = 0; i < kCounterFiles.size(); ++i) {
-    if (const std::optional<std::string> text =
-            first_line(folder_ / "hw_counters" / kCounterFiles[i]))
-      counters.emplace(hw::kCounterNames[i], std::stoull(*text));
+    if (const std::optional<std::uint64_t> count =
+            number_in(folder_ / "hw_counters" / kCounterFiles[i]))
+      counters.emplace(hw::kCounterNames[i], *count);
   }
   return counters;
 }

@@ -157,7 +157,9 @@ KernelDevice require_device(const fs::path& root, std::string_view name) {
 
 // The kernel counts a page once for each ring or region that it is in.
 Obstacle locked_memory_obstacle(const fs::path& root, std::size_t bytes) {
-  const std::uint64_t pinned_kib = status_field(root / "proc/self/status", "VmPin", 10);
+  constexpr std::uint64_t kMostKib = std::uint64_t{1} << 54;  // all that an address can name
+  const std::uint64_t pinned_kib =
+      std::min(status_field(root / "proc/self/status", "VmPin", 10), kMostKib);
   const std::uint64_t more_kib = (bytes + 1023) / 1024;
   return {std::errc::not_enough_memory,
           fmt::format("{} KiB must be locked beside the {} KiB that are; the limit is {} KiB",

@@ -56,6 +56,21 @@ TEST_F(KernelSurvey, SettingsThatTheKernelDecidesAreRefused) {
               HasSubstr("only on its first port"));
 }
 
+TEST_F(KernelSurvey, AFileThatHoldsNoNumberCountsAsMissing) {
+  const std::string counters = "sys/class/infiniband/mana_0/ports/1/hw_counters/";
+  kernel_->write_file(counters + "tx_bytes", "12");
+  const Device device = device_on(kernel_);
+  for (const char* text : {"", "N/A", "-1", "15x", "99999999999999999999"}) {
+    kernel_->write_file(counters + "rx_bytes", text);
+    EXPECT_THAT(device.counters(), ElementsAre(testing::Pair(testing::_, 12))) << text;
+    kernel_->write_file("sys/class/net/eth0/mtu", text);
+    EXPECT_THAT(refusal(std::errc::no_such_device), HasSubstr("has no eth0")) << text;
+  }
+  kernel_->write_file("proc/self/status", "VmPin:\t9223372036854000000 kB");
+  EXPECT_THAT(driver::uverbs::locked_memory_obstacle(kernel_->root(), 1).remedy,
+              HasSubstr("`ulimit -l 72057594037927936`"));
+}
+
 TEST_F(KernelSurvey, EachObstacleHasItsRemedy) {
   kernel_->remove("sys/class/infiniband/mana_0/ports/1/gid_attrs");
   EXPECT_THAT(refusal(std::errc::address_not_available), HasSubstr("has no IP address"));
