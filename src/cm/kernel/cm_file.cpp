@@ -196,6 +196,7 @@ std::optional<ibv_qp_attr> CmFile::attributes(Handle handle) const noexcept {
   ib_uverbs_qp_attr receiving{};
   ib_uverbs_qp_attr sending{};
   if (refuses(IBV_QPS_RTR, receiving) || refuses(IBV_QPS_RTS, sending)) return std::nullopt;
+  if (receiving.path_mtu < IBV_MTU_256 || receiving.path_mtu > IBV_MTU_4096) return std::nullopt;
   ibv_qp_attr attributes{};
   attributes.ah_attr.grh.flow_label = receiving.ah_attr.grh.flow_label;
   attributes.ah_attr.grh.traffic_class = receiving.ah_attr.grh.traffic_class;

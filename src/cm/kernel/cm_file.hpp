@@ -25,7 +25,7 @@ class CmFile {
   using Refusal = std::optional<std::errc>;
 
   // Linux: enum rdma_cm_event_type.
-  enum class EventType : std::uint8_t {
+  enum class EventType : std::uint32_t {
     address_resolved,
     address_error,
     route_resolved,
@@ -83,7 +83,7 @@ class CmFile {
 
   [[nodiscard]] std::optional<Ends> ends(Handle handle) const noexcept;
   // What the handshake has settled: the path's MTU and labels, the PSNs and the ACK time-out. None
-  // if the peer has given up.
+  // if the peer has given up, or has named an MTU that does not exist.
   [[nodiscard]] std::optional<ibv_qp_attr> attributes(Handle handle) const noexcept;
 
  private:

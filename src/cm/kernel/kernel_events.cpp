@@ -18,10 +18,6 @@ constexpr std::size_t kMostHandshakes = 32;
 // Few enough that a flood cannot hold a poll.
 constexpr unsigned kEventsPerPoll = 64;
 
-std::string lost_to_removal() {
-  return "the device is lost: " + std::string(driver::uverbs::kRemoved);
-}
-
 }  // namespace
 
 void KernelAgent::watch(const EventFd& stop) noexcept {
@@ -50,10 +46,8 @@ void KernelAgent::enter(Connection& connection, State state) {
     listener.held.erase(id);
     if (state == State::request_received) listener.undecided.insert(id);
     if (state != State::request_received && listener.undecided.erase(id) != 0 &&
-        !listener.held.empty()) {
-      Connection& next = connections_.at(*listener.held.begin());
-      enter(next, State::request_received);
-    }
+        !listener.held.empty())
+      enter(connections_.at(*listener.held.begin()), State::request_received);
   }
   if (state == State::request_received) tell(connection, Event::Type::request);
   if (state != State::closed) return;
@@ -159,7 +153,8 @@ void KernelAgent::on_reply(Connection& connection, Offer offer) {
 }
 
 void KernelAgent::on_event(CmFile::Event event) {
-  if (event.type == CmFile::EventType::device_removal) return fail(lost_to_removal());
+  if (event.type == CmFile::EventType::device_removal)
+    return fail("the device is lost: " + std::string(driver::uverbs::kRemoved));
   if (const Id id = event.id; event.type == CmFile::EventType::request)
     return on_request(id, std::move(event));
   const auto found = connections_.find(event.id);
@@ -169,6 +164,9 @@ void KernelAgent::on_event(CmFile::Event event) {
 
 void KernelAgent::on_event(Connection& connection, CmFile::Event event) {
   using enum CmFile::EventType;
+  // The steps of our own request count only while it waits for them.
+  if (event.type <= reply && connection.state != State::requesting) return;
+  if (connection.only_resolves && (event.type == route_resolved || event.type == reply)) return;
   CmFile::Refusal refusal;
   switch (event.type) {
     case address_resolved:
@@ -177,7 +175,7 @@ void KernelAgent::on_event(Connection& connection, CmFile::Event event) {
       break;
     case route_resolved: refusal = file_.connect(connection.handle, connection.own); break;
     case address_error:
-    case route_error: refusal = std::errc{-event.status}; break;
+    case route_error: refusal = static_cast<std::errc>(-std::int64_t{event.status}); break;
     case reply: return on_reply(connection, std::move(event.offer));
     case connect_error:
     case unreachable: return on_timer(connection);

@@ -1,6 +1,7 @@
 // The bytes of each command to rdma_cm, and the events that the manager makes of the kernel's.
 #include <gmock/gmock.h>
 
+#include <limits>
 #include <thread>
 
 #include "driver/uverbs/fake_kernel.hpp"
@@ -199,6 +200,26 @@ TEST_F(KernelCm, ARequestForAnotherDeviceOrALargerMtuIsRefused) {
   kernel_->set_route(FakeKernel::kGuid, kOwn, kServer, IBV_MTU_2048);
   EXPECT_EQ(after(request_to(listener)).back(), destroy(kNewId));
   EXPECT_EQ(manager_.counters().at("connections"), 0);
+}
+
+TEST_F(KernelCm, ARequestWithAnMtuThatDoesNotExistIsRefused) {
+  const cm::Id listener = listen();
+  kernel_->set_route(FakeKernel::kGuid, kOwn, kServer, ibv_mtu{});
+  EXPECT_EQ(after(request_to(listener)).back(), destroy(kNewId));
+}
+
+TEST_F(KernelCm, EventsThatAreUnknownOrOutOfTurnChangeNothing) {
+  const cm::Id id = accepted();
+  const cm::Id resolving = manager_.resolve({}, kServer.address);
+  std::ignore = kernel_->take_cm();
+  for (const std::uint32_t type : {0, 1, 2, 3, 5, 0x104, 0x10B})
+    kernel_->raise_cm(event_of(id, type));
+  for (const std::uint32_t type : {2, 5}) kernel_->raise_cm(event_of(resolving, type));
+  kernel_->raise_cm(event_of(id, 9));
+  EXPECT_EQ(next(Type::established).id, id);
+  EXPECT_THAT(kernel_->take_cm(), IsEmpty());
+  kernel_->raise_cm(event_of(resolving, 1, std::numeric_limits<std::int32_t>::min()));
+  EXPECT_EQ(next(Type::no_route).id, resolving);
 }
 
 TEST_F(KernelCm, RequestsBeyondTheBacklogWaitTheirTurn) {
