@@ -26,21 +26,6 @@ namespace {
 
 constexpr const char* kOpening = "open UDP port 4791";
 
-Descriptor new_socket(const KernelInterface& interface, int buffer_bytes) {
-  Descriptor socket = bus::udp_socket();
-  const auto set = [&](int level, int name, int value = 1) {
-    return set_option(socket.get(), level, name, value);
-  };
-  if (!set(SOL_SOCKET, SO_BINDTOIFINDEX, interface.index) || !set(IPPROTO_UDP, UDP_GRO))
-    fail_with_errno(kOpening, "the UDP link needs Linux 5.7 or later");
-  set(SOL_SOCKET, SO_RCVBUF, buffer_bytes / 2);  // which the kernel doubles
-  set(IPPROTO_IP, IP_RECVTOS);
-  if (!set(IPPROTO_IPV6, IPV6_RECVPKTINFO)) set(IPPROTO_IP, IP_PKTINFO);
-  set(IPPROTO_IPV6, IPV6_RECVTCLASS);
-  set(IPPROTO_UDP, UDP_NO_CHECK6_RX);  // other RoCE stacks send no checksum
-  return socket;
-}
-
 // What is for no block goes to the first, as QP 1's packets do.
 void steer_by_qp_number(const Descriptor& socket) {
   std::array<sock_filter, 6> code{
@@ -56,6 +41,21 @@ void steer_by_qp_number(const Descriptor& socket) {
 
 }  // namespace
 
+Descriptor receiving_socket(const KernelInterface& interface, int buffer_bytes) {
+  Descriptor socket = bus::udp_socket();
+  const auto set = [&](int level, int name, int value = 1) {
+    return set_option(socket.get(), level, name, value);
+  };
+  if (!set(SOL_SOCKET, SO_BINDTOIFINDEX, interface.index) || !set(IPPROTO_UDP, UDP_GRO))
+    fail_with_errno(kOpening, "the UDP link needs Linux 5.7 or later");
+  set(SOL_SOCKET, SO_RCVBUF, buffer_bytes / 2);  // which the kernel doubles
+  set(IPPROTO_IP, IP_RECVTOS);
+  if (!set(IPPROTO_IPV6, IPV6_RECVPKTINFO)) set(IPPROTO_IP, IP_PKTINFO);
+  set(IPPROTO_IPV6, IPV6_RECVTCLASS);
+  set(IPPROTO_UDP, UDP_NO_CHECK6_RX);  // other RoCE stacks send no checksum
+  return socket;
+}
+
 // Their numbers lie above the usual `ulimit -n` if the hard limit allows, so that they take none of
 // the program's own, nor of those that `select` can watch.
 SocketGroup::SocketGroup(std::vector<Descriptor> sockets, std::uint64_t usual_limit) {
@@ -70,8 +70,8 @@ SocketGroup::SocketGroup(std::vector<Descriptor> sockets, std::uint64_t usual_li
 std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface, int buffer_bytes) {
   // The first is bound alone, so that of two processes only one gets further.
   std::vector<Descriptor> sockets;
-  errno =
-      bus::bind_to_port(sockets.emplace_back(new_socket(interface, buffer_bytes)), hw::kRocePort);
+  errno = bus::bind_to_port(sockets.emplace_back(receiving_socket(interface, buffer_bytes)),
+                            hw::kRocePort);
   if (errno == EADDRINUSE) return std::nullopt;
   if (errno != 0) fail_with_errno(kOpening);
   set_option(sockets.front().get(), SOL_SOCKET, SO_REUSEPORT, 1);
@@ -79,7 +79,7 @@ std::optional<SocketGroup> SocketGroup::create(const KernelInterface& interface,
   const FileLimitRaised limit;
   require_room(kOpening, {.descriptors = Directory::kBlocks});
   while (sockets.size() != Directory::kBlocks) {
-    const Descriptor& socket = sockets.emplace_back(new_socket(interface, buffer_bytes));
+    const Descriptor& socket = sockets.emplace_back(receiving_socket(interface, buffer_bytes));
     set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1);
     errno = bus::bind_to_port(socket, hw::kRocePort);
     if (errno != 0) fail_with_errno(kOpening);

@@ -10,6 +10,9 @@
 
 namespace manaq::softnic::udp {
 
+// Not yet bound. It tells an Inbox all that it needs to rebuild the headers. Throws Error.
+[[nodiscard]] Descriptor receiving_socket(const KernelInterface& interface, int buffer_bytes);
+
 // The sockets on an interface's RoCEv2 port: one for each block of QP numbers, to which the kernel
 // steers by a filter. The filter names a socket by its place in the group, and places change when
 // one closes. So none does: each process of the link holds them all, and the port is free once the

@@ -15,10 +15,10 @@
 #include "softnic/link/shm/shm_link.hpp"
 #include "softnic/link/socket_pair.hpp"
 #include "softnic/link/udp/cm_addressee.hpp"
+#include "softnic/link/udp/probes.hpp"
 #include "softnic/link/udp/socket_group.hpp"
 #include "softnic/link/udp/udp_queue.hpp"
 #include "wire/packet.hpp"
-#include "wire/path_probe.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -202,7 +202,7 @@ class UdpLink final : public ShmLink {
 
   void read_shared_socket() noexcept {
     for (inbox_.read(shared_socket(), buffer_bytes_); !inbox_.empty(); inbox_.pop()) {
-      if (answer_probe()) continue;
+      if (udp::answer_probe(inbox_, shared_socket(), hosts_addresses_, interface_.index)) continue;
       const std::optional<std::span<std::byte>> frame = inbox_.copy_to(frame_);
       if (!frame) {
         count_damaged();
@@ -210,26 +210,6 @@ class UdpLink final : public ShmLink {
         frame->empty() ? count_dropped(1) : pass_on(*frame);
       }
     }
-  }
-
-  bool answer_probe() noexcept {
-    const std::span<const std::byte> question = inbox_.front();
-    if (question.size() < sizeof(wire::PathProbe) ||
-        load<wire::PathProbe>(question.data()).mark != wire::PathProbe::kQuestion)
-      return false;
-    if (std::ranges::count(hosts_addresses_, inbox_.destination()) == 0) return true;
-    wire::PathProbe answer{.mark = wire::PathProbe::kAnswer,
-                           .bytes = swap16(static_cast<std::uint16_t>(question.size())),
-                           .source_port = swap16(inbox_.source().port),
-                           .source = inbox_.source().address,
-                           .destination = inbox_.destination()};
-    iovec part{&answer, sizeof answer};
-    SocketAddress to(inbox_.source(), interface_.index);
-    udp::DatagramControls controls;
-    controls.add_source(inbox_.destination());
-    const msghdr message = controls.to_send({&part, 1}, &to);
-    sendmsg(shared_socket(), &message, MSG_DONTWAIT);
-    return true;
   }
 
   // A message for nobody goes to any connection manager, which says so to its sender.
