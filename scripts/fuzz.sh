@@ -31,10 +31,12 @@ keep_corpus() {
   least=$(mktemp -d)
   fuzzer "$1" -set_cover_merge=1 -use_counters=0 "$least" "$2" 2>/dev/null
   inputs=("$least"/*)
+  # A few may reach all of a small parser, and the replay wants ten.
+  ((${#inputs[@]} >= 10)) || inputs+=("$2"/*)
   for ((i = 0; i < ${#inputs[@]} && i < fuzz_inputs_kept; ++i)); do
     basenc --base16 --wrap=0 "${inputs[i]}"
     echo
-  done | sort >"$fuzz_corpus/$1.txt"
+  done | sort -u >"$fuzz_corpus/$1.txt"
   rm -r "$least"
 }
 

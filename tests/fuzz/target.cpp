@@ -6,6 +6,10 @@ const std::map<std::string, Factory>& targets() {
   static const std::map<std::string, Factory> kAll{
       {"frames", frames},
       {"ring", ring},
+      {"hellos", hellos},
+      {"served-link", served_link},
+      {"udp", udp_datagrams},
+      {"kernel", kernel_replies},
       {"neighbours", neighbours},
       {"commands", [] { return interface(Message::command); }},
       {"responses", [] { return interface(Message::response); }},

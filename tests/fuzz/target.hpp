@@ -33,6 +33,10 @@ enum class Message : std::uint8_t { command, response, wqe, entry };
 
 std::unique_ptr<Target> frames();
 std::unique_ptr<Target> ring();
+std::unique_ptr<Target> hellos();
+std::unique_ptr<Target> served_link();
+std::unique_ptr<Target> udp_datagrams();
+std::unique_ptr<Target> kernel_replies();
 std::unique_ptr<Target> neighbours();
 std::unique_ptr<Target> interface(Message damaged);
 std::unique_ptr<Target> vfio_user();

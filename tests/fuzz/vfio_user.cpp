@@ -7,6 +7,7 @@
 
 #include <tuple>
 
+#include "fuzz/leaks.hpp"
 #include "fuzz/target.hpp"
 #include "fuzz/vfio_user_peer.hpp"
 #include "hw/gdma_commands.hpp"
@@ -140,7 +141,7 @@ class Caller : Immovable {
 class VfioUser final : public Target {
  public:
   void run(Input& input) override {
-    const unsigned before = open_descriptors();
+    const std::ptrdiff_t before = open_descriptors();
     try {
       converse(input);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the server drops the client

@@ -1,6 +1,5 @@
 #include "fuzz/vfio_user_peer.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -30,13 +29,6 @@ void send_damaged(Input& input, const Descriptor& socket, protocol::Header heade
     std::memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), payload.descriptors.data(), sizeof(int));
   }
   sendmsg(socket.get(), &message, MSG_NOSIGNAL);
-}
-
-unsigned open_descriptors() {
-  unsigned count = 0;
-  for (int descriptor = 0; descriptor < 96; ++descriptor)
-    count += fcntl(descriptor, F_GETFD) != -1 ? 1 : 0;
-  return count;
 }
 
 }  // namespace manaq::fuzz

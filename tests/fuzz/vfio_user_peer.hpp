@@ -13,6 +13,4 @@ using protocol::Command;
 void send_damaged(Input& input, const Descriptor& socket, protocol::Header header,
                   const protocol::Payload& payload);
 
-[[nodiscard]] unsigned open_descriptors();
-
 }  // namespace manaq::fuzz

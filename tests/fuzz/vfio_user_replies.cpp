@@ -10,6 +10,7 @@
 
 #include "bus/unix_socket.hpp"
 #include "bus/vfio_user/vfio_user_bus.hpp"
+#include "fuzz/leaks.hpp"
 #include "fuzz/target.hpp"
 #include "fuzz/vfio_user_peer.hpp"
 #include "manaq/error.hpp"
@@ -100,7 +101,7 @@ class Server : Immovable {
 class VfioUserReplies final : public Target {
  public:
   void run(Input& input) override {
-    const unsigned before = open_descriptors();
+    const std::ptrdiff_t before = open_descriptors();
     const bool may_damage = !input.empty();
     try {
       const Server server(input, path_);
