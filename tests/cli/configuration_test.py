@@ -29,16 +29,7 @@ class Configuration(ShellTest):
                 copy.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
                 self.assertEqual(self.printed("--config", str(copy)), printed)
 
-    def test_files_of_format_1_keep_their_settings_and_get_the_local_link(self) -> None:
-        files = sorted((ROOT / "tests/runtime/format-1").glob("*.toml"))
-        self.assertEqual(len(files), 3)
-        for path in files:
-            stored = tomllib.loads(path.read_text())
-            del stored["port"]["role"]
-            stored["port"]["kind"] = "shm"
-            printed = self.printed("--config", str(path))
-            for table, settings in stored.items():
-                self.assertLessEqual(settings.items(), printed[table].items())
+    def test_variables_of_format_1_get_the_local_link(self) -> None:
         released = self.printed(MANAQ_PORT_KIND="memif", MANAQ_PORT_ROLE="client")
         self.assertEqual(released, self.printed())
 

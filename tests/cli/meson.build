@@ -14,6 +14,7 @@ shell_tests = {
   'attach': ['attach_test.py'],
   'commands': ['commands_test.py'],
   'configuration': ['configuration_test.py'],
+  'format_1': ['format_1_test.py'],
   'two_ends': ['two_ends_test.py', 'LocalLink', 'Served'],
   'af_packet': ['two_ends_test.py', 'Veth.test_af_packet'],
   'af_xdp': ['two_ends_test.py', 'Veth.test_af_xdp'],
