@@ -15,16 +15,23 @@ FUNCTION = re.compile(r"(?!template|using|inline|constexpr|enum)[\w\[][^(=]*?(\w
 C_FUNCTION = re.compile(r"^\w[^(\n]*\b(manaq_\w+)\(", re.MULTILINE)
 
 
+def tables_of(name: str) -> tuple[str, str]:
+    return f"typeinfo?for?{name}", f"vtable?for?{name}"
+
+
 def patterns_of(header: str) -> Iterator[str]:
     scopes: list[str] = []
+    outer = ""
     for line in FORWARD_DECLARATIONS.sub("", header).splitlines():
         if match := NAMESPACE.match(line):
             scopes.append(match[1])
         elif line.startswith("}  // namespace"):
             scopes.pop()
         elif match := CLASS.match(line):
-            name = "::".join([*scopes, match[1]])
-            yield from (f"{name}::*", f"typeinfo?for?{name}", f"vtable?for?{name}")
+            outer = "::".join([*scopes, match[1]])
+            yield from (f"{outer}::*", *tables_of(outer))
+        elif match := CLASS.match(line.removeprefix("  ")):
+            yield from tables_of(f"{outer}::{match[1]}")
         elif match := FUNCTION.match(line):
             name = "::".join([*scopes, match[1]])
             # A function that returns a string has a tag in brackets after its name.

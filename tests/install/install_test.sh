@@ -34,14 +34,27 @@ for compiler in 'cc -x c -std=c11' 'c++ -x c++ -std=c++17'; do
     $(pkg-config --cflags manaq) - <<<'#include <manaq/manaq.h>' || fail "$compiler refuses manaq.h"
 done
 
+# Before 1.0, a program must not load the library of another minor release.
+version=$(pkg-config --modversion manaq)
+[[ $version == 0.* ]] && abi=${version%.*} || abi=${version%%.*}
+soname=$(objdump -p "$libdir/libmanaq.so" | awk '$1 == "SONAME" { print $2 }')
+[[ $soname == "libmanaq.so.$abi" ]] || fail "release $version has the soname $soname"
+grep -q "^## From .* to $version\$" "$prefix/share/doc/manaq/CHANGELOG.md" ||
+  fail "the changelog does not lead to $version"
+
 exported=$(nm -DC --defined-only "$libdir/libmanaq.so" | cut -c20-)
 if grep -E '^manaq::(async|bus|driver|eal|hw|log|net|queues|settings|softnic|wire)::' <<<"$exported"; then
   fail 'the shared library exports these insides'
 fi
+# An unoptimised program also needs what the optimiser would leave out, such as a vtable.
+(cd "$prefix/include" && find manaq -name '*.hpp' -printf '#include <%p>\n') >headers.cpp
+# shellcheck disable=SC2046  # The flags are several words.
+c++ -std=c++20 -fkeep-inline-functions -fPIC -shared -Wl,-z,defs headers.cpp -o headers.so \
+  $(pkg-config --cflags --libs manaq) || fail 'the shared library hides what the headers use'
 # The programs use nearly all of the API.
 mapfile -t users < <(find "$build/apps" "$build/examples" -name '*.o')
 wanted=$(nm -C --undefined-only "${users[@]}" | cut -c20- | sort -u)
-offered=$(nm -C --defined-only "$libdir/libmanaq.a" 2>/dev/null | grep ' T manaq::' | cut -c20- | sort -u)
+offered=$(nm -Cg --defined-only "$libdir/libmanaq.a" 2>/dev/null | grep 'manaq::' | cut -c20- | sort -u)
 hidden=$(comm -12 <(echo "$wanted") <(echo "$offered") | comm -23 - <(cut -d@ -f1 <<<"$exported" | sort -u))
 [[ -z $hidden ]] || fail "the shared library hides what programs use: $hidden"
 for function in $(cc -E -I"$prefix/include" "$prefix/include/manaq/manaq.h" 2>/dev/null |
