@@ -9,6 +9,7 @@ build_package() {
     -Dtests=disabled
   compile "$folder"
   rm -rf "$folder/debian"
+  umask 022 # dpkg-deb refuses a private folder, and every user must be able to read the files.
   meson install -C "$folder" --no-rebuild --quiet --strip --destdir "$root"
   mv "$root/usr/share/doc/manaq/LICENSE" "$root/usr/share/doc/manaq/copyright"
   gzip -9n "$root"/usr/share/man/man*/*
@@ -23,8 +24,9 @@ build_package() {
   drivers=$(dpkg-query --show --showformat='${Depends}' libdpdk-dev |
     grep -oE 'librte-(mempool-ring|net-memif|net-af-packet)[0-9]+' | paste -sd,)
 
-  # As with Debian's own tools, the maintainer is whoever builds it.
   echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
+  (cd "$root" && find usr -type f -exec md5sum {} + | sort -k2 >DEBIAN/md5sums)
+  # As with Debian's own tools, the maintainer is whoever builds it.
   cat >"$root/DEBIAN/control" <<END
 Package: manaq
 Version: $version
