@@ -14,5 +14,6 @@ sources += [['base', files(
   'shortage.cpp',
   'stream_copy.cpp',
   'timer_queue.cpp',
+  'unix_socket.cpp',
   'version.cpp',
 )]]

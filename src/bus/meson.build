@@ -3,7 +3,6 @@ sources += [['bus', files(
   'link_proxy.cpp',
   'pages.cpp',
   'udp_socket.cpp',
-  'unix_socket.cpp',
   'vfio_user_connection.cpp',
   'vfio_user_wire.cpp',
 )]]

@@ -21,6 +21,7 @@
 #include "base/log.hpp"
 #include "base/process_descriptor.hpp"
 #include "base/socket.hpp"
+#include "base/unix_socket.hpp"
 #include "eal/child_telemetry.hpp"
 #include "eal/per_process.hpp"
 
@@ -45,19 +46,10 @@ std::string& socket_folder() {
   return *kFolder;
 }
 
-sockaddr_un socket_address(const std::string& path) noexcept {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  return address;
-}
-
 // A live socket refuses a datagram socket for its type, and its process never hears of that.
 bool is_free(const std::string& path) {
-  const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const sockaddr_un address = socket_address(path);
-  if (!probe) fail_with_errno("make a socket");
-  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
-         (errno == ENOENT || errno == ECONNREFUSED);
+  const int refusal = connect_to(unix_socket(SOCK_DGRAM), path);
+  return refusal == ENOENT || refusal == ECONNREFUSED;
 }
 
 // Unless the name has gone to another process, as after a cleaning of /tmp.
@@ -114,14 +106,10 @@ std::optional<std::string> take_over_listener(OwnSocket& own) {
 void serve_in_child(OwnSocket& own) {
   // Not a name that DPDK's client lists, and no longer than those.
   const std::string path = fmt::format("{}/.{}", socket_folder(), getpid());
-  const sockaddr_un address = socket_address(path);
-  ProcessDescriptor listener(
-      [] { return Descriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)); });
+  ProcessDescriptor listener([] { return unix_socket(SOCK_SEQPACKET); });
   unlink(path.c_str());
-  if (!listener ||
-      bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    fail_with_errno("make " + path);
-  }
+  errno = bind_to(listener.descriptor(), path);
+  if (errno != 0) fail_with_errno("make " + path);
   publish(own, path, socket_folder());
   own.server.emplace(std::move(listener));
 }

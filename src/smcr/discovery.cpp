@@ -1,10 +1,8 @@
 #include "smcr/discovery.hpp"
 
-#include <sys/un.h>
-
 #include <algorithm>
 
-#include "base/fail.hpp"
+#include "base/unix_socket.hpp"
 #include "smcr/subnet.hpp"
 
 namespace manaq::smcr {
@@ -17,17 +15,12 @@ std::string caller_sign(std::uint16_t port, const Endpoint& server) {
 }
 
 // Binds or connects a new socket to an abstract name. Returns none if that is refused.
-Descriptor use_sign(const std::string& name, int (*use)(int, const sockaddr*, socklen_t)) {
-  Descriptor sign(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!sign) fail_with_errno("look for SMC-R peers on this host");
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  if (use(sign.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) return {};
-  return sign;
+Descriptor use_sign(const std::string& name, decltype(bind_to) use) {
+  Descriptor sign = unix_socket(SOCK_DGRAM);
+  return use(sign, '\0' + name) == 0 ? std::move(sign) : Descriptor();
 }
 
-bool is_shown(const std::string& name) { return static_cast<bool>(use_sign(name, connect)); }
+bool is_shown(const std::string& name) { return static_cast<bool>(use_sign(name, connect_to)); }
 
 bool listens_here(const Endpoint& server) {
   if (!Subnet::of_own(server.address)) return false;
@@ -39,14 +32,14 @@ bool listens_here(const Endpoint& server) {
 }  // namespace
 
 Announcement::Announcement(const Node& node, const Endpoint& local)
-    : node_(node), sign_(use_sign(listener_sign(local), bind)) {
+    : node_(node), sign_(use_sign(listener_sign(local), bind_to)) {
   if (SynEditor* editor = node.editor()) registration_.emplace(*editor, local);
 }
 
 // A caller shows its sign only if it has seen the listener's, so its sign alone decides.
 Announcement::Announcement(const Node& node, const Endpoint& local, const Endpoint& server)
     : node_(node) {
-  if (listens_here(server)) sign_ = use_sign(caller_sign(local.port, server), bind);
+  if (listens_here(server)) sign_ = use_sign(caller_sign(local.port, server), bind_to);
   if (SynEditor* editor = node.editor()) registration_.emplace(*editor, local);
 }
 

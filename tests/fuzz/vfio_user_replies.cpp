@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "bus/vfio_user/vfio_user_bus.hpp"
 #include "fuzz/leaks.hpp"
 #include "fuzz/target.hpp"
@@ -28,7 +28,7 @@ class Server : Immovable {
  public:
   Server(Input& input, std::string path) : input_(input), path_(std::move(path)) {
     unlink(path_.c_str());
-    ensure(bus::bind_to(listener_, path_) == 0 && listen(listener_.get(), 1) == 0, "it listens");
+    ensure(bind_to(listener_, path_) == 0 && listen(listener_.get(), 1) == 0, "it listens");
     thread_ = std::thread([this] { serve(); });
   }
   ~Server() {
@@ -93,7 +93,7 @@ class Server : Immovable {
 
   Input& input_;
   std::string path_;
-  Descriptor listener_ = bus::unix_socket(SOCK_STREAM);
+  Descriptor listener_ = unix_socket(SOCK_STREAM);
   std::vector<protocol::DmaMap> mappings_;
   std::thread thread_;
 };

@@ -12,7 +12,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 
 namespace manaq::bus::vfio_user {
 namespace {

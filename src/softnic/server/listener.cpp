@@ -9,7 +9,7 @@
 
 #include "base/fail.hpp"
 #include "base/folder_lock.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "softnic/server/own_file.hpp"
 
 namespace manaq::softnic {
@@ -35,7 +35,7 @@ void make_way(const std::string& path, const std::string& action) {
                   .remedy = "choose another path"});
   }
   // A live server is not disturbed by a call of the wrong type.
-  if (bus::connect_to(bus::unix_socket(SOCK_DGRAM), path) != ECONNREFUSED) {
+  if (connect_to(unix_socket(SOCK_DGRAM), path) != ECONNREFUSED) {
     throw Error(std::errc::address_in_use, {.action = action,
                                             .cause = "another server has it",
                                             .remedy = "stop that server, or choose another path"});
@@ -45,14 +45,13 @@ void make_way(const std::string& path, const std::string& action) {
 
 }  // namespace
 
-Listener::Listener(std::string path)
-    : path_(std::move(path)), socket_(bus::unix_socket(SOCK_STREAM)) {
+Listener::Listener(std::string path) : path_(std::move(path)), socket_(unix_socket(SOCK_STREAM)) {
   const std::string action = fmt::format("listen on {}", path_);
   const Descriptor lock = lock_folder_of(path_);
   make_way(path_, action);
   // The file is made with the socket's mode.
   if (fchmod(get(), S_IRUSR | S_IWUSR) != 0) fail_with_errno(action);
-  errno = bus::bind_to(socket_, path_);
+  errno = bind_to(socket_, path_);
   if (errno != 0) fail_with_errno(action, "choose a path in a folder that you can write to");
   if (lstat(path_.c_str(), &file_) != 0 || listen(get(), SOMAXCONN) != 0) fail_with_errno(action);
 }
@@ -63,7 +62,7 @@ Descriptor Listener::accept() const {
   Descriptor caller(accept4(get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!caller && (errno == EAGAIN || errno == ECONNABORTED)) return caller;
   if (!caller) fail_with_errno("accept a client", "raise the limit with `ulimit -n`");
-  if (const uid_t user = bus::peer_of(caller).uid; user != geteuid()) {
+  if (const uid_t user = peer_of(caller).uid; user != geteuid()) {
     throw Error(
         std::errc::permission_denied,
         {.action = "accept a client",

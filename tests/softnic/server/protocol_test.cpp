@@ -13,8 +13,8 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/unix_socket.hpp"
 #include "bus/bus.hpp"
-#include "bus/unix_socket.hpp"
 #include "bus/vfio_user_connection.hpp"
 #include "hw/registers.hpp"
 #include "softnic/server/served.hpp"
@@ -53,8 +53,8 @@ bool is_blank(const Descriptor& file) {
 class Raw {
  public:
   explicit Raw(const Served& served, bool greets = true)
-      : connection(bus::unix_socket(SOCK_STREAM), 1min) {
-    EXPECT_EQ(bus::connect_to(connection.socket(), served.socket()), 0);
+      : connection(unix_socket(SOCK_STREAM), 1min) {
+    EXPECT_EQ(connect_to(connection.socket(), served.socket()), 0);
     if (greets) std::ignore = greet({});
   }
 
@@ -442,8 +442,8 @@ TEST(Socket, ServesNoOtherUser) {
   const Process server(launch);
   EXPECT_HAS(server.await_err(), "listening");
 
-  const Connection connection(bus::unix_socket(SOCK_STREAM), 1min);
-  ASSERT_EQ(bus::connect_to(connection.socket(), path), 0);
+  const Connection connection(unix_socket(SOCK_STREAM), 1min);
+  ASSERT_EQ(connect_to(connection.socket(), path), 0);
   EXPECT_TRUE(eventually([&] { return connection.peer_has_closed(); }));
   Config config;
   config.device.name = "vfio-user:" + path;

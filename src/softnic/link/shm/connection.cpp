@@ -11,7 +11,7 @@
 #include <string>
 
 #include "base/fail.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "softnic/link/shm/messages.hpp"
 
 namespace manaq::softnic::shm {
@@ -56,7 +56,7 @@ bool Connection::send_frame(std::span<const std::byte> frame) const noexcept {
 }
 
 bool Connection::is_stopped() const {
-  std::ifstream status(fmt::format("/proc/{}/status", bus::peer_of(socket.descriptor()).pid));
+  std::ifstream status(fmt::format("/proc/{}/status", peer_of(socket.descriptor()).pid));
   for (std::string line; std::getline(status, line);) {
     if (line.starts_with("State:\tT") || line.starts_with("State:\tt")) return true;
   }

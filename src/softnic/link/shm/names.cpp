@@ -1,7 +1,6 @@
 #include "softnic/link/shm/names.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +11,8 @@
 
 #include "base/backoff.hpp"
 #include "base/fail.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/folder_lock.hpp"
+#include "base/unix_socket.hpp"
 
 namespace manaq::softnic {
 namespace {
@@ -27,7 +27,7 @@ constexpr Backoff::Schedule kWaitForOther{.spin = {}, .shortest = 50us, .longest
 bool is_stale_socket(const std::string& file) {
   struct stat status{};
   return lstat(file.c_str(), &status) == 0 && S_ISSOCK(status.st_mode) &&
-         bus::connect_to(bus::unix_socket(SOCK_DGRAM), file) == ECONNREFUSED;
+         connect_to(unix_socket(SOCK_DGRAM), file) == ECONNREFUSED;
 }
 
 Descriptor open_folder(const std::string& path) {
@@ -67,13 +67,10 @@ Names::Names(const PortConfig& config) : link_(config.socket) {
   prefix_ = '\0' + fmt::format("manaq/{}/{}/{}/", geteuid(), name, config.vlan);
 }
 
-// Of two that find the same stale file, the second must not remove the first's new one. Anyone may
-// hold a folder's lock for ever, so after a second we do without it.
+// Of two that find the same stale file, the second must not remove the first's new one.
 Descriptor Names::lock_folder() const noexcept {
   Descriptor lock(openat(folder_.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const Backoff backoff(kWaitForOther); lock && flock(lock.get(), LOCK_EX | LOCK_NB) != 0 &&
-                                             errno == EWOULDBLOCK && backoff.sleep_within(1s);) {
-  }
+  if (lock) lock_folder_within(lock.get(), 1s);
   return lock;
 }
 
@@ -84,7 +81,7 @@ std::unique_ptr<Names::Held> Names::take(std::string_view name) const {
   ProcessSocket socket = ProcessSocket::open();
   // A file is made with the socket's mode. An abstract name has none, so the ends check each other.
   fchmod(socket.get(), S_IRUSR | S_IWUSR);
-  errno = bus::bind_to(socket.descriptor(), path);
+  errno = bind_to(socket.descriptor(), path);
   if (errno == EADDRINUSE) return nullptr;
   if (errno != 0 || listen(socket.get(), SOMAXCONN) != 0)
     fail_with_errno("join the local link " + link_, "check port.socket");
@@ -93,9 +90,9 @@ std::unique_ptr<Names::Held> Names::take(std::string_view name) const {
 
 Names::Call Names::call(std::string_view name) const {
   ProcessSocket socket = ProcessSocket::open();
-  const int error = bus::connect_to(socket.descriptor(), prefix_ + std::string(name));
+  const int error = connect_to(socket.descriptor(), prefix_ + std::string(name));
   if (error != 0) return {error == EAGAIN ? Call::Answer::busy : Call::Answer::nobody};
-  const ucred holder = bus::peer_of(socket.descriptor());
+  const ucred holder = peer_of(socket.descriptor());
   if (holder.uid != geteuid()) return {Call::Answer::nobody};
   return {Call::Answer::connected, std::move(socket), holder.pid};
 }

@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "softnic/link/shm/messages.hpp"
 
 namespace manaq::softnic {
@@ -55,7 +55,7 @@ void ProcessSocket::promise_farewell() const {
 
 ProcessSocket ProcessSocket::open() {
   farewells();  // now, so that exit handlers that the program adds later run before it
-  return ProcessSocket([] { return bus::unix_socket(SOCK_SEQPACKET); });
+  return ProcessSocket([] { return unix_socket(SOCK_SEQPACKET); });
 }
 
 ProcessSocket ProcessSocket::adopt(Descriptor socket) {

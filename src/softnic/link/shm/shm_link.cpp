@@ -11,7 +11,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/shortage.hpp"
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "softnic/link/port.hpp"
 #include "wire/neighbour_target.hpp"
 
@@ -224,7 +224,7 @@ Connection& ShmLink::add(ProcessSocket socket, State state) {
 
 void ShmLink::take_call() {
   ProcessSocket caller = listener_->socket().accept();
-  if (!caller || bus::peer_of(caller.descriptor()).uid != geteuid()) return;
+  if (!caller || peer_of(caller.descriptor()).uid != geteuid()) return;
   if (connections_.size() >= kMostConnections) {
     const auto silent = std::ranges::find(connections_, State::accepted,
                                           [](const auto& entry) { return entry.second.state; });

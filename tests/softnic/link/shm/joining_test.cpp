@@ -7,7 +7,7 @@
 #include <fstream>
 #include <future>
 
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 #include "softnic/link/shm/connection.hpp"
 #include "softnic/link/shm/fixture.hpp"
 #include "softnic/link/shm/names.hpp"
@@ -110,7 +110,7 @@ TEST_F(LocalLink, OtherNamesAndOtherVlansAreOtherLinks) {
 TEST_F(LocalLink, APathIsAFolderOfSocketsForItsOwnerAlone) {
   namespace fs = std::filesystem;
   name_ = testing::TempDir() + name_;
-  ASSERT_EQ(bus::bind_to(bus::unix_socket(SOCK_SEQPACKET), name_),
+  ASSERT_EQ(bind_to(unix_socket(SOCK_SEQPACKET), name_),
             0);  // as a killed program left it
   const mode_t mask = umask(0);
   std::optional<Device> first = open();
@@ -119,7 +119,7 @@ TEST_F(LocalLink, APathIsAFolderOfSocketsForItsOwnerAlone) {
   for (const fs::directory_entry& entry : fs::directory_iterator(name_))
     EXPECT_EQ(entry.status().permissions(), fs::perms{0600});
   const std::string stale = name_ + "/" + std::to_string(geteuid()) + "-0-192.0.2.2";
-  ASSERT_EQ(bus::bind_to(bus::unix_socket(SOCK_SEQPACKET), stale), 0);
+  ASSERT_EQ(bind_to(unix_socket(SOCK_SEQPACKET), stale), 0);
   {
     const Device second = open();
     EXPECT_EQ(address_of(second), "192.0.2.2");

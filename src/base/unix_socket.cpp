@@ -1,4 +1,4 @@
-#include "bus/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -8,7 +8,7 @@
 
 #include "base/fail.hpp"
 
-namespace manaq::bus {
+namespace manaq {
 namespace {
 
 int call_with_address(decltype(connect) call, const Descriptor& socket, const std::string& path) {
@@ -50,4 +50,4 @@ ucred peer_of(const Descriptor& socket) {
   return peer;
 }
 
-}  // namespace manaq::bus
+}  // namespace manaq

@@ -8,7 +8,7 @@
 
 // Unix sockets that have a path, which is an abstract name if it starts with a NUL. None of these
 // calls waits.
-namespace manaq::bus {
+namespace manaq {
 
 // Throws Error.
 [[nodiscard]] Descriptor unix_socket(int type);
@@ -20,4 +20,4 @@ namespace manaq::bus {
 // The process and the user at the other end.
 [[nodiscard]] ucred peer_of(const Descriptor& socket);
 
-}  // namespace manaq::bus
+}  // namespace manaq
