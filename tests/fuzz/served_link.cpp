@@ -10,9 +10,9 @@
 #include "fuzz/leaks.hpp"
 #include "fuzz/target.hpp"
 #include "manaq/error.hpp"
-#include "softnic/link/link_service.hpp"
 #include "softnic/link/shm/registry.hpp"
 #include "softnic/link/socket_pair.hpp"
+#include "softnic/server/link_service.hpp"
 #include "support/rig.hpp"
 
 namespace manaq::fuzz {
