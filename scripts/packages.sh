@@ -14,9 +14,12 @@ verbs_programs=(
   ibverbs-utils rdmacm-utils perftest qperf libfabric-bin openmpi-bin python3-mpi4py python3-pyverbs
   fio
 )
+# The one that has dpdk-telemetry.py.
+telemetry_client=dpdk
+if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then telemetry_client=dpdk-dev; fi
 test_tools=(
-  cmake mold dpdk-dev iproute2 nftables "${verbs_programs[@]}" tgt libiscsi-bin tshark strace valgrind
-  libnbd-bin qemu-utils
+  cmake mold "$telemetry_client" iproute2 nftables "${verbs_programs[@]}" tgt libiscsi-bin tshark strace
+  valgrind libnbd-bin qemu-utils
 )
 bench_libraries=(libbenchmark-dev)
 bench_tools=(perftest valgrind sockperf ucx-utils fio qemu-utils iproute2 nftables)
