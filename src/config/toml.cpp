@@ -68,7 +68,10 @@ Value scalar_of(const toml::node& node) {
     return {.type = integer, .text = std::to_string(number->get())};
   }
   if (const auto* number = node.as_floating_point()) {
-    return {.type = real, .text = fmt::format("{:#}", number->get())};
+    // Not "{:#}", with which fmt 10 writes "8." for 8.0.
+    const std::string text = fmt::format("{}", number->get());
+    const bool looks_whole = text.find_first_not_of("-0123456789") == std::string::npos;
+    return {.type = real, .text = looks_whole ? text + ".0" : text};
   }
   if (node.is_boolean()) return {.type = other, .text = "a boolean"};
   if (node.is_table()) return {.type = other, .text = "a table"};

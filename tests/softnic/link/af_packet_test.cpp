@@ -74,7 +74,8 @@ TEST(AfPacket, LosesOnlyTheFramesAboveThePeersMtu) {
 
 TEST(DpdkPort, RefusesAnMtuThatItsDeviceCannotTake) {
   with_private_cable([] {
-    EXPECT_TRUE(is_refused({.kind = PortKind::dpdk, .device = "net_tap0"}, "at most", 4200));
+    // A TAP device takes 1,500 bytes in DPDK 22.11, and about 16,000 in 24.11.
+    EXPECT_TRUE(is_refused({.kind = PortKind::dpdk, .device = "net_tap0"}, "at most", 20000));
   });
 }
 

@@ -247,6 +247,8 @@ void Recovery::store_through_upsets(Runtime& target_side, Runtime& host_side) {
   std::array<Writer, 8> writers;
   for (std::size_t i = 0; i < writers.size(); ++i)
     worker.spawn(writers.at(i).run(worker, host, i * Writer::kBlocks, goes_on));
+  // `expose` fails while the device is away, so every writer must have its buffers first.
+  ASSERT_TRUE(poll_until([&] { return std::ranges::all_of(writers, &Writer::rounds); }));
   const auto makes_progress = [&] {
     const std::size_t rounds = writers[0].rounds;
     return poll_until([&] { return writers[0].rounds > rounds + 2; });

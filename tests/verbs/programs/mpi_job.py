@@ -39,11 +39,11 @@ def uses_window(handle: int) -> bool:
 
 
 def main() -> int:
-    world = mpi.COMM_WORLD
+    world, others = mpi.COMM_WORLD, mpi.Comm.Get_parent()
     if len(sys.argv) > 1:
-        world = world.Spawn(sys.executable, [__file__], int(sys.argv[1])).Merge(high=False)
-    elif mpi.Comm.Get_parent() != mpi.COMM_NULL:
-        world = mpi.Comm.Get_parent().Merge(high=True)
+        others = world.Spawn(sys.executable, [__file__], int(sys.argv[1]))
+    if others != mpi.COMM_NULL:
+        world = others.Merge(high=len(sys.argv) == 1)
     rank, ranks = world.rank, world.size
     after, before = (rank + 1) % ranks, (rank - 1) % ranks
     wrong = []
@@ -59,6 +59,10 @@ def main() -> int:
     if not uses_window(world.py2f()):
         wrong.append("the window")
     sys.stdout.write(f"rank {rank} of {world.size}: wrong: {wrong}\n")
+    if others != mpi.COMM_NULL:
+        # Open MPI 5 on UCX can hang if it is left to do this in MPI_Finalize.
+        world.Free()
+        others.Disconnect()
     return 1 if wrong else 0
 
 
