@@ -4,6 +4,7 @@ Run it under manaq-run. The tests of the connection manager look for an interfac
 with the device's address, and are given 127.0.0.1 instead.
 """
 
+import gc
 import gzip
 import importlib
 import json
@@ -37,7 +38,16 @@ def on_loopback(case: unittest.TestCase) -> None:
     vars(case).update(setUp=with_address)
 
 
+def without_netlink() -> None:
+    """Given a port, newer releases run `rdma link`, which fails on a kernel that has no RDMA."""
+    base = importlib.import_module("tests.base").RDMATestCase
+    from_sysfs = base.get_net_name
+    base.get_net_name = staticmethod(lambda device, _port=None: from_sysfs(device))
+
+
 def main() -> None:
+    # Collecting a cycle, pyverbs may close a context first and free its domains after it.
+    gc.disable()
     with tempfile.TemporaryDirectory() as scratch:
         unpack(Path(scratch, "tests"))
         sys.path[:0] = [scratch, str(Path(scratch, "tests"))]
@@ -46,6 +56,7 @@ def main() -> None:
         everything = unittest.defaultTestLoader.loadTestsFromModule(
             importlib.import_module("tests")
         )
+        without_netlink()
         cases = list(cases_in(everything))
         for case in cases:
             if type(case).__module__ == CM_MODULE:
