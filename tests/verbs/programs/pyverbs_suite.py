@@ -46,7 +46,7 @@ def without_netlink() -> None:
 
 
 def main() -> None:
-    # Collecting a cycle, pyverbs may close a context first and free its domains after it.
+    # Collecting a cycle, pyverbs may close a context first and destroy its objects after it.
     gc.disable()
     with tempfile.TemporaryDirectory() as scratch:
         unpack(Path(scratch, "tests"))
@@ -66,6 +66,7 @@ def main() -> None:
     outcomes |= {case.id(): f"skipped: {reason}" for case, reason in result.skipped}
     outcomes |= {case.id(): f"failed: {trace}" for case, trace in result.failures + result.errors}
     print(json.dumps(outcomes))
+    gc.freeze()  # Python would collect at its exit all the same.
 
 
 if __name__ == "__main__":
