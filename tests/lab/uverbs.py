@@ -294,7 +294,8 @@ def check_storage(site: Site, actions: tuple[str, ...]) -> None:
             raise_limit_of(site, target)
         require_rode_through(load.finish())
     guest.run("kill $(</tmp/target)")
-    require(target.finish().count("the device is back") == len(actions), "it missed a return")
+    returns = target.finish().count("warning: the device is back")
+    require(returns == len(actions), "it missed a return")
 
     far = site.on_host(f"{serve} disk.img")
     far.wait_until("it listens", lambda: "listening" in far.output())
