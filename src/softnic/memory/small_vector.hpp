@@ -51,8 +51,8 @@ class SmallVector : Immovable {
   }
 
   union {
-    Word one_;
-    Word* many_;
+    Word one_;    // NOLINT(*-identifier-naming): private, through the union
+    Word* many_;  // NOLINT(*-identifier-naming)
   };
   std::size_t size_ = 0;
 };
