@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
+#include <sanitizer/asan_interface.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -200,21 +201,32 @@ TEST(Handles, MayBeDestroyedBeforeWhatWasMadeFromThemAndLeaveNothingOpen) {
   manaq_listener_destroy(nullptr);
 }
 
-// The port's ring leads back to itself.
+// g++'s ASan leaves its marks on the frames that a cancel unwinds, and meets them as the thread
+// ends.
+struct StackCleaner {  // NOLINT(*-special-member-functions)
+  ~StackCleaner() {
+    [[maybe_unused]] constexpr std::size_t kBytes = 256 << 10;
+    ASAN_UNPOISON_MEMORY_REGION(reinterpret_cast<char*>(this) - kBytes, kBytes);
+  }
+};
+
+[[gnu::no_sanitize_address]] void* wait_for_ever(void* context) {
+  StackCleaner cleaner;  // NOLINT(misc-const-correctness)
+  for (;;) manaq_context_wait(static_cast<manaq_context*>(context), -1);
+}
+
 TEST(Threads, MayBeCancelledWhileTheyWait) {
   Host host;
   Lcore lcore(host);
-  const auto wait = [](void* context) -> void* {
-    for (;;) manaq_context_wait(static_cast<manaq_context*>(context), -1);
-  };
   pthread_t thread{};
-  ASSERT_EQ(pthread_create(&thread, nullptr, wait, lcore.context.get()), 0);
+  ASSERT_EQ(pthread_create(&thread, nullptr, wait_for_ever, lcore.context.get()), 0);
   pthread_cancel(thread);
   void* result = nullptr;
   pthread_join(thread, &result);
   EXPECT_EQ(result, PTHREAD_CANCELED);
 }
 
+// The port's ring leads back to itself.
 TEST(SharedPort, TakesTheDevicesFramesAndLeavesTheProgramsOwn) {
   rte_ring* ring = rte_ring_create("capi", 1024, SOCKET_ID_ANY, 0);
   rte_mempool* pool =
