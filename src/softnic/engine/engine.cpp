@@ -137,7 +137,8 @@ bool Engine::let_adapter_sleep() noexcept {
   const bool is_plain = ring.is_local || (!adapter_.capture && limiter_ == nullptr);
   RingReader::Headers headers;  // NOLINT(*-member-init): peek() fills it
   RxFrame frame{};
-  PacketRun run;
+  PacketRun& run = run_;
+  run.end();
   const auto starts_run = [&](const RxFrame& first) {
     run.end();
     if (!is_plain || first.bytes.size() > longest_frame_) [[unlikely]] {

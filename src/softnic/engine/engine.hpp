@@ -94,6 +94,7 @@ class Engine : Immovable {
   std::uint32_t longest_frame_;
   std::uint32_t polls_ = 0;
   std::uint64_t host_frames_ = 0;
+  PacketRun run_;  // of `receive_from`, which would otherwise clear a new one for each burst
   Scheduler scheduler_;
   std::unique_ptr<RateLimiter> limiter_;
   std::vector<SharedReceives*> shared_receives_;  // by id

@@ -77,8 +77,7 @@ class PacketWriter : Immovable {
     return TxPacket{.frame = frame,
                     .bytes = bytes,
                     .extensions = extensions,
-                    .payload = {extensions + extension_bytes, payload_bytes},
-                    .continues = !wire::kOpcodes[bth_fields.opcode].last};
+                    .payload = {extensions + extension_bytes, payload_bytes}};
   }
 
   void send(const Route& route, const wire::HeaderTemplate& path, const TxPacket& tx) noexcept {

@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "base/prefetch.hpp"
 #include "softnic/transport/queue_pair.hpp"
 
 namespace manaq::softnic {
@@ -31,12 +30,7 @@ bool Scheduler::fill_burst(unsigned& visits) noexcept {
     --visits;
     auto& qp = static_cast<QueuePair&>(*first_ready_);
     first_ready_ = qp.next_ready_;
-    if (first_ready_ == nullptr) {
-      ready_end_ = &first_ready_;
-    } else {
-      // It has waited for a round of all the others, whose data has taken its place in the cache.
-      prefetch_to_read(reinterpret_cast<std::uintptr_t>(first_ready_), sizeof(QueuePair));
-    }
+    if (first_ready_ == nullptr) ready_end_ = &first_ready_;
     qp.ready_ = false;
     const std::uint32_t room_before = writer_.room();
     if (qp.transmit()) continue;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <span>
 
-#include "base/prefetch.hpp"
 #include "softnic/memory/keys.hpp"
 #include "wire/icrc.hpp"
 
@@ -18,10 +17,7 @@ struct TxPacket {
                                  std::uint32_t offset) noexcept {
     if (payload.size() >= wire::kLongPayloadBytes) {
       source = memory.locate(sges, right, offset, payload.size());
-      if (source != nullptr) {
-        if (continues) prefetch_to_read(address_of(source) + payload.size(), payload.size());
-        return AccessError::none;
-      }
+      if (source != nullptr) return AccessError::none;
     }
     return memory.copy(sges, right, offset, payload);
   }
@@ -30,7 +26,6 @@ struct TxPacket {
   std::uint32_t bytes;  // up to its ICRC
   std::byte* extensions;
   std::span<std::byte> payload;
-  bool continues;  // in the next packet, whose bytes a CPU would not fetch ahead across a page
   const std::byte* source = nullptr;  // of a long payload, which is copied along with any ICRC
 };
 
