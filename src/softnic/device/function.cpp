@@ -97,6 +97,11 @@ void Function::poll_and_offer(hw::DoorbellPageId page) noexcept {
   }
 }
 
+void Function::serve_groups() noexcept {
+  const std::scoped_lock lock(mutex_);
+  pages_.serve_groups();
+}
+
 int Function::wake_socket_of(hw::DoorbellPageId page) {
   const std::scoped_lock lock(mutex_);
   return adapter_.port.wake_socket_of(static_cast<QueueIndex>(page));

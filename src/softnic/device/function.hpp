@@ -49,13 +49,16 @@ class Function : Immovable {
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
     if (offset == hw::kEqDoorbell || !pages_.ring(page, offset, value)) [[unlikely]]
       ring_slowly(page, offset, value);
+    send_to_groups();
   }
   // Runs the page's engine for one turn.
   void poll(hw::DoorbellPageId page) noexcept {
-    if (pages_.watches_memory(page)) [[unlikely]]
-      return poll_and_offer(page);
-    if (!pages_.poll(page) && pages_.is_borrowed(page)) [[unlikely]]
+    if (pages_.watches_memory(page)) [[unlikely]] {
+      poll_and_offer(page);
+    } else if (!pages_.poll(page) && pages_.is_borrowed(page)) [[unlikely]] {
       take_back(page);
+    }
+    send_to_groups();
   }
 
   // The page's thread has armed a CQ. False if the adapter's thread must take its engine.
@@ -113,6 +116,12 @@ class Function : Immovable {
   void add_stats_to(Stats& total);
 
  private:
+  // A datagram has completed, so the program may end before the adapter's thread would run.
+  void send_to_groups() noexcept {
+    if (adapter_.multicast.has_outgoing()) [[unlikely]]
+      serve_groups();
+  }
+  [[gnu::cold, gnu::noinline]] void serve_groups() noexcept;
   [[gnu::cold]] void take_back(hw::DoorbellPageId page) noexcept;
   [[gnu::cold, gnu::noinline]] void poll_and_offer(hw::DoorbellPageId page) noexcept;
   void ring_slowly(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept;

@@ -227,9 +227,6 @@ hw::CreateUdQp::Response Rnic::run(const hw::CreateUdQpOnVport& extended) {
 void Rnic::destroy(hw::AdapterHandle adapter, hw::QpHandle handle, bool connected) {
   require_adapter(adapter);
   require(hw::is_connected(qps_[handle]->kind()) == connected, "the queue pair is of another type");
-  // Its datagrams to groups have completed, and the program may end before the adapter's thread
-  // runs.
-  if (!connected) adapter_.port.serve_requests();
   const DoorbellPages::Hold hold(pages_, qps_[handle]->page());
   qps_.remove(handle);
 }

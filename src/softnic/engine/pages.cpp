@@ -192,15 +192,19 @@ Activity DoorbellPages::serve() noexcept {
   }
   Activity most = default_engine_.poll_round();
   for_each_served_page([&](Page& page) { most = std::max(most, serve(page)); });
+  if (adapter_.multicast.has_outgoing()) serve_groups();
   return most;
 }
 
 Activity DoorbellPages::serve(Page& page) noexcept {
   Engine& engine = *page.own_engine;
-  const std::uint64_t before = engine.count_of(Counter::rx_write_requests);
+  const Arrivals before(engine);
   const Activity activity = engine.poll_round();
-  if (engine.count_of(Counter::rx_write_requests) == before) return activity;
-  page.was_written = true;
+  const Arrivals after(engine);
+  // A program whose WRITEs come with SENDs, as an NVMe host's do, polls for those.
+  if (after.sends != before.sends) page.was_written = false;
+  if (after.writes == before.writes) return activity;
+  page.was_written = after.sends == before.sends;
   return std::exchange(page.is_offered, false) ? Activity::written : activity;
 }
 

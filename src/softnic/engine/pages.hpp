@@ -111,6 +111,8 @@ class DoorbellPages final : Port::Engines {
   // These two are about the engines that no page's thread has.
   Activity serve() noexcept;
   [[nodiscard]] bool let_adapter_sleep() noexcept;
+  // Copies the waiting multicast frames to their members, and sends those that are ours.
+  void serve_groups() noexcept override;
   // Sends the Ethernet device's frames.
   [[nodiscard]] PacketWriter& host_writer() noexcept {
     return default_engine_.scheduler().writer();
@@ -143,7 +145,7 @@ class DoorbellPages final : Port::Engines {
     std::atomic<std::uint8_t> offers_left = 0;  // of its engine, that may yet be in vain
     std::uint16_t waits_left = 0;               // for a WRITE, in place of an offer
     bool is_offered = false;                    // and no WRITE has come since
-    bool was_written = false;                   // while it was borrowed
+    bool was_written = false;                   // while it was borrowed, and no SEND has followed
     std::unique_ptr<Engine> own_engine;
     std::shared_ptr<Engine> users;  // owns nothing: it only counts
   };
@@ -163,7 +165,6 @@ class DoorbellPages final : Port::Engines {
   void drain() noexcept override;
   void hurry() noexcept override;
   void give_up_on(PeerId peer) noexcept override;
-  void serve_groups() noexcept override;
   void deliver(std::span<const std::byte> frame) noexcept override;
   template <class Visit>
   void for_each_engine(Visit visit);

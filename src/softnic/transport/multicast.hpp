@@ -15,7 +15,7 @@ namespace manaq::softnic {
 class QueuePair;
 
 // The multicast groups, and their frames. A group's members may be on any engines, so each frame
-// waits here for the adapter's thread, which pauses them all to copy it.
+// waits here for a holder of the function's lock, which pauses them all to copy it.
 class Multicast : Immovable {
  public:
   struct Frame {
@@ -25,6 +25,9 @@ class Multicast : Immovable {
 
   // Any engine may use these. `post` returns false if there is no room.
   [[nodiscard]] bool has_members() const noexcept { return has_members_; }
+  [[nodiscard]] bool has_outgoing() const noexcept {
+    return has_outgoing_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] bool post(std::span<const std::byte> frame, bool is_outgoing) noexcept;
 
   // The rest need the function's lock. The first two throw CommandError.
@@ -38,6 +41,7 @@ class Multicast : Immovable {
  private:
   std::map<IpAddress, std::vector<QueuePair*>> groups_;
   std::atomic<bool> has_members_ = false;
+  std::atomic<bool> has_outgoing_ = false;
   std::mutex mutex_;
   std::vector<Frame> frames_;
 };

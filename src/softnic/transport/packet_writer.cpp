@@ -62,7 +62,6 @@ bool PacketWriter::send_to_group(const wire::HeaderTemplate& path, const TxPacke
   if (!shared_.multicast.post(frame, true)) return false;
   stats_.add(Counter::tx_packets);
   stats_.add(Counter::tx_bytes, frame.size());
-  shared_.port.ask_for_service();
   return true;
 }
 

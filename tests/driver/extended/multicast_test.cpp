@@ -66,13 +66,12 @@ TEST(Multicast, EachMemberGetsOneCopyOnAnyHostAndContext) {
   }
 }
 
-TEST(Multicast, ADatagramHasLeftOnceItsQueuePairIsDestroyed) {
+TEST(Multicast, ADatagramHasLeftOnceItIsPosted) {
   Rig rig;
   std::deque<End> ends;
   const AddressHandle way(rig.a.device, IpAddress::parse("239.1.2.3"));
   ASSERT_TRUE(add_member(ends, rig.a, rig.a.context)
                   .qp.post_send({.to = way.to(kMulticastQpn, kGroupQkey)}));
-  ends.clear();
   EXPECT_EQ(rig.a.tap.take(8).size(), 1U);
 }
 
