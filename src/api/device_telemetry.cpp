@@ -5,6 +5,7 @@
 
 #include "api/renewable.hpp"
 #include "base/fail.hpp"
+#include "driver/gdma/control_plane.hpp"
 #include "eal/telemetry_socket.hpp"
 #include "hw/wqe.hpp"
 #include "manaq/inspection.hpp"
@@ -135,6 +136,13 @@ void require_harmless_capture(const std::string& path) {
   }
 }
 
+// Empty if none runs.
+std::string capture_of(driver::Device& device) {
+  std::string path = device.wire_switches().capture();
+  const driver::Registration* rnic = path.empty() ? nullptr : driver::debug_commands(device);
+  return rnic == nullptr || rnic->call(hw::extension::QueryCapture{}).runs != 0 ? path : "";
+}
+
 Records answer_capture(Device& device, const Config& config, eal::Parameters& parameters) {
   if (const std::optional<std::string> path = parameters.take_text("file"); path == "") {
     inspect::stop_capture(device);
@@ -142,7 +150,7 @@ Records answer_capture(Device& device, const Config& config, eal::Parameters& pa
     if (config.device.name == "soft") require_harmless_capture(*path);
     inspect::start_capture(device, *path);
   }
-  return {{"capture", {{"file", driver_of(device)->wire_switches().capture()}}}};
+  return {{"capture", {{"file", capture_of(*driver_of(device))}}}};
 }
 
 Records answer_config(const Device& device, Config config) {

@@ -327,4 +327,14 @@ struct SetCapture {
   };
 };
 
+struct QueryCapture {
+  static constexpr Command kCommand{0x3FF14, "ask whether a capture runs"};
+  RequestHeader header = {};
+
+  struct Response {
+    ResponseHeader header = {};
+    std::uint64_t runs = 0;  // one that cannot write any more has ended
+  };
+};
+
 }  // namespace manaq::hw::extension

@@ -9,8 +9,8 @@
 
 namespace manaq::driver {
 
-// The faults and the capture that this process has asked of the software adapter, which has no
-// command that reads them back. Any thread may use it.
+// The faults and the capture that this process has asked of the software adapter.
+// Any thread may use it.
 class WireSwitches : Immovable {
  public:
   // Another process's adapter does not take them from this one's configuration.

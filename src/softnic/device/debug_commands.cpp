@@ -29,7 +29,7 @@ DebugCommands::~DebugCommands() {
 
 void DebugCommands::execute(Message& message) {
   using namespace hw::extension;
-  message.dispatch<QueryQpCounters, QueryQpProgress, SetFaults, SetCapture>(*this);
+  message.dispatch<QueryQpCounters, QueryQpProgress, SetFaults, SetCapture, QueryCapture>(*this);
 }
 
 const QueuePair* DebugCommands::find(std::uint64_t number) const noexcept {
@@ -77,8 +77,17 @@ hw::extension::SetCapture::Response DebugCommands::run(const hw::extension::SetC
   return {.error = static_cast<std::uint64_t>(error)};
 }
 
+hw::extension::QueryCapture::Response DebugCommands::run(
+    const hw::extension::QueryCapture& /*request*/) const noexcept {
+  return {.runs = is_capturing() ? 1U : 0U};
+}
+
+bool DebugCommands::is_capturing() const noexcept {
+  return adapter_.capture && !adapter_.capture->has_ended();
+}
+
 int DebugCommands::start_capture(std::string path) {
-  if (adapter_.capture) return EBUSY;
+  if (is_capturing()) return EBUSY;
   if (!adapter_.traits.in_drivers_process) {
     // The client may be a virtual machine, to which this machine's files are closed.
     if (adapter_.capture_folder.empty() || path.find('/') != std::string::npos) return EPERM;

@@ -25,9 +25,12 @@ class DebugCommands : Immovable {
   hw::extension::QueryQpProgress::Response run(const hw::extension::QueryQpProgress& request);
   void run(const hw::extension::SetFaults& request);
   hw::extension::SetCapture::Response run(const hw::extension::SetCapture& request);
+  [[nodiscard]] hw::extension::QueryCapture::Response run(
+      const hw::extension::QueryCapture& request) const noexcept;
 
  private:
   [[nodiscard]] const QueuePair* find(std::uint64_t number) const noexcept;
+  [[nodiscard]] bool is_capturing() const noexcept;
   // These return 0 or an errno.
   [[nodiscard]] int start_capture(std::string path);
   [[nodiscard]] int stop_capture();

@@ -130,6 +130,11 @@ rte_mbuf* Capture::block_for(const RxFrame& frame, Direction direction) const no
   return block;
 }
 
+bool Capture::has_ended() const noexcept {
+  const std::lock_guard lock(writing);
+  return !writer_;
+}
+
 void Capture::record(const RxFrame& frame, Direction direction) noexcept {
   const std::lock_guard lock(writing);
   rte_mbuf* block = writer_ ? block_for(frame, direction) : nullptr;

@@ -27,6 +27,7 @@ class Capture : Immovable {
   // A failed write is logged, and ends the capture after the last whole frame. An ICRC that was
   // omitted is computed for the file.
   void record(const RxFrame& frame, Direction direction) noexcept;
+  [[nodiscard]] bool has_ended() const noexcept;
 
  private:
   struct Close {
