@@ -22,6 +22,8 @@ constexpr std::uint32_t kIdleTurnsPerGlance = 16;
 constexpr Duration kSpinBeforeYielding = std::chrono::microseconds(10);
 // A few times what a sleep costs.
 constexpr Duration kSpinBeforeSleeping = std::chrono::microseconds(100);
+// While sleeps end sooner than this, as they do for a disk or another host, it spins for as long.
+constexpr Duration kLongestSpin = std::chrono::microseconds(500);
 constexpr Duration kShortestSleep = std::chrono::microseconds(100);
 // Memory that nobody has used for so long goes back to the system.
 constexpr Duration kTrimPeriod = std::chrono::seconds(1);
@@ -173,6 +175,7 @@ void Reactor::work() noexcept {
   const bool may_sleep = reactor_pool_.config().idle == Idle::sleep;
   CpuSharing sharing;
   Time idle_since = Time::max();
+  Duration spin = kSpinBeforeSleeping;
   for (std::uint32_t idle_turns = 0; !reactor_pool_.is_done();) {
     const bool yields = waits_for_commands() || reactor_pool_.is_crowded() || sharing.is_shared();
     // The clock is read between turns, where no answer waits for that. Only a turn that has done
@@ -195,19 +198,19 @@ void Reactor::work() noexcept {
     if (idle < kSpinBeforeYielding && !yields) continue;
     const Instant time = now();
     const bool has_rival = sharing.has_busy_rival(time);
-    if (idle < (has_rival ? kSpinBeforeYielding : kSpinBeforeSleeping)) {
+    if (idle < (has_rival ? kSpinBeforeYielding : spin)) {
       if (!has_rival) sharing.yield(time);
       continue;
     }
-    if (rest()) idle_since = Time::max();
     idle_turns = 0;
+    if (const Duration limit = arm(); limit != Duration{} && !reactor_pool_.is_done()) {
+      const bool is_woken = object_of(context_)->wait(limit);
+      const bool was_short = is_woken && clock_.now() - idle_since < kLongestSpin;
+      spin = was_short ? kLongestSpin : kSpinBeforeSleeping;
+      if (!is_woken) continue;
+    }
+    idle_since = Time::max();
   }
-}
-
-// Returns whether there is, or soon will be, something to do.
-bool Reactor::rest() {
-  const Duration limit = arm();
-  return limit == Duration{} || reactor_pool_.is_done() || object_of(context_)->wait(limit);
 }
 
 bool Reactor::has_work() const noexcept {

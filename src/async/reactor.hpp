@@ -190,7 +190,6 @@ class Reactor : Immovable {
   void run(detail::Deferred& deferred) noexcept;
   [[gnu::noinline]] void ring_doorbells() noexcept;
   void trim_pool();
-  [[nodiscard]] bool rest();
   // Null but on the first worker.
   [[nodiscard]] Service* own_service() const noexcept;
   static Root run_root(Reactor& reactor, Task<> task, const TaskHandle& handle);
