@@ -61,7 +61,7 @@ void check_hosts(const SubsystemConfig& config, const std::string& name, const D
 }
 
 void require_new(const std::string& nqn, const char* kind, const std::optional<Uuid>& name,
-                 std::set<Uuid>& names) {
+                 auto& names) {
   if (name && !names.insert(*name).second)
     refuse_twins(nqn, fmt::format("two namespaces have the {} {}", kind, name->to_string()));
 }
@@ -82,7 +82,7 @@ void check_subsystem(const SubsystemConfig& config, const Device& device) {
     fail_invalid({.action = "serve " + config.nqn, .cause = "that is the discovery service's NQN"});
   const std::string name = config.nqn.empty() ? "the subsystem" : config.nqn;
   const std::vector<std::uint32_t> ids = ids_of(config);
-  std::set<std::uint32_t> seen;
+  std::unordered_set<std::uint32_t> seen;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const std::string flaw = seen.insert(ids[i]).second ? flaw_of(config.namespaces[i], ids[i])
                                                         : "two namespaces have that id";

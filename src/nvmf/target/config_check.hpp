@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <string>
+#include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "nvmf/target/subsystem.hpp"
@@ -28,11 +29,18 @@ class UniqueNames {
   void add(const Subsystem& subsystem);
 
  private:
+  struct Hash {
+    std::size_t operator()(const Uuid& uuid) const noexcept {
+      return std::hash<std::string_view>()(
+          {reinterpret_cast<const char*>(uuid.bytes.data()), uuid.bytes.size()});
+    }
+  };
+
   void add_nqn(const std::string& nqn);
 
-  std::set<std::string> nqns_;
-  std::set<Uuid> uuids_;
-  std::set<Uuid> nguids_;
+  std::unordered_set<std::string_view> nqns_;  // of what has been added, which outlives this
+  std::unordered_set<Uuid, Hash> uuids_;
+  std::unordered_set<Uuid, Hash> nguids_;
 };
 
 }  // namespace manaq::nvmf::target

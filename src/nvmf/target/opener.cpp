@@ -31,11 +31,8 @@ bool names_hosts(const SubsystemConfig& config) noexcept {
 }  // namespace
 
 Opener::Opener(const Runtime& runtime, std::shared_ptr<Disks> disks, Subsystems served,
-               UsedIds used_ids)
-    : runtime_(runtime),
-      disks_(std::move(disks)),
-      served_(std::move(served)),
-      used_ids_(std::move(used_ids)) {
+               const UsedIds& used_ids)
+    : runtime_(runtime), disks_(std::move(disks)), served_(std::move(served)), used_ids_(used_ids) {
   for (const std::shared_ptr<const Subsystem>& subsystem : served_) {
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
       if (volume->image) open_files_.emplace(volume->image->file_id(), volume->image);
@@ -85,7 +82,8 @@ std::shared_ptr<const Subsystem> Opener::open_subsystem(
     }
     if (was != nullptr && was->is_same_disk(*volume)) {
       volume->known_to = was->known_to;
-    } else if (used_ids_[nqn][volume->id]) {
+    } else if (const auto used = used_ids_.find(nqn);
+               used != used_ids_.end() && used->second[volume->id]) {
       volume->known_to = std::make_shared<std::set<std::string>>();
     }
     const bool stays = was != nullptr && was->config == volume->config &&

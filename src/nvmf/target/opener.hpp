@@ -15,7 +15,8 @@ namespace manaq::nvmf::target {
 class Opener {
  public:
   // The result is to replace `served`, whose stores and names it takes over where it can.
-  Opener(const Runtime& runtime, std::shared_ptr<Disks> disks, Subsystems served, UsedIds used_ids);
+  Opener(const Runtime& runtime, std::shared_ptr<Disks> disks, Subsystems served,
+         const UsedIds& used_ids);
 
   // `others` are served beside the result. Throws Error.
   [[nodiscard]] Subsystems open(const std::vector<SubsystemConfig>& configs,
@@ -33,7 +34,7 @@ class Opener {
   const Runtime& runtime_;
   std::shared_ptr<Disks> disks_;
   Subsystems served_;
-  UsedIds used_ids_;
+  const UsedIds& used_ids_;
   // The target's own locks would keep it from opening these again.
   std::map<FileId, std::shared_ptr<Image>> open_files_;
   std::map<FileId, bool> is_written_;  // those that have been taken over

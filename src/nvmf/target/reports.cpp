@@ -157,9 +157,10 @@ std::vector<std::byte> changes_log(const std::set<std::uint32_t>& namespace_ids)
 
 bool DiscoveryLog::update(const TargetImpl& target, const std::string& host_nqn) {
   std::vector<std::string> nqns{std::string(kDiscoveryNqn)};
-  for (const auto& [nqn, subsystem] : target.subsystems()) {
-    if (subsystem->allows(host_nqn)) nqns.push_back(nqn);
+  for (const std::shared_ptr<const Subsystem>& subsystem : target.served()) {
+    if (subsystem->allows(host_nqn)) nqns.push_back(subsystem->nqn());
   }
+  std::sort(nqns.begin() + 1, nqns.end());
   if (nqns == nqns_) return false;
   nqns_ = std::move(nqns);
   generation_ = target.generation();

@@ -2,10 +2,10 @@
 
 #include <bitset>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "base/immovable.hpp"
@@ -49,6 +49,6 @@ class Subsystem : Immovable {
 using Subsystems = std::vector<std::shared_ptr<const Subsystem>>;
 // By NQN, the namespace ids that have been served. A host may remember those of a subsystem that is
 // gone.
-using UsedIds = std::map<std::string, std::bitset<kMaxNamespaceId + 1>>;
+using UsedIds = std::unordered_map<std::string, std::bitset<kMaxNamespaceId + 1>>;
 
 }  // namespace manaq::nvmf::target

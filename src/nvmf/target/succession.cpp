@@ -1,11 +1,11 @@
 #include "nvmf/target/succession.hpp"
 
 #include <algorithm>
-#include <array>
 #include <list>
 #include <map>
 #include <ranges>
 #include <set>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 
@@ -21,11 +21,10 @@ bool has_ram(const SubsystemConfig& config) noexcept {
   return std::ranges::any_of(config.namespaces, is_ram);
 }
 
-// What a subsystem is known by: an NQN, a store or a file.
-using Key = std::variant<std::string_view, const Store*, FileId>;
+using Disk = std::variant<const Store*, FileId>;
 
-std::vector<Key> disks_of(const SubsystemConfig& config) {
-  std::vector<Key> disks;
+std::vector<Disk> disks_of(const SubsystemConfig& config) {
+  std::vector<Disk> disks;
   for (const NamespaceConfig& one : config.namespaces) {
     if (one.store) disks.emplace_back(one.store.get());
     if (const std::optional<FileId> file = FileId::of(one.path)) disks.emplace_back(*file);
@@ -33,8 +32,8 @@ std::vector<Key> disks_of(const SubsystemConfig& config) {
   return disks;
 }
 
-std::vector<Key> disks_of(const Subsystem& subsystem) {
-  std::vector<Key> disks;
+std::vector<Disk> disks_of(const Subsystem& subsystem) {
+  std::vector<Disk> disks;
   for (const std::shared_ptr<const Namespace>& volume : subsystem.volumes()) {
     disks.emplace_back(volume->store.get());
     if (volume->image) disks.emplace_back(volume->image->file_id());
@@ -42,28 +41,40 @@ std::vector<Key> disks_of(const Subsystem& subsystem) {
   return disks;
 }
 
-// For each config that has none in `found`, moves there the first of `left` that has a key of its.
-void pair_up(const std::vector<SubsystemConfig>& configs, Subsystems& left, Subsystems& found,
-             const auto& keys_of_config, const auto& keys_of_subsystem) {
-  std::set<std::pair<Key, std::size_t>> places;
+// For each config, moves the one of `left` that has its NQN to `found`.
+void pair_by_nqn(const std::vector<SubsystemConfig>& configs, Subsystems& left, Subsystems& found) {
+  std::unordered_map<std::string_view, std::size_t> places(left.size());
+  for (std::size_t place = 0; place < left.size(); ++place) places[left[place]->nqn()] = place;
+  for (std::size_t i = 0; i < configs.size(); ++i) {
+    if (const auto entry = places.find(configs[i].nqn); entry != places.end())
+      found[i] = std::exchange(left[entry->second], nullptr);
+  }
+  std::erase(left, nullptr);
+}
+
+// For each config with no NQN, the first that has a disk of its.
+void pair_by_disk(const std::vector<SubsystemConfig>& configs, Subsystems& left,
+                  Subsystems& found) {
+  std::set<std::pair<Disk, std::size_t>> places;
   for (std::size_t place = 0; place < left.size(); ++place) {
-    for (const Key& key : keys_of_subsystem(*left[place])) places.emplace(key, place);
+    for (const Disk& disk : disks_of(*left[place])) places.emplace(disk, place);
   }
   for (std::size_t i = 0; i < configs.size() && !places.empty(); ++i) {
-    if (found[i] != nullptr) continue;
+    if (!configs[i].nqn.empty()) continue;
     std::size_t first = left.size();
-    for (const Key& key : keys_of_config(configs[i])) {
-      const auto entry = places.lower_bound({key, 0});
-      if (entry != places.end() && entry->first == key) first = std::min(first, entry->second);
+    for (const Disk& disk : disks_of(configs[i])) {
+      const auto entry = places.lower_bound({disk, 0});
+      if (entry != places.end() && entry->first == disk) first = std::min(first, entry->second);
     }
     if (first == left.size()) continue;
-    for (const Key& key : keys_of_subsystem(*left[first])) places.erase({key, first});
+    for (const Disk& disk : disks_of(*left[first])) places.erase({disk, first});
     found[i] = std::exchange(left[first], nullptr);
   }
   std::erase(left, nullptr);
 }
 
-// The same. Where the order has been kept, each search ends at once.
+// For each that has none yet, the first that is described alike. Where the order has been kept,
+// each search ends at once.
 void pair_by_description(const std::vector<SubsystemConfig>& configs, Subsystems& left,
                          Subsystems& found) {
   std::list rest(left.begin(), left.end());
@@ -111,19 +122,12 @@ void require_no_shifted_ram(const SubsystemConfig& config, const Subsystem& old)
 Subsystems predecessors_of(const std::vector<SubsystemConfig>& configs, const Subsystems& served) {
   Subsystems found(configs.size());
   Subsystems left = served;
-  pair_up(
-      configs, left, found, [](const SubsystemConfig& one) { return std::array{Key(one.nqn)}; },
-      [](const Subsystem& old) { return std::array{Key(old.nqn())}; });
+  pair_by_nqn(configs, left, found);
 
   // With no NQN, a subsystem is known by its disks. One that has only RAM is known by its
   // description, or by being the only one that is left.
   std::erase_if(left, [](const auto& old) { return !is_default_nqn(old->nqn()); });
-  pair_up(
-      configs, left, found,
-      [](const SubsystemConfig& one) {
-        return one.nqn.empty() ? disks_of(one) : std::vector<Key>();
-      },
-      [](const Subsystem& old) { return disks_of(old); });
+  pair_by_disk(configs, left, found);
   std::erase_if(left, [](const auto& old) { return !has_ram(old->config()); });
   pair_by_description(configs, left, found);
   std::vector<std::size_t> unpaired;

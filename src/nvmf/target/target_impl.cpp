@@ -188,7 +188,7 @@ Task<> TargetImpl::wind_up() {
   close();
   if (std::exchange(winds_up_, true)) co_return;
   while (!queue_slots_.empty() || is_reloading()) co_await await_change();
-  Subsystems retired = served();
+  Subsystems retired = std::exchange(served_, {});
   subsystems_.clear();
   for (const std::shared_ptr<const Subsystem>& subsystem : retired) {
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -60,7 +61,7 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   [[nodiscard]] const TargetConfig& config() const noexcept { return config_; }
   [[nodiscard]] Disks& disks() const noexcept { return *disks_; }
 
-  [[nodiscard]] const auto& subsystems() const noexcept { return subsystems_; }
+  [[nodiscard]] const Subsystems& served() const noexcept { return served_; }
   // Null if there is none.
   [[nodiscard]] std::shared_ptr<const Subsystem> find_subsystem(const std::string& nqn) const;
   [[nodiscard]] const std::vector<std::string>& nqns() const noexcept { return nqns_; }
@@ -110,7 +111,6 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   Task<> wind_up();
 
   // target_reload.cpp.
-  [[nodiscard]] Subsystems served() const;
   void require_changeable() const;
   Task<> change_to(const std::vector<SubsystemConfig>& configs, Reloaded& reloaded);
   void require_no_swapped_disk(const Subsystem& old, const Subsystem& next) const;
@@ -121,7 +121,8 @@ class TargetImpl : public std::enable_shared_from_this<TargetImpl>, Immovable {
   Runtime& runtime_;
   TargetConfig config_;
   std::shared_ptr<Disks> disks_;
-  std::map<std::string, std::shared_ptr<const Subsystem>> subsystems_;
+  Subsystems served_;
+  std::unordered_map<std::string_view, std::shared_ptr<const Subsystem>> subsystems_;  // by NQN
   std::vector<std::string> nqns_;  // in the order in which they were given
   UsedIds used_ids_;
   std::uint64_t generation_ = 0;

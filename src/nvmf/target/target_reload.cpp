@@ -50,14 +50,6 @@ void describe_change(const Subsystem* old, const Subsystem& next, std::vector<st
 
 }  // namespace
 
-Subsystems TargetImpl::served() const {
-  Subsystems list;
-  for (const std::string& nqn : nqns_) {
-    if (auto subsystem = find_subsystem(nqn)) list.push_back(std::move(subsystem));
-  }
-  return list;
-}
-
 void TargetImpl::require_changeable() const {
   if (!closed_) return;
   throw Error(std::errc::operation_canceled,
@@ -70,7 +62,7 @@ void TargetImpl::add(const std::vector<SubsystemConfig>& configs) {
     throw Error(std::errc::device_or_resource_busy,
                 {.action = "add a subsystem", .cause = "a reload is under way"});
   }
-  Subsystems next = served();
+  Subsystems next = served_;
   const Subsystems added = Opener(runtime_, disks_, {}, used_ids_).open(configs, next);
   next.insert(next.end(), added.begin(), added.end());
   publish(next);
@@ -96,7 +88,7 @@ Task<Reloaded> TargetImpl::reload(std::shared_ptr<TargetImpl> self,
 
 Task<> TargetImpl::change_to(const std::vector<SubsystemConfig>& configs, Reloaded& reloaded) {
   require_changeable();
-  Subsystems before = served();
+  Subsystems before = served_;
   Subsystems next;
   const auto open = [&] { next = Opener(runtime_, disks_, before, used_ids_).open(configs); };
   co_await home().offload(open);
@@ -146,11 +138,15 @@ void TargetImpl::require_no_swapped_disk(const Subsystem& old, const Subsystem& 
 void TargetImpl::publish(const Subsystems& next) {
   ++generation_;
   subsystems_.clear();
+  subsystems_.reserve(next.size());
   nqns_.clear();
+  served_ = next;
   for (const std::shared_ptr<const Subsystem>& subsystem : next) {
-    subsystems_.emplace(nqns_.emplace_back(subsystem->nqn()), subsystem);
+    nqns_.push_back(subsystem->nqn());
+    subsystems_.emplace(subsystem->nqn(), subsystem);
+    auto& used = used_ids_[subsystem->nqn()];
     for (const std::shared_ptr<const Namespace>& volume : subsystem->volumes()) {
-      used_ids_[subsystem->nqn()].set(volume->id);
+      used.set(volume->id);
       if (volume->image != nullptr) volume->image->begin_service(volume->config.direct);
     }
   }
