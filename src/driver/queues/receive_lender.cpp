@@ -24,9 +24,8 @@ void ReceiveLender::take_back(std::uint32_t tag) noexcept { spare(spare_count_++
 
 void ReceiveLender::share_out(std::size_t added) noexcept {
   while (first_empty_ != nullptr && spare_count_ != 0) {
-    Borrower& borrower = *std::exchange(first_empty_, first_empty_->next_empty_);
-    if (first_empty_ == nullptr) empty_end_ = &first_empty_;
-    borrower.waits_ = false;
+    Borrower& borrower = *first_empty_;
+    stop_waiting(borrower);
     top_up(borrower);
   }
   for (std::size_t left = std::min(added, borrowers_.size()); left != 0; --left)
@@ -35,6 +34,7 @@ void ReceiveLender::share_out(std::size_t added) noexcept {
 
 void ReceiveLender::start(Borrower& borrower) noexcept {
   constexpr std::uint32_t kWhileIdle = 16;
+  borrower.place_ = borrowers_.size();
   borrowers_.push_back(&borrower);
   borrower.held_ = 0;
   borrower.wanted_ = kWhileIdle;
@@ -43,12 +43,15 @@ void ReceiveLender::start(Borrower& borrower) noexcept {
 
 void ReceiveLender::stop(Borrower& borrower) noexcept {
   if (std::exchange(borrower.wanted_, 0) == 0) return;
-  std::erase(borrowers_, &borrower);
-  if (!std::exchange(borrower.waits_, false)) return;
-  Borrower** link = &first_empty_;
-  while (*link != &borrower) link = &(*link)->next_empty_;
-  *link = borrower.next_empty_;
-  if (*link == nullptr) empty_end_ = link;
+  borrowers_.back()->place_ = borrower.place_;
+  borrowers_[borrower.place_] = borrowers_.back();
+  borrowers_.pop_back();
+  if (borrower.link_ != nullptr) stop_waiting(borrower);
+}
+
+void ReceiveLender::stop_waiting(Borrower& borrower) noexcept {
+  Borrower* const next = *borrower.link_ = borrower.next_empty_;
+  (next != nullptr ? next->link_ : empty_end_) = std::exchange(borrower.link_, nullptr);
 }
 
 bool ReceiveLender::note_used(Borrower& borrower) noexcept {
@@ -72,9 +75,10 @@ void ReceiveLender::top_up(Borrower& borrower) noexcept {
   }
   // Its queue holds `kMostLent` of the largest.
   std::ignore = borrower.queue_.post(std::span(requests).first(count));
-  if (borrower.held_ != 0 || std::exchange(borrower.waits_, true)) return;
+  if (borrower.held_ != 0 || borrower.link_ != nullptr) return;
   borrower.next_empty_ = nullptr;
-  *std::exchange(empty_end_, &borrower.next_empty_) = &borrower;
+  borrower.link_ = std::exchange(empty_end_, &borrower.next_empty_);
+  *borrower.link_ = &borrower;
 }
 
 }  // namespace manaq::queues

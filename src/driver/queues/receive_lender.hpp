@@ -28,10 +28,11 @@ class ReceiveLender : Immovable {
    private:
     friend ReceiveLender;
     ReceiveQueue& queue_;
+    std::size_t place_ = 0;      // among the borrowers
+    Borrower** link_ = nullptr;  // what points at it, while it is in the list of those with none
     Borrower* next_empty_ = nullptr;
     std::uint32_t held_ = 0;
     std::uint32_t wanted_ = 0;  // 0 while it may not borrow
-    bool waits_ = false;        // in the list of those with none
   };
 
   ReceiveLender(std::uint32_t max_wr, std::uint32_t max_sge);
@@ -53,6 +54,7 @@ class ReceiveLender : Immovable {
 
  private:
   void top_up(Borrower& borrower) noexcept;
+  void stop_waiting(Borrower& borrower) noexcept;
   [[nodiscard]] std::uint32_t& spare(std::size_t index) noexcept {
     return spares_[(first_spare_ + index) % spares_.size()];
   }
