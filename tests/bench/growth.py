@@ -5,6 +5,7 @@ others'. Otherwise a fixed cost would make the smaller job look dear, and hide w
 """
 
 import contextlib
+import mmap
 import os
 import select
 import statistics
@@ -24,6 +25,16 @@ FACTOR = 10
 TARGET = Target(12, at_most=True)
 SERVER = "192.0.2.1"
 PROCESSES = 6
+MOST_BYTES = 1280 << 20  # of any job
+
+
+def touch_free_memory() -> None:
+    """A hypervisor takes back pages that have been free for seconds, and their next use then costs
+    six times as much. The smaller job would fit into those that have just been freed.
+    """
+    with mmap.mmap(-1, MOST_BYTES, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(MOST_BYTES // mmap.PAGESIZE)
 
 
 class Program:
@@ -81,6 +92,7 @@ class Run:
         return program
 
     def measure(self, step: Callable[[], None]) -> Cost:
+        touch_free_memory()
         start = time.monotonic()
         step()
         ms = (time.monotonic() - start) * 1e3
@@ -141,6 +153,7 @@ class Job:
     take: Callable[[Run, int], list[Cost]]
     # The first makes the things, so only its memory is shown.
     steps: tuple[str, ...]
+    repeats: int = 1  # of each round, for steps of a few milliseconds
 
 
 def cells(small: float, large: float) -> tuple[str, float]:
@@ -153,7 +166,7 @@ def cells(small: float, large: float) -> tuple[str, float]:
 def rows(build: Build, job: Job, rounds: int) -> Iterator[str]:
     sizes = (1, 1 + job.size, 1 + FACTOR * job.size)
     taken: dict[int, list[list[Cost]]] = {size: [] for size in sizes}
-    for size in sizes * rounds:
+    for size in sizes * rounds * job.repeats:
         with contextlib.ExitStack() as stack:
             taken[size].append(job.take(Run(build, stack), size))
 
@@ -182,8 +195,8 @@ def table(build: Build, rounds: int) -> Iterator[str]:
         Job("QPs", 1000, queue_pairs, ("create and connect", "destroy")),
         Job("connections", 500, connections, ("open, with a message", "close")),
         Job("NVMe-oF hosts", 100, nvmf_hosts, ("connect and read", "disconnect")),
-        Job("namespaces in each of 10 subsystems", 100, namespaces, ("start", "reload", "list")),
-        Job("subsystems", 300, subsystems, ("start", "reload")),
+        Job("namespaces in each of 10 subsystems", 100, namespaces, ("start", "reload", "list"), 3),
+        Job("subsystems", 300, subsystems, ("start", "reload"), 3),
     ):
         yield from rows(build, job, rounds)
     what = "hosts on the UDP link"

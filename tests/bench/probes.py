@@ -140,16 +140,18 @@ class Build:
 
     def system_calls(self, arguments: str) -> float:
         """Of the threads that post and poll, at both ends. The others wake by the clock."""
-        strace = [installed("strace"), "-f", "-qq", "--decode-pids=comm", "-esignal=none"]
+        strace = [installed("strace"), "-f", "-qq", "-esignal=none"]
         try:
             run([*strace, "true"])
         except FailedError as error:
             raise SkippedError("strace may not trace here") from error
         trace = run([*strace, *self.perf_command(arguments)]).stderr
-        calls = len(re.findall(r"^\[pid +\d+<manaq-perf>\] \w+\(", trace, re.MULTILINE))
-        if calls == 0:
-            raise FailedError(f"found no call of manaq-perf in:\n{trace[-2000:]}")
-        return calls
+        calls = re.findall(r"^\[pid +(\d+)\] (\w+)\(", trace, re.MULTILINE)
+        # They are the two that have had the control socket's signal sent to them.
+        pollers = set(re.findall(r"F_OWNER_TID, pid=(\d+)", trace))
+        if len(pollers) != 2:  # noqa: PLR2004
+            raise FailedError(f"found {len(pollers)} polling threads in:\n{trace[-2000:]}")
+        return sum(thread in pollers for thread, _ in calls)
 
 
 def tcp_latency_ns(cpus: tuple[int, int], *options: str) -> float:

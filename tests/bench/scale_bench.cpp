@@ -25,6 +25,7 @@ using namespace std::chrono_literals;
 using Stopwatch = std::chrono::steady_clock;
 
 constexpr std::size_t kPageBytes = 4096;
+constexpr std::size_t kHugePageBytes = 2 << 20;
 constexpr std::uint32_t kMessageBytes = 64;
 constexpr std::uint32_t kBatch = 32;
 constexpr QueuePairOptions kBusy{.max_send_wr = 256, .max_recv_wr = 512};
@@ -237,18 +238,24 @@ void memory_of_idle(std::size_t depth) {
   station.add_looped(kCount, options);
   const std::size_t rings = ring_bytes(station.qps.front());
   const auto beyond_rings = [&] {
-    const std::size_t each = (resident_bytes() - before) / kCount;
+    const std::size_t each = (resident_bytes() - before) / (station.qps.size() - 1);
     require(each > rings, "the rings are not all resident, so they cannot be subtracted");
     return each - rings;
   };
-  const std::size_t when_new = beyond_rings();
+  // Rings share huge pages, and the rest of the last belongs to no queue pair. So it is filled.
+  std::size_t when_new = beyond_rings();
+  for (std::size_t filled = 0; filled < kHugePageBytes; filled += rings) {
+    station.add_looped(1, options);
+    when_new = std::min(when_new, beyond_rings());
+  }
+  const std::size_t before_use = beyond_rings();
   for (QueuePair& qp : station.qps) {
     require(qp.post_recv(RecvRequest{}) && qp.post_send(SendRequest{.flags = IBV_SEND_SIGNALED}),
             "cannot post");
     for (std::uint32_t done = 0; done < 2;) done += station.poll();
   }
   fmt::print("{{\"ring_bytes\": {}, \"new_bytes\": {}, \"used_bytes\": {}}}\n", rings, when_new,
-             beyond_rings());
+             when_new + beyond_rings() - before_use);
 }
 
 void print_time_since(Stopwatch::time_point start) {
