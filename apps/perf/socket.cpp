@@ -104,13 +104,9 @@ Socket Socket::connect(const std::string& host, std::uint16_t port, Deadline dea
                .remedy = "start the same command there first, with --listen"});
 }
 
-Socket::~Socket() {
-  if (fd_ >= 0) close(fd_);
-}
-
 Socket Socket::accept() const {
   while (wait(POLLIN, Deadline::max())) {
-    Socket peer(accept4(fd_, nullptr, nullptr, kFlags));
+    Socket peer(accept4(fd(), nullptr, nullptr, kFlags));
     if (peer.fd() >= 0) return tuned(std::move(peer));
     if (errno != EAGAIN && errno != ECONNABORTED) break;
   }
@@ -120,7 +116,7 @@ Socket Socket::accept() const {
 std::uint16_t Socket::local_port() const {
   sockaddr_in6 address = {};  // the port of a sockaddr_in lies in the same place
   socklen_t length = sizeof address;
-  if (getsockname(fd_, reinterpret_cast<sockaddr*>(&address), &length) != 0) {
+  if (getsockname(fd(), reinterpret_cast<sockaddr*>(&address), &length) != 0) {
     app::fail_system_call("find the listening port");
   }
   return ntohs(address.sin6_port);
@@ -130,7 +126,7 @@ bool Socket::wait(short events, Deadline deadline) const {
   // In slices, because another thread may be the one that gets Ctrl-C.
   do {
     app::signals::throw_if_pending("finish the test");
-    pollfd watched{.fd = fd_, .events = events, .revents = 0};
+    pollfd watched{.fd = fd(), .events = events, .revents = 0};
     if (poll(&watched, 1, kSlice.count()) > 0) return true;
   } while (after(0ms) < deadline);
   return false;
@@ -138,8 +134,8 @@ bool Socket::wait(short events, Deadline deadline) const {
 
 void Socket::signal_input(bool on) const noexcept {
   const f_owner_ex owner{.type = F_OWNER_TID, .pid = gettid()};
-  fcntl(fd_, F_SETOWN_EX, &owner);
-  fcntl(fd_, F_SETFL, on ? O_NONBLOCK | O_ASYNC : O_NONBLOCK);
+  fcntl(fd(), F_SETOWN_EX, &owner);
+  fcntl(fd(), F_SETFL, on ? O_NONBLOCK | O_ASYNC : O_NONBLOCK);
 }
 
 }  // namespace manaq::perf

@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
+
+#include "common/descriptor.hpp"
 
 namespace manaq::perf {
 
@@ -25,9 +26,6 @@ class Socket {
   static Socket connect(const std::string& host, std::uint16_t port, Deadline deadline);
 
   explicit Socket(int fd) noexcept : fd_(fd) {}
-  Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Socket& operator=(Socket&&) = delete;
-  ~Socket();
 
   [[nodiscard]] Socket accept() const;
   [[nodiscard]] std::uint16_t local_port() const;
@@ -35,10 +33,10 @@ class Socket {
   [[nodiscard]] bool wait(short events, Deadline deadline) const;
   // Whether the calling thread gets SIGIO when bytes arrive or the peer goes.
   void signal_input(bool on) const noexcept;
-  [[nodiscard]] int fd() const noexcept { return fd_; }
+  [[nodiscard]] int fd() const noexcept { return fd_.get(); }
 
  private:
-  int fd_;
+  app::Descriptor fd_;
 };
 
 }  // namespace manaq::perf

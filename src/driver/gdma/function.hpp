@@ -98,6 +98,11 @@ class Registration : Immovable {
   [[nodiscard]] Held<Request> hold(const Request& undo) const noexcept {
     return {function_, undo, id_};
   }
+  // As a `Held` does when it ends.
+  template <class Request>
+  void undo(const Request& request) const noexcept {
+    function_.insist([&] { call(request); });
+  }
 
   [[nodiscard]] Function& function() const noexcept { return function_; }
   [[nodiscard]] hw::DeviceId id() const noexcept { return id_; }

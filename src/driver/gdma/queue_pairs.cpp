@@ -36,6 +36,7 @@ hw::PathAttributes attributes_of(const queues::Path& path, const MacAddress& mac
 }
 
 struct QpWithHandle : ControlPlane::Qp {
+  bool is_held = false;
   hw::QpHandle handle{};
 };
 
@@ -45,13 +46,12 @@ class GdmaQp final : public QpWithHandle {
  public:
   explicit GdmaQp(GdmaControlPlane& control) noexcept : control_(control) {}
   ~GdmaQp() override {
-    if (!is_held_) return;
-    const auto destroyed = control_.rnic().hold(Undo{.adapter = control_.adapter(), .qp = handle});
+    if (is_held) control_.rnic().undo(Undo{.adapter = control_.adapter(), .qp = handle});
   }
 
   void hold(hw::QpHandle created) noexcept {
     handle = created;
-    is_held_ = true;
+    is_held = true;
   }
 
  private:
@@ -87,7 +87,6 @@ class GdmaQp final : public QpWithHandle {
   }
 
   GdmaControlPlane& control_;
-  bool is_held_ = false;
 };
 
 class GdmaSrq final : public GdmaObject<ControlPlane::Srq, hw::extension::DestroySrq> {

@@ -6,11 +6,11 @@
 
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/kernel_files.hpp"
 #include "base/log.hpp"
 #include "nvmf/target/loop_device.hpp"
 
@@ -86,10 +86,8 @@ void Locks::lock_aliases(int descriptor, Extent extent, const std::filesystem::p
 
 void Locks::lock_file_behind(dev_t device, Extent extent) {
   const std::filesystem::path folder = sysfs_folder_of(device);
-  const auto sectors = [&](const char* name) {
-    return std::uint64_t{std::strtoull(trimmed_line(folder / name).c_str(), nullptr, 10)} * 512;
-  };
-  const bool is_partition = !trimmed_line(folder / "start").empty();
+  const auto sectors = [&](const char* name) { return number_in(folder / name).value_or(0) * 512; };
+  const bool is_partition = number_in(folder / "start").has_value();
   const std::optional<LoopDevice> loop = LoopDevice::at(is_partition ? folder / ".." : folder);
   if (!loop) return;
   extent = {.start = loop->offset + sectors("start") + extent.start,

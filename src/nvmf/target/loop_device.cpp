@@ -7,8 +7,6 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include <cstdlib>
-
 #include "base/kernel_files.hpp"
 
 namespace manaq::nvmf::target {
@@ -23,9 +21,7 @@ std::string trimmed_line(const std::filesystem::path& file) {
 }
 
 std::optional<LoopDevice> LoopDevice::at(const std::filesystem::path& folder) {
-  const auto number = [&](const char* name) {
-    return std::uint64_t{std::strtoull(trimmed_line(folder / name).c_str(), nullptr, 10)};
-  };
+  const auto number = [&](const char* name) { return number_in(folder / name).value_or(0); };
   std::error_code gone;
   LoopDevice loop{.node = "/dev" / std::filesystem::canonical(folder, gone).filename(),
                   .path = trimmed_line(folder / "loop/backing_file"),

@@ -1,22 +1,15 @@
 #include "softnic/link/ethdev/address_claim.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
 #include <csignal>
 
 #include "base/fail.hpp"
-#include "base/socket.hpp"
+#include "base/unix_socket.hpp"
 
 namespace manaq::softnic {
 namespace {
-
-// 0 if it cannot be told, as from another PID namespace.
-pid_t listener_at(const Descriptor& caller, const sockaddr_un& name) noexcept {
-  if (connect(caller.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) return 0;
-  return get_option<ucred>(caller.get(), SOL_SOCKET, SO_PEERCRED).pid;
-}
 
 bool has_ended(pid_t process) noexcept {
   return process != 0 && kill(process, 0) != 0 && errno == ESRCH;
@@ -32,17 +25,14 @@ Descriptor claim_address(const KernelInterface& interface, std::uint16_t vlan,
   pid_t holder = 0;
   // A forked child keeps a name after its parent has gone, but has no working device.
   for (unsigned orphans = 0; orphans == 0 || has_ended(holder); ++orphans) {
-    sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
-    fmt::format("manaq-address/{}.{}/{}/{}", interface.index, vlan, address.to_string(), orphans)
-        .copy(&name.sun_path[1], sizeof name.sun_path - 1);
-    Descriptor claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (!claim) fail_with_errno(action);
-    if (bind(claim.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0 &&
-        listen(claim.get(), SOMAXCONN) == 0) {
-      return claim;
-    }
+    const std::string name = fmt::format("{}manaq-address/{}.{}/{}/{}", '\0', interface.index, vlan,
+                                         address.to_string(), orphans);
+    Descriptor claim = unix_socket(SOCK_STREAM);
+    errno = bind_to(claim, name);
+    if (errno == 0 && listen(claim.get(), SOMAXCONN) == 0) return claim;
     if (errno != EADDRINUSE) fail_with_errno(action);
-    holder = listener_at(claim, name);
+    // 0 if it cannot be told, as from another PID namespace.
+    holder = connect_to(claim, name) == 0 ? peer_of(claim).pid : 0;
   }
   throw Error(std::errc::address_in_use,
               {.action = action,
