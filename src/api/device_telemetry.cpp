@@ -139,7 +139,8 @@ void require_harmless_capture(const std::string& path) {
 // Empty if none runs.
 std::string capture_of(driver::Device& device) {
   std::string path = device.wire_switches().capture();
-  const driver::Registration* rnic = path.empty() ? nullptr : driver::debug_commands(device);
+  const driver::Registration* rnic =
+      path.empty() || device.health().lost() ? nullptr : driver::debug_commands(device);
   return rnic == nullptr || rnic->call(hw::extension::QueryCapture{}).runs != 0 ? path : "";
 }
 
@@ -156,7 +157,7 @@ Records answer_capture(Device& device, const Config& config, eal::Parameters& pa
 Records answer_config(const Device& device, Config config) {
   const std::shared_ptr<driver::Device> driver = driver_of(device);
   config.faults = driver->wire_switches().faults();
-  config.adapter.pcap = driver->wire_switches().capture();
+  config.adapter.pcap = capture_of(*driver);
   config.neighbours = driver->routing().given_neighbours();
   return records_of(std::move(config));
 }

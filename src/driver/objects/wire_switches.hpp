@@ -27,7 +27,7 @@ class WireSwitches : Immovable {
     faults_ = faults;
   }
 
-  // The file's path; empty if none runs.
+  // The file's path; empty if none was started, or it was stopped.
   [[nodiscard]] std::string capture() const {
     const std::scoped_lock lock(mutex_);
     return capture_;
