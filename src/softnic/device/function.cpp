@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "base/uncancellable.hpp"
 #include "softnic/device/open_link.hpp"
 
 namespace manaq::softnic {
@@ -98,8 +99,10 @@ void Function::poll_and_offer(hw::DoorbellPageId page) noexcept {
 }
 
 void Function::serve_groups() noexcept {
+  const Uncancellable uncancellable;
   const std::scoped_lock lock(mutex_);
   pages_.serve_groups();
+  if (serve_soon_ && !pages_.host_writer().idle()) serve_soon_();
 }
 
 int Function::wake_socket_of(hw::DoorbellPageId page) {

@@ -49,7 +49,7 @@ class Function : Immovable {
   void ring(hw::DoorbellPageId page, std::uint32_t offset, std::uint64_t value) noexcept {
     if (offset == hw::kEqDoorbell || !pages_.ring(page, offset, value)) [[unlikely]]
       ring_slowly(page, offset, value);
-    send_to_groups();
+    send_to_groups(page);
   }
   // Runs the page's engine for one turn.
   void poll(hw::DoorbellPageId page) noexcept {
@@ -58,7 +58,7 @@ class Function : Immovable {
     } else if (!pages_.poll(page) && pages_.is_borrowed(page)) [[unlikely]] {
       take_back(page);
     }
-    send_to_groups();
+    send_to_groups(page);
   }
 
   // The page's thread has armed a CQ. False if the adapter's thread must take its engine.
@@ -117,8 +117,8 @@ class Function : Immovable {
 
  private:
   // A datagram has completed, so the program may end before the adapter's thread would run.
-  void send_to_groups() noexcept {
-    if (adapter_.multicast.has_outgoing()) [[unlikely]]
+  void send_to_groups(hw::DoorbellPageId page) noexcept {
+    if (adapter_.multicast.take_sender(static_cast<QueueIndex>(page))) [[unlikely]]
       serve_groups();
   }
   [[gnu::cold, gnu::noinline]] void serve_groups() noexcept;

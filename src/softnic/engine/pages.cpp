@@ -192,7 +192,7 @@ Activity DoorbellPages::serve() noexcept {
   }
   Activity most = default_engine_.poll_round();
   for_each_served_page([&](Page& page) { most = std::max(most, serve(page)); });
-  if (adapter_.multicast.has_outgoing()) serve_groups();
+  serve_groups();
   return most;
 }
 

@@ -16,7 +16,6 @@ bool Multicast::post(std::span<const std::byte> frame, bool is_outgoing) noexcep
   if (frames_.size() == kMostFrames) return false;
   try {
     frames_.push_back({{frame.begin(), frame.end()}, is_outgoing});
-    if (is_outgoing) has_outgoing_ = true;
   } catch (const std::bad_alloc&) {
     return false;
   }
@@ -52,7 +51,6 @@ void Multicast::forget(QueuePair& qp) noexcept {
 
 std::vector<Multicast::Frame> Multicast::take_frames() noexcept {
   const std::scoped_lock lock(mutex_);
-  has_outgoing_ = false;
   return std::exchange(frames_, {});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <map>
@@ -9,6 +10,7 @@
 
 #include "base/immovable.hpp"
 #include "manaq/address.hpp"
+#include "softnic/link/directory.hpp"
 
 namespace manaq::softnic {
 
@@ -25,10 +27,12 @@ class Multicast : Immovable {
 
   // Any engine may use these. `post` returns false if there is no room.
   [[nodiscard]] bool has_members() const noexcept { return has_members_; }
-  [[nodiscard]] bool has_outgoing() const noexcept {
-    return has_outgoing_.load(std::memory_order_relaxed);
-  }
   [[nodiscard]] bool post(std::span<const std::byte> frame, bool is_outgoing) noexcept;
+  void note_sender(QueueIndex engine) noexcept { has_sent_[engine] = true; }
+  // For the engine's owner: whether it has posted any since the last call.
+  [[nodiscard]] bool take_sender(QueueIndex engine) noexcept {
+    return has_sent_[engine].load(std::memory_order_relaxed) && has_sent_[engine].exchange(false);
+  }
 
   // The rest need the function's lock. The first two throw CommandError.
   void attach(const IpAddress& group, QueuePair& qp);
@@ -41,7 +45,7 @@ class Multicast : Immovable {
  private:
   std::map<IpAddress, std::vector<QueuePair*>> groups_;
   std::atomic<bool> has_members_ = false;
-  std::atomic<bool> has_outgoing_ = false;
+  std::array<std::atomic<bool>, Directory::kQueues> has_sent_{};
   std::mutex mutex_;
   std::vector<Frame> frames_;
 };

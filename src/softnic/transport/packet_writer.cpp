@@ -60,6 +60,7 @@ bool PacketWriter::send_to_group(const wire::HeaderTemplate& path, const TxPacke
   store(&frame[tx.bytes],
         wire::kIcrc.of(frame.first(tx.bytes).subspan(wire::kIpOffset), path.version()));
   if (!shared_.multicast.post(frame, true)) return false;
+  shared_.multicast.note_sender(port_.index());
   stats_.add(Counter::tx_packets);
   stats_.add(Counter::tx_bytes, frame.size());
   return true;

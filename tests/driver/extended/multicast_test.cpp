@@ -1,8 +1,11 @@
 #include <gmock/gmock.h>
+#include <pthread.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstring>
 #include <deque>
+#include <thread>
 
 #include "driver/extended/pair.hpp"
 #include "manaq/address_handle.hpp"
@@ -73,6 +76,27 @@ TEST(Multicast, ADatagramHasLeftOnceItIsPosted) {
   ASSERT_TRUE(add_member(ends, rig.a, rig.a.context)
                   .qp.post_send({.to = way.to(kMulticastQpn, kGroupQkey)}));
   EXPECT_EQ(rig.a.tap.take(8).size(), 1U);
+}
+
+// On the local link a datagram leaves by `sendmsg`, at which a cancelled thread would unwind.
+TEST(Multicast, APostIsNoCancellationPoint) {
+  Config config;
+  config.port.socket = "manaq-groups-" + std::to_string(getpid());
+  const Device device(config);
+  const Device peer(config);
+  while (!device.link_up()) std::this_thread::yield();
+  const ProtectionDomain domain(device);
+  CompletionQueue cq(Context(device), 16);
+  QueuePair qp(domain, cq, cq, {.type = IBV_QPT_UD});
+  qp.activate(kGroupQkey);
+  const AddressHandle way(device, IpAddress::parse("239.1.2.3"));
+  bool is_posted = false;
+  std::thread([&] {
+    pthread_cancel(pthread_self());
+    is_posted = bool{qp.post_send({.to = way.to(kMulticastQpn, kGroupQkey)})};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+  }).join();
+  EXPECT_TRUE(is_posted);
 }
 
 TEST(Multicast, WhatCannotWorkIsRefusedWithItsCause) {
