@@ -7,6 +7,7 @@
 #include <deque>
 #include <thread>
 
+#include "base/backoff.hpp"
 #include "driver/extended/pair.hpp"
 #include "manaq/address_handle.hpp"
 
@@ -83,8 +84,10 @@ TEST(Multicast, APostIsNoCancellationPoint) {
   Config config;
   config.port.socket = "manaq-groups-" + std::to_string(getpid());
   const Device device(config);
+  config.device.addresses = {IpAddress::parse("192.0.2.2")};
   const Device peer(config);
-  while (!device.link_up()) std::this_thread::yield();
+  const Backoff backoff({.spin = {}, .longest = std::chrono::milliseconds(1)});
+  while (!device.link_up()) ASSERT_TRUE(backoff.sleep_within(std::chrono::seconds(30)));
   const ProtectionDomain domain(device);
   CompletionQueue cq(Context(device), 16);
   QueuePair qp(domain, cq, cq, {.type = IBV_QPT_UD});
