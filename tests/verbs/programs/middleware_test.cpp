@@ -36,8 +36,7 @@ TEST_F(Middleware, LibfabricPingPong) {
   }
 }
 
-constexpr const char* kMpirun =
-    "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self";
+constexpr const char* kMpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self";
 
 TEST_F(Middleware, MpiRanksGetAnAddressEachAndUseIt) {
   MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");

@@ -77,7 +77,7 @@ TEST_F(Safety, ALostDeviceCanBeOpenedAnew) {
 TEST_F(Safety, UcxLetsGoOfBuffersThatAreFreed) {
   MANAQ_NEEDS("mpirun /usr/lib/python3/dist-packages/mpi4py");
   const std::string output =
-      run("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self "
+      run("mpirun --allow-run-as-root --oversubscribe --mca btl self "
           "-x UCX_ZCOPY_THRESH=1 -np 2 /usr/bin/python3",
           {source_file("tests/verbs/programs/mpi_fresh_buffers.py")});
   for (const int rank : {0, 1})
